@@ -1,0 +1,48 @@
+"""Argument checks and the wording that error messages share."""
+
+from collections.abc import Hashable, Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+
+
+def listing(names: Iterable[Hashable], most: int = 8) -> str:
+    """Quote names for a message, cutting a long list short."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    known = list(known)
+    by_text = {str(other).lower(): other for other in known}
+    if nearest := get_close_matches(str(name).lower(), by_text, n=1):
+        return f"Did you mean {by_text[nearest[0]]!r}?"
+    return f"Choose from {listing(known, most=12)}."
+
+
+def require_choice(argument: str, value: Hashable, choices: Iterable[Hashable]) -> None:
+    """Refuse a value that is not one of the choices."""
+    choices = list(choices)
+    if value not in choices:
+        raise ValueError(f"`{argument}` cannot be {value!r}. {suggestion(value, choices)}")
+
+
+def require_count(argument: str, value: object, least: int = 1) -> int:
+    """Return `value` as an int, if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"`{argument}` must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"`{argument}` must be at least {least}, not {value}.")
+    return int(value)
+
+
+def require_share(argument: str, value: object) -> float:
+    """Return `value` as a float, if it lies strictly between 0 and 1."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"`{argument}` must be a number between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+class ReliabilityWarning(UserWarning):
+    """A fit or a result needs a second look; the message says why."""

@@ -1,0 +1,156 @@
+"""The interface between a feature distribution and everything that samples from it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probshap.tables import Schema, Training
+
+type Params = Any
+"""A pytree of arrays: one posterior draw of a family's parameters."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One component of a chain graph, as positions in `schema.columns`. Never traced."""
+
+    columns: tuple[int, ...]
+    parents: tuple[int, ...] = ()
+    confounded: bool = False
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The randomness of one sample.
+
+    Attributes
+    ----------
+    u
+        Uniform numbers in (0, 1). Over a block they form a randomised Sobol net, so turning
+        them into samples by inverse CDFs is what makes the estimates converge quickly.
+    key
+        A JAX key shared by the block, for what uniforms cannot drive, such as a Markov chain.
+    index, size
+        This sample's place in its block, and the (untraced) number of samples in a block.
+    """
+
+    u: jax.Array
+    key: jax.Array
+    index: jax.Array | int = 0
+    size: int = 1
+
+
+@dataclass(frozen=True)
+class Query:
+    """What to draw: a step's columns, given all its parents and its own `fixed` members.
+
+    Attributes
+    ----------
+    parent_values
+        One for each of `step.parents`.
+    values, fixed
+        For each of `step.columns`: its value (zero unless fixed), and whether to condition on it.
+    width
+        The number of columns in the table.
+    """
+
+    step: Step
+    parent_values: jax.Array
+    values: jax.Array
+    fixed: jax.Array
+    width: int
+
+    @property
+    def x(self) -> jax.Array:
+        """A whole row that holds the given values, and zero elsewhere."""
+        return self._spread(self.parent_values, self.values)
+
+    @property
+    def given(self) -> jax.Array:
+        """The mask, over the whole row, of the columns to condition on."""
+        return self._spread(jnp.ones(len(self.step.parents), bool), self.fixed)
+
+    @property
+    def wanted(self) -> jax.Array:
+        """The mask, over the whole row, of the columns to draw."""
+        return self._spread(jnp.zeros(len(self.step.parents), bool), ~self.fixed)
+
+    def _spread(self, parents: jax.Array, own: jax.Array) -> jax.Array:
+        known = [*self.step.parents, *self.step.columns]
+        source = np.full(self.width, len(known))
+        source[known] = np.arange(len(known))
+        return jnp.concatenate([parents.astype(own.dtype), own, jnp.zeros(1, own.dtype)])[source]
+
+
+class FeatureModel(ABC):
+    """A posterior over the joint distribution of the features.
+
+    A subclass sets `schema` and implements `draws`, `plug_in` and `draw`. It works on encoded
+    values (see `probshap.tables.Column`), and knows nothing of graphs or coalitions. It is never
+    asked to draw or condition on a constant column, nor given a category or a blank that the
+    training table did not hold.
+
+    Attributes
+    ----------
+    name
+        What results call this model.
+    inference
+        How the posterior was found: "exact", "MCMC", "variational" or "Bayesian bootstrap".
+        None if the parameters are known.
+    training
+        The rows that it was fitted to, if any. `fit` sets it.
+    """
+
+    name: str = "custom"
+    inference: str | None = "exact"
+    schema: Schema
+    training: Training | None = None
+
+    @abstractmethod
+    def draws(self, count: int, seed: int) -> Params:
+        """Posterior draws of the parameters, stacked along a first axis.
+
+        The first draws must not change when `count` grows. Arrays that all draws share belong
+        on `self`, where `draw` can read them.
+        """
+
+    @abstractmethod
+    def plug_in(self) -> Params:
+        """The parameters of the best single distribution."""
+
+    @abstractmethod
+    def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
+        """One sample of `query.step.columns`; what it holds for fixed members is ignored.
+
+        JAX traces this in float64 and maps it over rows, coalitions, draws and samples. Whatever
+        does not depend on one of these is computed once for all of them, so keep work that needs
+        only `params`, `query.fixed` or `stream.u` apart from work that needs the values.
+        """
+
+    def uniforms(self, step: Step) -> int:
+        """How many uniform numbers `draw` needs.
+
+        The first ones are taken to belong to `step.columns`, in order, and any others to be
+        needed for all of them. The best Sobol dimensions go to those that are in use.
+        """
+        return len(step.columns)
+
+    @property
+    def constants(self) -> dict[int, float]:
+        """The columns that never vary, and their values."""
+        return {} if self.training is None else self.training.constants
+
+    def __repr__(self) -> str:
+        posterior = f"{self.inference} posterior" if self.inference else "known parameters"
+        return f"<FeatureModel {self.name!r} over {len(self.schema)} columns, {posterior}>"
+
+
+@runtime_checkable
+class Family(Protocol):
+    """A way to fit a `FeatureModel`: what `fit` takes as `family`."""
+
+    def fit(self, training: Training, seed: int) -> FeatureModel: ...

@@ -1,0 +1,167 @@
+"""The multivariate normal family, with known parameters or an exact conjugate posterior."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+
+from probshap.checks import listing
+from probshap.families.base import FeatureModel, Params, Query, Stream
+from probshap.families.normal import draw_normal
+from probshap.tables import Column, Schema, Training
+from probshap.tables.containers import Container
+
+# The prior is worth this many rows, centred on the columns' own means and variances. It keeps
+# the posterior proper when one column copies another, and is otherwise lost among the data.
+PRIOR_ROWS = 0.01
+
+
+class _Normal(FeatureModel):
+    """Parameters are a mean and a covariance of the standardised columns."""
+
+    name = "gaussian"
+    centre: np.ndarray
+    spread: np.ndarray
+
+    def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
+        step = query.step
+        mean = self.centre + self.spread * params["mean"]
+        cov = params["cov"] * np.outer(self.spread, self.spread)
+        x = draw_normal(mean, cov, step, query.parent_values, query.values, query.fixed, stream.u)
+        columns = [self.schema.columns[j] for j in step.columns]
+        if not (whole := np.array([column.kind == "integer" for column in columns])).any():
+            return x
+        low, high = np.transpose([column.limits for column in columns])
+        return jnp.where(whole, jnp.clip(jnp.rint(x), low, high), x)
+
+
+class Gaussian(_Normal):
+    """A multivariate normal feature distribution with known parameters.
+
+    Parameters
+    ----------
+    mean, cov
+        A Series and a DataFrame, matched by name, or two arrays. The predictor then receives
+        DataFrames or arrays.
+
+    Examples
+    --------
+    >>> import probshap as ps
+    >>> ps.Gaussian([0, 0], [[1, 0.5], [0.5, 1]])
+    <FeatureModel 'gaussian' over 2 columns, known parameters>
+    """
+
+    inference = None
+
+    def __init__(self, mean: Any, cov: Any) -> None:
+        names, mean, cov = _read_parameters(mean, cov)
+        container = Container("array" if names is None else "pandas")
+        self.schema = Schema.of(map(Column, names or range(len(mean))), container)
+        order = np.argsort(self.schema.table_order)
+        self.centre, cov = mean[order], cov[np.ix_(order, order)]
+        self._variances = np.diag(cov)
+        self.spread = np.sqrt(np.where(self._variances > 0, self._variances, 1))
+        self._correlation = cov / np.outer(self.spread, self.spread)
+        smallest = np.linalg.eigvalsh(self._correlation)[0]
+        if smallest < -1e-8 or not np.allclose(self._correlation, self._correlation.T):
+            raise ValueError("`cov` must be symmetric and positive semi-definite.")
+        self._correlation += np.eye(len(mean)) * max(0, 1e-10 - smallest)
+
+    @property
+    def constants(self) -> dict[int, float]:
+        return {int(j): self.centre[j] for j in np.flatnonzero(self._variances == 0)}
+
+    def plug_in(self) -> Params:
+        return {"mean": np.zeros(len(self.schema)), "cov": self._correlation}
+
+    def draws(self, count: int, seed: int) -> Params:
+        return jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), self.plug_in())
+
+
+class GaussianPosterior(_Normal):
+    """The normal-inverse-Wishart posterior of `GaussianPosterior.model`."""
+
+    def __init__(self, training: Training) -> None:
+        self.schema, self.size = training.schema, training.effective_size
+        weights = training.weights / len(training)
+        self.centre = weights @ training.matrix
+        self.spread = np.sqrt(weights @ np.square(training.matrix - self.centre))
+        self.spread[list(training.constants)] = 1
+        z = (training.matrix - self.centre) / self.spread
+        self.scatter = self.size * (z.T * weights) @ z + PRIOR_ROWS * np.eye(len(self.schema))
+
+    @staticmethod
+    def model(z: jax.Array) -> None:
+        """The numpyro model of standardised rows `z` whose posterior this class holds."""
+        rows, width = z.shape
+        prior = dist.Wishart(width, scale_matrix=jnp.eye(width) / PRIOR_ROWS)
+        precision = jnp.asarray(numpyro.sample("precision", prior))
+        numpyro.deterministic("cov", jnp.linalg.inv(precision))
+        vague = dist.MultivariateNormal(jnp.zeros(width), precision_matrix=PRIOR_ROWS * precision)
+        mean = numpyro.sample("mean", vague)
+        with numpyro.plate("row", rows):
+            numpyro.sample("z", dist.MultivariateNormal(mean, precision_matrix=precision), obs=z)
+
+    def plug_in(self) -> Params:
+        return {"mean": np.zeros(len(self.schema)), "cov": self.scatter / (self.size - 1)}
+
+    def draws(self, count: int, seed: int) -> Params:
+        # Bartlett's decomposition. Each array has its own stream, so early draws ignore `count`.
+        width = len(self.schema)
+        below, diagonal, location = np.random.default_rng(seed).spawn(3)
+        bartlett = np.tril(below.normal(size=(count, width, width)), -1)
+        freedom = self.size + width - np.arange(width)
+        bartlett[:, *np.diag_indices(width)] = np.sqrt(diagonal.chisquare(freedom, (count, width)))
+        root = np.linalg.cholesky(self.scatter) @ np.linalg.inv(bartlett).mT
+        mean = np.matvec(root, location.normal(size=(count, width)))
+        return {"mean": mean / np.sqrt(self.size + PRIOR_ROWS), "cov": root @ root.mT}
+
+
+@dataclass(frozen=True)
+class GaussianFamily:
+    """Multivariate normal features. Integer columns are rounded after they are drawn."""
+
+    def fit(self, training: Training, seed: int) -> FeatureModel:
+        varying = [j for j in range(len(training.schema)) if j not in training.constants]
+        for j in varying:
+            column = training.schema.columns[j]
+            if column.has_levels or np.isnan(training.matrix[:, j]).any():
+                trouble = "is categorical" if column.has_levels else "has missing cells"
+                raise ValueError(
+                    f"The 'gaussian' family cannot take column {column.name!r}, which {trouble}. "
+                    "Use the 'mixture' family."
+                )
+        if training.effective_size < len(varying) + 3:
+            raise ValueError(
+                f"{training.effective_size:.0f} rows cannot show how {len(varying)} columns vary "
+                f"together; pass at least {len(varying) + 3} rows, or fewer columns."
+            )
+        return GaussianPosterior(training)
+
+
+def _read_parameters(mean: Any, cov: Any) -> tuple[list | None, np.ndarray, np.ndarray]:
+    names = None
+    if isinstance(mean, pd.Series | dict):
+        mean = pd.Series(mean)
+        names = list(mean.index)
+    if isinstance(cov, pd.DataFrame):
+        names = names or list(cov.columns)
+        if odd := (set(names) ^ set(cov.columns)) | (set(names) ^ set(cov.index)):
+            raise ValueError(f"`mean` and `cov` must have the same names; see {listing(odd)}.")
+        cov = cov.loc[names, names]
+    if names and len(set(names)) < len(names):
+        raise ValueError(f"`mean` repeats a name among {listing(names)}.")
+    mean, cov = np.asarray(mean, dtype=np.float64), np.asarray(cov, dtype=np.float64)
+    if mean.ndim != 1 or cov.shape != (len(mean), len(mean)):
+        raise ValueError(
+            f"`mean` must be a vector and `cov` a square matrix of its size; their shapes are "
+            f"{mean.shape} and {cov.shape}."
+        )
+    if not (np.isfinite(mean).all() and np.isfinite(cov).all()):
+        raise ValueError("`mean` and `cov` must be finite.")
+    return names, mean, cov

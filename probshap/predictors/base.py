@@ -1,0 +1,85 @@
+"""The interface between a user's model and the games that call it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+
+import jax
+import numpy as np
+
+from probshap.tables import Schema
+
+
+class Predictor(ABC):
+    """A model that maps encoded samples to outputs on the explained scale.
+
+    Attributes
+    ----------
+    outputs
+        A label for each output; a single output may have the label None. With one output,
+        results have no axis for outputs.
+    scale
+        "prediction", "probability" or "log_odds".
+    draws
+        How many versions of an uncertain predictor there are, or None if it is certain.
+        Methods then take `draw`, a number below it.
+    threadsafe
+        Whether several threads may call it at once. If so, each call uses one core.
+    batch
+        How many samples make a call efficient.
+    used
+        A mask of the columns that can affect the output, or None if any may.
+    traced
+        For a model written in JAX: `traced(samples, draw)`, which is `predict` as JAX can trace
+        it. Samples then stay inside the compiled program.
+    """
+
+    schema: Schema
+    name: str
+    outputs: tuple[Hashable, ...]
+    scale: str = "prediction"
+    draws: int | None = None
+    threadsafe: bool = False
+    batch: int = 2**17
+    used: np.ndarray | None = None
+    traced: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+
+    @abstractmethod
+    def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:
+        """The model's own finite outputs: (columns, samples) -> (samples, outputs)."""
+
+    def means(self, samples: np.ndarray, size: int, draw: int = 0) -> np.ndarray:
+        """The mean output over each block of `size` consecutive samples, a power of two.
+
+        (rows, columns, samples) -> (rows, samples / size, outputs). Neighbouring samples of an
+        explained row mostly share the values of its present columns.
+        """
+        rows, columns, count = samples.shape
+        outputs = self.predict(samples.transpose(1, 0, 2).reshape(columns, -1), draw)
+        return outputs.reshape(rows, count // size, size, -1).mean(axis=2)
+
+    def over_background(
+        self,
+        rows: np.ndarray,
+        present: np.ndarray,
+        background: np.ndarray,
+        average: bool,
+        draw: int = 0,
+    ) -> np.ndarray:
+        """The outputs for each background row, with its present columns set to each row's.
+
+        `rows` is (rows, columns), `present` (coalitions, columns), `background` (columns,
+        samples). Returns (rows, coalitions, samples, outputs), with one sample if `average`.
+        """
+        samples = np.where(
+            present.T[:, None, :, None], rows.T[:, :, None, None], background[:, None, None, :]
+        )
+        outputs = self.predict(samples.reshape(len(samples), -1), draw)
+        outputs = outputs.reshape(*samples.shape[1:], -1)
+        return outputs.mean(axis=2, keepdims=True) if average else outputs
+
+    def for_rows(self, rows: np.ndarray, schema: Schema) -> "Predictor":
+        """The predictor to explain `rows` (rows, columns) with; each call of an explainer asks.
+
+        `schema` is the training schema, widened where the rows hold something new.
+        """
+        return self

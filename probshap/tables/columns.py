@@ -1,0 +1,164 @@
+"""One column's type, and its translation to and from float64."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from probshap.checks import listing
+
+type Kind = Literal["continuous", "integer", "ordered", "categorical"]
+
+_LARGEST_EXACT_INTEGER = 2.0**53
+_IDENTIFIER_NAME = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the training table.
+
+    Numbers stand for themselves, a category for its position in `levels`, and NaN for a
+    missing cell. `kind` follows the dtype alone: a float column is continuous, whatever it holds.
+    """
+
+    name: Hashable
+    kind: Kind = "continuous"
+    dtype: Any = np.dtype(np.float64)
+    levels: tuple[Hashable, ...] = ()
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind in ("ordered", "categorical")
+
+    @classmethod
+    def describe(cls, name: Hashable, cells: pd.Series) -> "Column":
+        """Read a training column's type, refusing what cannot be a feature."""
+        dtype = cells.dtype
+        if cells.isna().all():
+            raise ValueError(f"Column {name!r} has no values, only missing cells; drop it.")
+        if isinstance(dtype, pd.CategoricalDtype):
+            kind: Kind = "ordered" if dtype.ordered else "categorical"
+            return cls(name, kind, dtype, tuple(dtype.categories))
+        if types.is_bool_dtype(dtype):
+            return cls(name, "categorical", dtype, (False, True))
+        if types.is_integer_dtype(dtype):
+            _refuse_identifier(name, cells)
+            return cls(name, "integer", dtype)
+        if types.is_float_dtype(dtype):
+            return cls(name, "continuous", dtype)
+        if not (types.is_string_dtype(dtype) or types.is_object_dtype(dtype)):
+            raise TypeError(
+                f"Column {name!r} has dtype {dtype}, which cannot be a feature. Turn it into "
+                "numbers or categories, or move it to the index."
+            )
+        content = types.infer_dtype(cells, skipna=True)
+        if content in ("floating", "mixed-integer-float", "integer"):
+            return cls(name, "integer" if content == "integer" else "continuous", dtype)
+        return cls(name, "categorical", dtype, _text_levels(name, cells))
+
+    def admit(self, cells: pd.Series) -> "Column":
+        """This column, widened just enough to hold `cells` unchanged."""
+        column = self
+        if self.has_levels:
+            new = cells[(self._codes(cells) < 0) & cells.notna().to_numpy()]
+            if len(new):
+                column = self._with_levels((*self.levels, *sorted(set(new), key=str)))
+        elif self.kind == "integer" and not self._holds_integers(self.encode(cells)):
+            column = replace(self, kind="continuous", dtype=np.dtype(np.float64))
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu" and cells.hasnans:
+            column = replace(column, dtype=np.dtype(object if self.has_levels else np.float64))
+        return column
+
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        """The cells as float64."""
+        if self.has_levels:
+            codes = self._codes(cells)
+            return np.where(codes < 0, np.nan, codes)
+        try:
+            values = cells.to_numpy(dtype=np.float64, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"Column {self.name!r} holds numbers in the training table but not here: {error}."
+            ) from None
+        if (infinite := np.isinf(values)).any():
+            raise ValueError(
+                f"Column {self.name!r} is infinite in row {listing(cells.index[infinite], 3)}. "
+                "Replace such cells with a finite number, or with NaN if they are missing."
+            )
+        if self.kind == "integer" and (np.abs(values) > _LARGEST_EXACT_INTEGER).any():
+            raise ValueError(
+                f"Column {self.name!r} holds integers beyond 2**53. Drop it if it is an "
+                "identifier, or else convert it to floats."
+            )
+        return values
+
+    def decode(self, values: np.ndarray) -> Any:
+        """An array of this column's dtype."""
+        if self.has_levels:
+            codes = np.where(np.isnan(values), -1, values).astype(np.intp)
+            if isinstance(self.dtype, pd.CategoricalDtype):
+                return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
+            if isinstance(self.dtype, np.dtype):
+                blank = [np.nan] if self.dtype == object else []
+                return np.array([*self.levels, *blank], dtype=self.dtype)[codes]
+            return pd.array(self.levels, dtype=self.dtype).take(codes, allow_fill=True)
+        if self.kind == "integer" and self.dtype == object:
+            return pd.array(values, dtype="Int64").to_numpy(dtype=object, na_value=np.nan)
+        if isinstance(self.dtype, np.dtype):
+            return values.astype(self.dtype, copy=False)
+        return pd.array(values, dtype=self.dtype)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The range of numbers that the dtype can hold."""
+        plain = getattr(self.dtype, "numpy_dtype", self.dtype)
+        if self.kind != "integer" or plain.kind not in "iu":
+            return -np.inf, np.inf
+        return float(np.iinfo(plain).min), float(np.iinfo(plain).max)
+
+    def _codes(self, cells: pd.Series) -> np.ndarray:
+        position = {level: code for code, level in enumerate(self.levels)}
+        codes, distinct = pd.factorize(cells)
+        return np.array([*(position.get(level, -1) for level in distinct), -1])[codes]
+
+    def _holds_integers(self, values: np.ndarray) -> bool:
+        low, high = self.limits
+        return bool(((np.clip(np.rint(values), low, high) == values) | np.isnan(values)).all())
+
+    def _with_levels(self, levels: tuple[Hashable, ...]) -> "Column":
+        dtype = self.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            dtype = pd.CategoricalDtype(list(levels), ordered=dtype.ordered)
+        elif not all(isinstance(level, str) for level in levels):
+            dtype = np.dtype(object)
+        return replace(self, levels=levels, dtype=dtype)
+
+
+def _text_levels(name: Hashable, cells: pd.Series) -> tuple[Hashable, ...]:
+    filled = cells.dropna()
+    try:
+        levels = sorted(filled.unique(), key=str)
+    except TypeError:
+        raise TypeError(
+            f"Column {name!r} holds objects such as {filled.iloc[0]!r}; a cell must be one "
+            "number or one category."
+        ) from None
+    if len(levels) > max(20, len(filled) / 2):
+        raise ValueError(
+            f"Column {name!r} looks like free text or an identifier: {len(levels)} different "
+            f"values in {len(filled)} cells, such as {levels[0]!r}. Drop it, move it to the "
+            "index, or use `.astype('category')` if these really are categories."
+        )
+    return tuple(levels)
+
+
+def _refuse_identifier(name: Hashable, cells: pd.Series) -> None:
+    if len(cells) > 20 and _IDENTIFIER_NAME.search(str(name)) and cells.is_unique:
+        raise ValueError(
+            f"Column {name!r} looks like an identifier: it differs in every row. Drop it, move "
+            "it to the index, or use `.astype(float)` if it really is a measurement."
+        )

@@ -1,0 +1,187 @@
+"""A table's columns, and its rows as a float64 matrix."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probshap.checks import listing, suggestion
+from probshap.tables.columns import Column
+from probshap.tables.containers import Container, as_frame, to_pandas
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a training table.
+
+    `columns`, and the columns of every encoded matrix, are sorted by name, so that no result
+    depends on the order in which the user keeps them. `table_names` is the user's order.
+    """
+
+    columns: tuple[Column, ...]
+    table_names: tuple[Hashable, ...]
+    container: Container = field(default_factory=Container)
+
+    @classmethod
+    def of(cls, columns: Iterable[Column], container: Container | None = None) -> "Schema":
+        """The schema of a table that has these columns in this order."""
+        columns = list(columns)
+        in_order = sorted(columns, key=lambda column: _sort_key(column.name))
+        names = tuple(column.name for column in columns)
+        return cls(tuple(in_order), names, container or Container())
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    @cached_property
+    def names(self) -> tuple[Hashable, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def position(self) -> dict[Hashable, int]:
+        """Each name's column in an encoded matrix."""
+        return {name: j for j, name in enumerate(self.names)}
+
+    @cached_property
+    def table_order(self) -> np.ndarray:
+        """The encoded columns, in the user's order."""
+        return np.array([self.position[name] for name in self.table_names])
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """A matrix of rows by columns."""
+        return np.stack([column.encode(frame[column.name]) for column in self.columns], axis=1)
+
+    def decode(self, samples: np.ndarray) -> Any:
+        """A table like the training table, from a matrix of *columns by samples*."""
+        if self.container.kind == "array" and all(c.dtype.kind == "f" for c in self.columns):
+            return samples.T.astype(self.columns[0].dtype, order="C")
+        return self.container.build(self._decoded(samples))
+
+    def frame(self, samples: np.ndarray) -> pd.DataFrame:
+        """As `decode`, but always a DataFrame."""
+        return to_pandas(self._decoded(samples))
+
+    def read(self, table: Any, argument: str = "X") -> "Rows":
+        """Match a table, or one row, to these columns: by name, or by position for arrays."""
+        frame = self._align(table, argument)
+        schema = replace(self, columns=tuple(c.admit(frame[c.name]) for c in self.columns))
+        return Rows(schema.encode(frame), schema, frame)
+
+    def _decoded(self, samples: np.ndarray) -> dict[Hashable, Any]:
+        return {self.names[j]: self.columns[j].decode(samples[j]) for j in self.table_order}
+
+    def _align(self, table: Any, argument: str) -> pd.DataFrame:
+        if isinstance(table, dict):
+            table = pd.Series(table, dtype=object)
+        if isinstance(table, pd.Series):
+            table = table.to_frame().T.infer_objects()
+        elif not hasattr(table, "columns") and np.ndim(table) == 1:
+            table = np.asarray(table, dtype=getattr(table, "dtype", object))[None]
+        frame = as_frame(table, argument)
+        if "array" in (self.container.kind, Container.of(table).kind):
+            if frame.shape[1] != len(self):
+                raise ValueError(
+                    f"`{argument}` has {frame.shape[1]} columns, but the training table has "
+                    f"{len(self)}. Arrays are matched by position."
+                )
+            return frame.set_axis(list(self.table_names), axis=1)
+        if absent := [name for name in self.table_names if name not in frame.columns]:
+            spare = [name for name in frame.columns if name not in self.position]
+            hint = f" Its other columns are {listing(spare)}." if spare else ""
+            raise ValueError(f"`{argument}` lacks the column {listing(absent)}; add it.{hint}")
+        return frame[list(self.table_names)]
+
+    def locate(self, name: Hashable, argument: str) -> int:
+        """A named column's place in an encoded matrix."""
+        if name not in self.position:
+            raise ValueError(
+                f"`{argument}` names {name!r}, which is not a column. "
+                f"{suggestion(name, self.table_names)}"
+            )
+        return self.position[name]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows to explain: encoded, under a schema widened to hold them, and as they came."""
+
+    matrix: np.ndarray
+    schema: Schema
+    frame: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Training:
+    """A training table: encoded rows, and positive weights whose mean is 1.
+
+    Rows are sorted, so that no fit depends on their order. Shuffle before splitting them.
+    """
+
+    schema: Schema
+    matrix: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def read(cls, table: Any, weights: Any = None, argument: str = "X") -> "Training":
+        frame = as_frame(table, argument)
+        columns = (Column.describe(name, cells) for name, cells in frame.items())
+        schema = Schema.of(columns, Container.of(table))
+        matrix, weights = schema.encode(frame), _read_weights(weights, frame)
+        order = np.lexsort((weights, *matrix.T[::-1]))
+        return cls(schema, matrix, weights).take(order[weights[order] > 0])
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def take(self, rows: np.ndarray) -> "Training":
+        """Some of the rows."""
+        weights = self.weights[rows]
+        return Training(self.schema, self.matrix[rows], weights / weights.mean())
+
+    @property
+    def effective_size(self) -> float:
+        """Kish's effective number of rows: weights are sampling weights, not counts."""
+        return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
+
+    @cached_property
+    def constants(self) -> dict[int, float]:
+        """The columns that never vary, and their values."""
+        first = self.matrix[0]
+        return {int(j): first[j] for j in np.flatnonzero((self.matrix == first).all(axis=0))}
+
+    def unseen(self, matrix: np.ndarray) -> np.ndarray:
+        """Which cells are a category, or a blank, that their column never held in training."""
+        unseen = np.isnan(matrix) & ~self._has_missing
+        for j, seen in self._seen_codes.items():
+            unseen[:, j] |= ~np.isin(matrix[:, j], seen) & ~np.isnan(matrix[:, j])
+        return unseen
+
+    @cached_property
+    def _has_missing(self) -> np.ndarray:
+        return np.isnan(self.matrix).any(axis=0)
+
+    @cached_property
+    def _seen_codes(self) -> dict[int, np.ndarray]:
+        columns = enumerate(self.schema.columns)
+        return {j: np.unique(self.matrix[:, j]) for j, column in columns if column.has_levels}
+
+
+def _sort_key(name: Hashable) -> tuple[int, str]:
+    return (int(name), "") if isinstance(name, Integral) else (-1, str(name))
+
+
+def _read_weights(weights: Any, frame: pd.DataFrame) -> np.ndarray:
+    if weights is None:
+        return np.ones(len(frame))
+    values = np.asarray(weights, dtype=np.float64)
+    if values.shape != (len(frame),):
+        raise ValueError(
+            f"`weights` has shape {values.shape}; pass one for each of the {len(frame)} rows."
+        )
+    if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
+        raise ValueError("`weights` must be finite, not negative, and not all zero.")
+    return values
