@@ -1,0 +1,62 @@
+"""Condense many posterior draws into one mixture that is close to their average."""
+
+import numpy as np
+
+from probshap.families.mixture.components import Mixtures
+from probshap.families.mixture.lanes import LANES
+
+
+def condense(draws: Mixtures, size: int, rounds: int = 8) -> Mixtures:
+    """Cluster all draws' components by Kullback-Leibler divergence, and merge each cluster.
+
+    Merging keeps the weight, moments and level frequencies of the whole. Components come second
+    in `draws` and in the result, which holds one mixture.
+    """
+    weight, mean, cov, levels = (part.reshape(draws.weight.size, *part.shape[2:]) for part in draws)
+    weight, width = weight / weight.sum(), mean.shape[1]
+    second = cov + mean[:, :, None] * mean[:, None, :]
+    moments = np.hstack([second.reshape(len(weight), -1), mean, levels, np.ones((len(weight), 1))])
+    entropy = np.linalg.slogdet(cov)[1] / 2 - (levels * np.log(levels)).sum(axis=1)
+
+    def unpack(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        second, mean, levels, _ = np.split(
+            moments, np.cumsum([width**2, width, draws.levels.shape[2]]), 1
+        )
+        return (
+            mean,
+            second.reshape(len(mean), width, width) - mean[:, :, None] * mean[:, None, :],
+            levels,
+        )
+
+    def divergence(centres: np.ndarray) -> np.ndarray:
+        mean, cov, levels = unpack(centres)
+        precision = np.linalg.inv(cov)
+        pull = np.matvec(precision, mean)
+        offset = (np.vecdot(pull, mean) + np.linalg.slogdet(cov)[1] - width)[:, None] / 2
+        natural = np.hstack([precision.reshape(len(mean), -1) / 2, -pull, -np.log(levels), offset])
+        return moments @ natural.T - entropy[:, None]
+
+    # Each new centre is the component that those so far serve worst.
+    picked = [int(np.argmax(weight))]
+    loss = divergence(moments[picked])[:, 0]
+    while len(picked) < size:
+        loss[picked[-1]] = -np.inf
+        picked.append(int(np.argmax(weight * loss)))
+        loss = np.minimum(loss, divergence(moments[picked[-1:]])[:, 0])
+    centres = moments[picked]
+    for _ in range(rounds):
+        nearest = np.argmin(divergence(centres), axis=1)
+        nearest[picked] = np.arange(size)
+        shares = (nearest == np.arange(size)[:, None]) * weight
+        centres = shares @ moments / shares.sum(axis=1, keepdims=True)
+    return Mixtures(*(part[None] for part in (shares.sum(axis=1), *unpack(centres))))
+
+
+def in_sampling_order(draws: Mixtures, direction: np.ndarray) -> Mixtures:
+    """Sort components along a direction, in the order in which `choose` counts them.
+
+    Close uniforms then choose similar components, which is what Sobol points need.
+    """
+    order = np.argsort(draws.mean @ direction, axis=1, kind="stable")
+    order = order.reshape(len(order), LANES, -1).mT.reshape(order.shape)
+    return Mixtures(*(part[np.arange(len(order))[:, None], order] for part in draws))

@@ -1,0 +1,125 @@
+"""Fit the mixture: how large, with how many chains and sweeps, and whether they were enough."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from probshap.checks import ReliabilityWarning, require_count
+from probshap.families.base import FeatureModel
+from probshap.families.mixture import gibbs
+from probshap.families.mixture.lanes import LANES
+from probshap.families.mixture.layout import Encoded, Layout, encode
+from probshap.families.mixture.posterior import MixturePosterior
+from probshap.tables import Training
+
+# Sweeps come in rounds. Each round ends with a state that may be kept, and a test of convergence.
+_ROUND = 10
+_LEAST_ROUNDS = 8
+_KEPT_ROUNDS = 4
+# A large table is met gradually: the first rounds see this many rows, then twice as many each.
+_FIRST_ROWS = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixtureFamily:
+    """A Bayesian mixture over columns of any type, fitted by Gibbs sampling.
+
+    Within a component the numeric columns are jointly normal, each on its own smooth scale, and
+    independent of the categories, point masses and blanks.
+
+    Parameters
+    ----------
+    components
+        The most components that a draw can use, rounded up to a multiple of 8. By default 8 to
+        64, growing with the rows and shrinking with the numeric columns.
+    chains
+        Independent chains, whose draws are pooled. By default 4 to 32, fewer for large tables.
+    max_sweeps
+        Where the chains stop, with a warning, if they are still improving.
+
+    Examples
+    --------
+    >>> from probshap.families.mixture import MixtureFamily
+    >>> MixtureFamily(chains=64)
+    MixtureFamily(components=None, chains=64, max_sweeps=400)
+    """
+
+    components: int | None = None
+    chains: int | None = None
+    max_sweeps: int = 400
+
+    def __post_init__(self) -> None:
+        if self.components is not None:
+            require_count("components", self.components)
+        if self.chains is not None:
+            require_count("chains", self.chains, least=2)
+        require_count("max_sweeps", self.max_sweeps, least=_ROUND)
+
+    def fit(self, training: Training, seed: int) -> FeatureModel:
+        varying = len(training.schema) - len(training.constants)
+        if training.effective_size < varying + 3:
+            raise ValueError(
+                f"{training.effective_size:.0f} rows are too few for a mixture over {varying} "
+                f"columns; pass at least {varying + 3} rows, or fewer columns."
+            )
+        layout, rows = encode(training)
+        components = LANES * -(-(self.components or _components(rows)) // LANES)
+        chains = self.chains or _chains(layout, rows, components)
+        sampler = gibbs.Sampler(layout, rows, chains, components, np.random.default_rng(seed))
+        states, convergence = _run(sampler, rows, self.max_sweeps // _ROUND)
+        if not convergence["converged"]:
+            warnings.warn(
+                f"The mixture was still changing after {convergence['sweeps']} sweeps, so its "
+                "intervals may be off. Fit again with "
+                f"`family=MixtureFamily(max_sweeps={4 * max(self.max_sweeps, 100)})`.",
+                ReliabilityWarning,
+                stacklevel=4,
+            )
+        return MixturePosterior(training.schema, layout, sampler.prior, states, convergence)
+
+
+def _components(rows: Encoded) -> int:
+    affordable = 25_000 / max(rows.scores.shape[1], 1) ** 2
+    return int(np.clip(min(3 * rows.weights.sum() ** 0.3, affordable), 1, 64))
+
+
+def _chains(layout: Layout, rows: Encoded, components: int) -> int:
+    """As many as fit a budget of arithmetic that grows slowly with the table."""
+    count, width = rows.scores.shape
+    per_row = 60 + components / LANES * (width**2 / 2 + 4 * width + 2 * rows.levels.shape[1] + 15)
+    per_component = 5000 + 100 * (width**2 + layout.level_start[-1]) + width**3
+    budget = 1.5e7 * max(count / 1000, 1) ** 0.5
+    return int(np.clip(budget / (count * per_row + components * per_component), 4, 32))
+
+
+def _run(
+    sampler: gibbs.Sampler, rows: Encoded, most_rounds: int
+) -> tuple[gibbs.State, dict[str, float | bool]]:
+    """Sweep until the likelihood levels off. Returns the last rounds' states, the latest first."""
+    shuffled = sampler.rng.permutation(len(rows.weights))
+    size, rounds = _FIRST_ROWS, 0
+    while size < len(shuffled) / 2:
+        sampler.sweep(rows.take(shuffled[:size]), _ROUND * (2 if rounds else 4))
+        size, rounds = 2 * size, rounds + 2
+
+    rows = rows.take(shuffled)
+    variables = rows.scores.shape[1] + rows.levels.shape[1]
+    states, fits, converged = [], [], False
+    drift = tolerance = np.nan
+    while not converged and len(fits) < most_rounds:
+        fits.append(sampler.sweep(rows, _ROUND))
+        states = [sampler.state, *states[: _KEPT_ROUNDS - 1]]
+        if len(fits) >= max(_LEAST_ROUNDS - rounds, _KEPT_ROUNDS):
+            drift = abs(fits[-1].mean() - fits[-_KEPT_ROUNDS].mean())
+            tolerance = max(fits[-1].std(axis=1, ddof=1).mean(), 0.005 * variables)
+            converged = bool(drift <= tolerance)
+    used = (sampler.state.moments[..., -1, -1] >= 1).sum(axis=1)
+    return gibbs.State(*map(np.concatenate, zip(*states, strict=True))), {
+        "converged": converged,
+        "drift": float(drift),
+        "tolerance": float(tolerance),
+        "sweeps": _ROUND * len(fits),
+        "chains": len(used),
+        "components": float(used.mean()),
+    }
