@@ -55,7 +55,7 @@ class Predictor(ABC):
         """
         rows, columns, count = samples.shape
         outputs = self.predict(samples.transpose(1, 0, 2).reshape(columns, -1), draw)
-        return outputs.reshape(rows, count // size, size, -1).mean(axis=2)
+        return np.moveaxis(block_means(outputs.T.reshape(-1, rows, count), size), 0, -1)
 
     def over_background(
         self,
@@ -83,3 +83,11 @@ class Predictor(ABC):
         `schema` is the training schema, widened where the rows hold something new.
         """
         return self
+
+
+def block_means(values: np.ndarray, size: int) -> np.ndarray:
+    """The mean of each `size` consecutive entries of the last axis."""
+    if size == 1:
+        return values
+    # On short axes einsum is several times faster than `mean`.
+    return np.einsum("...s->...", values.reshape(*values.shape[:-1], -1, size)) / size

@@ -6,18 +6,15 @@ from typing import Any
 import numpy as np
 
 from probshap.predictors.base import Predictor
+from probshap.predictors.blackbox import BlackBox
+from probshap.predictors.draws import Members, PredictorDraws
+from probshap.predictors.inputs import Inputs
+from probshap.predictors.libraries import Call, find_call, function_name, library_of
+from probshap.predictors.traced import Jitted, is_jitted
 from probshap.tables import Schema
 
-
-class BlackBox(Predictor):
-    def __init__(self, function: Any, schema: Schema, probe: np.ndarray) -> None:
-        self.function, self.schema, self.name = function, schema, "function"
-        width = self.predict(probe.T).shape[1]
-        self.outputs = (None,) if width == 1 else tuple(range(width))
-
-    def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:
-        outputs = np.asarray(self.function(self.schema.decode(samples)), dtype=np.float64)
-        return outputs.reshape(samples.shape[1], -1)
+_SKLEARN_TREES = {"BaseDecisionTree", "BaseGradientBoosting", "BaseHistGradientBoosting"}
+_SKLEARN_TREES |= {"ForestClassifier", "ForestRegressor"}
 
 
 def wrap(
@@ -29,5 +26,48 @@ def wrap(
     scale: str | None = None,
 ) -> Predictor:
     """Wrap `model`. `probe` holds up to 256 typical rows (rows, columns) to try it on."""
-    function = getattr(model, "inplace_predict", None) or getattr(model, "predict", model)
-    return BlackBox(function, schema, probe)
+    posterior = None
+    if not isinstance(model, PredictorDraws):
+        call = find_call(model, schema)
+    elif model.posterior is None:
+        return Members([wrap(m, schema, probe, output=output, scale=scale) for m in model.models])
+    else:
+        call = Call(function_name(model.function), model.function, Inputs.whole(schema))
+        posterior = model.posterior
+    kind = Jitted if is_jitted(call.function) else BlackBox
+    box = kind(call, schema, probe, output, scale, posterior)
+    if (found := _find_trees(call.estimator)) is None:
+        return box
+    from probshap.predictors.trees.predictor import accelerate
+
+    return accelerate(
+        box, *found, probe, lambda s, p: wrap(model, s, p, output=output, scale=scale)
+    )
+
+
+def _find_trees(model: Any) -> tuple[Any, list[Any]] | None:
+    """The tree model that makes `model`'s predictions, and the steps that come before it."""
+    steps: list[Any] = []
+    while _is_unchanged(model):
+        classes = {cls.__name__ for cls in type(model).__mro__}
+        if "BaseSearchCV" in classes:
+            model = model.best_estimator_
+        elif type(model).__module__ == "sklearn.pipeline":
+            *before, model = (step for _, step in model.steps)
+            steps += [step for step in before if step not in (None, "passthrough")]
+        elif library_of(model) != "sklearn" or classes & _SKLEARN_TREES:
+            return model, steps
+        else:
+            break
+    return None
+
+
+def _is_unchanged(model: Any) -> bool:
+    """Whether a library's own code makes the predictions, and no subclass's."""
+    methods = [getattr(model, name, None) for name in ("predict", "predict_proba")]
+    library = library_of(model)
+    return library is not None and all(
+        str(getattr(method, "__module__", "")).partition(".")[0] == library
+        for method in methods
+        if method is not None
+    )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -33,6 +34,17 @@ class Column:
     @property
     def has_levels(self) -> bool:
         return self.kind in ("ordered", "categorical")
+
+    @property
+    def holds_missing(self) -> bool:
+        """Whether the dtype has room for a missing cell."""
+        return not (isinstance(self.dtype, np.dtype) and self.dtype.kind in "biuUS")
+
+    @property
+    def level_numbers(self) -> np.ndarray | None:
+        """The levels as floats, if there are levels and all are numbers or booleans."""
+        numeric = self.has_levels and all(isinstance(v, Real | np.bool) for v in self.levels)
+        return np.array(self.levels, dtype=np.float64) if numeric else None
 
     @classmethod
     def describe(cls, name: Hashable, cells: pd.Series) -> "Column":
@@ -69,7 +81,7 @@ class Column:
                 column = self._with_levels((*self.levels, *sorted(set(new), key=str)))
         elif self.kind == "integer" and not self._holds_integers(self.encode(cells)):
             column = replace(self, kind="continuous", dtype=np.dtype(np.float64))
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu" and cells.hasnans:
+        if not column.holds_missing and cells.hasnans:
             column = replace(column, dtype=np.dtype(object if self.has_levels else np.float64))
         return column
 
@@ -111,6 +123,12 @@ class Column:
         if isinstance(self.dtype, np.dtype):
             return values.astype(self.dtype, copy=False)
         return pd.array(values, dtype=self.dtype)
+
+    def numbers(self, values: np.ndarray) -> np.ndarray:
+        """Numbers as this column's dtype holds them."""
+        if self.kind == "integer":
+            return np.rint(values)
+        return values.astype(getattr(self.dtype, "numpy_dtype", self.dtype), copy=False)
 
     @property
     def limits(self) -> tuple[float, float]:

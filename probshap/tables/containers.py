@@ -1,6 +1,6 @@
 """Conversion between pandas and the other containers that users keep tables in."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.checks import listing
+from probshap.tables.columns import Column
 
 
 @dataclass(frozen=True)
@@ -15,20 +16,28 @@ class Container:
     """What kind of table the user passed, so that the predictor gets the same kind."""
 
     kind: Literal["pandas", "polars", "array"] = "pandas"
-    polars_dtypes: tuple[Any, ...] = ()
+    polars_dtypes: tuple[tuple[str, Any], ...] = ()
 
     @classmethod
     def of(cls, table: Any) -> "Container":
         if _is_polars(table):
-            return cls("polars", tuple(table.dtypes))
+            return cls("polars", tuple(table.schema.items()))
         return cls("pandas" if isinstance(table, pd.DataFrame) else "array")
 
-    def build(self, columns: dict[Hashable, Any]) -> Any:
-        """A table of this kind from decoded columns."""
+    def build(self, columns: Sequence[Column], cells: np.ndarray, names: Sequence[Hashable]) -> Any:
+        """A table of this kind from encoded `cells` (columns, samples), which it may keep."""
+        dtype = columns[0].dtype
+        uniform = all(column.dtype == dtype and not column.has_levels for column in columns)
+        if uniform and self.kind != "polars" and isinstance(dtype, np.dtype) and dtype.kind == "f":
+            if self.kind == "array":
+                return cells.T.astype(dtype, order="C", copy=False)
+            return pd.DataFrame(cells.T.astype(dtype, copy=False), columns=list(names), copy=False)
+        if self.kind == "polars":
+            return _to_polars(columns, cells, dict(self.polars_dtypes))
+        decoded = [column.decode(values) for column, values in zip(columns, cells, strict=True)]
         if self.kind == "array":
-            return np.stack([np.asarray(cells) for cells in columns.values()], axis=1)
-        frame = to_pandas(columns)
-        return frame if self.kind == "pandas" else _to_polars(frame, self.polars_dtypes)
+            return np.stack([np.asarray(values) for values in decoded], axis=1)
+        return to_pandas(dict(zip(names, decoded, strict=True)))
 
 
 def to_pandas(columns: dict[Hashable, Any]) -> pd.DataFrame:
@@ -82,15 +91,17 @@ def _from_polars(table: Any) -> pd.DataFrame:
     return pd.DataFrame({cells.name: convert(cells) for cells in table.iter_columns()})
 
 
-def _to_polars(frame: pd.DataFrame, dtypes: tuple[Any, ...]) -> Any:
+def _to_polars(columns: Sequence[Column], cells: np.ndarray, dtypes: dict[Any, Any]) -> Any:
     import polars as pl
 
-    def convert(name: Hashable, cells: pd.Series, dtype: Any) -> Any:
-        if isinstance(cells.dtype, np.dtype) and cells.dtype != object:
-            return pl.Series(str(name), cells.to_numpy(), nan_to_null=True)
-        if isinstance(dtype, pl.Enum):
-            dtype = pl.Enum(list(cells.cat.categories))
-        return pl.Series(str(name), cells.to_numpy(dtype=object, na_value=None).tolist(), dtype)
+    def convert(column: Column, values: np.ndarray) -> Any:
+        name, dtype = str(column.name), dtypes[column.name]
+        series = pl.Series(name, values, nan_to_null=True)
+        if column.has_levels:
+            dtype = pl.Enum(column.levels) if isinstance(dtype, pl.Enum) else dtype
+            return pl.Series(name, column.levels, dtype).gather(series.cast(pl.UInt32))
+        if column.kind == "integer":
+            return series.round().cast(dtype)
+        return series.cast(dtype) if dtype.is_float() else series
 
-    pairs = zip(frame.items(), dtypes, strict=True)
-    return pl.DataFrame([convert(name, cells, dtype) for (name, cells), dtype in pairs])
+    return pl.DataFrame([convert(*pair) for pair in zip(columns, cells, strict=True)])

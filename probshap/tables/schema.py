@@ -11,7 +11,7 @@ import pandas as pd
 
 from probshap.checks import listing, suggestion
 from probshap.tables.columns import Column
-from probshap.tables.containers import Container, as_frame, to_pandas
+from probshap.tables.containers import Container, as_frame
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,12 @@ class Schema:
         return np.stack([column.encode(frame[column.name]) for column in self.columns], axis=1)
 
     def decode(self, samples: np.ndarray) -> Any:
-        """A table like the training table, from a matrix of *columns by samples*."""
-        if self.container.kind == "array" and all(c.dtype.kind == "f" for c in self.columns):
-            return samples.T.astype(self.columns[0].dtype, order="C")
-        return self.container.build(self._decoded(samples))
+        """A new table like the training table, from a matrix of *columns by samples*."""
+        return self._build(self.container, samples)
 
     def frame(self, samples: np.ndarray) -> pd.DataFrame:
         """As `decode`, but always a DataFrame."""
-        return to_pandas(self._decoded(samples))
+        return self._build(Container(), samples)
 
     def read(self, table: Any, argument: str = "X") -> "Rows":
         """Match a table, or one row, to these columns: by name, or by position for arrays."""
@@ -71,8 +69,10 @@ class Schema:
         schema = replace(self, columns=tuple(c.admit(frame[c.name]) for c in self.columns))
         return Rows(schema.encode(frame), schema, frame)
 
-    def _decoded(self, samples: np.ndarray) -> dict[Hashable, Any]:
-        return {self.names[j]: self.columns[j].decode(samples[j]) for j in self.table_order}
+    def _build(self, container: Container, samples: np.ndarray) -> Any:
+        columns = [self.columns[j] for j in self.table_order]
+        cells = np.asarray(samples).take(self.table_order, axis=0)
+        return container.build(columns, cells, self.table_names)
 
     def _align(self, table: Any, argument: str) -> pd.DataFrame:
         if isinstance(table, dict):
@@ -155,13 +155,13 @@ class Training:
 
     def unseen(self, matrix: np.ndarray) -> np.ndarray:
         """Which cells are a category, or a blank, that their column never held in training."""
-        unseen = np.isnan(matrix) & ~self._has_missing
+        unseen = np.isnan(matrix) & ~self.has_missing
         for j, seen in self._seen_codes.items():
             unseen[:, j] |= ~np.isin(matrix[:, j], seen) & ~np.isnan(matrix[:, j])
         return unseen
 
     @cached_property
-    def _has_missing(self) -> np.ndarray:
+    def has_missing(self) -> np.ndarray:
         return np.isnan(self.matrix).any(axis=0)
 
     @cached_property

@@ -1,0 +1,91 @@
+"""Which of a model's outputs are explained, and on which scale.
+
+Arrays here have outputs on their *first* axis.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probshap.checks import listing, require_choice
+
+SCALES = ("prediction", "probability", "log_odds")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The `picked` ones among a model's `labels`; `classes` says that they add up to 1."""
+
+    labels: tuple[Hashable, ...]
+    picked: tuple[int, ...]
+    scale: str
+    classes: bool
+
+    @classmethod
+    def choose(
+        cls, labels: tuple[Hashable, ...], classes: bool, output: Hashable | None, scale: str | None
+    ) -> "Outputs":
+        if scale is None:
+            scale = "probability" if classes else "prediction"
+        require_choice("scale", scale, SCALES[1:] if classes else SCALES)
+        if output is None:
+            picked = (1,) if classes and len(labels) == 2 else tuple(range(len(labels)))
+        elif labels == (None,):
+            raise ValueError(f"`output` is {output!r}, but `model` has one output; leave it out.")
+        elif not isinstance(output, Hashable) or output not in labels:
+            raise ValueError(
+                f"`output` cannot be {output!r}. Name one of the model's "
+                f"{'classes' if classes else 'outputs'}: {listing(labels, 12)}."
+            )
+        else:
+            picked = (labels.index(output),)
+        return cls(labels, picked, scale, classes)
+
+    def complete(self, values: np.ndarray) -> np.ndarray:
+        """Add the first of two classes, where a model gives only the second's probability."""
+        if self.classes and len(values) == 1 and len(self.labels) == 2:
+            return np.concatenate([1 - values, values])
+        return values
+
+    def of_values(self, values: Any) -> Any:
+        """The explained outputs, from all outputs as a NumPy or JAX array; not always finite."""
+        chosen = values[np.array(self.picked)]
+        if self.scale != "log_odds":
+            return chosen
+        xp = values.__array_namespace__()
+        rest = 1 - chosen
+        if self.classes:  # The other classes keep the precision that 1 - p loses near 1.
+            rest = xp.stack([xp.delete(values, k, axis=0).sum(axis=0) for k in self.picked])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return xp.log(chosen) - xp.log(rest)
+
+    def of_margins(self, margins: np.ndarray, link: str) -> np.ndarray:
+        """The explained outputs, from the scores that `link` maps to the model's outputs."""
+        if self.classes and len(margins) == 1 and link == "sigmoid":
+            margins = margins if self.picked == (1,) else -margins
+            return margins if self.scale == "log_odds" else from_margins(margins, link)
+        if self.scale == "log_odds" and link == "softmax":
+            return np.stack([margins[k] - _log_sum(np.delete(margins, k, 0)) for k in self.picked])
+        return self.of_values(self.complete(from_margins(margins, link)))
+
+
+def from_margins(margins: np.ndarray, link: str) -> np.ndarray:
+    """A model's outputs. An unknown link counts as none, and is found out by comparison."""
+    with np.errstate(over="ignore"):
+        if link in ("sigmoid", "multiclass_ova"):
+            return 1 / (1 + np.exp(-margins))
+        if link == "softmax":
+            odds = np.exp(margins - margins.max(axis=0))
+            return odds / odds.sum(axis=0)
+        if link == "exponential":
+            return np.exp(margins)
+    if link == "signed_square":
+        return margins * np.abs(margins)
+    return np.logaddexp(0, margins) if link == "logarithm_one_plus_exp" else margins
+
+
+def _log_sum(margins: np.ndarray) -> np.ndarray:
+    top = margins.max(axis=0)
+    return top + np.log(np.exp(margins - top).sum(axis=0))

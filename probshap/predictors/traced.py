@@ -1,0 +1,52 @@
+"""Models under `jax.jit`, which can run inside the compiled program."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probshap.predictors.blackbox import BlackBox
+
+
+def is_jitted(function: Any) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return isinstance(function, jax.stages.Wrapped)
+
+
+class Jitted(BlackBox):
+    """A JAX function of an array, whose columns come in the training table's order.
+
+    A category stands for itself if all of its column's are numbers, and else for its code.
+    """
+
+    def traced(self, samples: jax.Array, draw: jax.Array) -> jax.Array:  # type: ignore[override]
+        values = jnp.asarray(self._apply(self.call.function, samples, draw), dtype=samples.dtype)
+        return self.choice.of_values(values.reshape(samples.shape[1], -1).T).T
+
+    def _returned(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> Any:
+        with jax.enable_x64(True):
+            return jax.device_get(self._apply(function, samples, draw))
+
+    def _apply(self, function: Callable[..., Any], samples: Any, draw: Any) -> Any:
+        table = self._array(samples)
+        if self.posterior is None:
+            return function(table)
+        xp = jnp if isinstance(draw, jax.Array) else np
+        return function({name: xp.asarray(d)[draw] for name, d in self.posterior.items()}, table)
+
+    def _array(self, samples: Any) -> Any:
+        """From NumPy to NumPy, which spares compiling each step, or from JAX to JAX."""
+        xp, columns = samples.__array_namespace__(), self.schema.columns
+        cells = []
+        for j in self.schema.table_order:
+            values, numbers = samples[j], columns[j].level_numbers
+            if numbers is not None:
+                codes = xp.where(xp.isnan(values), -1, values).astype(int)
+                values = xp.asarray(np.append(numbers, np.nan))[codes]
+            cells.append(values)
+        single = all(column.dtype == np.float32 for column in columns)
+        return xp.stack(cells, axis=1).astype(np.float32 if single else samples.dtype)

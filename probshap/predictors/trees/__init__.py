@@ -1,0 +1,1 @@
+"""Compiled kernels for tree ensembles. Importing a module here loads numba or treelite."""

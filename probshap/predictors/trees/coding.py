@@ -1,0 +1,107 @@
+"""From encoded samples to the numbers that a tree model splits on."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probshap.predictors.inputs import Inputs
+from probshap.predictors.trees.ensemble import LARGEST, Ensemble, before_rounding
+from probshap.predictors.trees.reading import Reading, read_trees
+from probshap.tables import Column, Schema
+
+_WIDEST_SPARSE = 1024
+
+
+class Direct:
+    """For a model that takes the columns themselves, though it may code categories its own way.
+
+    `reading.ensemble` splits on encoded columns, and thresholds allow for rounding.
+    """
+
+    def __init__(self, model: Any, inputs: Inputs, schema: Schema) -> None:
+        columns = [schema.columns[j] for j in inputs.columns]
+        categorical = [i for i, c in enumerate(columns) if isinstance(c.dtype, pd.CategoricalDtype)]
+        reading = read_trees(model, categorical)
+        single = [getattr(c.dtype, "numpy_dtype", c.dtype) == np.float32 for c in columns]
+        ensemble = _round(reading.ensemble, np.array(single) | reading.single_precision)
+        positions = np.array(inputs.columns, dtype=np.int32)
+        self.reading = replace(
+            reading, ensemble=replace(ensemble, column=positions[ensemble.column])
+        )
+        self.tables: dict[int, np.ndarray] = {}
+        self.codes: dict[int, pd.Index] = {}
+        for i in np.unique(ensemble.column[ensemble.splits]):
+            self._plan(inputs.columns[i], columns[i], reading.levels.get(i))
+
+    def _plan(self, j: int, column: Column, levels: list[Any] | None) -> None:
+        if column.has_levels:
+            numbers = column.level_numbers
+            if levels is not None:
+                code_of = {level: code for code, level in enumerate(levels)}
+                numbers = np.array([code_of.get(level, np.nan) for level in column.levels])
+            if numbers is not None and not np.array_equal(numbers, np.arange(len(numbers))):
+                self.tables[j] = np.append(numbers, np.nan)
+        elif levels is not None:
+            self.codes[j] = pd.Index(levels, dtype=np.float64)
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        """Translate `samples`, whose second axis is that of columns."""
+        if not (self.tables or self.codes or np.isfinite(self.reading.blank)):
+            return samples
+        samples = samples.copy()
+        for j, table in self.tables.items():
+            samples[:, j] = table[np.fmin(samples[:, j], len(table) - 1).astype(np.intp)]
+        for j, levels in self.codes.items():
+            found = np.argsort(levels)[
+                np.searchsorted(np.sort(levels), samples[:, j]).clip(max=len(levels) - 1)
+            ]
+            samples[:, j] = np.where(levels.to_numpy()[found] == samples[:, j], found, np.nan)
+        return _blanked(samples, self.reading)
+
+
+class Transformed:
+    """For a model at the end of a Pipeline, whose `steps` run as they are."""
+
+    def __init__(self, model: Any, steps: list[Any], inputs: Inputs, schema: Schema) -> None:
+        self.steps, self.inputs, self.schema = steps, inputs, schema
+        reading, self.width = read_trees(model, []), model.n_features_in_
+        if reading.levels:
+            raise NotImplementedError("The model codes categories that the steps pass on.")
+        rounded = np.full(self.width, reading.single_precision)
+        self.reading = replace(reading, ensemble=_round(reading.ensemble, rounded))
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        """(rows, columns, samples) -> (1, the model's inputs, rows * samples)."""
+        flat = samples.transpose(1, 0, 2).reshape(samples.shape[1], -1)
+        table = self.inputs.table(self.schema, flat)
+        for step in self.steps:
+            table = step.transform(table)
+        if hasattr(table, "toarray"):
+            table = self._dense(table)
+        elif hasattr(table, "to_numpy"):
+            table = table.to_numpy()
+        return _blanked(np.array(table.T, dtype=np.float64, order="C")[None], self.reading)
+
+    def _dense(self, matrix: Any) -> np.ndarray:
+        if self.width > _WIDEST_SPARSE:
+            raise NotImplementedError("The steps make a table that is too wide to fill in.")
+        cells = matrix.tocoo()
+        dense = np.full(matrix.shape[::-1], self.reading.unstored)
+        dense[cells.col, cells.row] = cells.data
+        return dense.T
+
+
+def _round(ensemble: Ensemble, rounded: np.ndarray) -> Ensemble:
+    """The ensemble for float64 inputs, of which the model first rounds some to float32."""
+    moved = before_rounding(ensemble.threshold).clip(-LARGEST, LARGEST)
+    threshold = np.where(rounded[ensemble.column], moved, ensemble.threshold)
+    return replace(ensemble, threshold=threshold)
+
+
+def _blanked(cells: np.ndarray, reading: Reading) -> np.ndarray:
+    if np.isfinite(reading.blank):
+        kind = np.float32 if reading.single_precision else np.float64
+        cells[cells.astype(kind) == kind(reading.blank)] = np.nan
+    return cells

@@ -1,0 +1,168 @@
+"""Vector registers for numba, as LLVM vectors that compile for any processor.
+
+A vector has `&`, `|`, `^`, and `+`, `<<` and `>>` on lanes of 16 bits. Memory is addressed by
+an array and a number of bytes, without bounds checks.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_BYTE, _LANE, _INDEX = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that allocates nothing; keep it on disk if any cache is writable."""
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return numba.njit(function, cache=True, _nrt=False, **options)
+    except RuntimeError:
+        return numba.njit(function, _nrt=False, **options)
+
+
+def aligned_zeros(count: int) -> np.ndarray:
+    """`count` zero bytes that start on a cache line."""
+    memory = np.zeros(count + 64, dtype=np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + count]
+
+
+class Vector(types.Type):
+    def __init__(self, size: int) -> None:
+        self.size, self.llvm = size, ir.VectorType(_LANE, size // 2)
+        super().__init__(f"Vector({size})")
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Vector, (self.size,)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
+    picks = list(picks)
+    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(picks))(picks))
+
+
+def _spread(builder: Any, value: Any, count: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INDEX(0))
+    return _shuffle(builder, single, single, [0] * count)
+
+
+def _define(operation: Any, instruction: str) -> None:
+    """Give vectors an operator; a whole number on its right stands for itself in each lane."""
+
+    @type_callable(operation)
+    def result_type(context: Any) -> Any:
+        return lambda first, second: first if isinstance(first, Vector) else None
+
+    @lower_builtin(operation, Vector, Vector)
+    @lower_builtin(operation, Vector, types.Integer)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, second = arguments
+        if second.type != first.type:
+            second = _spread(builder, builder.trunc(second, _LANE), first.type.count)
+        return getattr(builder, instruction)(first, second)
+
+
+_define(operator.and_, "and_")
+_define(operator.or_, "or_")
+_define(operator.xor, "xor")
+_define(operator.add, "add")
+_define(operator.lshift, "shl")
+_define(operator.rshift, "lshr")
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
+    """Where the first two arguments, an array and a number of bytes, point."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    start = builder.gep(builder.bitcast(data, _BYTE.as_pointer()), [offset])
+    return builder.bitcast(start, pointee.as_pointer())
+
+
+def _loader(vector: Vector) -> Any:
+    def load(typing: Any, array: Any, offset: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            address = _address(context, builder, signature, arguments, vector.llvm)
+            return builder.load(address, align=1)
+
+        return vector(array, offset), emit
+
+    return intrinsic(load)
+
+
+load32, load64 = _loader(Vector(32)), _loader(Vector(64))
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, vector.llvm)
+        builder.store(arguments[2], address, align=1)
+
+    return types.void(array, offset, vector), emit
+
+
+@intrinsic
+def look_up(typing: Any, array: Any, offset: Any, indices: Any) -> Any:
+    """For each of 32 bytes below 16, that entry of the 16-byte table at `offset`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        half, whole = ir.VectorType(_BYTE, 16), ir.VectorType(_BYTE, 32)
+        table = builder.load(_address(context, builder, signature, arguments, half), align=1)
+        picks = builder.bitcast(arguments[2], whole)
+        if "+avx2" in context.codegen().magic_tuple()[2].split(","):
+            shuffle = cgutils.get_or_insert_function(
+                builder.module, ir.FunctionType(whole, [whole, whole]), "llvm.x86.avx2.pshuf.b"
+            )
+            found = builder.call(
+                shuffle, [_shuffle(builder, table, table, [*range(16)] * 2), picks]
+            )
+        else:
+            halves = (_shuffle(builder, picks, picks, range(at, at + 16)) for at in (0, 16))
+            low, high = (_permute(builder, table, part) for part in halves)
+            found = _shuffle(builder, low, high, range(32))
+        return builder.bitcast(found, indices.llvm)
+
+    return indices(array, offset, indices), emit
+
+
+def _permute(builder: Any, table: Any, picks: Any) -> Any:
+    """`table[picks]`, in the form that LLVM turns into a processor's byte shuffle."""
+    found = table.type(None)
+    for lane in map(_INDEX, range(16)):
+        pick = builder.zext(builder.extract_element(picks, lane), ir.IntType(64))
+        found = builder.insert_element(found, builder.extract_element(table, pick), lane)
+    return found
+
+
+@intrinsic
+def all_same(typing: Any, array: Any, offset: Any) -> Any:
+    """Whether the 16 float64 numbers at `offset` have the same bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = ir.VectorType(ir.IntType(64), 16)
+        cells = builder.load(_address(context, builder, signature, arguments, words), align=1)
+        differs = builder.icmp_unsigned("!=", cells, _shuffle(builder, cells, cells, [0] * 16))
+        return builder.icmp_unsigned("==", builder.bitcast(differs, _LANE), _LANE(0))
+
+    return types.boolean(array, offset), emit
+
+
+@intrinsic
+def count_bits(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], ir.IntType(8 * vector.size))
+        return builder.trunc(builder.ctpop(bits), ir.IntType(64))
+
+    return types.int64(vector), emit

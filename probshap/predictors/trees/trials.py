@@ -1,0 +1,54 @@
+"""Samples on which a misread tree model shows, and the test of agreement."""
+
+import numpy as np
+
+from probshap.predictors.trees.ensemble import Ensemble
+from probshap.tables import Column, Schema
+
+_SAMPLES = 384
+
+
+def hard_samples(probe: np.ndarray, schema: Schema, ensemble: Ensemble | None) -> np.ndarray:
+    """The probe, then mixtures of its cells with cells beside thresholds: (columns, samples)."""
+    rng = np.random.default_rng(0)
+    mixed = np.take_along_axis(probe.T, rng.integers(len(probe), size=(len(schema), _SAMPLES)), 1)
+    if ensemble is not None:
+        splits = ensemble.numeric_splits
+        splits = rng.choice(splits, min(len(splits), 2**14), replace=False)
+        for j, column in enumerate(schema.columns):
+            cells = _hard_cells(column, ensemble.threshold[splits[ensemble.column[splits] == j]])
+            chosen = rng.random(_SAMPLES) < 0.5
+            mixed[j, chosen] = rng.choice(cells, chosen.sum())
+    return np.hstack([probe.T, mixed])
+
+
+def _hard_cells(column: Column, thresholds: np.ndarray) -> np.ndarray:
+    """Every category; or the nearest numbers on either side of each threshold, and zero."""
+    if column.has_levels:
+        return np.arange(len(column.levels), dtype=np.float64)
+    thresholds = thresholds[np.abs(thresholds) < 1e30]
+    zeros = np.zeros(1 + len(thresholds) // 4)
+    if column.kind == "integer":
+        below = np.floor(thresholds)
+        return np.concatenate([below, below + 1, zeros]).clip(*column.limits)
+    return np.concatenate([thresholds, np.nextafter(thresholds, np.inf), zeros])
+
+
+def with_missing(samples: np.ndarray, schema: Schema) -> np.ndarray:
+    """Some of the samples, with a quarter of the cells blanked where the dtype allows."""
+    samples = samples[:, -_SAMPLES // 2 :]
+    blank = np.random.default_rng(1).random(samples.shape) < 0.25
+    allowed = np.array([column.holds_missing for column in schema.columns])
+    return np.where(blank & allowed[:, None], np.nan, samples)
+
+
+def agree(ours: np.ndarray, own: np.ndarray, bits: int) -> bool:
+    """Whether outputs differ only by the rounding of a library that computes with `bits`.
+
+    That rounding must also be small beside the outputs' variation, which is what is explained.
+    """
+    if ours.shape != own.shape:
+        return False
+    size, variation = np.abs(own).max(), np.ptp(own, axis=1).max()
+    allowed = min(size * (3e-5 if bits < 53 else 1e-10), variation * 1e-4 or np.inf)
+    return bool(np.abs(ours - own).max() <= allowed)
