@@ -79,7 +79,7 @@ def draw_batch(
 
 def _flat(buffer: Any, axes: int) -> np.ndarray:
     """A read-only float64 view with the leading `axes` as one, so that one signature serves."""
-    array = np.ascontiguousarray(buffer, dtype=np.float64)
+    array = np.asarray(buffer).astype(np.float64, order="C", copy=False)
     array = array.reshape(prod(array.shape[:axes]), *array.shape[axes:])
     array.flags.writeable = False
     return array
