@@ -1,5 +1,7 @@
 """Evaluate an ensemble on 512 samples at a time, without a branch; `layout` explains how."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy import uint64
 
@@ -12,9 +14,11 @@ from probshap.predictors.trees.conditions import (
     Conditions,
     fill_sets,
     find_conditions,
+    new_sets,
+    as_cells,
 )
 from probshap.predictors.trees.ensemble import Ensemble
-from probshap.predictors.trees.lanes import aligned_zeros, kernel, load32, load64, look_up, store
+from probshap.predictors.trees.lanes import kernel, load32, load64, look_up, store
 from probshap.predictors.trees.layout import (
     BOUNDARIES,
     DIGIT_BITS,
@@ -40,40 +44,37 @@ class Bitsets:
     """The kernel for ensembles of small and middling trees."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self.conditions, self.set_of = find_conditions(ensemble)
-        self.layout = layout = lay_out(ensemble, self.set_of, self.conditions.sets)
+        self.conditions, self.places = find_conditions(ensemble)
+        self.layout = layout = lay_out(ensemble, self.places, self.conditions.end)
         steps, pieces = np.diff(layout.stages[:, :2], axis=0).max(axis=0)
         sizes = [
-            self.conditions.bins * SET,
             layout.scratch + steps * SET,
             pieces * BLOCK,
             len(layout.units) * _COUNTERS,
             len(layout.base) * BLOCK * 8,
             2 * CHUNKS * 8,
         ]
-        self._ends = np.cumsum(sizes).tolist()
+        self._ends = np.cumsum([0, *sizes]).tolist()
 
     def means(self, samples: np.ndarray, size: int) -> np.ndarray:
         """Mean margins: (rows, columns, samples) -> (margins, rows, samples / size)."""
         rows, columns, count = samples.shape
+        if count < CHUNK:
+            return self.means(samples.take(np.arange(CHUNK) % count, axis=2), size)[
+                :, :, : count // size
+            ]
         part = min(size, CHUNK)
-        chunks = -(-count // CHUNK)
-        means = np.empty((len(self.layout.base), rows * chunks * CHUNK // part))
-        cells = np.ascontiguousarray(samples, dtype=np.float64).reshape(-1)
-        cells.flags.writeable = False
+        means = np.empty((len(self.layout.base), rows * count // part))
         shape = (rows, columns, count)
-        _evaluate(self.conditions, self.layout, cells, shape, part, self.memory(), means)
-        return block_means(means.reshape(len(means), rows, -1)[:, :, : count // part], size // part)
+        _evaluate(self.conditions, self.layout, as_cells(samples), shape, part, self.memory(), means)
+        return block_means(means.reshape(len(means), rows, -1), size // part)
 
     def memory(self) -> tuple[np.ndarray, ...]:
-        """Working memory for one call: marks, sets, indices, counters, totals and chunks."""
-        memory, ends = aligned_zeros(self._ends[-1]), self._ends
-        kinds = (np.uint16, np.uint8, np.uint8, np.uint16, np.float64, np.int64)
-        parts = [
-            memory[a:b].view(kind) for a, b, kind in zip([0, *ends], ends, kinds, strict=False)
-        ]
-        parts[1][self.layout.scratch - SET : self.layout.scratch] = 0xFF
-        return tuple(parts)
+        """Working memory for one call: sets, indices, counters, totals and chunks."""
+        memory = new_sets(self._ends[-1])
+        kinds = (np.uint8, np.uint8, np.uint16, np.float64, np.int64)
+        spans = zip(pairwise(self._ends), kinds, strict=True)
+        return tuple(memory[start:end].view(kind) for (start, end), kind in spans)
 
 
 @kernel
@@ -86,32 +87,32 @@ def _evaluate(
     memory: tuple[np.ndarray, ...],
     means: np.ndarray,
 ) -> None:
-    marks, sets, indices, counters, totals, chunks = memory
-    starts, lengths = chunks[:CHUNKS], chunks[CHUNKS:]
+    """A row's last chunk may overlap the one before, and the last of all fills up its block."""
+    sets, indices, counters, totals, chunks = memory
     rows, columns, count = shape
-    row = offset = written = 0
+    row = offset = start = place = 0
+    parts, blocks = CHUNK // size, count // size
     while row < rows:
-        filled = 0
         for chunk in range(CHUNKS):
-            starts[chunk], lengths[chunk] = row * columns * count + offset, 0
             if row < rows:
-                lengths[chunk] = CHUNK if offset + CHUNK <= count else count - offset
-                filled, offset = filled + 1, offset + CHUNK
-                if offset >= count:
+                start, place = row * columns * count + offset, row * blocks + offset // size
+                offset += CHUNK
+                if offset == count:
                     row, offset = row + 1, 0
-        fill_sets(conditions, cells, count, starts, lengths, marks, sets)
+                elif offset > count - CHUNK:
+                    offset = count - CHUNK
+            chunks[chunk], chunks[CHUNKS + chunk] = start, place
+        fill_sets(conditions, cells, count, chunks, sets)
         add_trees(layout, sets, indices, counters, totals)
-        parts = CHUNK // size
         for margin in range(len(layout.base)):
+            base, share = layout.base[margin], 1 / size
             for part in range(parts):
                 first = margin * BLOCK + part * size * CHUNKS
-                for other in range(first + CHUNKS, first + size * CHUNKS, CHUNKS):
-                    for chunk in range(CHUNKS):
-                        totals[uint64(first + chunk)] += totals[uint64(other + chunk)]
-                for chunk in range(filled):
-                    mean = totals[uint64(first + chunk)] * (1 / size) + layout.base[margin]
-                    means[margin, uint64(written + chunk * parts + part)] = mean
-        written += filled * parts
+                for chunk in range(CHUNKS):
+                    total = 0.0
+                    for i in range(size):
+                        total += totals[uint64(first + i * CHUNKS + chunk)]
+                    means[margin, uint64(chunks[CHUNKS + chunk] + part)] = total * share + base
 
 
 @kernel
@@ -124,9 +125,11 @@ def add_trees(
         totals[i] = 0.0
     for stage in range(len(stages) - 1):
         place = layout.scratch
-        for step in range(3 * stages[stage, 0], 3 * stages[stage + 1, 0], 3):
-            within = load64(sets, steps[uint64(step)]) & load64(sets, steps[uint64(step + 2)])
-            store(sets, place, within | load64(sets, steps[uint64(step + 1)]))
+        for step in range(4 * stages[stage, 0], 4 * stages[stage + 1, 0], 4):
+            lower, upper = steps[uint64(step)], steps[uint64(step + 1)]
+            high, low = steps[uint64(step + 2)], steps[uint64(step + 3)]
+            right = load64(sets, high) & (load64(sets, high + SET) | load64(sets, low))
+            store(sets, place, load64(sets, upper) | (load64(sets, lower) & right))
             place += SET
         first, count = stages[stage, 1], stages[stage + 1, 1] - stages[stage, 1]
         _index(layout.pieces, first, count, sets, indices)

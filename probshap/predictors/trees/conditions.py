@@ -1,7 +1,12 @@
-"""For each distinct split of an ensemble, the set of samples that go right.
+"""For each split of an ensemble, the set of samples that go right.
 
-A set has a bit for each of 512 samples, and fills one cache line. Samples are binned among a
-column's thresholds, and a running union over the bins then gives every threshold's set.
+A set has a bit for each of 512 samples, and fills one cache line. A sample's *bin* is the number
+of its column's thresholds that it exceeds. One set for each threshold would not stay in the
+first-level cache, so bins are written with two digits, and only the digits get sets:
+
+    {bin >= (h, l)} = {high >= h} & ({high >= h + 1} | {low >= l})
+
+A split's *condition* is the pair of places, in bytes, of `{high >= h}` and `{low >= l}`.
 """
 
 from typing import NamedTuple
@@ -9,165 +14,195 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
-from probshap.predictors.trees.ensemble import LARGEST, Ensemble
-from probshap.predictors.trees.lanes import all_same, kernel, load64, store
+from probshap.predictors.trees.ensemble import Ensemble
+from probshap.predictors.trees.lanes import (
+    aligned_zeros,
+    all_same,
+    bit_of_each,
+    count_below,
+    kernel,
+    load32,
+    load64,
+    missing_bits,
+    store,
+)
 
 BLOCK = 512
 SET = BLOCK // 8
 CHUNK = 16
 CHUNKS = BLOCK // CHUNK
-_CELLS_PER_EDGE = 8
+MOST_THRESHOLDS = 2**15
+EMPTY, FULL = 0, SET
+_PLANES = 2 * SET  # then room for the 16 bits of every sample's bin
+_BINS = _PLANES + 16 * SET
+_FIRST_FREE = _BINS + 2 * BLOCK
+_COMPARED = 4
+
+# `first` and `grid` are where a column's edges and grid cells begin. `blank`, `low` and `high`
+# are the places of its missing cells' set and of its digits' sets. `either`, if not zero, is
+# the place of a copy of the high digit's sets that also holds the missing cells.
+_WHOLE = "column first grid low_bits high_bits blank low high either"
+_COLUMN = np.dtype(
+    [(name, np.int64) for name in _WHOLE.split()]
+    + [(name, np.float64) for name in ("origin", "scale", "top")]
+)
 
 
 class Conditions(NamedTuple):
-    """The distinct splits, as `fill_sets` reads them.
+    """What `fill_sets` reads.
 
-    Set `k` holds the samples above `edges[k]`, and the missing ones if `missing[k]`. Each of
-    `columns` owns a range of `edges` that starts at `first` and ends with an infinite one. A
-    uniform grid, starting at `grid_first` in `grid`, gives a bin close below a number's own.
-    A categorical split's set comes after those: the exclusive or of its range of `parts`.
+    Each column has its sorted thresholds in `edges`, and a uniform grid whose cells say how
+    many of them lie in lower cells. A categorical split's set is the exclusive or of some
+    `parts`: rows of (high, low, where to put the result if this part is the last).
     """
 
     columns: np.ndarray
-    first: np.ndarray
     edges: np.ndarray
-    missing: np.ndarray
-    origin: np.ndarray
-    scale: np.ndarray
-    grid_first: np.ndarray
     grid: np.ndarray
-    part_first: np.ndarray
     parts: np.ndarray
-
-    @property
-    def sets(self) -> int:
-        return len(self.edges) + len(self.part_first) - 1
-
-    @property
-    def bins(self) -> int:
-        """The most bins that a column has, with one for missing cells."""
-        return int(np.diff(self.first).max()) + 1
+    end: int
 
 
 def find_conditions(ensemble: Ensemble) -> tuple[Conditions, np.ndarray]:
-    """The conditions, and the number of each node's set."""
+    """The conditions, and each node's pair of places."""
     numeric = ensemble.numeric_splits
-    columns = np.unique(ensemble.column[ensemble.splits])
-    bounds = [_category_bounds(ensemble, node) for node in ensemble.categories]
-    plain = np.stack([ensemble.column, ensemble.threshold, ensemble.missing_right], 1)[numeric]
-    ends = np.stack([columns, np.full(len(columns), np.inf), np.zeros(len(columns))], axis=1)
-    distinct, which = _distinct_rows(np.concatenate([plain, *bounds, ends]))
-    first = np.append(np.searchsorted(distinct[:, 0], columns), len(distinct))
-    edges = distinct[:, 1].copy()
-    origin, scale, grids = zip(*map(_grid, np.split(edges, first[1:-1])), strict=True)
-    set_of = np.zeros(len(ensemble.left), dtype=np.int64)
-    set_of[numeric] = which[: len(numeric)]
-    set_of[list(ensemble.categories)] = len(edges) + np.arange(len(bounds))
-    conditions = Conditions(
-        columns=columns.astype(np.int64),
-        first=first,
-        edges=edges,
-        missing=distinct[:, 2].astype(bool),
-        origin=np.array(origin),
-        scale=np.array(scale),
-        grid_first=np.cumsum([0, *map(len, grids)]),
-        grid=np.concatenate(grids).astype(np.uint16),
-        part_first=np.cumsum([0, *map(len, bounds)]),
-        parts=which[len(numeric) : -len(columns)].copy(),
-    )
-    return conditions, set_of
+    numeric = numeric[np.argsort(ensemble.column[numeric], kind="stable")]
+    sorted_columns = ensemble.column[numeric]
+    bounds: dict[int, dict[int, np.ndarray]] = {}
+    for node, listed in ensemble.categories.items():
+        steps = np.setxor1d(listed, listed + 1).astype(np.float64)
+        bounds.setdefault(int(ensemble.column[node]), {})[node] = np.nextafter(steps, -np.inf)
+
+    used = np.unique(ensemble.column[ensemble.splits])
+    columns, places = np.zeros(len(used), _COLUMN), np.zeros((len(ensemble.left), 2), np.int64)
+    all_edges, grids, parts = [], [], [np.zeros((0, 3), dtype=np.int64)]
+    first = cell = 0
+    end = _FIRST_FREE
+    for column, j in zip(columns, used.tolist(), strict=True):
+        nodes = numeric[slice(*np.searchsorted(sorted_columns, [j, j + 1]))]
+        own, missing_right = bounds.get(j, {}), ensemble.missing_right[nodes]
+        edges = np.unique(np.concatenate([ensemble.threshold[nodes], *own.values()]))
+        column["column"], column["first"], column["grid"] = j, first, cell
+        end = _reserve(column, len(edges), end, missing_right.any(), not own and missing_right.all())
+        places[nodes] = _above(column, np.searchsorted(edges, ensemble.threshold[nodes]))
+        places[nodes[missing_right], 0] += column["either"] - column["high"]
+        for node, steps in own.items():
+            last = [column["blank"] if ensemble.missing_right[node] else EMPTY, FULL, end]
+            terms = _above(column, np.searchsorted(edges, steps))
+            parts.append(np.vstack([np.column_stack([terms, 0 * terms[:, 0]]), last]))
+            places[node], end = (end, FULL), end + SET
+        grids.append(_grid(column, edges))
+        all_edges += [edges, np.full(_COMPARED, np.inf)]
+        first, cell = first + len(edges) + _COMPARED, cell + len(grids[-1])
+    arrays = map(np.concatenate, (all_edges, grids, parts))
+    return Conditions(columns, *arrays, end + SET), places  # type: ignore[call-arg]
 
 
-def _category_bounds(ensemble: Ensemble, node: int) -> np.ndarray:
-    """Rows of (column, edge, missing) such that a sample goes right if it meets an odd number."""
-    listed, column = ensemble.categories[node], ensemble.column[node]
-    edges = np.nextafter(np.setxor1d(listed, listed + 1).astype(np.float64), -np.inf)
-    rows = [(column, edge, False) for edge in edges]
-    return np.array([*rows, (column, LARGEST, ensemble.missing_right[node])])
+def new_sets(size: int) -> np.ndarray:
+    """Working memory of `size` bytes, which starts with the empty and the full set."""
+    sets = aligned_zeros(size)
+    sets[FULL : FULL + SET] = 0xFF
+    return sets
 
 
-def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = np.lexsort(rows.T[::-1])
-    rows = rows[order]
-    new = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))
-    which = np.empty(len(rows), dtype=np.int64)
-    which[order] = np.cumsum(new) - 1
-    return rows[new], which
+def as_cells(samples: np.ndarray) -> np.ndarray:
+    """A flat, read-only array, so that one compilation serves whatever arrives."""
+    cells = np.ascontiguousarray(samples, dtype=np.float64).reshape(-1)
+    cells.flags.writeable = False
+    return cells
 
 
-def _grid(edges: np.ndarray) -> tuple[float, float, np.ndarray]:
-    """An origin, cells per unit, and how many edges lie in the cells below each cell."""
-    cells = _CELLS_PER_EDGE * len(edges)
+def _reserve(column: np.void, edges: int, end: int, any_right: bool, all_right: bool) -> int:
+    """Give a column's sets their places, from `end` on, and return the new end."""
+    low_bits = edges.bit_length() // 2
+    high_bits = edges.bit_length() - low_bits
+    column["low_bits"], column["high_bits"] = low_bits, high_bits
+    column["blank"], column["low"] = end, end + SET
+    column["high"] = high = end + (2 + 2**low_bits) * SET
+    size = (1 + 2**high_bits) * SET
+    if any_right:
+        column["either"] = high = high if all_right else high + size
+    return high + size
+
+
+def _above(column: np.void, edges: np.ndarray) -> np.ndarray:
+    """The conditions for exceeding some of a column's edges, given by rank."""
+    high, low = np.divmod(edges + 1, 1 << column["low_bits"])
+    return np.stack([column["high"] + high * SET, column["low"] + low * SET], axis=1)
+
+
+def _grid(column: np.void, edges: np.ndarray) -> np.ndarray:
+    """Set up a grid so fine that few cells hold more edges than are compared at once."""
     moderate = edges[np.abs(edges) < 1e30]
-    origin, span = (moderate[0], np.ptp(moderate)) if len(moderate) else (0.0, 0.0)
-    scale = (cells - 1) / span if span > 1e-290 else 1.0
-    with np.errstate(over="ignore"):
-        cell = np.clip((edges[:-1] - origin) * scale, 0, cells - 1).astype(np.int64)
-    return origin, scale, np.searchsorted(cell, np.arange(cells + 1))
+    origin, span = (moderate[0], moderate[-1] - moderate[0]) if len(moderate) else (0.0, 0.0)
+    for fineness in (2, 4, 16, 64):
+        top = fineness * len(edges)
+        scale = top / span if span > 1e-290 else 1.0
+        with np.errstate(over="ignore"):
+            cells = np.clip((edges - origin) * scale, 0, top).astype(np.int64)
+        if (cells[_COMPARED - 1 :] == cells[: 1 - _COMPARED]).sum() <= len(edges) / 50:
+            break
+    column["origin"], column["scale"], column["top"] = origin, scale, top
+    return np.searchsorted(cells, np.arange(top + 2)).astype(np.uint16)
 
 
 @kernel
 def fill_sets(
-    conditions: Conditions,
-    cells: np.ndarray,
-    stride: int,
-    starts: np.ndarray,
-    lengths: np.ndarray,
-    marks: np.ndarray,
-    sets: np.ndarray,
+    conditions: Conditions, cells: np.ndarray, stride: int, starts: np.ndarray, sets: np.ndarray
 ) -> None:
-    """Write the sets of one block, made of chunks of up to 16 samples.
-
-    Column `j` of a chunk begins at `cells[start + j * stride]`. `marks`, uint16 with a set's
-    room for each bin, is zero before and after.
-    """
+    """Write the sets of one block: 32 chunks, whose column `j` is at `start + j * stride`."""
     edges, grid = conditions.edges, conditions.grid
-    for j in range(len(conditions.columns)):
-        first = uint64(conditions.first[j])
-        blank = conditions.first[j + 1] - conditions.first[j]
-        grid_first = uint64(conditions.grid_first[j])
-        top = conditions.grid_first[j + 1] - conditions.grid_first[j] - 2.0
-        origin, scale = conditions.origin[j], conditions.scale[j]
-        has_missing = False
+    for column in conditions.columns:
+        first, grid_first, offset = column.first, column.grid, column.column * stride
+        origin, scale, top, blank = column.origin, column.scale, column.top, column.blank
         for chunk in range(CHUNKS):
-            start, length, bits = starts[chunk] + conditions.columns[j] * stride, lengths[chunk], 1
-            if length == CHUNK and all_same(cells, 8 * start):
-                length, bits = 1, 0xFFFF
-            for i in range(start, start + length):
-                x = cells[uint64(i)]
-                if x == x:
-                    place = (x - origin) * scale
-                    place = place if place > 0.0 else 0.0
-                    cell = grid_first + uint64(np.int64(place if place < top else top))
-                    low = first + uint64(grid[cell])
-                    low += uint64(x > edges[low])
-                    if x > edges[low]:
-                        high = first + uint64(grid[cell + uint64(1)])
-                        while low < high:
-                            middle = (low + high) >> uint64(1)
-                            above = x > edges[middle]
-                            low = middle + uint64(1) if above else low
-                            high = high if above else middle
-                    found = np.int64(low - first)
-                else:
-                    found, has_missing = blank, True
-                marks[uint64(found * CHUNKS + chunk)] |= bits
-                bits += bits
+            start, to = starts[chunk] + offset, _BINS + 2 * CHUNK * chunk
+            store(sets, blank + 2 * chunk, missing_bits(cells, 8 * start))
+            same, found = all_same(cells, 8 * start), 0
+            for i in range(1 if same else CHUNK):
+                x = cells[uint64(start + i)]
+                place = (x - origin) * scale
+                place = place if place > 0.0 else 0.0  # A missing cell lands in bin 0.
+                cell = grid_first + np.int64(place if place < top else top)
+                found = np.int64(grid[uint64(cell)])
+                more = count_below(edges, 8 * (first + found), x)
+                found += more
+                if more == _COMPARED:
+                    left = grid[uint64(cell + 1)] - found
+                    while left > _COMPARED:
+                        half = left >> 1
+                        found += half * (x > edges[uint64(first + found + half - 1)])
+                        left -= half
+                    found += count_below(edges, 8 * (first + found), x)
+                store(sets, to + 2 * i, np.uint16(found))
+            if same:
+                store(sets, to, load32(sets, EMPTY) | found)
 
-        absent = load64(marks, blank * SET)
-        union = nobody = absent ^ absent
-        store(marks, blank * SET, nobody)
-        for k in range(blank - 1, -1, -1):
-            store(sets, (conditions.first[j] + k) * SET, union)
-            union = union | load64(marks, k * SET)
-            store(marks, k * SET, nobody)
-        if has_missing:
-            for k in range(conditions.first[j], conditions.first[j + 1]):
-                if conditions.missing[k]:
-                    store(sets, k * SET, load64(sets, k * SET) | absent)
+        for bit in range(column.low_bits + column.high_bits):
+            for word in range(BLOCK // 32):
+                bits = bit_of_each(load64(sets, _BINS + 64 * word), bit)
+                store(sets, _PLANES + bit * SET + 4 * word, bits)
+        plane = _PLANES
+        for to, count in ((column.low, column.low_bits), (column.high, column.high_bits)):
+            # From the sets {digit >= v} for its lower bits to those with one bit more.
+            store(sets, to, load64(sets, FULL))
+            for bit in range(count):
+                upper, size = load64(sets, plane), SET << bit
+                for at in range(to, to + size, SET):
+                    lower = load64(sets, at)
+                    store(sets, at, upper | lower)
+                    store(sets, at + size, upper & lower)
+                plane += SET
+            store(sets, to + (SET << count), load64(sets, EMPTY))
+        if column.either:
+            high, either, missing = column.high, column.either, load64(sets, blank)
+            for at in range(0, (SET << column.high_bits) + SET, SET):
+                store(sets, either + at, load64(sets, high + at) | missing)
 
-    for k in range(len(conditions.part_first) - 1):
-        odd = load64(marks, 0)
-        for part in range(conditions.part_first[k], conditions.part_first[k + 1]):
-            odd = odd ^ load64(sets, conditions.parts[part] * SET)
-        store(sets, (len(edges) + k) * SET, odd)
+    odd, parts = load64(sets, EMPTY), conditions.parts
+    for k in range(len(parts)):
+        high, low = parts[k, 0], parts[k, 1]
+        odd = odd ^ (load64(sets, high) & (load64(sets, high + SET) | load64(sets, low)))
+        if parts[k, 2]:
+            store(sets, parts[k, 2], odd)
+            odd = load64(sets, EMPTY)

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_BYTE, _LANE, _INDEX = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+_BYTE, _LANE, _INDEX, _WORD = map(ir.IntType, (8, 16, 32, 64))
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -105,12 +105,14 @@ load32, load64 = _loader(Vector(32)), _loader(Vector(64))
 
 
 @intrinsic
-def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write a vector or a number."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, vector.llvm)
+        address = _address(context, builder, signature, arguments, arguments[2].type)
         builder.store(arguments[2], address, align=1)
 
-    return types.void(array, offset, vector), emit
+    return types.void(array, offset, value), emit
 
 
 @intrinsic
@@ -141,7 +143,7 @@ def _permute(builder: Any, table: Any, picks: Any) -> Any:
     """`table[picks]`, in the form that LLVM turns into a processor's byte shuffle."""
     found = table.type(None)
     for lane in map(_INDEX, range(16)):
-        pick = builder.zext(builder.extract_element(picks, lane), ir.IntType(64))
+        pick = builder.zext(builder.extract_element(picks, lane), _WORD)
         found = builder.insert_element(found, builder.extract_element(table, pick), lane)
     return found
 
@@ -151,7 +153,7 @@ def all_same(typing: Any, array: Any, offset: Any) -> Any:
     """Whether the 16 float64 numbers at `offset` have the same bits."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        words = ir.VectorType(ir.IntType(64), 16)
+        words = ir.VectorType(_WORD, 16)
         cells = builder.load(_address(context, builder, signature, arguments, words), align=1)
         differs = builder.icmp_unsigned("!=", cells, _shuffle(builder, cells, cells, [0] * 16))
         return builder.icmp_unsigned("==", builder.bitcast(differs, _LANE), _LANE(0))
@@ -160,9 +162,69 @@ def all_same(typing: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def missing_bits(typing: Any, array: Any, offset: Any) -> Any:
+    """A bit for each of the 16 float64 numbers at `offset`, set if it is NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers = ir.VectorType(ir.DoubleType(), 16)
+        cells = builder.load(_address(context, builder, signature, arguments, numbers), align=1)
+        return builder.bitcast(builder.fcmp_unordered("uno", cells, cells), _LANE)
+
+    return types.uint16(array, offset), emit
+
+
+@intrinsic
+def count_below(typing: Any, array: Any, offset: Any, number: Any) -> Any:
+    """How many of the 4 float64 numbers at `offset` are less than `number`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers = ir.VectorType(ir.DoubleType(), 4)
+        cells = builder.load(_address(context, builder, signature, arguments, numbers), align=1)
+        below = builder.fcmp_ordered("<", cells, _spread(builder, arguments[2], 4))
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(4)), _WORD))
+
+    return types.int64(array, offset, types.float64), emit
+
+
+@intrinsic
+def bit_of_each(typing: Any, vector: Any, bit: Any) -> Any:
+    """That bit of each of a vector's 32 lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        shift = builder.sub(_LANE(15), builder.trunc(arguments[1], _LANE))
+        moved = builder.shl(arguments[0], _spread(builder, shift, 32))
+        return builder.bitcast(builder.icmp_signed("<", moved, vector.llvm(None)), _INDEX)
+
+    return types.uint32(vector, types.int64), emit
+
+
+@intrinsic
 def count_bits(typing: Any, vector: Any) -> Any:
+    """How many bits of a vector are set."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = builder.bitcast(arguments[0], ir.IntType(8 * vector.size))
-        return builder.trunc(builder.ctpop(bits), ir.IntType(64))
+        return builder.trunc(builder.ctpop(bits), _WORD)
 
     return types.int64(vector), emit
+
+
+@intrinsic
+def any_bit(typing: Any, vector: Any) -> Any:
+    """Whether any bit of a vector is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], ir.IntType(8 * vector.size))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(vector), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The position of the lowest set bit of a word that is not zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.uint64(types.uint64), emit

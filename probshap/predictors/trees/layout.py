@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probshap.predictors.trees.conditions import SET
+from probshap.predictors.trees.conditions import EMPTY, FULL, SET
 from probshap.predictors.trees.ensemble import Ensemble
 
 BOUNDARIES = 15
@@ -29,10 +29,10 @@ _LIMB_BITS = DIGITS * DIGIT_BITS
 class Layout(NamedTuple):
     """The kernel's instructions. Places are byte offsets into its memory of sets.
 
-    That memory holds the conditions' sets, the empty set, the full set, and from `scratch` on
-    the results of one stage's `steps`: rows of (lower, upper, goes_right). `pieces` has the
-    places of each piece's boundaries. A stage is a few whole trees with an even number of
-    pieces: a row of (first step, first piece, target, whether to carry the digits afterwards).
+    From `scratch` on, that memory holds the results of one stage's `steps`: rows of (lower,
+    upper, condition). `pieces` has the places of each piece's boundaries. A stage is a few whole
+    trees with an even number of pieces: a row of (first step, first piece, target, whether to
+    carry the digits afterwards).
     `tables` is (limbs, pieces, digits, 16); a limb counts in `units` towards `margins`.
     """
 
@@ -46,8 +46,8 @@ class Layout(NamedTuple):
     scratch: int
 
 
-def lay_out(ensemble: Ensemble, set_of: np.ndarray, sets: int) -> Layout:
-    """`set_of` numbers each node's condition, among `sets` of them."""
+def lay_out(ensemble: Ensemble, conditions: np.ndarray, scratch: int) -> Layout:
+    """`conditions` has a pair of places for each node, all below `scratch`."""
     splits = ensemble.splits
     leaves, rank, lower, upper = _boundaries(ensemble)
     counts = leaves[ensemble.roots] - 1
@@ -55,23 +55,23 @@ def lay_out(ensemble: Ensemble, set_of: np.ndarray, sets: int) -> Layout:
     tree = ensemble.tree_of(splits)
     order = splits[np.lexsort((ensemble.depth[splits], stage_of[tree]))]
     # The two extra entries are what `lower` and `upper` hold where no ancestor is a bound.
-    place = np.append(np.zeros(len(leaves), dtype=np.int64), [sets + 1, sets])
-    place[order] = sets + 2 + np.arange(len(order)) - stages[stage_of[tree], 0]
-    steps = np.stack([place[lower[order]], place[upper[order]], set_of[order]], axis=1)
+    place = np.append(np.zeros(len(leaves), dtype=np.int64), [FULL, EMPTY])
+    place[order] = scratch + (np.arange(len(order)) - stages[stage_of[tree], 0]) * SET
+    steps = np.column_stack([place[lower[order]], place[upper[order]], conditions[order]])
 
-    pieces = np.full(stages[-1, 1] * BOUNDARIES, sets)
+    pieces = np.full(stages[-1, 1] * BOUNDARIES, EMPTY)
     pieces[first_piece[tree] * BOUNDARIES + rank[splits] - 1] = place[splits]
     tables, units, base = _tables(ensemble, rank, first_piece, stages)
     width = ensemble.values.shape[1]
     return Layout(
         stages=stages,
-        steps=(steps * SET).astype(np.uint32).ravel(),
-        pieces=(pieces * SET).astype(np.uint32),
+        steps=steps.astype(np.uint32).ravel(),
+        pieces=pieces.astype(np.uint32),
         tables=tables,
         units=np.repeat(units, width),
         margins=np.tile(np.arange(width), len(units)),
         base=base,
-        scratch=(sets + 2) * SET,
+        scratch=scratch,
     )
 
 
