@@ -77,6 +77,10 @@ class Predictor(ABC):
         outputs = outputs.reshape(*samples.shape[1:], -1)
         return outputs.mean(axis=2, keepdims=True) if average else outputs
 
+    def background_batch(self, average: bool) -> int:
+        """How many samples (rows x coalitions x background) make `over_background` efficient."""
+        return self.batch
+
     def for_rows(self, rows: np.ndarray, schema: Schema) -> "Predictor":
         """The predictor to explain `rows` (rows, columns) with; each call of an explainer asks.
 

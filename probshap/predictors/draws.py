@@ -102,6 +102,9 @@ class Members(Predictor):
     ) -> np.ndarray:
         return self.members[draw].over_background(rows, present, background, average)
 
+    def background_batch(self, average: bool) -> int:
+        return min(member.background_batch(average) for member in self.members)
+
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Predictor:
         members = [member.for_rows(rows, schema) for member in self.members]
         return self if members == self.members else Members(members)

@@ -10,33 +10,43 @@ from probshap.predictors.trees.conditions import (
     BLOCK,
     CHUNK,
     CHUNKS,
+    MOST_THRESHOLDS,
     SET,
     Conditions,
+    as_cells,
     fill_sets,
     find_conditions,
     new_sets,
-    as_cells,
 )
 from probshap.predictors.trees.ensemble import Ensemble
-from probshap.predictors.trees.lanes import kernel, load32, load64, look_up, store
+from probshap.predictors.trees.lanes import inner, kernel, load32, load64, look_up, store
 from probshap.predictors.trees.layout import (
     BOUNDARIES,
     DIGIT_BITS,
     DIGITS,
     MOST_PIECES,
     Layout,
+    Plan,
     lay_out,
+    make_plan,
+    new_plan,
 )
+from probshap.predictors.trees.runs import FEWEST_CHUNKS, MIXED, NEW_RUN, SAME_RUN, find_blocks
 
 _TABLE = DIGITS * 16
 _COUNTERS = DIGITS * BLOCK * 2
+_MEAN_SPLITS = 1000
 
 
 def suits_bitsets(ensemble: Ensemble) -> bool:
     """Whether the trees are small enough for this kernel to beat walking them."""
-    splits = np.bincount(ensemble.tree_of(ensemble.splits), minlength=1)
-    return bool(
-        0 < splits.max() <= MOST_PIECES * BOUNDARIES and splits.sum() <= 400 * len(ensemble.roots)
+    sizes = np.bincount(ensemble.tree_of(ensemble.splits), minlength=len(ensemble.roots))
+    if not 0 < sizes.max() <= MOST_PIECES * BOUNDARIES or sizes.mean() > _MEAN_SPLITS:
+        return False
+    columns = ensemble.column[ensemble.splits]
+    return all(
+        len(np.unique(ensemble.threshold[ensemble.splits[columns == j]])) <= MOST_THRESHOLDS
+        for j in np.flatnonzero(np.bincount(columns) > MOST_THRESHOLDS)
     )
 
 
@@ -44,35 +54,47 @@ class Bitsets:
     """The kernel for ensembles of small and middling trees."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self.conditions, self.places = find_conditions(ensemble)
-        self.layout = layout = lay_out(ensemble, self.places, self.conditions.end)
-        steps, pieces = np.diff(layout.stages[:, :2], axis=0).max(axis=0)
+        self.conditions, places = find_conditions(ensemble)
+        self.columns = self.conditions.columns["column"].copy()
+        self.shares = np.bincount(ensemble.column[ensemble.splits])[self.columns] / len(
+            ensemble.splits
+        )
+        self.none_held = np.zeros(len(self.columns) + 1, dtype=bool)
+        self.layout, self.room = layout, room = lay_out(ensemble, self.conditions, places)
         sizes = [
-            layout.scratch + steps * SET,
-            pieces * BLOCK,
+            layout.scratch + room.stage_steps * SET,
+            room.stage_pieces * BLOCK,
             len(layout.units) * _COUNTERS,
             len(layout.base) * BLOCK * 8,
-            2 * CHUNKS * 8,
+            (room.stage_trees + 2 * room.stage_steps + 2) * 3 * 4 * 2,
         ]
         self._ends = np.cumsum([0, *sizes]).tolist()
+        self.plan, memory = new_plan(layout, room), self._memory()
+        make_plan(layout, self.none_held, memory[0], memory[-1], self.plan)
 
     def means(self, samples: np.ndarray, size: int) -> np.ndarray:
         """Mean margins: (rows, columns, samples) -> (margins, rows, samples / size)."""
-        rows, columns, count = samples.shape
+        rows, _, count = samples.shape
         if count < CHUNK:
-            return self.means(samples.take(np.arange(CHUNK) % count, axis=2), size)[
-                :, :, : count // size
-            ]
-        part = min(size, CHUNK)
+            padded = samples.take(np.arange(CHUNK), axis=2, mode="wrap")
+            return self.means(padded, size)[:, :, : count // size]
+        cells, chunks, part = as_cells(samples), -(-count // CHUNK), min(size, CHUNK)
+        blocks = np.empty((rows * chunks // FEWEST_CHUNKS + 2, CHUNKS + 1), dtype=np.int64)
+        held = np.zeros((len(blocks), len(self.none_held)), dtype=bool)
+        reach = np.empty((chunks, len(self.columns)), dtype=np.int32)
+        made = find_blocks(cells, samples.shape, self.columns, self.shares, reach, blocks, held)
+
         means = np.empty((len(self.layout.base), rows * count // part))
-        shape = (rows, columns, count)
-        _evaluate(self.conditions, self.layout, as_cells(samples), shape, part, self.memory(), means)
+        plans = self.plan, new_plan(self.layout, self.room)
+        work = cells, samples.shape, blocks[:made], held, self.none_held
+        _evaluate(self.conditions, self.layout, *plans, *work, part, self._memory(), means)
         return block_means(means.reshape(len(means), rows, -1), size // part)
 
-    def memory(self) -> tuple[np.ndarray, ...]:
-        """Working memory for one call: sets, indices, counters, totals and chunks."""
+    def _memory(self) -> tuple[np.ndarray, ...]:
+        """Working memory for one call: sets, indices, counters, totals, and that for plans."""
         memory = new_sets(self._ends[-1])
-        kinds = (np.uint8, np.uint8, np.uint16, np.float64, np.int64)
+        memory[self.conditions.end : self.layout.scratch] = 0xFF
+        kinds = (np.uint8, np.uint8, np.uint16, np.float64, np.uint32)
         spans = zip(pairwise(self._ends), kinds, strict=True)
         return tuple(memory[start:end].view(kind) for (start, end), kind in spans)
 
@@ -81,71 +103,82 @@ class Bitsets:
 def _evaluate(
     conditions: Conditions,
     layout: Layout,
+    whole: Plan,
+    pruned: Plan,
     cells: np.ndarray,
     shape: tuple[int, int, int],
+    blocks: np.ndarray,
+    held: np.ndarray,
+    none_held: np.ndarray,
     size: int,
     memory: tuple[np.ndarray, ...],
     means: np.ndarray,
 ) -> None:
-    """A row's last chunk may overlap the one before, and the last of all fills up its block."""
-    sets, indices, counters, totals, chunks = memory
-    rows, columns, count = shape
-    row = offset = start = place = 0
-    parts, blocks = CHUNK // size, count // size
-    while row < rows:
-        for chunk in range(CHUNKS):
-            if row < rows:
-                start, place = row * columns * count + offset, row * blocks + offset // size
-                offset += CHUNK
-                if offset == count:
-                    row, offset = row + 1, 0
-                elif offset > count - CHUNK:
-                    offset = count - CHUNK
-            chunks[chunk], chunks[CHUNKS + chunk] = start, place
-        fill_sets(conditions, cells, count, chunks, sets)
-        add_trees(layout, sets, indices, counters, totals)
-        for margin in range(len(layout.base)):
-            base, share = layout.base[margin], 1 / size
-            for part in range(parts):
-                first = margin * BLOCK + part * size * CHUNKS
-                for chunk in range(CHUNKS):
-                    total = 0.0
-                    for i in range(size):
-                        total += totals[uint64(first + i * CHUNKS + chunk)]
-                    means[margin, uint64(chunks[CHUNKS + chunk] + part)] = total * share + base
+    sets, indices, counters, totals, work = memory
+    _, columns, count = shape
+    run, parts = 0, CHUNK // size
+    for block in range(len(blocks)):
+        starts, kind = blocks[block], blocks[block, CHUNKS]
+        fill_sets(
+            conditions, cells, count, starts, held[run] if kind == SAME_RUN else none_held, sets
+        )
+        if kind == NEW_RUN:
+            run = block
+            make_plan(layout, held[run], sets, work, pruned)
+        plan = whole if kind == MIXED else pruned
+        _add_trees(layout, plan, sets, indices, counters, totals)
+        for margin in range(len(plan.base)):
+            first, base, share = margin * BLOCK, plan.base[margin], 1 / size
+            for i in range(1, CHUNK):
+                if i & (size - 1):
+                    to, at = first + (i & -size) * CHUNKS, first + i * CHUNKS
+                    for chunk in range(CHUNKS):
+                        totals[uint64(to + chunk)] += totals[uint64(at + chunk)]
+            for chunk in range(CHUNKS):
+                start = uint64(starts[chunk])
+                skipped = start // uint64(columns * count) * uint64((columns - 1) * count)
+                place = (start - skipped) // uint64(size)
+                for part in range(parts):
+                    total = totals[uint64(first + part * size * CHUNKS + chunk)]
+                    means[margin, place + uint64(part)] = total * share + base
 
 
-@kernel
-def add_trees(
-    layout: Layout, sets: np.ndarray, indices: np.ndarray, counters: np.ndarray, totals: np.ndarray
+@inner
+def _add_trees(
+    layout: Layout,
+    plan: Plan,
+    sets: np.ndarray,
+    indices: np.ndarray,
+    counters: np.ndarray,
+    totals: np.ndarray,
 ) -> None:
     """From the conditions' sets to `totals`: (margins, place in chunk, chunk), less the base."""
-    stages, steps = layout.stages, layout.steps
+    stages, starts, steps, limbs = layout.stages, plan.starts, plan.steps, len(layout.units)
     for i in range(len(totals)):
         totals[i] = 0.0
     for stage in range(len(stages) - 1):
         place = layout.scratch
-        for step in range(4 * stages[stage, 0], 4 * stages[stage + 1, 0], 4):
-            lower, upper = steps[uint64(step)], steps[uint64(step + 1)]
-            high, low = steps[uint64(step + 2)], steps[uint64(step + 3)]
+        for k in range(starts[stage, 0], starts[stage + 1, 0]):
+            lower, upper = steps[uint64(4 * k)], steps[uint64(4 * k + 1)]
+            high, low = steps[uint64(4 * k + 2)], steps[uint64(4 * k + 3)]
             right = load64(sets, high) & (load64(sets, high + SET) | load64(sets, low))
             store(sets, place, load64(sets, upper) | (load64(sets, lower) & right))
             place += SET
-        first, count = stages[stage, 1], stages[stage + 1, 1] - stages[stage, 1]
-        _index(layout.pieces, first, count, sets, indices)
-        for limb in range(len(layout.units)):
-            table = (limb * layout.tables.shape[1] + first) * _TABLE
-            _add_digits(layout.tables, table, count, indices, counters, limb * _COUNTERS)
-            if stages[stage, 3]:
-                margin = stages[stage, 2] + layout.margins[limb]
-                _carry(counters, limb * _COUNTERS // 2, layout.units[limb], totals, margin * BLOCK)
+        first, count = starts[stage, 1], starts[stage + 1, 1] - starts[stage, 1]
+        _index(plan.pieces, first, count, sets, indices)
+        for limb in range(limbs):
+            table, to = (first * limbs + limb) * _TABLE, limb * _COUNTERS
+            _add_digits(plan.tables, table, limbs * _TABLE, count, indices, counters, to)
+            if stages[stage, 2]:
+                margin = stages[stage, 1] + layout.margins[limb]
+                _carry(counters, to // 2, layout.units[limb], totals, margin * BLOCK)
 
 
-@kernel
+@inner
 def _index(pieces: np.ndarray, first: int, count: int, sets: np.ndarray, out: np.ndarray) -> None:
     """For each piece and sample, a byte: the number of boundaries that the sample is beyond."""
     for piece in range(count):
-        at = (first + piece) * BOUNDARIES - 1
+        at = (first + piece) * 16
         # The sets are nested, so bit k of that number is the parity of every 2**k-th set.
         d = load64(sets, pieces[uint64(at + 8)])
         c = d ^ load64(sets, pieces[uint64(at + 4)]) ^ load64(sets, pieces[uint64(at + 12)])
@@ -171,9 +204,15 @@ def _index(pieces: np.ndarray, first: int, count: int, sets: np.ndarray, out: np
             at += SET
 
 
-@kernel
+@inner
 def _add_digits(
-    tables: np.ndarray, first: int, count: int, indices: np.ndarray, counters: np.ndarray, to: int
+    tables: np.ndarray,
+    first: int,
+    stride: int,
+    count: int,
+    indices: np.ndarray,
+    counters: np.ndarray,
+    to: int,
 ) -> None:
     """Add each piece's digits to counters of 16 bits, each shared by two samples.
 
@@ -187,7 +226,7 @@ def _add_digits(
         both3, high3 = load32(counters, at + 6 * BLOCK), load32(counters, at + 7 * BLOCK)
         table, index = first, lane
         for _ in range(count >> 1):
-            i, j, other = load32(indices, index), load32(indices, index + BLOCK), table + _TABLE
+            i, j, other = load32(indices, index), load32(indices, index + BLOCK), table + stride
             pair = look_up(tables, table, i) + look_up(tables, other, j)
             both0, high0 = both0 + pair, high0 + (pair >> 8)
             pair = look_up(tables, table + 16, i) + look_up(tables, other + 16, j)
@@ -196,7 +235,7 @@ def _add_digits(
             both2, high2 = both2 + pair, high2 + (pair >> 8)
             pair = look_up(tables, table + 48, i) + look_up(tables, other + 48, j)
             both3, high3 = both3 + pair, high3 + (pair >> 8)
-            table, index = table + 2 * _TABLE, index + 2 * BLOCK
+            table, index = table + 2 * stride, index + 2 * BLOCK
         store(counters, at, both0)
         store(counters, at + BLOCK, high0)
         store(counters, at + 2 * BLOCK, both1)
@@ -207,16 +246,17 @@ def _add_digits(
         store(counters, at + 7 * BLOCK, high3)
 
 
-@kernel
+@inner
 def _carry(counters: np.ndarray, first: int, unit: float, totals: np.ndarray, to: int) -> None:
     """Move the counters' digits into the totals."""
     half = BLOCK // 2
-    for digit in range(DIGITS):
-        weight = unit * (1 << DIGIT_BITS * digit)
-        at = first + digit * BLOCK
-        for i in range(half):
-            both, high = counters[uint64(at + i)], counters[uint64(at + half + i)]
-            totals[uint64(to + i)] += np.uint16(both - (high << 8)) * weight
-            totals[uint64(to + half + i)] += high * weight
-        for i in range(BLOCK):
-            counters[uint64(at + i)] = 0
+    for i in range(half):
+        even = odd = 0.0
+        for digit in range(DIGITS):
+            at, weight = first + digit * BLOCK + i, np.float64(1 << DIGIT_BITS * digit)
+            both, high = counters[uint64(at)], counters[uint64(at + half)]
+            even, odd = even + np.uint16(both - (high << 8)) * weight, odd + high * weight
+        totals[uint64(to + i)] += even * unit
+        totals[uint64(to + half + i)] += odd * unit
+    for i in range(DIGITS * BLOCK):
+        counters[uint64(first + i)] = 0

@@ -83,7 +83,9 @@ def find_conditions(ensemble: Ensemble) -> tuple[Conditions, np.ndarray]:
         own, missing_right = bounds.get(j, {}), ensemble.missing_right[nodes]
         edges = np.unique(np.concatenate([ensemble.threshold[nodes], *own.values()]))
         column["column"], column["first"], column["grid"] = j, first, cell
-        end = _reserve(column, len(edges), end, missing_right.any(), not own and missing_right.all())
+        end = _reserve(
+            column, len(edges), end, missing_right.any(), not own and missing_right.all()
+        )
         places[nodes] = _above(column, np.searchsorted(edges, ensemble.threshold[nodes]))
         places[nodes[missing_right], 0] += column["either"] - column["high"]
         for node, steps in own.items():
@@ -148,11 +150,19 @@ def _grid(column: np.void, edges: np.ndarray) -> np.ndarray:
 
 @kernel
 def fill_sets(
-    conditions: Conditions, cells: np.ndarray, stride: int, starts: np.ndarray, sets: np.ndarray
+    conditions: Conditions,
+    cells: np.ndarray,
+    stride: int,
+    starts: np.ndarray,
+    skipped: np.ndarray,
+    sets: np.ndarray,
 ) -> None:
     """Write the sets of one block: 32 chunks, whose column `j` is at `start + j * stride`."""
     edges, grid = conditions.edges, conditions.grid
-    for column in conditions.columns:
+    for index in range(len(conditions.columns)):
+        if skipped[index]:
+            continue
+        column = conditions.columns[index]
         first, grid_first, offset = column.first, column.grid, column.column * stride
         origin, scale, top, blank = column.origin, column.scale, column.top, column.blank
         for chunk in range(CHUNKS):

@@ -17,13 +17,20 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 _BYTE, _LANE, _INDEX, _WORD = map(ir.IntType, (8, 16, 32, 64))
 
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that allocates nothing; keep it on disk if any cache is writable."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        return numba.njit(function, cache=True, _nrt=False, **options)
+        return numba.njit(function, cache=True, nogil=True, **_OPTIONS)
     except RuntimeError:
-        return numba.njit(function, _nrt=False, **options)
+        return numba.njit(function, nogil=True, **_OPTIONS)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
 
 
 def aligned_zeros(count: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Lay an ensemble out for the bitset kernel.
+"""Turn trees into a plan for the bitset kernel.
 
 Number a tree's leaves from left to right. Each split is then a boundary between two
 neighbouring leaves, and the samples that end up beyond it are
@@ -8,145 +8,227 @@ neighbouring leaves, and the samples that end up beyond it are
 where `lower` and `upper` are the ancestors that bound its subtree. Fifteen neighbouring
 boundaries make a *piece*: how many of them a sample is beyond is an index into a table of 16
 values, and a margin is the sum of one value from each piece. The values are whole multiples
-of a small unit, cut into digits of 7 bits, so that byte shuffles can look them up.
+of a small unit, cut into digits of 7 bits, so that byte shuffles can look them up. Sums are
+therefore exact, and the same under every plan.
+
+Where some columns are *held* at one value, a plan leaves out their splits and whatever those
+rule out.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy import uint64
 
-from probshap.predictors.trees.conditions import EMPTY, FULL, SET
+from probshap.predictors.trees.conditions import EMPTY, SET, Conditions
 from probshap.predictors.trees.ensemble import Ensemble
+from probshap.predictors.trees.lanes import inner, kernel, load64, store
 
 BOUNDARIES = 15
 DIGITS = 4
 DIGIT_BITS = 7
 MOST_PIECES = 512  # whose digits add up within 16 bits
-_STAGE_PIECES = 20  # whose sets stay in the first-level cache
-_LIMB_BITS = DIGITS * DIGIT_BITS
+_STAGE_PIECES = 48  # whose sets stay in a fast cache
+_LIMB_BITS = DIGITS * DIGIT_BITS - 1  # which leaves room for a difference's sign
+_BIAS = 2**_LIMB_BITS
 
 
 class Layout(NamedTuple):
-    """The kernel's instructions. Places are byte offsets into its memory of sets.
+    """An ensemble as `make_plan` reads it.
 
-    From `scratch` on, that memory holds the results of one stage's `steps`: rows of (lower,
-    upper, condition). `pieces` has the places of each piece's boundaries. A stage is a few whole
-    trees with an even number of pieces: a row of (first step, first piece, target, whether to
-    carry the digits afterwards).
-    `tables` is (limbs, pieces, digits, 16); a limb counts in `units` towards `margins`.
+    `nodes` has rows of (left child or 0, the two places of its condition, index among the
+    conditions' columns). A leaf's values are `limbs`: whole numbers of `units`, which count
+    towards `margins`. A stage is a few trees with one target: a row of (first tree, target,
+    whether to carry the digits afterwards). Its results go to the places from `scratch` on.
     """
 
-    stages: np.ndarray
-    steps: np.ndarray
-    pieces: np.ndarray
-    tables: np.ndarray
+    nodes: np.ndarray
+    roots: np.ndarray
+    limbs: np.ndarray
     units: np.ndarray
     margins: np.ndarray
     base: np.ndarray
+    stages: np.ndarray
     scratch: int
 
 
-def lay_out(ensemble: Ensemble, conditions: np.ndarray, scratch: int) -> Layout:
-    """`conditions` has a pair of places for each node, all below `scratch`."""
-    splits = ensemble.splits
-    leaves, rank, lower, upper = _boundaries(ensemble)
-    counts = leaves[ensemble.roots] - 1
-    stage_of, first_piece, stages = _stages(counts, ensemble.targets)
-    tree = ensemble.tree_of(splits)
-    order = splits[np.lexsort((ensemble.depth[splits], stage_of[tree]))]
-    # The two extra entries are what `lower` and `upper` hold where no ancestor is a bound.
-    place = np.append(np.zeros(len(leaves), dtype=np.int64), [FULL, EMPTY])
-    place[order] = scratch + (np.arange(len(order)) - stages[stage_of[tree], 0]) * SET
-    steps = np.column_stack([place[lower[order]], place[upper[order]], conditions[order]])
+class Plan(NamedTuple):
+    """The kernel's instructions, in which places are byte offsets into its memory of sets.
 
-    pieces = np.full(stages[-1, 1] * BOUNDARIES, EMPTY)
-    pieces[first_piece[tree] * BOUNDARIES + rank[splits] - 1] = place[splits]
-    tables, units, base = _tables(ensemble, rank, first_piece, stages)
+    `starts` has each stage's first step and first piece; it has an even number of pieces. `steps`
+    has rows of (lower, upper, condition), `pieces` the places of each piece's boundaries from
+    entry 1 on, and `tables` is (pieces, limbs, digits, 16). `base` is left to add to margins.
+    """
+
+    starts: np.ndarray
+    steps: np.ndarray
+    pieces: np.ndarray
+    tables: np.ndarray
+    base: np.ndarray
+
+
+class Room(NamedTuple):
+    """Upper bounds for any plan: in all, and for one stage."""
+
+    steps: int
+    pieces: int
+    stage_trees: int
+    stage_steps: int
+    stage_pieces: int
+
+
+def lay_out(ensemble: Ensemble, conditions: Conditions, places: np.ndarray) -> tuple[Layout, Room]:
+    """`places` has each node's condition."""
+    steps = np.bincount(ensemble.tree_of(ensemble.splits), minlength=len(ensemble.roots))
+    pieces = -(-steps // BOUNDARIES)
+    stages = _stages(pieces.tolist(), ensemble.targets.tolist())
+    steps, pieces = (np.add.reduceat(count, stages[:-1, 0]) for count in (steps, pieces))
+    most = np.diff(stages[:, 0]).max(), steps.max(), pieces.max() + 1
+    room = Room(*map(int, (steps.sum() + 1, (pieces + 1).sum(), *most)))
+
+    column = np.searchsorted(conditions.columns["column"], ensemble.column)
+    nodes = np.column_stack([ensemble.left.clip(0), places, column]).astype(np.uint32)
+    limbs, units, base = _limbs(ensemble)
     width = ensemble.values.shape[1]
-    return Layout(
-        stages=stages,
-        steps=steps.astype(np.uint32).ravel(),
-        pieces=pieces.astype(np.uint32),
-        tables=tables,
-        units=np.repeat(units, width),
-        margins=np.tile(np.arange(width), len(units)),
-        base=base,
-        scratch=scratch,
+    units, margins = np.repeat(units, width), np.tile(np.arange(width), len(units))
+    roots = ensemble.roots.astype(np.int64)
+    scratch = conditions.end + room.stage_trees * SET
+    return Layout(nodes.ravel(), roots, limbs, units, margins, base, stages, scratch), room
+
+
+def new_plan(layout: Layout, room: Room) -> Plan:
+    return Plan(
+        starts=np.empty((len(layout.stages), 2), dtype=np.int64),
+        steps=np.empty(4 * room.steps, dtype=np.uint32),
+        pieces=np.empty(16 * room.pieces, dtype=np.uint32),
+        tables=np.empty(room.pieces * len(layout.units) * DIGITS * 16, dtype=np.uint8),
+        base=np.empty_like(layout.base),
     )
 
 
-def _boundaries(ensemble: Ensemble) -> tuple[np.ndarray, ...]:
-    """For each node: its leaves, the leaves left of it (or of its boundary), and its bounds."""
-    left, splits = ensemble.left, ensemble.splits
-    by_depth = splits[np.argsort(ensemble.depth[splits], kind="stable")]
-    levels = np.split(by_depth, np.flatnonzero(np.diff(ensemble.depth[by_depth])) + 1)
-    leaves, rank = np.ones(len(left), dtype=np.int64), np.zeros(len(left), dtype=np.int64)
-    lower, upper = np.full(len(left), -2), np.full(len(left), -1)
-    for nodes in reversed(levels):
-        leaves[nodes] = leaves[left[nodes]] + leaves[left[nodes] + 1]
-    for nodes in levels:
-        first, second = left[nodes], left[nodes] + 1
-        rank[first] = rank[nodes]
-        rank[nodes] = rank[second] = rank[first] + leaves[first]
-        lower[first], upper[first] = lower[nodes], nodes
-        lower[second], upper[second] = nodes, upper[nodes]
-    return leaves, rank, lower, upper
+def _stages(pieces: list[int], targets: list[int]) -> np.ndarray:
+    """The stages, closed by a row that has the number of trees."""
+    stages, sizes = [[0, targets[0], 0]], [0]
+    for tree, (needed, target) in enumerate(zip(pieces, targets, strict=True)):
+        if tree and (sizes[-1] + needed > _STAGE_PIECES or target != stages[-1][1]):
+            stages.append([tree, target, 0])
+            sizes.append(0)
+        sizes[-1] += needed
+    stages.append([len(pieces), -1, 0])
+    uncarried = 0
+    for k, (size, following) in enumerate(zip(sizes, [*sizes[1:], 0], strict=True)):
+        uncarried += size
+        if stages[k + 1][1] != stages[k][1] or uncarried + following > MOST_PIECES:
+            stages[k][2], uncarried = 1, 0
+    return np.array(stages, dtype=np.int64)
 
 
-def _stages(counts: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each tree's stage and first piece, and the stages, closed by a row of totals."""
-    stages = [[0, 0, targets[0], 0]]
-    stage_of, first_piece = [], []
-    step = piece = 0
-    for count, target in zip(counts.tolist(), targets.tolist(), strict=True):
-        needed = -(-count // BOUNDARIES)
-        full = piece > stages[-1][1] and piece + needed - stages[-1][1] > _STAGE_PIECES
-        if full or target != stages[-1][2]:
-            piece += piece % 2
-            stages.append([step, piece, target, 0])
-        stage_of.append(len(stages) - 1)
-        first_piece.append(piece)
-        step, piece = step + count, piece + needed
-    stages.append([step, piece + piece % 2, -1, 0])
-    carried = 0
-    for k, (stage, following) in enumerate(zip(stages, stages[1:], strict=False)):
-        if following[2] != stage[2] or stages[k + 2][1] - carried > MOST_PIECES:
-            stage[3], carried = 1, following[1]
-    return np.array(stage_of), np.array(first_piece), np.array(stages, dtype=np.int64)
+def _limbs(ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each leaf's height above its tree's lowest, the units, and what remains of the margins.
 
-
-def _tables(
-    ensemble: Ensemble, rank: np.ndarray, first_piece: np.ndarray, stages: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The digits of every table, the unit of each limb, and what remains to add to margins."""
-    leaves = np.flatnonzero(ensemble.left < 0)
-    leaves = leaves[np.lexsort((rank[leaves], ensemble.tree_of(leaves)))]
-    values, tree, rank = ensemble.values[leaves], ensemble.tree_of(leaves), rank[leaves]
-    firsts = np.flatnonzero(rank == 0)
-    lowest = np.minimum.reduceat(values, firsts)
-    units = _units(values, values - lowest[tree], ensemble.bits)
-    whole = np.rint((values - lowest[tree]) / units[0]).astype(np.int64)
-
-    width, later = values.shape[1], np.flatnonzero(rank)
-    rises = np.zeros((stages[-1, 1] * BOUNDARIES, width), dtype=np.int64)
-    rises[first_piece[tree[later]] * BOUNDARIES + rank[later] - 1] = whole[later] - whole[later - 1]
-    entries = np.pad(rises.reshape(-1, BOUNDARIES, width), ((0, 0), (1, 0), (0, 0))).cumsum(axis=1)
-    floor = entries.min(axis=1)
-    entries = (entries - floor[:, None]).transpose(2, 0, 1)
-    shifts = DIGIT_BITS * np.arange(len(units) * DIGITS).reshape(-1, 1, 1, DIGITS, 1)
-    digits = (entries[None, :, :, None, :] >> shifts) & (2**DIGIT_BITS - 1)
-
-    base = ensemble.base.copy()
-    piece_targets = np.repeat(stages[:-1, 2], np.diff(stages[:, 1]))
-    np.add.at(base, piece_targets[:, None] + np.arange(width), floor * units[0])
-    np.add.at(base, ensemble.targets[:, None] + np.arange(width), lowest + whole[firsts] * units[0])
-    return digits.astype(np.uint8, order="C").reshape(-1, len(floor), DIGITS, 16), units, base
-
-
-def _units(values: np.ndarray, heights: np.ndarray, bits: int) -> np.ndarray:
-    """One limb if that is as fine as the library's own sums of typical leaves, or else two."""
+    There is one limb if that is as fine as the library's own sums of leaves, and else two.
+    """
+    leaves, values = ensemble.left[:, None] < 0, ensemble.values
+    lowest = np.minimum.reduceat(np.where(leaves, values, np.inf), ensemble.roots)
+    heights = np.where(leaves, values - lowest[ensemble.tree_of(np.arange(len(values)))], 0)
     span = heights.max() * (1 + 2.0**-20) or 1.0
-    typical = np.quantile(np.abs(values), 0.9) * 2**5
-    if span * 2.0**-_LIMB_BITS <= typical * 2.0**-bits:
-        return np.array([span * 2.0**-_LIMB_BITS])
-    return span * 2.0 ** (-_LIMB_BITS * np.array([2, 1]))
+    typical = np.quantile(np.abs(values[leaves[:, 0]]), 0.9) * 2**5
+    count = 1 if span * 2.0**-_LIMB_BITS <= typical * 2.0**-ensemble.bits else 2
+    units = span * 2.0 ** (_LIMB_BITS * (np.arange(count) - count))
+    whole = np.rint(heights / units[0]).astype(np.int64)
+    limbs = np.hstack([(whole >> _LIMB_BITS * k) & (_BIAS - 1) for k in range(count)])
+    base = ensemble.base.copy()
+    np.add.at(base, ensemble.targets[:, None] + np.arange(values.shape[1]), lowest)
+    return limbs.astype(np.int32).ravel(), units, base
+
+
+@kernel
+def make_plan(
+    layout: Layout, held: np.ndarray, sets: np.ndarray, work: np.ndarray, plan: Plan
+) -> None:
+    """Plan for samples whose `held` columns are those of the first sample in `sets`.
+
+    Each tree of a stage has its own copy of the full set, just below `scratch`, so that every
+    leaf has its own lower bound. `work` lists the leaf, and its upper bound, for each of those;
+    its second half is a queue of (node, lower, upper).
+    """
+    nodes, steps, stages = layout.nodes, plan.steps, layout.stages
+    queue = len(work) // 2
+    for margin in range(len(layout.base)):
+        plan.base[margin] = layout.base[margin]
+    step = piece = 0
+    for stage in range(len(stages) - 1):
+        plan.starts[stage, 0], plan.starts[stage, 1] = step, piece
+        trees = stages[stage + 1, 0] - stages[stage, 0]
+        origin, place = layout.scratch - trees * SET, layout.scratch
+        head = tail = queue
+        for tree in range(trees):
+            work[tail] = layout.roots[stages[stage, 0] + tree]
+            work[tail + 1], work[tail + 2] = origin + tree * SET, EMPTY
+            tail += 3
+        while head < tail:
+            node, lower, upper = work[uint64(head)], work[uint64(head + 1)], work[uint64(head + 2)]
+            head += 3
+            bound = (lower - origin) >> 5
+            work[uint64(bound)], work[uint64(bound + 1)] = node, upper
+            left, high = nodes[uint64(4 * node)], nodes[uint64(4 * node + 1)]
+            low, free = nodes[uint64(4 * node + 2)], held[nodes[uint64(4 * node + 3)]] == 0
+            right = (sets[high] & (sets[uint64(high + SET)] | sets[low]) & 1) != 0
+            split = left != 0
+            steps[uint64(4 * step)], steps[uint64(4 * step + 1)] = lower, upper
+            steps[uint64(4 * step + 2)], steps[uint64(4 * step + 3)] = high, low
+            work[uint64(tail)], work[uint64(tail + 1)] = left, lower
+            work[uint64(tail + 2)] = upper ^ ((upper ^ place) & -np.int64(free))
+            tail += 3 * (split & (free | (not right)))
+            work[uint64(tail)], work[uint64(tail + 2)] = left + 1, upper
+            work[uint64(tail + 1)] = lower ^ ((lower ^ place) & -np.int64(free))
+            tail += 3 * (split & (free | right))
+            step, place = step + (split & free), place + SET * (split & free)
+        piece = _make_pieces(layout, stage, origin, sets, work, plan, piece)
+    plan.starts[len(stages) - 1, 0], plan.starts[len(stages) - 1, 1] = step, piece
+
+
+@inner
+def _make_pieces(
+    layout: Layout,
+    stage: int,
+    origin: int,
+    sets: np.ndarray,
+    work: np.ndarray,
+    plan: Plan,
+    piece: int,
+) -> int:
+    """Follow each tree's leaves from left to right; return the new number of pieces.
+
+    A piece's table holds each leaf's difference from its first leaf, plus a bias.
+    """
+    limbs, pieces, tables, width = layout.limbs, plan.pieces, plan.tables, len(layout.units)
+    trees, nothing = layout.stages[stage + 1, 0] - layout.stages[stage, 0], load64(sets, EMPTY)
+    for limb in range(width):
+        count, constant = piece, 0
+        for tree in range(trees):
+            leaf, upper = work[uint64(2 * tree)], work[uint64(2 * tree + 1)]
+            value = limbs[uint64(leaf * width + limb)]
+            constant += value
+            while upper != EMPTY:
+                store(pieces, 64 * count, nothing)
+                table, first = (count * width + limb) * DIGITS * 16, value
+                store(tables, table, nothing)
+                tables[uint64(table + 16 * (DIGITS - 1))] = _BIAS >> DIGIT_BITS * (DIGITS - 1)
+                entry = 1
+                while upper != EMPTY and entry <= BOUNDARIES:
+                    pieces[uint64(16 * count + entry)] = upper
+                    bound = (upper - origin) >> 5
+                    leaf, upper = work[uint64(bound)], work[uint64(bound + 1)]
+                    value = limbs[uint64(leaf * width + limb)]
+                    for digit in range(DIGITS):
+                        rise = (value - first + _BIAS) >> DIGIT_BITS * digit
+                        tables[uint64(table + 16 * digit + entry)] = rise & (2**DIGIT_BITS - 1)
+                    entry += 1
+                count, constant = count + 1, constant - _BIAS
+        if count & 1:
+            store(pieces, 64 * count, nothing)
+            store(tables, (count * width + limb) * DIGITS * 16, nothing)
+            count += 1
+        plan.base[layout.stages[stage, 1] + layout.margins[limb]] += constant * layout.units[limb]
+    return count

@@ -9,6 +9,7 @@ import numpy as np
 from probshap.predictors.base import Predictor, block_means
 from probshap.predictors.blackbox import BlackBox
 from probshap.predictors.outputs import from_margins
+from probshap.predictors.trees.background import mean_margins
 from probshap.predictors.trees.bitsets import Bitsets, suits_bitsets
 from probshap.predictors.trees.coding import Direct, Transformed
 from probshap.predictors.trees.trials import agree, hard_samples, with_missing
@@ -72,6 +73,49 @@ class Trees(Predictor):
         if outputs is None:
             return self.box.means(samples, size)
         return np.moveaxis(outputs if self.linear else block_means(outputs, size), 0, -1)
+
+    def background_batch(self, average: bool) -> int:
+        return 2**23 if self._counts_background(average) else self.batch * 8
+
+    def over_background(
+        self,
+        rows: np.ndarray,
+        present: np.ndarray,
+        background: np.ndarray,
+        average: bool,
+        draw: int = 0,
+    ) -> np.ndarray:
+        if not self._counts_background(average):
+            return self._over_mixtures(rows, present, background, average)
+        assert isinstance(self.kernel, Bitsets)
+        self._refuse_missing(rows.T[None])
+        self._refuse_missing(background[None])
+        coded = self.coding(rows.T[None])[0], present, self.coding(background[None])[0]
+        margins = mean_margins(self.coding.reading.ensemble, self.kernel, *coded)
+        if (outputs := self._outputs(margins)) is None:
+            return self._over_mixtures(rows, present, background, average)
+        return np.moveaxis(outputs, 0, -1)[:, :, None]
+
+    def _counts_background(self, average: bool) -> bool:
+        return average and self.linear and self.threadsafe and isinstance(self.kernel, Bitsets)
+
+    def _over_mixtures(
+        self, rows: np.ndarray, present: np.ndarray, background: np.ndarray, average: bool
+    ) -> np.ndarray:
+        """Write out the samples of a few pairs of row and coalition at a time."""
+        count = background.shape[1]
+        row_of, coalition_of = np.divmod(np.arange(len(rows) * len(present)), len(present))
+        outputs = np.empty((len(row_of), 1 if average else count, len(self.outputs)))
+        step = max(self.batch // count, 1)
+        for pairs in (slice(first, first + step) for first in range(0, len(row_of), step)):
+            shown = present[coalition_of[pairs]]
+            samples = np.repeat(background[:, None], len(shown), axis=1)
+            samples[shown.T] = rows[row_of[pairs]].T[shown.T][:, None]
+            found = self.means(samples.reshape(1, len(samples), -1), 1).reshape(
+                len(shown), count, -1
+            )
+            outputs[pairs] = found.mean(axis=1, keepdims=True) if average else found
+        return outputs.reshape(len(rows), len(present), *outputs.shape[1:])
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Predictor:
         rows = rows[:: -(-len(rows) // _CHECKED_ROWS)]
