@@ -18,6 +18,7 @@ from probshap.families.mixture.components import (
     weigh,
 )
 from probshap.families.mixture.lanes import LANES, load, store
+from probshap.families.mixture.layout import Encoded
 
 
 class Tallies(NamedTuple):
@@ -31,32 +32,42 @@ class Tallies(NamedTuple):
     likelihood: np.ndarray
 
 
+class Randomness(NamedTuple):
+    """A uniform for each row, a normal for each atom, and two more for each rounded cell."""
+
+    choices: np.ndarray
+    normals: np.ndarray
+    depths: np.ndarray
+    places: np.ndarray
+
+
 @kernel
 def allocate(
     mixtures: Mixtures,
+    precision: np.ndarray,
     chain: int,
-    noise: np.ndarray,
-    scores: np.ndarray,
-    levels: np.ndarray,
-    weights: np.ndarray,
-    uniforms: np.ndarray,
-    normals: np.ndarray,
+    rows: Encoded,
+    unrounded: np.ndarray,
+    random: Randomness,
     tallies: Tallies,
     filled: np.ndarray,
     work: Workspace,
 ) -> None:
-    """Add all rows to one chain's tallies, drawing their absent and rounded scores."""
+    """Add all rows to one chain's tallies, drawing their absent scores and their `unrounded` ones."""
+    scores, levels, weights = rows.scores, rows.levels, rows.weights
     width, count = scores.shape[1], len(work.chance)
-    given = total = used = np.intp(0)
+    given = used = np.intp(0)
     shift = likelihood = 0.0
     for row in range(len(scores)):
         changed = row == 0
         for c in range(width):
             filled[c] = scores[row, c]
             changed |= np.isnan(scores[row, c]) != np.isnan(scores[row - 1, c])
+        for r in range(len(rows.rounded)):
+            filled[rows.rounded[r]] = unrounded[row, r]
         if changed:
-            given, total = _arrange(filled, noise, work.order)
-            shift = factorise(mixtures, chain, noise, given, total, work)
+            given = _arrange(filled, work.order)
+            shift = factorise(mixtures, chain, given, width, work)
 
         density = shift
         for k in range(0, count, LANES):
@@ -72,12 +83,17 @@ def allocate(
         density += weigh(mixtures, chain, given, work)
         likelihood += weights[row] * (density + np.log(work.lane_totals[LANES - 1]))
 
-        k = choose(uniforms[row], work)
-        for i in range(given, total):
-            work.scores[i] = normals[used]
+        k = choose(random.choices[row], work)
+        for i in range(given, width):
+            work.scores[i] = random.normals[used]
             used += 1
             centre = expected_score(mixtures, chain, k, i, given, work)
             filled[work.order[i]] = centre + deviation(k, i, given, work)
+        for r in range(len(rows.rounded)):
+            if not np.isnan(unrounded[row, r]):
+                _slide(mixtures.mean[chain, :, k], precision[k], rows, row, r, random, filled)
+                unrounded[row, r] = filled[rows.rounded[r]]
+
         for a in range(width + 1):
             weighted = weights[row] * filled[a]
             for b in range(a + 1):
@@ -88,16 +104,36 @@ def allocate(
 
 
 @step
-def _arrange(scores: np.ndarray, noise: np.ndarray, order: np.ndarray) -> tuple[int, int]:
-    """List the scores that are given, then those to draw. A rounded one is both."""
-    total = 0
-    for c in range(len(noise)):
-        if not np.isnan(scores[c]):
-            order[total] = c
-            total += 1
-    given = total
-    for c in range(len(noise)):
-        if np.isnan(scores[c]) or noise[c] > 0:
-            order[total] = c
-            total += 1
-    return given, total
+def _arrange(scores: np.ndarray, order: np.ndarray) -> int:
+    """List the scores that are given, then those to draw."""
+    given, last = 0, len(order) - 1
+    for c in range(len(order)):
+        if np.isnan(scores[c]):
+            order[last] = c
+            last -= 1
+        else:
+            order[given] = c
+            given += 1
+    return given
+
+
+@step
+def _slide(
+    mean: np.ndarray,
+    precision: np.ndarray,
+    rows: Encoded,
+    row: int,
+    r: int,
+    random: Randomness,
+    filled: np.ndarray,
+) -> None:
+    """Move a rounded score within its stretch, given the others, by one step of slice sampling."""
+    c, pull = rows.rounded[r], 0.0
+    for other in range(len(mean)):
+        pull += precision[c, other] * (filled[other] - mean[other])
+    variance = 1 / precision[c, c]
+    centre = filled[c] - pull * variance
+    reach = np.sqrt((pull * pull * variance + 2 * random.depths[row, r]) * variance)
+    low = max(centre - reach, rows.stretches[row, r, 0])
+    high = min(centre + reach, rows.stretches[row, r, 1])
+    filled[c] = low + (high - low) * random.places[row, r]

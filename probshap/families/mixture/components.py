@@ -30,8 +30,9 @@ class Mixtures(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Scratch arrays. `order` lists the given coordinates, then the wanted ones."""
+    """Scratch arrays. `order` lists the given coordinates, seen with `noise`, then the wanted."""
 
+    noise: np.ndarray
     order: np.ndarray
     scores: np.ndarray
     root: np.ndarray
@@ -42,8 +43,9 @@ class Workspace(NamedTuple):
     lane_totals: np.ndarray
 
     @classmethod
-    def sized(cls, coordinates: int, components: int) -> "Workspace":
+    def sized(cls, coordinates: int, components: int, noise: np.ndarray) -> "Workspace":
         return cls(
+            noise,
             np.zeros(coordinates, np.int64),
             np.zeros(coordinates),
             np.empty((coordinates * (coordinates + 1) // 2, components)),
@@ -55,7 +57,7 @@ class Workspace(NamedTuple):
 
 @step
 def factorise(
-    mixtures: Mixtures, which: int, noise: np.ndarray, given: int, total: int, work: Workspace
+    mixtures: Mixtures, which: int, given: int, total: int, work: Workspace
 ) -> float:
     """Fill `root` with Cholesky factors of the coordinates in `order`, diagonals inverted.
 
@@ -80,11 +82,10 @@ def factorise(
                 if j < i:
                     entry = entry * load(root, above + j * count + k)
                 elif i < given:
-                    entry = 1.0 / sqrt(maximum(entry + noise[order[i]], 1e-12))
+                    entry = 1.0 / sqrt(maximum(entry + work.noise[order[i]], 1e-12))
                     store(height, k, load(height, k) * entry)
                 else:
-                    entry = sqrt(maximum(entry, 1e-12))
-                    entry = 1.0 / entry
+                    entry = 1.0 / sqrt(maximum(entry, 1e-12))
                 store(root, row + j * count + k, entry)
         if i % SAFE_FACTORS == SAFE_FACTORS - 1:
             shift += rescale(height)

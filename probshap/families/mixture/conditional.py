@@ -68,7 +68,7 @@ def draw_batch(
         np.zeros(layout.level_start[-1], np.int64),
         *np.zeros((2, len(layout.level_start) - 1), np.int64),
     )
-    work = Workspace.sized(len(columns), mixtures.weight.shape[1])
+    work = Workspace.sized(len(columns), mixtures.weight.shape[1], layout.noise)
     samples = out if out.dtype == np.float64 else np.empty(out.shape)
     cursor = np.array((1, *batch)), steps, np.zeros(len(steps), np.int64)
     flat = samples.reshape(-1, out.shape[-1])
@@ -140,7 +140,7 @@ def _draw_all(
 
         if new_mask:
             given, total = _arrange(layout, columns, known, work)
-            factorise(mixtures, which, layout.noise, given, total, work)
+            factorise(mixtures, which, given, total, work)
         if new_states:
             _weigh_states(layout, columns, mixtures, which, known, work)
         if new_values:
@@ -220,12 +220,12 @@ def _value(layout: Layout, j: int, score: float, centre: float) -> float:
     """Samples leave the training range only as far as their conditional mean takes them."""
     values, scores = layout.knots[0], layout.knots[1]
     first, last = layout.knot_start[j], layout.knot_start[j + 1] - 1
+    if layout.rounding[j] == Rounding.TO_KNOT:
+        return values[_below(layout.knots[2], first, last + 1 - first, score)]
     low, high = scores[first], scores[last]
     score = min(max(score, min(low, 2 * centre - low)), max(high, 2 * centre - high))
     at = _below(scores, first, last - first, score)
     share = (score - scores[at]) / (scores[at + 1] - scores[at])
-    if layout.rounding[j] == Rounding.TO_KNOT:
-        return values[at + (share > 0.5)]
     value = values[at + 1] if share == 1 else values[at] + share * (values[at + 1] - values[at])
     value = min(max(value, layout.limits[j, 0]), layout.limits[j, 1])
     return np.floor(value + 0.5) if layout.rounding[j] == Rounding.TO_INTEGER else value

@@ -100,15 +100,16 @@ def _run(
     shuffled = sampler.rng.permutation(len(rows.weights))
     size, rounds = _FIRST_ROWS, 0
     while size < len(shuffled) / 2:
-        sampler.sweep(rows.take(shuffled[:size]), _ROUND * (2 if rounds else 4))
+        sampler.meet(rows.take(shuffled[:size]))
+        sampler.sweep(_ROUND * (2 if rounds else 4))
         size, rounds = 2 * size, rounds + 2
 
-    rows = rows.take(shuffled)
+    sampler.meet(rows.take(shuffled))
     variables = rows.scores.shape[1] + rows.levels.shape[1]
     states, fits, converged = [], [], False
     drift = tolerance = np.nan
     while not converged and len(fits) < most_rounds:
-        fits.append(sampler.sweep(rows, _ROUND))
+        fits.append(sampler.sweep(_ROUND))
         states = [sampler.state, *states[: _KEPT_ROUNDS - 1]]
         if len(fits) >= max(_LEAST_ROUNDS - rounds, _KEPT_ROUNDS):
             drift = abs(fits[-1].mean() - fits[-_KEPT_ROUNDS].mean())

@@ -15,13 +15,14 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import digamma, gammaln
 
-from probshap.families.mixture.allocation import Tallies, allocate
+from probshap.families.mixture.allocation import Randomness, Tallies, allocate
 from probshap.families.mixture.components import Mixtures, Workspace
 from probshap.families.mixture.layout import Encoded, Layout
 
 CONCENTRATION = 1.0
 # Each row counts as blurred by this variance, so that no component collapses onto a copied column.
 BLUR = 1e-4
+BAGGING = 0.5
 LEARN = True
 EXCESS = 4.0
 
@@ -32,6 +33,7 @@ class State(NamedTuple):
     moments: np.ndarray
     counts: np.ndarray
     mean: np.ndarray
+    precision: np.ndarray
     shape: np.ndarray
     freedom: np.ndarray
     base: np.ndarray
@@ -67,23 +69,51 @@ class Prior:
 
 
 class Sampler:
-    """Chains in progress."""
+    """Chains in progress, on the rows last given to `meet`."""
 
     def __init__(
         self, layout: Layout, rows: Encoded, chains: int, components: int, rng: Generator
     ) -> None:
-        self.prior, self.rng, self._noise = Prior.of(layout, rows), rng, layout.noise
+        self.prior, self.rng = Prior.of(layout, rows), rng
         self.state, self._mixtures = _start(self.prior, rows, chains, components, rng)
 
-    def sweep(self, rows: Encoded, count: int) -> np.ndarray:
+    def meet(self, rows: Encoded) -> None:
+        self._rows = rows
+        inside = np.clip(rows.scores[:, rows.rounded], *np.moveaxis(rows.stretches, -1, 0))
+        self._unrounded = [inside.copy() for _ in self.state.freedom]
+        # A row's weights average 1 over the chains, so they widen the posterior but do not move it.
+        shares = self.rng.standard_gamma(1 / BAGGING, (len(self._unrounded), len(inside)))
+        self._weights = rows.weights * shares / shares.mean(axis=0)
+
+    def sweep(self, count: int) -> np.ndarray:
         """Advance, and return the log likelihood per row, for each sweep and chain."""
         fits = []
         for _ in range(count):
-            tallies = _tally(self._mixtures, self._noise, rows, self.rng)
+            tallies = self._tally()
             state = self.state._replace(moments=tallies.moments, counts=tallies.levels)
             self.state, self._mixtures = update(self.prior, state, self.rng)
-            fits.append(tallies.likelihood / rows.weights.sum())
+            fits.append(tallies.likelihood / self._weights.sum(axis=1))
         return np.array(fits)
+
+    def _tally(self) -> Tallies:
+        """Give every row a component, in every chain."""
+        rows, rng, state = self._rows, self.rng, self.state
+        chains, components, width = state.mean.shape
+        tallies = Tallies(*map(np.zeros, (state.moments.shape, state.counts.shape, chains)))
+        mixtures, gaps = components_last(self._mixtures), np.count_nonzero(np.isnan(rows.scores))
+        precision = state.precision
+        work, filled = Workspace.sized(width, components, np.zeros(width)), np.ones(width + 1)
+        for chain, unrounded in enumerate(self._unrounded):
+            random = Randomness(
+                rng.random(len(unrounded)),
+                rng.standard_normal(gaps),
+                rng.standard_exponential(unrounded.shape),
+                rng.random(unrounded.shape),
+            )
+            own = rows._replace(weights=self._weights[chain])
+            allocate(mixtures, precision[chain], chain, own, unrounded, random, tallies, filled, work)
+        tallies.moments[...] += np.tril(tallies.moments, -1).mT
+        return tallies
 
 
 def _start(
@@ -102,6 +132,7 @@ def _start(
         moments=np.zeros((chains, components, width + 1, width + 1)),
         counts=np.zeros((chains, components, levels)),
         mean=np.nan_to_num(rows.scores[picked]),
+        precision=np.tile(np.linalg.inv(prior.cov / 2), (chains, components, 1, 1)),
         shape=np.tile(prior.cov / 2, (chains, 1, 1)),
         freedom=np.full(chains, 2.0 * width + EXCESS),
         base=base,
@@ -110,25 +141,6 @@ def _start(
     cov = np.repeat(state.shape[:, None], components, axis=1)
     weight = np.full((chains, components), 1 / components)
     return state, Mixtures(weight, state.mean, cov, prior.normalised(chances))
-
-
-def _tally(mixtures: Mixtures, noise: np.ndarray, rows: Encoded, rng: Generator) -> Tallies:
-    """Give every row a component, in every chain."""
-    chains, components, width = mixtures.mean.shape
-    tallies = Tallies(
-        np.zeros((chains, components, width + 1, width + 1)),
-        np.zeros(mixtures.levels.shape),
-        np.zeros(chains),
-    )
-    mixtures = components_last(mixtures)
-    hidden = np.count_nonzero(np.isnan(rows.scores) | (noise > 0))
-    work, filled = Workspace.sized(2 * width, components), np.ones(width + 1)
-    data = rows.scores, rows.levels, rows.weights
-    for chain in range(chains):
-        random = rng.random(len(rows.weights)), rng.standard_normal(hidden)
-        allocate(mixtures, chain, noise, *data, *random, tallies, filled, work)
-    tallies.moments[...] += np.tril(tallies.moments, -1).mT
-    return tallies
 
 
 def components_last(mixtures: Mixtures) -> Mixtures:
@@ -166,7 +178,7 @@ def _update_normals(prior: Prior, state: State, rng: Generator) -> tuple[State, 
         (width + 1) * vague + freedom[:, None, None] * precision.sum(axis=1)
     )
     half = np.linalg.solve(pooled.mT, _bartlett(width + 1 + components * freedom, width, rng))
-    return state._replace(mean=mean, shape=half @ half.mT, freedom=freedom), np.linalg.inv(
+    return state._replace(mean=mean, precision=precision, shape=half @ half.mT, freedom=freedom), np.linalg.inv(
         precision
     )
 

@@ -1,6 +1,5 @@
 """A table as the mixture sees it: normal coordinates and categorical factors, in flat arrays."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +25,7 @@ class Layout(NamedTuple):
     atom_start: np.ndarray
     atoms: np.ndarray
     knot_start: np.ndarray
-    knots: np.ndarray  # Two rows: values and scores.
+    knots: np.ndarray  # Three rows: values, scores and edges.
     rounding: np.ndarray
     limits: np.ndarray
     noise: np.ndarray  # By coordinate.
@@ -35,18 +34,22 @@ class Layout(NamedTuple):
     states: np.ndarray  # Each column's state in each level of its factor.
 
 
-@dataclass(frozen=True)
-class Encoded:
-    """Training rows: scores (NaN for atoms), each factor's level, and weights that count rows."""
+class Encoded(NamedTuple):
+    """Training rows: scores (NaN for atoms), each factor's level, and weights that count rows.
+
+    For the `rounded` coordinates, `stretches` holds the bounds on each cell's true score.
+    """
 
     scores: np.ndarray
     levels: np.ndarray
     weights: np.ndarray
+    stretches: np.ndarray
+    rounded: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Encoded":
         """Some rows, with those that lack the same scores side by side, which saves work."""
         rows = rows[np.lexsort([rows, *np.packbits(np.isnan(self.scores[rows]), axis=1).T])]
-        return Encoded(self.scores[rows], self.levels[rows], self.weights[rows])
+        return self._make([*(np.ascontiguousarray(part[rows]) for part in self[:-1]), self.rounded])
 
 
 def encode(training: Training) -> tuple[Layout, Encoded]:
@@ -67,11 +70,17 @@ def encode(training: Training) -> tuple[Layout, Encoded]:
         for j in group:
             factor[j], level_states[j] = f, states[examples, j]
 
-    scores = [m.score(x) for m, x in zip(margins, cells, strict=True) if m.has_scale]
-    weights = training.weights * training.effective_size / len(training)
     layout = _flatten(margins, factor, levels.max(axis=0) + 1, level_states)
-    levels += layout.level_start[:-1]
-    return layout, Encoded(np.reshape(scores, (len(scores), len(training))).T, levels, weights)
+    scaled = [(m, x) for m, x in zip(margins, cells, strict=True) if m.has_scale]
+    scores = [m.score(x) for m, x in scaled]
+    stretches = [m.stretch(x) for m, x in scaled if m.rounding == Rounding.TO_KNOT]
+    return layout, Encoded(
+        scores=np.reshape(scores, (-1, len(training))).T,
+        levels=levels + layout.level_start[:-1],
+        weights=training.weights * training.effective_size / len(training),
+        stretches=np.reshape(stretches, (-1, len(training), 2)).swapaxes(0, 1),
+        rounded=np.flatnonzero([m.rounding == Rounding.TO_KNOT for m, _ in scaled]),
+    )
 
 
 def _tied_as_categorical(margins: list[Margin], cells: np.ndarray) -> list[Margin]:
@@ -107,7 +116,7 @@ def _flatten(
         atom_start=starts([len(m.atoms) for m in margins]),
         atoms=np.concatenate([m.atoms for m in margins]),
         knot_start=starts([len(m.values) for m in margins]),
-        knots=np.concatenate([[m.values, m.scores] for m in margins], axis=1),
+        knots=np.concatenate([[m.values, m.scores, m.edges] for m in margins], axis=1),
         rounding=np.array([m.rounding for m in margins], np.int64),
         limits=np.array([m.limits for m in margins]),
         noise=np.array([m.noise for m in margins if m.has_scale]),

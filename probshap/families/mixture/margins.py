@@ -9,15 +9,22 @@ from scipy.special import ndtr, ndtri
 from probshap.tables import Column
 
 # A column with no more values than this is treated as categorical, whatever its type.
-FEW_VALUES = 4
+_FEW_VALUES = 4
+# Up to this many repeated values get cells as wide as their frequencies ask.
+_COARSE_VALUES = 24
+# A value that holds more than this share of a scale is too blunt to place on it.
+_WIDEST_CELL = 0.4
 _KNOTS = 33
-WARP = "blend"
 
 
 class Rounding(IntEnum):
     NONE = 0
     TO_INTEGER = 1
     TO_KNOT = 2
+
+
+def _empty() -> np.ndarray:
+    return np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -31,15 +38,18 @@ class Margin:
     values, scores
         Knots of the increasing map from all other values to the scale on which components are
         normal. Empty if there are no others.
+    edges
+        The score at which each knot's stretch of the scale begins.
     noise
-        The variance, on that scale, of the error that rounding has made.
+        With `Rounding.TO_KNOT`: the variance of the error in taking a knot's score for its stretch.
     limits
         What a sample never passes, even where the model extrapolates.
     """
 
     atoms: np.ndarray
-    values: np.ndarray = field(default_factory=lambda: np.empty(0))
-    scores: np.ndarray = field(default_factory=lambda: np.empty(0))
+    values: np.ndarray = field(default_factory=_empty)
+    scores: np.ndarray = field(default_factory=_empty)
+    edges: np.ndarray = field(default_factory=_empty)
     rounding: Rounding = Rounding.NONE
     noise: float = 0.0
     limits: tuple[float, float] = (-np.inf, np.inf)
@@ -59,39 +69,68 @@ class Margin:
         on_scale = self.states(cells) == len(self.atoms)
         return np.where(on_scale, np.interp(cells, self.values, self.scores), np.nan)
 
+    def stretch(self, cells: np.ndarray) -> np.ndarray:
+        """The least and greatest score that rounds to each cell."""
+        place = np.searchsorted(self.values[:-1], cells)
+        return np.append(self.edges, np.inf)[place[:, None] + np.arange(2)]
+
 
 def read_margin(column: Column, cells: np.ndarray) -> Margin:
     """Find a training column's atoms, and a scale for the rest."""
     values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
     blank = np.full(int(counts.sum() < len(cells)), np.nan)
-    heavy = _point_masses(counts)
-    if column.kind == "categorical" or (~heavy).sum() < 2 or len(values) <= FEW_VALUES:
+    few = column.kind == "categorical" or len(values) <= _FEW_VALUES
+    if few or (~(heavy := _point_masses(counts))).sum() < 3:
         return Margin(np.concatenate([values, blank]))
     atoms = np.concatenate([values[heavy], blank])
     values, counts = values[~heavy], counts[~heavy]
     rest = np.repeat(values, counts)
-    if column.has_levels or repeats(counts):
-        scores = _warp(rest, values)
-        noise = np.average(np.square(np.gradient(scores)), weights=counts) / 12
-        return Margin(atoms, values, scores, Rounding.TO_KNOT, noise, (values[0], values[-1]))
-    knots = np.unique(np.quantile(rest, ndtr(np.linspace(-3, 3, _KNOTS)), method="nearest"))
-    knots = np.unique([values[0], *knots, values[-1]])
+    if column.has_levels or _repeats(counts):
+        coarse = len(values) <= _COARSE_VALUES
+        scores, edges, noise = _probit_cells(counts) if coarse else _even_cells(rest, values, counts)
+        return Margin(atoms, values, scores, edges, Rounding.TO_KNOT, noise)
+    inner = np.quantile(rest, ndtr(np.linspace(-3, 3, _KNOTS)), method="nearest")
+    knots = np.unique([values[0], *inner, values[-1]])
+    scores = _warp(rest, knots)
     rounding = Rounding.TO_INTEGER if (values == np.rint(values)).all() else Rounding.NONE
     low = max(_lower_limit(rest), column.limits[0])
     high = min(-_lower_limit(-rest[::-1]), column.limits[1])
-    return Margin(atoms, knots, _warp(rest, knots), rounding, 0.0, (low, high))
+    return Margin(atoms, knots, scores, scores, rounding, 0.0, (low, high))
 
 
-def repeats(counts: np.ndarray) -> bool:
+def _repeats(counts: np.ndarray) -> bool:
     """Whether a new row would nearly always hold a value seen before (Good and Turing)."""
     return bool((counts == 1).sum() <= 0.05 * counts.sum() and len(counts) <= counts.sum() / 4)
 
 
 def _point_masses(counts: np.ndarray) -> np.ndarray:
-    """Which of the sorted values are common, and far more so than their neighbours."""
+    """Which of the sorted values are far more common than their neighbours, or than the rest."""
     padded = np.pad(counts, 1)
     neighbours = np.maximum(padded[:-2], padded[2:])
-    return (counts >= max(4, 0.02 * counts.sum())) & (counts >= 4 * neighbours)
+    heavy = (counts >= max(4, 0.02 * counts.sum())) & (counts >= 4 * neighbours)
+    while (rest := counts * ~heavy).max() > max(_WIDEST_CELL * rest.sum(), 1):
+        heavy[rest.argmax()] = True
+    return heavy
+
+
+def _probit_cells(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Cut a standard normal to these frequencies.
+
+    Seeing a score with the returned noise tells as much, on average, as knowing its cell.
+    """
+    edges = ndtri(np.cumulative_sum(counts, include_initial=True) / counts.sum())
+    means = -np.diff(np.exp(-(edges**2) / 2)) / np.sqrt(2 * np.pi) * counts.sum() / counts
+    explained = np.average(means**2, weights=counts)
+    return means / explained, edges[:-1], 1 / explained - 1
+
+
+def _even_cells(
+    ordered: np.ndarray, values: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Cut the smooth scale halfway between the values."""
+    scores = _warp(ordered, values)
+    noise = np.median(np.repeat(np.gradient(scores), counts)) ** 2 / 12
+    return scores, np.append(-np.inf, (scores[:-1] + scores[1:]) / 2), noise
 
 
 def _lower_limit(ordered: np.ndarray) -> float:
@@ -104,36 +143,21 @@ def _lower_limit(ordered: np.ndarray) -> float:
 
 
 def _warp(ordered: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    n = len(ordered)
-    ranks = (np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")) / 2
-    scores = ndtri(ranks / n)
-    linear = (knots - ordered.mean()) / ordered.std()
-    if WARP == "scores":
-        z = scores
-    elif WARP == "linear":
-        z = linear
-    elif WARP == "blend":
-        z = scores + linear
-    else:
-        x = np.quantile(ordered, (np.arange(200) + 0.5) / 200) - np.median(ordered)
-        sd = x.std()
-        x = x / sd
-        k = (knots - np.median(ordered)) / sd
-        best, z = -np.log(x.std()) + 0.02 + 4 / n, linear
-        for c in [
-            k[0] - 1,
-            k[0] - 0.3,
-            k[0] - 0.1,
-            k[0],
-            *x[[10, 50, 100, 150, 189]],
-            k[-1],
-            k[-1] + 0.1,
-            k[-1] + 0.3,
-            k[-1] + 1,
-        ]:
-            for s in [0.01, 0.03, 0.1, 0.3, 1, 2]:
-                ll = -np.log(np.arcsinh((x - c) / s).std()) - np.log(np.hypot(s, x - c)).mean()
-                if ll > best:
-                    best, z = ll, np.arcsinh((k - c) / s)
-    full = np.interp(ordered, knots, z)
-    return (z - full.mean()) / full.std()
+    """Standardised `asinh((knots - centre) / width)`, for the choice that looks most normal.
+
+    The family runs from a straight line to a logarithm. A column stays straight unless bending
+    clearly helps, since that keeps linear relations linear.
+    """
+    low, middle, high = np.quantile(ordered, [0.1, 0.5, 0.9], method="nearest")
+    ordered, knots = ((x - middle) / (high - low or np.ptp(ordered)) for x in (ordered, knots))
+    x = np.quantile(ordered, (np.arange(256) + 0.5) / 256)
+    beyond = np.array([0, 0.003, 0.03, 0.1, 0.3])
+    centres = [*(knots[0] - beyond), *x[[12, 64, 128, 191, 243]], *(knots[-1] + beyond)]
+    centre, width = (g.reshape(-1, 1) for g in np.meshgrid(centres, np.geomspace(1e-3, 1, 7)))
+    spread = np.arcsinh((x - centre) / width).std(axis=1)
+    gain = np.log(x.std() / spread) - np.log(np.hypot(width, x - centre)).mean(axis=1)
+    best = np.argmax(gain.round(9))
+    bend = gain[best] > 0.02 + 4 / len(ordered)
+    scores = np.arcsinh((knots - centre[best]) / width[best]) if bend else knots
+    every = np.interp(ordered, knots, scores)
+    return (scores - every.mean()) / every.std()
