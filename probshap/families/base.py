@@ -1,7 +1,9 @@
 """The interface between a feature distribution and everything that samples from it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Protocol, runtime_checkable
 
 import jax
@@ -56,6 +58,9 @@ class Query:
         For each of `step.columns`: its value (zero unless fixed), and whether to condition on it.
     width
         The number of columns in the table.
+    absent
+        For each of `step.columns`: whether its sample is used. A set member of a confounded
+        component is neither fixed nor absent.
     """
 
     step: Step
@@ -63,6 +68,7 @@ class Query:
     values: jax.Array
     fixed: jax.Array
     width: int
+    absent: jax.Array
 
     @property
     def x(self) -> jax.Array:
@@ -77,7 +83,7 @@ class Query:
     @property
     def wanted(self) -> jax.Array:
         """The mask, over the whole row, of the columns to draw."""
-        return self._spread(jnp.zeros(len(self.step.parents), bool), ~self.fixed)
+        return self._spread(jnp.zeros(len(self.step.parents), bool), self.absent)
 
     def _spread(self, parents: jax.Array, own: jax.Array) -> jax.Array:
         known = [*self.step.parents, *self.step.columns]
@@ -103,12 +109,15 @@ class FeatureModel(ABC):
         None if the parameters are known.
     training
         The rows that it was fitted to, if any. `fit` sets it.
+    convergence
+        Figures of an iterative fit, among them "converged".
     """
 
     name: str = "custom"
     inference: str | None = "exact"
     schema: Schema
     training: Training | None = None
+    convergence: Mapping[str, float | bool] = MappingProxyType({})
 
     @abstractmethod
     def draws(self, count: int, seed: int) -> Params:
@@ -124,7 +133,7 @@ class FeatureModel(ABC):
 
     @abstractmethod
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
-        """One sample of `query.step.columns`; what it holds for fixed members is ignored.
+        """One sample of `query.step.columns`; only its absent members are used.
 
         JAX traces this in float64 and maps it over rows, coalitions, draws and samples. Whatever
         does not depend on one of these is computed once for all of them, so keep work that needs
@@ -144,9 +153,50 @@ class FeatureModel(ABC):
         """The columns that never vary, and their values."""
         return {} if self.training is None else self.training.constants
 
+    @property
+    def may_be_missing(self) -> np.ndarray:
+        """A mask of the columns in which a sample may be NaN."""
+        if self.training is None:
+            return np.zeros(len(self.schema), dtype=bool)
+        return self.training.has_missing
+
+    def unseen(self, matrix: np.ndarray) -> np.ndarray:
+        """A mask of the cells of encoded rows that this model cannot condition on."""
+        return np.isnan(matrix) if self.training is None else self.training.unseen(matrix)
+
+    def typical_rows(self, count: int, seed: int = 0) -> np.ndarray:
+        """Encoded rows drawn from the plug-in distribution."""
+        width, constants = len(self.schema), self.constants
+        step = Step(tuple(j for j in range(width) if j not in constants), confounded=True)
+        rows = np.tile([constants.get(j, 0.0) for j in range(width)], (count, 1))
+        if not step.columns:
+            return rows
+        u = np.random.default_rng(seed).uniform(1e-12, 1, (count, self.uniforms(step)))
+
+        def one(params: Params, u: jax.Array, key: jax.Array) -> jax.Array:
+            none = jnp.zeros(len(step.columns), bool)
+            query = Query(step, jnp.zeros(0), jnp.zeros(len(none)), none, width, ~none)
+            return self.draw(params, query, Stream(u, key))
+
+        with jax.enable_x64(True):
+            keys = jax.random.split(jax.random.key(seed), count)
+            rows[:, step.columns] = jax.jit(jax.vmap(one, (None, 0, 0)))(self.plug_in(), u, keys)
+        return rows
+
+    def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
+        """Sentences for a result to carry, given its sampler's worst figures for each row."""
+        if self.convergence.get("converged", True):
+            return []
+        return [f"The fit of the {self.name} family has not converged; see `features.check`."]
+
     def __repr__(self) -> str:
         posterior = f"{self.inference} posterior" if self.inference else "known parameters"
         return f"<FeatureModel {self.name!r} over {len(self.schema)} columns, {posterior}>"
+
+
+def repeat(params: Params, count: int) -> Params:
+    """The same parameters as `count` draws, without a copy."""
+    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *np.shape(leaf))), params)
 
 
 @runtime_checkable

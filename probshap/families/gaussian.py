@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from probshap.checks import listing
-from probshap.families.base import FeatureModel, Params, Query, Stream
+from probshap.families.base import FeatureModel, Params, Query, Stream, repeat
 from probshap.families.normal import draw_normal
 from probshap.tables import Column, Schema, Training
 from probshap.tables.containers import Container
@@ -32,7 +32,7 @@ class _Normal(FeatureModel):
         step = query.step
         mean = self.centre + self.spread * params["mean"]
         cov = params["cov"] * np.outer(self.spread, self.spread)
-        x = draw_normal(mean, cov, step, query.parent_values, query.values, query.fixed, stream.u)
+        x = draw_normal(mean, cov, query, stream.u)
         columns = [self.schema.columns[j] for j in step.columns]
         if not (whole := np.array([column.kind == "integer" for column in columns])).any():
             return x
@@ -80,7 +80,11 @@ class Gaussian(_Normal):
         return {"mean": np.zeros(len(self.schema)), "cov": self._correlation}
 
     def draws(self, count: int, seed: int) -> Params:
-        return jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), self.plug_in())
+        return repeat(self.plug_in(), count)
+
+    def typical_rows(self, count: int, seed: int = 0) -> np.ndarray:
+        z = np.random.default_rng(seed).normal(size=(count, len(self.schema)))
+        return self.centre + z @ np.linalg.cholesky(self._correlation).T * np.sqrt(self._variances)
 
 
 class GaussianPosterior(_Normal):

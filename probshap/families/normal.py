@@ -6,31 +6,27 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtri
 
-from probshap.families.base import Step
+from probshap.families.base import Query
 
 # Up to this many terms, sums of products fuse into one loop, which beats tiny matrix products.
 _UNROLLED_TERMS = 64
 
 
-def draw_normal(
-    mean: jax.Array,
-    cov: jax.Array,
-    step: Step,
-    parent_values: jax.Array,
-    values: jax.Array,
-    fixed: jax.Array,
-    u: jax.Array,
-) -> jax.Array:
-    """Draw a step's columns given its parents and its fixed members."""
+def draw_normal(mean: jax.Array, cov: jax.Array, query: Query, u: jax.Array) -> jax.Array:
+    """Draw a step's columns given its parents and its fixed members.
+
+    Terms are grouped so that those which all explained rows share are computed once.
+    """
+    step = query.step
     own, parents = np.array(step.columns), np.array(step.parents, dtype=int)
     slopes, residual = _regress(cov, own, parents)
-    gain, root = _condition(residual, fixed, step.confounded or len(own) == 1)
-    keep = jnp.eye(len(own)) - gain
-    # Everything up to `start` is the same for all explained rows, so it is computed once.
-    start = keep @ (mean[own] - slopes @ mean[parents]) + root @ ndtri(u)
-    if not (step.confounded or len(own) == 1):
-        start += product(gain, values)
-    return start + product(keep @ slopes, parent_values) if len(parents) else start
+    gain, root = _condition(residual, query.fixed, query.absent)
+    intercept = mean[own] - slopes @ mean[parents]
+    x = intercept + root @ ndtri(u)
+    shift = product(slopes, query.parent_values) if len(parents) else 0.0
+    if step.confounded or len(own) == 1:
+        return x + shift
+    return (x - gain @ intercept) + shift + product(gain, query.values - shift)
 
 
 def product(matrix: jax.Array, vector: jax.Array) -> jax.Array:
@@ -50,15 +46,17 @@ def _regress(cov: jax.Array, own: np.ndarray, parents: np.ndarray) -> tuple[jax.
     return solve_triangular(root, half, lower=True, trans=1).T, within - half.T @ half
 
 
-def _condition(cov: jax.Array, fixed: jax.Array, never: bool) -> tuple[jax.Array, jax.Array]:
-    """The slopes of the free members on the fixed ones, and a root of what is left.
+def _condition(cov: jax.Array, fixed: jax.Array, absent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The slopes of the other members on the fixed ones, and a root of what is left.
 
-    One Cholesky factor, with the fixed members sorted first, holds both.
+    One Cholesky factor holds both, if the fixed members are sorted first. The absent ones come
+    next, so that they depend on their own uniform numbers alone.
     """
-    if never:
-        return jnp.zeros_like(cov), jnp.linalg.cholesky(cov)
-    place = jnp.where(fixed, jnp.cumsum(fixed), fixed.sum() + jnp.cumsum(~fixed)) - 1
-    order = jnp.zeros_like(place).at[place].set(jnp.arange(len(fixed)))
-    root, first = jnp.linalg.cholesky(cov[order][:, order]), fixed[order]
+    if len(cov) == 1:
+        return jnp.zeros_like(cov), jnp.sqrt(cov)
+    order = jnp.argsort(jnp.where(fixed, 0, jnp.where(absent, 1, 2)), stable=True)
+    place = jnp.argsort(order)
+    root, first = jnp.linalg.cholesky(cov[order[:, None], order]), fixed[order]
     gain = solve_triangular(root, (root * first).T, lower=True, trans=1).T
-    return gain[place][:, place] * fixed, (root * ~first)[place][:, place]
+    back = place[:, None], place
+    return gain[back] * fixed, (root * ~first)[back]

@@ -1,0 +1,1 @@
+"""Speed and accuracy beside peers. Run them with `python -m benchmarks`."""

@@ -1,0 +1,1 @@
+"""Worked studies: the data, graph and model of each. Tutorials, tests and benchmarks use them."""

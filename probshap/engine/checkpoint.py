@@ -1,0 +1,77 @@
+"""Finished batches on disk, so that a rerun carries on. Arrays only: nothing is pickled."""
+
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from probshap.engine.job import Arrays
+from probshap.engine.ledger import Ledger
+from probshap.files import replacing
+
+FORMAT = 1
+_IDENTITY = "probshap-checkpoint"
+
+
+class Store:
+    """A folder of named sets of arrays."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+
+    def write(self, name: str, arrays: Arrays) -> None:
+        with replacing(self._path(name)) as draft, draft.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+
+    def read(self, name: str) -> Arrays | None:
+        """None if the file is absent or damaged: either way, its work is done again."""
+        try:
+            with self._path(name).open("rb") as file, np.load(file) as arrays:
+                return dict(arrays)
+        except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
+            return None
+
+    def remove(self, name: str) -> None:
+        self._path(name).unlink(missing_ok=True)
+
+    def write_ledgers(self, name: str, ledgers: dict[int, Ledger]) -> None:
+        each = ((i, ledger.to_arrays()) for i, ledger in ledgers.items())
+        self.write(name, {f"{i}:{key}": a for i, arrays in each for key, a in arrays.items()})
+
+    def read_ledgers(self, name: str) -> dict[int, Ledger]:
+        cases: dict[int, Arrays] = {}
+        for key, array in (self.read(name) or {}).items():
+            i, field = key.split(":", 1)
+            cases.setdefault(int(i), {})[field] = array
+        return {i: Ledger.from_arrays(arrays) for i, arrays in cases.items()}
+
+    def claim(self, identity: Arrays) -> None:
+        """Start a checkpoint, or check that the one in the folder is of this same job."""
+        where = f"`checkpoint` {str(self.folder)!r}"
+        if self.folder.is_file():
+            raise ValueError(f"{where} is a file; a checkpoint is a folder.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        identity = {"format": np.array(FORMAT)} | identity
+        if (saved := self.read(_IDENTITY)) is None:
+            if any(path.suffix != ".part" for path in self.folder.iterdir()):
+                raise ValueError(
+                    f"{where} holds other files, or a damaged checkpoint; name a new folder."
+                )
+            self.write(_IDENTITY, identity)
+        elif changed := [n for n, a in identity.items() if not _alike(a, saved.get(n))]:
+            raise ValueError(
+                f"{where} was made with other {changed[0]}. Repeat that call exactly to carry "
+                "on, or name a new folder."
+            )
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.npz"
+
+
+def _alike(ours: np.ndarray, saved: np.ndarray | None) -> bool:
+    if saved is None or saved.shape != ours.shape:
+        return False
+    if ours.dtype.kind != "f":
+        return bool((saved == ours).all())
+    return np.allclose(saved, ours, rtol=0, atol=1e-9 * np.abs(ours).max(initial=0))

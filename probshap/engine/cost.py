@@ -1,0 +1,166 @@
+"""What a job will cost, how its rows are batched, and the limits past which it is refused."""
+
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from probshap.engine.job import Job, Pattern, RowSet, Task
+from probshap.engine.outcome import DRAWS_IN_MEMORY
+from probshap.engine.plan import Effort
+from probshap.games import Meter
+
+MOST_PREDICTIONS = 10**12
+MOST_BYTES_PER_BATCH = 2**31
+MOST_COALITIONS = 2**20
+MOST_DRAWS = 10**5
+MOST_SAMPLES = 2**22
+
+_BYTES_PER_BATCH = 2**29
+_ROWS_PER_BATCH = 256
+_COPIES = 3
+_PILOT_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a call will take.
+
+    Attributes
+    ----------
+    predictions
+        The samples that the predictor is asked about.
+    memory, disk
+        Bytes of working arrays and results, and bytes of draws that go to a temporary file.
+    seconds
+        Scaled from a trial of about a second, without compilation.
+    """
+
+    predictions: int
+    memory: int
+    disk: int
+    seconds: float = np.nan
+
+    def __str__(self) -> str:
+        disk = f", {self.disk / 1e6:,.0f} MB of disk" if self.disk else ""
+        return (
+            f"{self.predictions:,} predictions, about {self.seconds:,.1f} s, "
+            f"{self.memory / 1e6:,.0f} MB of memory{disk}"
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    pattern: Pattern
+    index: np.ndarray
+
+
+def cut_batches(job: Job, rows: RowSet, effort: Effort, small: bool = False) -> list[Batch]:
+    """Batches of bounded memory. `small` ones suit checkpoints, workers and growing effort."""
+    batches = []
+    for pattern, index in rows.by_pattern():
+        row_bytes = _row_bytes(job, pattern, (effort,))
+        size = min(_BYTES_PER_BATCH // row_bytes, _ROWS_PER_BATCH)
+        if small:
+            budget = 2**23 if job.predictor.threadsafe else 2**20
+            each = max(job.predictions(pattern, (effort,))[0], 1)
+            size = min(size // 8, budget // each, -(-len(rows) // 8))
+        size = size // 8 * 8 if size > 8 else max(size, 1)
+        batches += [Batch(pattern, index[i : i + size]) for i in range(0, len(index), size)]
+    return batches
+
+
+def count_cost(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> Cost:
+    """The cost of reaching the last effort, apart from time."""
+    predictions = working = 0
+    for pattern in {batch.pattern for batch in batches}:
+        sizes = [len(batch.index) for batch in batches if batch.pattern == pattern]
+        each, shared = job.predictions(pattern, efforts)
+        predictions += each * sum(sizes) + shared
+        working = max(working, max(sizes) * _row_bytes(job, pattern, efforts))
+    cells = 8 * sum(len(b.index) for b in batches) * len(job.predictor.outputs) * job.quantities
+    draws = cells * (efforts[-1].draws or 0)
+    disk = draws if draws > DRAWS_IN_MEMORY else 0
+    return Cost(predictions, working + 3 * cells + draws - disk, disk)
+
+
+def excess(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> str | None:
+    """Why a job is past a limit and what to lower, or None if it is not."""
+    effort = efforts[-1]
+    for name, value, most in (
+        ("draws", effort.draws, MOST_DRAWS),
+        ("samples", effort.samples, MOST_SAMPLES),
+        ("max_coalitions", min(effort.coalitions or 0, 2 ** len(job.membership)), MOST_COALITIONS),
+    ):
+        if value and value > most:
+            return f"`{name}` is {value:,}, and the limit is {most:,}; lower it."
+    if not batches:
+        return None
+    cost = count_cost(job, batches, efforts)
+    largest = max(len(b.index) * _row_bytes(job, b.pattern, efforts) for b in batches)
+    if cost.predictions > MOST_PREDICTIONS:
+        return (
+            f"This job needs {cost.predictions:.2g} predictions, and the limit is "
+            f"{MOST_PREDICTIONS:.0g}. Lower `samples`, `draws` or `max_coalitions`, use "
+            "`posterior=False`, or explain fewer rows."
+        )
+    if largest > MOST_BYTES_PER_BATCH:
+        return (
+            f"This job needs {largest / 2**30:.1f} GiB of working memory, and the limit is "
+            f"{MOST_BYTES_PER_BATCH / 2**30:.0f} GiB. Lower `draws` or `max_coalitions`, pick one "
+            "`output`, or drop `decompose`."
+        )
+    if cost.disk and cost.disk > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+        return (
+            f"The draws need {cost.disk / 1e9:.1f} GB in the temporary folder, which has "
+            f"{free / 1e9:.1f} GB free. Lower `draws`, use `posterior=False`, or set TMPDIR."
+        )
+    return None
+
+
+def checked_batches(job: Job, rows: RowSet, effort: Effort, small: bool) -> list[Batch]:
+    """As `cut_batches`, refusing a job that is past a limit."""
+    if reason := excess(job, [], (effort,)):
+        raise ValueError(reason)
+    batches = cut_batches(job, rows, effort, small)
+    if reason := excess(job, batches, (effort,)):
+        raise ValueError(reason)
+    return batches
+
+
+def estimate_cost(job: Job, rows: RowSet, effort: Effort) -> Cost:
+    """Count the cost, and time the start of the work."""
+    if reason := excess(job, [], (effort,)):
+        raise ValueError(reason)
+    batches = cut_batches(job, rows, effort)
+    cost, first = count_cost(job, batches, (effort,)), batches[0]
+    task = Task(rows.matrix[first.index], first.pattern, (effort,))
+    _trial(replace(job), task, 0)  # Compiles.
+    seconds, made = _trial(replace(job), task, _PILOT_SECONDS)
+    return replace(cost, seconds=seconds * cost.predictions / max(made, 1))
+
+
+class _Enough(Exception):
+    pass
+
+
+def _trial(job: Job, task: Task, seconds: float) -> tuple[float, int]:
+    started, made = time.perf_counter(), 0
+
+    def report(predictions: int) -> None:
+        nonlocal made
+        made += predictions
+        if time.perf_counter() - started > seconds:
+            raise _Enough
+
+    with suppress(_Enough):
+        job.run(task, Meter(report))
+    return time.perf_counter() - started, made
+
+
+def _row_bytes(job: Job, pattern: Pattern, efforts: tuple[Effort, ...]) -> int:
+    numbers = sum(plan.numbers_per_row for plan in job.plans(pattern, efforts).values())
+    return 8 * _COPIES * len(job.predictor.outputs) * max(numbers, 1)

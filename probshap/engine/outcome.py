@@ -1,0 +1,112 @@
+"""Collect the batches' results for all rows."""
+
+import tempfile
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from probshap.engine.job import Arrays
+
+DRAWS_IN_MEMORY = 2**28
+"""Draws of more bytes than this go to a temporary file, which results read as a memory map."""
+
+COALITION_VALUES_KEPT = 2**22
+"""Coalition values are kept while rows x outputs x coalitions is at most this."""
+
+
+@dataclass
+class Outcome:
+    """Results for all rows. Quantities are as in `Estimate`, with the players in result order.
+
+    Attributes
+    ----------
+    values, mc_error, noise
+        (rows, outputs, quantities). `noise` is the Monte Carlo sd within one raw draw.
+    draws
+        (rows, outputs, draws, quantities), or None for a plug-in estimate.
+    coalitions, coalition_values
+        (coalitions, players) and (rows, outputs, coalitions), if all rows share the coalitions
+        and the values are small enough to keep.
+    diagnostics
+        The sampler's worst figures for each row.
+    work
+        What was done, for the result's settings.
+    """
+
+    values: np.ndarray
+    mc_error: np.ndarray
+    noise: np.ndarray
+    predictions: np.ndarray
+    msev: np.ndarray
+    draws: np.ndarray | None
+    coalitions: np.ndarray | None
+    coalition_values: np.ndarray | None
+    diagnostics: dict[str, np.ndarray]
+    work: dict[str, object]
+
+    def variance(self) -> np.ndarray:
+        """The variance over draws, a row at a time since they may be on disk."""
+        assert self.draws is not None
+        return np.array([row.var(axis=1, ddof=1) for row in self.draws])
+
+
+class Collector:
+    """Writes each batch into its rows of an `Outcome`."""
+
+    def __init__(
+        self, shape: tuple[int, int, int], draws: int | None, coalitions: np.ndarray | None
+    ) -> None:
+        rows, outputs, quantities = shape
+        kept = coalitions is not None and rows * outputs * len(coalitions) <= COALITION_VALUES_KEPT
+        self.outcome = Outcome(
+            values=np.zeros(shape),
+            mc_error=np.zeros(shape),
+            noise=np.zeros(shape),
+            predictions=np.zeros(shape[:2]),
+            msev=np.zeros(rows),
+            draws=None,
+            coalitions=coalitions,
+            coalition_values=np.zeros((rows, outputs, len(coalitions))) if kept else None,  # type: ignore[arg-type]
+            diagnostics={},
+            work={},
+        )
+        self._shape = (rows, outputs, draws or 0, quantities)
+        self._file: IO[bytes] | None = None
+        if 8 * np.prod(self._shape, dtype=float) > DRAWS_IN_MEMORY:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        elif draws:
+            self.outcome.draws = np.zeros(self._shape)
+
+    def add(self, index: np.ndarray, batch: Arrays) -> None:
+        outcome, draws = self.outcome, batch["draws"]
+        outcome.values[index] = draws.mean(axis=2)
+        outcome.mc_error[index] = np.sqrt(sum(variances(batch).values()))
+        for name in ("noise", "predictions", "msev", "coalition_values"):
+            if (whole := getattr(outcome, name)) is not None:
+                whole[index] = batch[name]
+        for name, worst in _named(batch, "note ").items():
+            outcome.diagnostics.setdefault(name, np.zeros(len(outcome.msev)))[index] = worst
+        if outcome.draws is not None:
+            outcome.draws[index] = draws
+        elif self._file is not None:
+            # Plain writes, unlike a memory map's, do not count towards the process's memory.
+            for row, own in zip(index, draws, strict=True):
+                self._file.seek(int(row) * own.nbytes)
+                self._file.write(own.tobytes())
+
+    def finish(self) -> Outcome:
+        if self._file is not None:
+            with self._file as file:
+                file.flush()
+                self.outcome.draws = np.memmap(file, np.float64, "r", shape=self._shape)
+        return self.outcome
+
+
+def variances(batch: Arrays) -> Arrays:
+    """The parts of a batch's squared `mc_error`, by what more of would lower them."""
+    return _named(batch, "variance ")
+
+
+def _named(batch: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): a for name, a in batch.items() if name.startswith(prefix)}

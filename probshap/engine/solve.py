@@ -1,0 +1,194 @@
+"""Drive a job to its outcome: batch by batch, and round by round if there is a tolerance."""
+
+import hashlib
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from probshap.checks import ReliabilityWarning
+from probshap.engine.checkpoint import Store
+from probshap.engine.cost import Batch, checked_batches, count_cost, excess
+from probshap.engine.job import Arrays, Job, RowSet, Task
+from probshap.engine.outcome import COALITION_VALUES_KEPT, Collector, Outcome
+from probshap.engine.plan import Effort, Plan
+from probshap.engine.tolerance import MOST_ROUNDS, Shortfall
+from probshap.engine.workers import Workers, check_executor
+from probshap.games import Meter
+
+_QUIET_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How to run a job. `identity` is what a checkpoint must match, beyond the job itself."""
+
+    tolerance: float | None = None
+    executor: Any = None
+    checkpoint: str | os.PathLike[str] | None = None
+    progress: bool | None = None
+    identity: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+def solve(job: Job, rows: RowSet, effort: Effort, execution: Execution) -> Outcome:
+    """Shapley values and their errors for every row."""
+    check_executor(execution.executor)
+    cap = effort.coalitions
+    if execution.tolerance is not None and cap is not None:
+        # The cap is for later rounds: the first one starts no higher than it would without it.
+        usual = _Run.largest(job, rows, replace(effort, coalitions=None))
+        effort = replace(effort, coalitions=min(cap, len(usual.design.coalitions)))
+    small = any(
+        x is not None for x in (execution.tolerance, execution.executor, execution.checkpoint)
+    )
+    batches = checked_batches(job, rows, effort, small)
+    with ExitStack() as stack:
+        run = _Run(job, rows, batches, execution, stack)
+        efforts: tuple[Effort, ...] = (effort,)
+        run.claim(efforts)
+        outcome, shortfall = run.round(efforts)
+        while shortfall and not shortfall.met and (more := run.step(efforts, shortfall, cap)):
+            efforts = (*efforts, more)
+            outcome, shortfall = run.round(efforts)
+    outcome.work = run.describe(efforts)
+    if shortfall is not None:
+        outcome.work |= {"tolerance": execution.tolerance, "tolerance_met": shortfall.met}
+        if not shortfall.met:
+            warnings.warn(
+                f"`tolerance={execution.tolerance}` was not met within the limits: the worst "
+                f"error is {shortfall.worst:.2g} of its row's spread.",
+                ReliabilityWarning,
+                stacklevel=4,
+            )
+    return outcome
+
+
+class _Run:
+    def __init__(
+        self, job: Job, rows: RowSet, batches: list[Batch], execution: Execution, stack: ExitStack
+    ) -> None:
+        self.job, self.rows, self.batches, self.execution = job, rows, batches, execution
+        self.patterns = list(dict.fromkeys(batch.pattern for batch in batches))
+        self.bar = stack.enter_context(
+            tqdm(
+                desc="Explaining",
+                unit=" predictions",
+                unit_scale=True,
+                disable=execution.progress is False,
+                delay=0 if execution.progress else _QUIET_SECONDS,
+                leave=False,
+            )
+        )
+        self.meter = Meter(self.bar.update)
+        self.workers = Workers(job, execution.executor, self.meter)
+        folder = execution.checkpoint
+        if folder is None and execution.tolerance is not None:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+        self.store = None if folder is None else Store(folder)
+
+    @staticmethod
+    def largest(job: Job, rows: RowSet, effort: Effort) -> Plan:
+        plans = (job.plans(pattern, (effort,)).values() for pattern, _ in rows.by_pattern())
+        return max((plan for each in plans for plan in each), key=lambda plan: len(plan.request))
+
+    def plans(self, efforts: tuple[Effort, ...]) -> list[Plan]:
+        return [plan for p in self.patterns for plan in self.job.plans(p, efforts).values()]
+
+    def claim(self, efforts: tuple[Effort, ...]) -> None:
+        """Tie the checkpoint to this job. The base value vouches for the feature model."""
+        if self.store is None or self.execution.checkpoint is None:
+            return
+        job, pattern = self.job, self.patterns[0]
+        settings = (efforts, self.execution.tolerance, job.decompose, job.seed)
+        identity = {
+            "settings": np.array(repr(settings)),
+            "rows": np.array(hashlib.sha256(self.rows.matrix.tobytes()).hexdigest()),
+            **self.execution.identity,
+            "predictions": job.predictor.predict(np.ascontiguousarray(self.rows.matrix[:1024].T)),
+        }
+        bases = (job.base(i, pattern, efforts, self.meter) for i in job.plans(pattern, efforts))
+        means = [base.values.mean.ravel() for base in bases if base is not None]
+        identity["predictions or feature distributions"] = np.concatenate([[0.0], *means])
+        identity["batches"] = np.array([len(batch.index) for batch in self.batches])
+        self.store.claim(identity)
+
+    def round(self, efforts: tuple[Effort, ...]) -> tuple[Outcome, Shortfall | None]:
+        job, tolerance = self.job, self.execution.tolerance
+        self.bar.total = count_cost(job, self.batches, efforts).predictions
+        shape = (len(self.rows), len(job.predictor.outputs), job.quantities)
+        collector = Collector(shape, efforts[-1].draws, self._common_coalitions(efforts))
+        shortfall = None if tolerance is None else Shortfall(tolerance, len(job.membership))
+        for batch, arrays in self._results(efforts):
+            collector.add(batch.index, arrays)
+            if shortfall is not None:
+                shortfall.add(arrays)
+        return collector.finish(), shortfall
+
+    def step(
+        self, efforts: tuple[Effort, ...], shortfall: Shortfall, cap: int | None
+    ) -> Effort | None:
+        """The next round's effort, if any is allowed and would add to the work."""
+        if len(efforts) >= MOST_ROUNDS:
+            return None
+        plan = max(self.plans(efforts), key=lambda plan: len(plan.request))
+        coalitions = efforts[-1].coalitions or len(plan.design.coalitions)
+        current = replace(efforts[-1], samples=plan.samples, coalitions=coalitions)
+        done = count_cost(self.job, self.batches, efforts).predictions
+        for effort in shortfall.steps(current, self.job.cases[0].game.common_noise, cap):
+            if effort.coalitions == coalitions:
+                effort = replace(effort, coalitions=efforts[-1].coalitions)
+            if excess(self.job, self.batches, longer := (*efforts, effort)) is None:
+                grown = count_cost(self.job, self.batches, longer).predictions > done
+                if grown or effort.draws != current.draws:
+                    return effort
+        return None
+
+    def describe(self, efforts: tuple[Effort, ...]) -> dict[str, object]:
+        plans = self.plans(efforts)
+        most_samples = self.job.cases[0].game.most_samples
+        return {
+            "draws": efforts[-1].draws,
+            "samples": int(min(max(plan.samples for plan in plans), most_samples)),
+            "coalitions": max(len(plan.design.coalitions) for plan in plans),
+            "coalitions_sampled": any(plan.design.sampled for plan in plans),
+            "predictions": count_cost(self.job, self.batches, efforts).predictions,
+        }
+
+    def _common_coalitions(self, efforts: tuple[Effort, ...]) -> np.ndarray | None:
+        first, *others = (plan.design.coalitions for plan in self.plans(efforts))
+        same = all(np.array_equal(first, other) for other in others)
+        return first[:, self.job.order] if same else None
+
+    def _results(self, efforts: tuple[Effort, ...]) -> Iterator[tuple[Batch, Arrays]]:
+        """Each batch's results, from the checkpoint where it has them."""
+        store, now, missing = self.store, len(efforts), []
+        saving = store is not None and self.execution.checkpoint is not None
+        growing = store is not None and self.execution.tolerance is not None
+        for b, batch in enumerate(self.batches):
+            if store and saving and (arrays := store.read(f"values-{now}-{b}")):
+                self.bar.total -= len(batch.index) * self.job.predictions(batch.pattern, efforts)[0]
+                yield batch, arrays
+            else:
+                missing.append(b)
+
+        def task(b: int) -> Task:
+            ledgers = store.read_ledgers(f"ledger-{now - 1}-{b}") if store and growing else None
+            batch = self.batches[b]
+            return Task(self.rows.matrix[batch.index], batch.pattern, efforts, ledgers)
+
+        for b, (arrays, ledgers) in self.workers.run((b, task(b)) for b in missing):
+            if store and growing:
+                store.write_ledgers(f"ledger-{now}-{b}", ledgers)
+            if store and saving:
+                kept = arrays["coalition_values"].size * len(self.rows) / len(arrays["msev"])
+                unkept = {"coalition_values": np.zeros(0)} if kept > COALITION_VALUES_KEPT else {}
+                store.write(f"values-{now}-{b}", arrays | unkept)
+            if store and growing:
+                store.remove(f"ledger-{now - 1}-{b}")
+            yield self.batches[b], arrays

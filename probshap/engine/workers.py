@@ -1,0 +1,98 @@
+"""Run tasks here, on a `concurrent.futures` executor, or on a Dask cluster."""
+
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from concurrent import futures
+from itertools import islice
+from typing import Any
+
+import cloudpickle
+
+from probshap.engine.job import Arrays, Job, Task
+from probshap.engine.ledger import Ledger
+from probshap.games import Meter
+from probshap.games.metering import available_cores
+
+type Done = tuple[Arrays, dict[int, Ledger]]
+
+_KEPT_JOBS = 2
+_jobs: dict[str, Job] = {}
+_loading = threading.Lock()
+
+
+def check_executor(executor: Any) -> None:
+    if not (executor is None or _is_dask(executor) or isinstance(executor, futures.Executor)):
+        raise TypeError(
+            f"`executor` must be a Dask Client or a concurrent.futures executor, not {executor!r}."
+        )
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        raise ValueError(
+            "`executor` forks its workers, and JAX deadlocks in a forked process. Make it with "
+            "`ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))`."
+        )
+
+
+class Workers:
+    """Does a job's tasks, and counts their predictions on `meter`."""
+
+    def __init__(self, job: Job, executor: Any, meter: Meter) -> None:
+        self.job, self.executor, self.meter = job, executor, meter
+        self.token, self.parcel = uuid.uuid4().hex, job
+        self.size = getattr(executor, "_max_workers", available_cores())
+        self.on_request = False
+        if executor is None or isinstance(executor, futures.ThreadPoolExecutor):
+            return
+        self.parcel, self.on_request = cloudpickle.dumps(job), not _is_dask(executor)
+        if _is_dask(executor):
+            # A task's result, unlike scattered data, is made again if its worker is lost.
+            self.parcel = executor.submit(bytes, self.parcel, key=f"probshap-job-{self.token}")
+            self.size = max(sum(executor.nthreads().values()), 1)
+            self.executor = executor.get_executor(pure=False)
+
+    def run[K](self, tasks: Iterable[tuple[K, Task]]) -> Iterator[tuple[K, Done]]:
+        """Each task's key and result, as they finish. Only a few are in hand at a time."""
+        if self.executor is None:
+            yield from ((key, self.job.run(task, self.meter)) for key, task in tasks)
+            return
+        waiting, running = iter(tasks), {}
+
+        def submit(key: K, task: Task, with_job: bool) -> None:
+            parcel = self.parcel if with_job else None
+            running[self.executor.submit(_work, self.token, parcel, task)] = key, task
+
+        try:
+            while True:
+                for key, task in islice(waiting, 2 * self.size - len(running)):
+                    submit(key, task, with_job=not self.on_request)
+                if not running:
+                    return
+                for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                    key, task = running.pop(future)
+                    if (answer := future.result()) is None:
+                        submit(key, task, with_job=True)
+                    else:
+                        self.meter.tick(answer[1])
+                        yield key, answer[0]
+        finally:
+            for future in running:
+                future.cancel()
+
+
+def _work(token: str, parcel: Job | bytes | None, task: Task) -> tuple[Done, int] | None:
+    """Run a task on a worker. None asks for the job, which a worker needs only once."""
+    with _loading:
+        job = parcel if isinstance(parcel, Job) else _jobs.get(token)
+        if job is None:
+            if parcel is None:
+                return None
+            while len(_jobs) >= _KEPT_JOBS:
+                del _jobs[next(iter(_jobs))]
+            job = _jobs[token] = cloudpickle.loads(parcel)
+    counts: list[int] = []
+    return job.run(task, Meter(counts.append, threads=1)), sum(counts)
+
+
+def _is_dask(executor: Any) -> bool:
+    return hasattr(executor, "get_executor") and hasattr(executor, "nthreads")

@@ -1,0 +1,33 @@
+"""A table's own rows as a distribution, for marginal values."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probshap.families.base import FeatureModel, Params, Query, Step, Stream
+from probshap.tables import Training
+
+
+class TableRows(FeatureModel):
+    """Draws whole rows and conditions on nothing. Parameters are the rows' cumulative weights."""
+
+    name = "the table's rows"
+    inference = "Bayesian bootstrap"
+    training: Training
+
+    def __init__(self, training: Training) -> None:
+        self.schema, self.training = training.schema, training
+
+    def plug_in(self) -> Params:
+        return np.cumsum(self.training.weights)
+
+    def draws(self, count: int, seed: int) -> Params:
+        gamma = np.random.default_rng(seed).exponential(size=(count, len(self.training)))
+        return np.cumsum(gamma * self.training.weights, axis=1)
+
+    def uniforms(self, step: Step) -> int:
+        return 1
+
+    def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
+        row = jnp.searchsorted(params, stream.u[0] * params[-1])
+        return jnp.asarray(self.training.matrix[:, query.step.columns])[row]

@@ -1,0 +1,97 @@
+"""Compile a function in two stages: what all rows share, and what each row adds.
+
+Factorising a covariance for a coalition, or turning Sobol numbers into normal ones, costs more
+than the rest of a sample, and is the same for every explained row. Splitting the traced program
+does that work once, without any family having to say which work it is.
+"""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
+
+# numpyro keeps its handlers in one global stack, so only one thread may trace at a time.
+TRACING = threading.RLock()
+
+_executables: OrderedDict[bytes, Any] = OrderedDict()
+_KEPT_EXECUTABLES = 64
+
+
+class Staged:
+    """`function(shared, rows)` as `finish(prepare(shared), rows)`, for arguments of these shapes."""
+
+    def __init__(self, function: Callable[[Any, Any], Any], shared: Any, rows: Any) -> None:
+        with TRACING, jax.enable_x64(True):
+            traced, shapes = jax.make_jaxpr(function, return_shape=True)(shared, rows)
+            self._constants = jax.device_put(list(traced.consts))
+            self._outputs = jax.tree.structure(shapes)
+            first, second = _split(traced.jaxpr, len(jax.tree.leaves(rows)))
+            # Inputs that the second stage needs as they are bypass the first.
+            self._passed = [first.invars.index(v) for v in second.invars if v in first.invars]
+            self._first, self._second = _compile(first), _compile(second)
+
+    def prepare(self, shared: Any) -> list[jax.Array]:
+        with jax.enable_x64(True):
+            inputs = [*self._constants, *jax.tree.leaves(shared)]
+            return [*jax.device_put([inputs[i] for i in self._passed]), *self._first(*inputs)]
+
+    def finish(self, prepared: Sequence[jax.Array], rows: Any) -> Any:
+        with jax.enable_x64(True):
+            return self._outputs.unflatten(self._second(*prepared, *jax.tree.leaves(rows)))
+
+
+def _split(jaxpr: Any, row_inputs: int) -> tuple[Any, Any]:
+    inputs = [*jaxpr.constvars, *jaxpr.invars]
+    shared, rows = inputs[:-row_inputs], inputs[-row_inputs:]
+    whole = _part(jaxpr, inputs, jaxpr.outvars, jaxpr.eqns)
+    whole, _ = dce_jaxpr(whole, [True] * len(jaxpr.outvars), instantiate=True)
+    varying = set(rows)
+    for equation in whole.eqns:
+        if varying.intersection(_variables(equation.invars)):
+            varying.update(equation.outvars)
+    late, needed = [], dict.fromkeys(_variables(whole.outvars))
+    for equation in reversed(whole.eqns):
+        # A broadcast is free to repeat but dear to store.
+        repeated = equation.primitive.name == "broadcast_in_dim" and equation.outvars[0] in needed
+        if repeated or varying.intersection(equation.outvars):
+            late.append(equation)
+            for variable in equation.outvars:
+                needed.pop(variable, None)
+            needed.update(dict.fromkeys(_variables(equation.invars)))
+    passed = [variable for variable in shared if variable in needed]
+    made = [variable for variable in needed if variable not in inputs]
+    early = [equation for equation in whole.eqns if not varying.intersection(equation.outvars)]
+    second = _part(jaxpr, [*passed, *made, *rows], whole.outvars, late[::-1])
+    return _part(jaxpr, shared, made, early), second
+
+
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
+
+
+def _part(jaxpr: Any, inputs: Sequence[Any], outputs: Sequence[Any], equations: Any) -> Any:
+    return jaxpr.replace(
+        constvars=[],
+        invars=list(inputs),
+        outvars=list(outputs),
+        eqns=list(equations),
+        debug_info=jaxpr.debug_info.with_unknown_names(),
+    )
+
+
+def _compile(jaxpr: Any) -> Any:
+    """Data are arguments, so explainers of the same shape share one executable."""
+    lowered = jax.jit(core.jaxpr_as_fun(jaxpr), keep_unused=True).lower(*jaxpr.in_avals)
+    text = lowered.as_text()
+    if "callback" in text:  # The text does not say which Python function is called.
+        return lowered.compile()
+    key = hashlib.sha256(text.encode()).digest()
+    _executables[key] = _executables.pop(key, None) or lowered.compile()
+    if len(_executables) > _KEPT_EXECUTABLES:
+        _executables.popitem(last=False)
+    return _executables[key]

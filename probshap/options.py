@@ -1,0 +1,58 @@
+"""Check the options of an explainer and of its calls."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from scipy import special
+
+from probshap.checks import require_choice, require_count
+from probshap.engine import Effort
+from probshap.engine.estimate import Link
+from probshap.thinning import TAKEN_IN_ORDER
+
+DEFAULT_DRAWS = 100
+
+
+def read_link(link: Any) -> tuple[Link | None, str | None]:
+    """The function, and its name."""
+    if link is None or callable(link):
+        return link, link and getattr(link, "__name__", "link").replace("<lambda>", "link")
+    require_choice("link", link, ["logit"])
+    return special.logit, link
+
+
+def require_flag(argument: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"`{argument}` must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def read_tolerance(tolerance: Any) -> float | None:
+    if tolerance is not None and not (isinstance(tolerance, Real) and float(tolerance) > 0):
+        raise ValueError(f"`tolerance` must be a positive share, such as 0.01, not {tolerance!r}.")
+    return None if tolerance is None else float(tolerance)
+
+
+def read_effort(
+    posterior: bool,
+    draws: int | None,
+    samples: int | None,
+    max_coalitions: int | None,
+    predictor_draws: int | None,
+) -> Effort:
+    """A plug-in estimate still averages over an uncertain predictor's draws."""
+    posterior = require_flag("posterior", posterior)
+    effort = Effort(
+        draws=None if draws is None else require_count("draws", draws, least=2),
+        samples=None if samples is None else require_count("samples", samples, least=2),
+        coalitions=None
+        if max_coalitions is None
+        else require_count("max_coalitions", max_coalitions),
+    )
+    if not posterior and predictor_draws is None:
+        return replace(effort, draws=None)
+    # A short list of predictors is gone through a whole number of times.
+    cycle = predictor_draws if predictor_draws and predictor_draws <= TAKEN_IN_ORDER else 1
+    usual = -(-DEFAULT_DRAWS // cycle) * cycle
+    return replace(effort, draws=effort.draws or usual, frozen=not posterior)

@@ -1,0 +1,86 @@
+"""Heskes' formula as a numpyro program."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import handlers
+
+from probshap.checks import listing
+from probshap.families import FeatureModel, Step, Stream
+from probshap.families.base import Params
+from probshap.graphs import ChainGraph, Players
+from probshap.programs.component import Component
+from probshap.programs.handlers import do, supply
+from probshap.programs.source import Notes, Source
+
+
+def steps_of(kind: str, graph: ChainGraph | None, players: Players) -> tuple[Step, ...]:
+    """The components to draw. Marginal and conditional values are one component of all columns."""
+    if kind != "causal" or graph is None:
+        return (Step(tuple(range(len(players.schema))), confounded=kind == "marginal"),)
+    steps = []
+    for members, flag, parents in zip(
+        graph.components, graph.confounding, graph.parents, strict=True
+    ):
+        columns = players.expand(members)
+        one_player = any(set(columns) <= set(own) for own in players.columns)
+        if flag is None and not one_player:
+            raise ValueError(
+                f"Causal values need `confounding` for the component {listing(members)}: pass "
+                "True to `ChainGraph` if a hidden cause links its members, False if they interact."
+            )
+        steps.append(Step(columns, players.expand(parents), bool(flag)))
+    return tuple(steps)
+
+
+class ChainProgram(Source):
+    """A chain graph over a feature model, as an ordinary numpyro model.
+
+    It has a `sample` site for each component and a `deterministic` site for each column, where a
+    category appears as its code. Call it with one posterior draw, or with nothing for the
+    plug-in parameters.
+    """
+
+    def __init__(self, features: FeatureModel, steps: Sequence[Step]) -> None:
+        def varying(columns: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(j for j in columns if j not in constants)
+
+        self.features, constants = features, features.constants
+        steps = [Step(varying(s.columns), varying(s.parents), s.confounded) for s in steps]
+        self.steps = tuple(step for step in steps if step.columns)
+        self.sites = [str(name) for name in features.schema.names]
+        self.uniforms = sum(map(features.uniforms, self.steps))
+
+    def __call__(self, params: Params = None) -> dict[str, jax.Array]:
+        if params is None:
+            params = jax.tree.map(jnp.asarray, self.features.plug_in())
+        x = {
+            j: numpyro.deterministic(self.sites[j], jnp.asarray(value, dtype=float))
+            for j, value in self.features.constants.items()
+        }
+        for i, step in enumerate(self.steps):
+            parents = jnp.array([x[j] for j in step.parents], dtype=float)
+            component = Component(self.features, params, step, parents)
+            members = jnp.asarray(numpyro.sample(f"component[{i}]", component))
+            for j, value in zip(step.columns, jnp.unstack(members), strict=True):
+                x[j] = numpyro.deterministic(self.sites[j], value)
+        return {self.sites[j]: jnp.asarray(x[j]) for j in self.features.schema.table_order}
+
+    def intervene(
+        self, params: Params, row: jax.Array, present: jax.Array, stream: Stream
+    ) -> tuple[list[jax.Array], Notes]:
+        values = dict(zip(self.sites, jnp.unstack(row), strict=True))
+        with handlers.block(), supply(stream):
+            sample = do(self, values, where=jnp.unstack(present))(params)  # type: ignore[arg-type]
+        return [sample[site] for site in self.sites], {}
+
+    def in_use(self, present: np.ndarray) -> np.ndarray:
+        parts = [np.zeros((len(present), 0), dtype=bool)]
+        for step in self.steps:
+            absent, count = ~present[:, step.columns], self.features.uniforms(step)
+            extra = np.repeat(absent.any(axis=1, keepdims=True), count, axis=1)
+            parts.append(np.hstack([absent, extra])[:, :count])
+        return np.hstack(parts)

@@ -1,0 +1,91 @@
+"""A chain graph's component as a numpyro distribution."""
+
+from collections.abc import Mapping
+from copy import copy
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+
+from probshap.checks import require_choice
+from probshap.families import FeatureModel, Query, Step, Stream
+from probshap.families.base import Params
+from probshap.tables import Column
+
+
+class Component(dist.Distribution):
+    """The members of a component given its parents, with some of them set by intervention."""
+
+    support = dist.constraints.real_vector
+    pytree_data_fields = ("params", "parent_values", "values", "on")
+    pytree_aux_fields = ("features", "step", "stream")
+
+    def __init__(
+        self, features: FeatureModel, params: Params, step: Step, parent_values: jax.Array
+    ) -> None:
+        self.features, self.params, self.step = features, params, step
+        self.parent_values = parent_values
+        self.values: list[Any] = [0.0] * len(step.columns)
+        self.on: list[Any] = [False] * len(step.columns)
+        self.stream: Stream | None = None
+        super().__init__(event_shape=(len(step.columns),), validate_args=False)
+
+    @property
+    def sites(self) -> list[str]:
+        return [str(self.features.schema.names[j]) for j in self.step.columns]
+
+    @property
+    def uniforms(self) -> int:
+        return self.features.uniforms(self.step)
+
+    def intervened(self, values: Mapping[str, Any], where: Mapping[str, Any]) -> "Component":
+        """This component with those of its members that `values` names set."""
+        other = copy(self)
+        other.values, other.on = list(self.values), list(self.on)
+        for i, site in enumerate(self.sites):
+            if site in values:
+                value = _encode(self.features.schema.columns[self.step.columns[i]], values[site])
+                untouched = self.on[i] is False
+                other.values[i] = (
+                    value if untouched else jnp.where(where[site], value, self.values[i])
+                )
+                other.on[i] = where[site] if untouched else self.on[i] | where[site]
+        return other
+
+    def driven_by(self, stream: Stream) -> "Component":
+        """This component with its randomness decided."""
+        other = copy(self)
+        other.stream = stream
+        return other
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        if self.stream is not None:
+            return self._draw(self.stream)
+
+        def one(key: jax.Array) -> jax.Array:
+            first, second = jax.random.split(key)
+            u = jax.random.uniform(first, (self.uniforms,), minval=jnp.finfo(float).eps)
+            return self._draw(Stream(u, second))
+
+        samples = jax.vmap(one)(jax.random.split(key, prod(sample_shape)))
+        return samples.reshape(self.shape(sample_shape))
+
+    def _draw(self, stream: Stream) -> jax.Array:
+        values, on = jnp.array(self.values, dtype=float), jnp.array(self.on, dtype=bool)
+        # Heskes' formula: a set member informs the others only if they interact.
+        if self.step.confounded or len(on) == 1:
+            fixed, given = jnp.zeros_like(on), jnp.zeros(len(on))
+        else:
+            fixed, given = on, jnp.where(on, values, 0)
+        query = Query(self.step, self.parent_values, given, fixed, len(self.features.schema), ~on)
+        return jnp.where(on, values, self.features.draw(self.params, query, stream))
+
+
+def _encode(column: Column, value: Any) -> Any:
+    """A category is set by its label, or by its code as a JAX array."""
+    if not column.has_levels or isinstance(value, jax.Array):
+        return value
+    require_choice(f"values[{column.name!r}]", value, column.levels)
+    return column.levels.index(value)

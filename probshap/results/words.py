@@ -1,0 +1,106 @@
+"""Say in words what an explanation is."""
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from probshap.checks import listing
+
+if TYPE_CHECKING:
+    from probshap.results.explanation import Explanation
+
+NOTABLE_EXTRAPOLATION = 0.1
+
+_KINDS = {"do": "interventional (do)"}
+_SOURCES = {
+    "features": "uncertainty in the feature distribution",
+    "predictor": "uncertainty in the predictor",
+    "graph": "the stated doubt about the causal graph",
+}
+_HELD_FIXED = {"predictor": "the predictor", "graph": "the causal assumptions"}
+
+
+def title(result: "Explanation") -> str:
+    """Such as "Symmetric causal Shapley values"."""
+    settings = result.settings
+    order = "asymmetric" if settings["asymmetric"] else "symmetric"
+    text = f"{order} {_KINDS.get(settings['kind'], settings['kind'])} Shapley values"
+    text = text if settings["part"] == "total" else f"{settings['part']} parts of {text}"
+    return text[0].upper() + text[1:]
+
+
+def scale(result: "Explanation") -> str:
+    """Such as "probability of class 'yes'"."""
+    settings, outputs = result.settings, result.outputs
+    text = settings["scale"].replace("_", "-")
+    noun = "output" if settings["scale"] == "prediction" else "class"
+    if len(outputs) > 1:
+        text += f" of each {noun} ({listing(outputs)})"
+    elif outputs[0] is not None:
+        text += f" of {noun} {outputs[0]!r}"
+    return f"{settings['link']} of the mean {text}" if settings["link"] else text
+
+
+def coverage(result: "Explanation") -> str:
+    """What the intervals cover, and what they do not."""
+    covers = result.settings["covers"]
+    if result.draw_array is None:
+        return "This is a plug-in estimate, without intervals."
+    if not covers:
+        return "Intervals have no width, since the feature distribution and predictor are known."
+    fixed = [text for name, text in _HELD_FIXED.items() if name not in covers]
+    return (
+        f"Intervals cover {' and '.join(_SOURCES[name] for name in covers)}, over "
+        f"{len(result.draw_array)} posterior draws. They leave out numerical error"
+        + (f", and take {' and '.join(fixed)} as given." if fixed else ".")
+    )
+
+
+def method(result: "Explanation") -> list[str]:
+    """The assumptions and the effort, a sentence each."""
+    settings = result.settings
+    posterior = f", {settings['inference']} posterior" if settings["inference"] else ""
+    rows = f", from {settings['training_rows']:,} rows" if settings["training_rows"] else ""
+    how = "sampled" if settings["coalitions_sampled"] else "enumerated"
+    return [
+        *([f"Graph: {settings['graph_text']}."] if settings["graph_text"] else []),
+        f"Feature distribution: {settings['family']}{posterior}{rows}.",
+        f"{settings['coalitions']:,} coalitions {how}, with {settings['samples']:,} samples each "
+        f"on average; the typical numerical error is {np.sqrt(np.mean(result.mc_error**2)):.2g}.",
+    ]
+
+
+def cautions(result: "Explanation") -> list[str]:
+    """Whatever the reader should know before trusting the values."""
+    settings = result.settings
+    notes = list(settings.get("cautions", []))
+    if settings.get("tolerance") is not None:
+        outcome = "was met" if settings["tolerance_met"] else "was NOT met"
+        notes.append(f"The tolerance of {settings['tolerance']:g} {outcome}.")
+    if (noisy := result.noisy).any():
+        notes.append(
+            f"In {noisy.sum():,} of {noisy.size:,} cells (see `.noisy`) the interval's width is "
+            "rough, since noise outweighs it; raise `samples`."
+        )
+    if (shares := result.extrapolation) is not None and (shares > NOTABLE_EXTRAPOLATION).any():
+        notable = shares[shares > NOTABLE_EXTRAPOLATION].nlargest(8)
+        named = ", ".join(f"{name} ({share:.0%})" for name, share in notable.items())
+        notes.append(
+            f"Interventions leave the region that the data cover. The share of a value that "
+            f"rests on this (see `.extrapolation`) is largest for {named}."
+        )
+    return notes
+
+
+def describe(result: "Explanation") -> str:
+    rows, players = len(result), len(result.players)
+    head = (
+        f"{title(result)} for {rows:,} row{'s' * (rows != 1)} and {players} "
+        f"feature{'s' * (players != 1)}, explaining the {scale(result)}."
+    )
+    lines = [*method(result), coverage(result), *cautions(result)]
+    filled = (
+        textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    ") for line in lines
+    )
+    return "\n".join([textwrap.fill(head, 100), *filled])

@@ -1,0 +1,123 @@
+"""Choose the coalitions to evaluate, and join the stages' weights into one map."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from probshap.weights.exact import all_coalitions, ordered_coalitions
+from probshap.weights.orders import sampled_orders
+from probshap.weights.paired import paired_coalitions
+from probshap.weights.stage import Stage
+
+ENUMERATED_UP_TO = 4096
+
+
+@dataclass(frozen=True)
+class Design:
+    """The coalitions of a whole game, and their weights. The arrays are those of a `Stage`."""
+
+    coalitions: np.ndarray
+    weights: np.ndarray
+    joining: np.ndarray
+    joining_variance: np.ndarray
+    sampled: tuple[tuple[np.ndarray, slice, Callable[[np.ndarray], np.ndarray]], ...]
+
+    def variance(self, values: np.ndarray) -> np.ndarray:
+        """The error variance from sampling coalitions: (..., coalitions) -> (..., players)."""
+        variance = np.zeros((*values.shape[:-1], len(self.weights)))
+        for players, span, stage_variance in self.sampled:
+            variance[..., players] = stage_variance(values[..., span])
+        return variance
+
+
+def make_design(before: np.ndarray, live: np.ndarray, most: int | None, seed: int) -> Design:
+    """Weights for the `live` players, averaged over the orders that respect `before`.
+
+    Parameters
+    ----------
+    before
+        A transitive mask: (i, j) says that player i comes before j. All False for symmetric values.
+    live
+        A mask of the players that can matter. The others are left out where that changes nothing.
+    most
+        The most coalitions to use, or None to enumerate up to 4,096 and otherwise sample.
+    """
+    members = _split(before, live)
+    orders = [before[np.ix_(players, players)] for players in members]
+    stages = _fit_budget(orders, most, seed)
+    count = 1 + sum(len(stage.coalitions) - 1 for stage in stages)
+    coalitions = np.zeros((count, len(before)), dtype=bool)
+    weights, joining, joining_variance = np.zeros((3, len(before), count))
+    sampled, start = [], 0
+    for players, stage in zip(members, stages, strict=True):
+        span = slice(start, start + len(stage.coalitions))
+        coalitions[span, players], coalitions[span.stop :, players] = stage.coalitions, True
+        weights[players, span], joining[players, span] = stage.weights, stage.joining
+        if stage.variance is not None:
+            joining_variance[players, span] = stage.joining_variance
+            sampled.append((players, span, stage.variance))
+        start = span.stop - 1
+    return Design(coalitions, weights, joining, joining_variance, tuple(sampled))
+
+
+def _split(before: np.ndarray, live: np.ndarray) -> list[np.ndarray]:
+    """Cut the players wherever all earlier ones must precede all later ones.
+
+    Each stage is then a game of its own, played with the earlier stages present. An idle player
+    is dropped only from a stage without an order, since elsewhere it changes how orders count.
+    """
+    ranked = np.argsort(before.sum(axis=0), kind="stable")
+    sorted_before = before[np.ix_(ranked, ranked)]
+    cuts = [k for k in range(1, len(ranked)) if sorted_before[:k, k:].all()]
+    stages = []
+    for players in map(np.sort, np.split(ranked, cuts)):
+        order = before[np.ix_(players, players)]
+        kept = live[players] | order.any(axis=0) | order.any(axis=1)
+        if live[players].any():
+            stages.append(players[kept])
+    return stages
+
+
+def _fit_budget(orders: list[np.ndarray], most: int | None, seed: int) -> list[Stage]:
+    """Enumerate the stages that are cheap, and share what is left among the others."""
+    if most is None:
+        stages = [_enumerate(order, ENUMERATED_UP_TO) for order in orders]
+        return [
+            stage or _sample(order, max(1024, 5 * _least(order)), seed)
+            for stage, order in zip(stages, orders, strict=True)
+        ]
+    least = []
+    for order in orders:
+        cheap = _enumerate(order, _least(order))
+        least.append(len(cheap.coalitions) - 1 if cheap else _least(order) - 1)
+    if most <= sum(least):
+        raise ValueError(
+            f"`max_coalitions={most}` is too few to estimate every value and its error; "
+            f"use at least {sum(least) + 1}."
+        )
+    exact = [_enumerate(order, most) for order in orders]
+    wanted = [len(stage.coalitions) - 1 if stage else np.inf for stage in exact]
+    chosen, left, claims = {}, most - 1, sum(least)
+    for i in np.argsort(np.divide(wanted, least), kind="stable"):
+        share, stage = left * least[i] // claims, exact[i]
+        chosen[i] = stage if stage and wanted[i] <= share else _sample(orders[i], share + 1, seed)
+        left, claims = left - len(chosen[i].coalitions) + 1, claims - least[i]
+    return [chosen[i] for i in range(len(orders))]
+
+
+def _least(order: np.ndarray) -> int:
+    """The fewest sampled coalitions that leave an estimate of the error."""
+    return (8 if order.any() else 4) * len(order)
+
+
+def _enumerate(order: np.ndarray, most: int) -> Stage | None:
+    if order.any():
+        return ordered_coalitions(order, most)
+    return all_coalitions(len(order)) if 2 ** len(order) <= most else None
+
+
+def _sample(order: np.ndarray, budget: int, seed: int) -> Stage:
+    if order.any():
+        return sampled_orders(order, budget, seed)
+    return paired_coalitions(len(order), budget, seed)

@@ -1,0 +1,58 @@
+"""Asymmetric weights from sampled orders, for sparse graphs with too many coalitions to count."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probshap.weights.stage import Stage
+
+_ORDERS_PER_BATCH = 16
+
+
+def sampled_orders(before: np.ndarray, budget: int, seed: int) -> Stage:
+    """At most `budget` coalitions: the prefixes of orders drawn uniformly from those allowed."""
+    players = len(before)
+    count = (budget - 2) // (players - 1)
+    batches = range(-(-count // _ORDERS_PER_BATCH))
+    ranks = np.vstack([_draw_ranks(before, np.random.default_rng([seed, b])) for b in batches])
+    ranks = ranks[:count]
+    prefixes = ranks[:, None, :] < np.arange(players + 1)[:, None]
+    coalitions, index = np.unique(prefixes.reshape(-1, players), axis=0, return_inverse=True)
+    index = index.reshape(count, players + 1)
+    without, with_ = (np.take_along_axis(index, ranks + step, axis=1) for step in (0, 1))
+    joining, joined = np.zeros((2, players, len(coalitions)))
+    np.add.at(joining, (np.arange(players), without), 1 / count)
+    np.add.at(joined, (np.arange(players), with_), 1 / count)
+    variance = _BetweenOrders(without, with_)
+    return Stage(coalitions, joined - joining, joining, joining / (count - 1), variance)
+
+
+@dataclass(frozen=True)
+class _BetweenOrders:
+    without: np.ndarray
+    with_: np.ndarray
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        contributions = values[..., self.with_] - values[..., self.without]
+        return contributions.var(axis=-2, ddof=1) / len(self.without)
+
+
+def _draw_ranks(before: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each player's place in a batch of independent orders.
+
+    A uniform point of the unit cube whose coordinates respect `before` has uniformly random
+    ranks. Gibbs sampling redraws a whole generation of players between their neighbours at once.
+    """
+    depth = np.zeros(len(before), dtype=int)
+    for j in np.argsort(before.sum(axis=0), kind="stable"):
+        depth[j] = depth[before[:, j]].max(initial=-1) + 1
+    levels = depth.max() + 1
+    direct = before & ~(before.astype(float) @ before > 0)
+    point = (depth + rng.random((_ORDERS_PER_BATCH, len(before)))) / levels
+    generations = [np.flatnonzero(depth == level) for level in range(levels)]
+    for _ in range(40 + 2 * len(before) + levels**2):
+        for members in generations:
+            low = (point[:, :, None] * direct[:, members]).max(axis=1)
+            high = 1 - ((1 - point[:, None, :]) * direct[members]).max(axis=2)
+            point[:, members] = rng.uniform(low, high)
+    return point.argsort(axis=1).argsort(axis=1)
