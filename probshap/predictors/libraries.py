@@ -114,7 +114,7 @@ def _inputs(model: Any, schema: Schema) -> Inputs:
         fast = plain and "c" not in (booster.feature_types or ())
         return replace(inputs, container="numbers" if fast else "pandas")
     if library == "lightgbm":
-        names = getattr(model, "booster_", model).feature_name()
+        names = (model.booster_ if hasattr(model, "fit") else model).feature_name()
         return replace(match_inputs(schema, names, len(names)), container="pandas")
     if library == "catboost" and model.is_fitted():
         names = model.feature_names_

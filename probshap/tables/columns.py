@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from probshap.checks import listing
 
 type Kind = Literal["continuous", "integer", "ordered", "categorical"]
 
+_FLOAT = np.dtype(np.float64)
 _LARGEST_EXACT_INTEGER = 2.0**53
 _IDENTIFIER_NAME = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
 
@@ -24,12 +25,14 @@ class Column:
 
     Numbers stand for themselves, a category for its position in `levels`, and NaN for a
     missing cell. `kind` follows the dtype alone: a float column is continuous, whatever it holds.
+    `blank` is how a column of objects writes a missing cell; encoders tell None from NaN.
     """
 
     name: Hashable
     kind: Kind = "continuous"
-    dtype: Any = np.dtype(np.float64)
+    dtype: Any = _FLOAT
     levels: tuple[Hashable, ...] = ()
+    blank: Any = field(default=np.nan, compare=False, repr=False)
 
     @property
     def has_levels(self) -> bool:
@@ -49,7 +52,7 @@ class Column:
     @classmethod
     def describe(cls, name: Hashable, cells: pd.Series) -> "Column":
         """Read a training column's type, refusing what cannot be a feature."""
-        dtype = cells.dtype
+        dtype = cells.dtype.subtype if isinstance(cells.dtype, pd.SparseDtype) else cells.dtype
         if cells.isna().all():
             raise ValueError(f"Column {name!r} has no values, only missing cells; drop it.")
         if isinstance(dtype, pd.CategoricalDtype):
@@ -68,9 +71,10 @@ class Column:
                 "numbers or categories, or move it to the index."
             )
         content = types.infer_dtype(cells, skipna=True)
-        if content in ("floating", "mixed-integer-float", "integer"):
-            return cls(name, "integer" if content == "integer" else "continuous", dtype)
-        return cls(name, "categorical", dtype, _text_levels(name, cells))
+        blank = next(iter(cells[cells.isna()]), np.nan)
+        if content in ("floating", "mixed-integer-float", "decimal", "integer"):
+            return cls(name, "integer" if content == "integer" else "continuous", dtype, (), blank)
+        return cls(name, "categorical", dtype, _text_levels(name, cells), blank)
 
     def admit(self, cells: pd.Series) -> "Column":
         """This column, widened just enough to hold `cells` unchanged."""
@@ -91,6 +95,8 @@ class Column:
             codes = self._codes(cells)
             return np.where(codes < 0, np.nan, codes)
         try:
+            if cells.dtype.kind in "Mmc":
+                raise TypeError(f"its dtype is {cells.dtype}")
             values = cells.to_numpy(dtype=np.float64, na_value=np.nan)
         except (TypeError, ValueError) as error:
             raise TypeError(
@@ -101,7 +107,7 @@ class Column:
                 f"Column {self.name!r} is infinite in row {listing(cells.index[infinite], 3)}. "
                 "Replace such cells with a finite number, or with NaN if they are missing."
             )
-        if self.kind == "integer" and (np.abs(values) > _LARGEST_EXACT_INTEGER).any():
+        if self.kind == "integer" and (np.abs(values) >= _LARGEST_EXACT_INTEGER).any():
             raise ValueError(
                 f"Column {self.name!r} holds integers beyond 2**53. Drop it if it is an "
                 "identifier, or else convert it to floats."
@@ -111,18 +117,18 @@ class Column:
     def decode(self, values: np.ndarray) -> Any:
         """An array of this column's dtype."""
         if self.has_levels:
-            codes = np.where(np.isnan(values), -1, values).astype(np.intp)
-            if isinstance(self.dtype, pd.CategoricalDtype):
-                return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
-            if isinstance(self.dtype, np.dtype):
-                blank = [np.nan] if self.dtype == object else []
-                return np.array([*self.levels, *blank], dtype=self.dtype)[codes]
-            return pd.array(self.levels, dtype=self.dtype).take(codes, allow_fill=True)
-        if self.kind == "integer" and self.dtype == object:
-            return pd.array(values, dtype="Int64").to_numpy(dtype=object, na_value=np.nan)
+            return self._decode_levels(np.fmax(values, -1).astype(np.int32))
+        values = np.rint(values) if self.kind == "integer" else values
+        if self.dtype == object:
+            missing = np.isnan(values)
+            numbers = np.where(missing, 0, values).astype(int if self.kind == "integer" else float)
+            return np.where(missing, np.array(self.blank, dtype=object), numbers)
         if isinstance(self.dtype, np.dtype):
             return values.astype(self.dtype, copy=False)
-        return pd.array(values, dtype=self.dtype)
+        missing = np.isnan(values)
+        cells = pd.array(np.where(missing, 0, values).astype(self.dtype.numpy_dtype), self.dtype)
+        cells[missing] = pd.NA
+        return cells
 
     def numbers(self, values: np.ndarray) -> np.ndarray:
         """Numbers as this column's dtype holds them."""
@@ -138,9 +144,17 @@ class Column:
             return -np.inf, np.inf
         return float(np.iinfo(plain).min), float(np.iinfo(plain).max)
 
+    def _decode_levels(self, codes: np.ndarray) -> Any:
+        if isinstance(self.dtype, pd.CategoricalDtype):
+            return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
+        if isinstance(self.dtype, np.dtype):
+            blank = [self.blank] if self.holds_missing else []
+            return np.fromiter([*self.levels, *blank], dtype=self.dtype).take(codes)
+        return pd.array(self.levels, dtype=self.dtype).take(codes, allow_fill=True)
+
     def _codes(self, cells: pd.Series) -> np.ndarray:
         position = {level: code for code, level in enumerate(self.levels)}
-        codes, distinct = pd.factorize(cells)
+        codes, distinct = _factorize(self.name, cells)
         return np.array([*(position.get(level, -1) for level in distinct), -1])[codes]
 
     def _holds_integers(self, values: np.ndarray) -> bool:
@@ -156,15 +170,20 @@ class Column:
         return replace(self, levels=levels, dtype=dtype)
 
 
+def _factorize(name: Hashable, cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    try:
+        return pd.factorize(cells)
+    except TypeError:
+        example = next(cell for cell in cells if not types.is_hashable(cell))
+        raise TypeError(
+            f"Column {name!r} holds objects such as {example!r}; a cell must be one number or "
+            "one category."
+        ) from None
+
+
 def _text_levels(name: Hashable, cells: pd.Series) -> tuple[Hashable, ...]:
     filled = cells.dropna()
-    try:
-        levels = sorted(filled.unique(), key=str)
-    except TypeError:
-        raise TypeError(
-            f"Column {name!r} holds objects such as {filled.iloc[0]!r}; a cell must be one "
-            "number or one category."
-        ) from None
+    levels = sorted(_factorize(name, filled)[1], key=str)
     if len(levels) > max(20, len(filled) / 2):
         raise ValueError(
             f"Column {name!r} looks like free text or an identifier: {len(levels)} different "

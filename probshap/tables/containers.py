@@ -17,11 +17,13 @@ class Container:
 
     kind: Literal["pandas", "polars", "array"] = "pandas"
     polars_dtypes: tuple[tuple[str, Any], ...] = ()
+    polars_nans: tuple[str, ...] = ()  # the columns whose missing cells are NaN, and not null
 
     @classmethod
     def of(cls, table: Any) -> "Container":
         if _is_polars(table):
-            return cls("polars", tuple(table.schema.items()))
+            nans = (c.name for c in table.iter_columns() if c.dtype.is_float() and c.is_nan().any())
+            return cls("polars", tuple(table.schema.items()), tuple(nans))
         return cls("pandas" if isinstance(table, pd.DataFrame) else "array")
 
     def build(self, columns: Sequence[Column], cells: np.ndarray, names: Sequence[Hashable]) -> Any:
@@ -31,9 +33,11 @@ class Container:
         if uniform and self.kind != "polars" and isinstance(dtype, np.dtype) and dtype.kind == "f":
             if self.kind == "array":
                 return cells.T.astype(dtype, order="C", copy=False)
-            return pd.DataFrame(cells.T.astype(dtype, copy=False), columns=list(names), copy=False)
+            return pd.DataFrame(
+                cells.T.astype(dtype, copy=False), columns=pd.Index(list(names)), copy=False
+            )
         if self.kind == "polars":
-            return _to_polars(columns, cells, dict(self.polars_dtypes))
+            return _to_polars(columns, cells, self)
         decoded = [column.decode(values) for column, values in zip(columns, cells, strict=True)]
         if self.kind == "array":
             return np.stack([np.asarray(values) for values in decoded], axis=1)
@@ -75,7 +79,7 @@ def as_frame(table: Any, argument: str) -> pd.DataFrame:
 
 
 def _is_polars(table: Any) -> bool:
-    return type(table).__module__.startswith("polars") and hasattr(table, "schema")
+    return type(table).__module__.startswith("polars") and hasattr(table, "iter_columns")
 
 
 def _from_polars(table: Any) -> pd.DataFrame:
@@ -91,12 +95,14 @@ def _from_polars(table: Any) -> pd.DataFrame:
     return pd.DataFrame({cells.name: convert(cells) for cells in table.iter_columns()})
 
 
-def _to_polars(columns: Sequence[Column], cells: np.ndarray, dtypes: dict[Any, Any]) -> Any:
+def _to_polars(columns: Sequence[Column], cells: np.ndarray, container: Container) -> Any:
     import polars as pl
 
+    dtypes = dict(container.polars_dtypes)
+
     def convert(column: Column, values: np.ndarray) -> Any:
-        name, dtype = str(column.name), dtypes[column.name]
-        series = pl.Series(name, values, nan_to_null=True)
+        name, dtype = str(column.name), dtypes[str(column.name)]
+        series = pl.Series(name, values, nan_to_null=name not in container.polars_nans)
         if column.has_levels:
             dtype = pl.Enum(column.levels) if isinstance(dtype, pl.Enum) else dtype
             return pl.Series(name, column.levels, dtype).gather(series.cast(pl.UInt32))

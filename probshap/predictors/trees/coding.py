@@ -26,12 +26,15 @@ class Direct:
         reading = read_trees(model, categorical)
         single = [getattr(c.dtype, "numpy_dtype", c.dtype) == np.float32 for c in columns]
         ensemble = _round(reading.ensemble, np.array(single) | reading.single_precision)
+        whole = np.array([column.kind == "integer" for column in columns])[ensemble.column]
+        threshold = np.where(whole, np.floor(ensemble.threshold) + 0.5, ensemble.threshold)
         positions = np.array(inputs.columns, dtype=np.int32)
-        self.reading = replace(
-            reading, ensemble=replace(ensemble, column=positions[ensemble.column])
-        )
+        moved = replace(ensemble, column=positions[ensemble.column], threshold=threshold)
+        self.reading = replace(reading, ensemble=moved)
         self.tables: dict[int, np.ndarray] = {}
-        self.codes: dict[int, pd.Index] = {}
+        self.codes: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        listed = np.unique(ensemble.column[list(ensemble.categories)]) if reading.truncates else []
+        self.truncated = [inputs.columns[i] for i in listed if columns[i].kind == "continuous"]
         for i in np.unique(ensemble.column[ensemble.splits]):
             self._plan(inputs.columns[i], columns[i], reading.levels.get(i))
 
@@ -44,20 +47,19 @@ class Direct:
             if numbers is not None and not np.array_equal(numbers, np.arange(len(numbers))):
                 self.tables[j] = np.append(numbers, np.nan)
         elif levels is not None:
-            self.codes[j] = pd.Index(levels, dtype=np.float64)
+            self.codes[j] = np.sort(levels).astype(np.float64), np.argsort(levels)
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """Translate `samples`, whose second axis is that of columns."""
-        if not (self.tables or self.codes or np.isfinite(self.reading.blank)):
+        if not (self.tables or self.codes or self.truncated or self.reading.blank):
             return samples
         samples = samples.copy()
         for j, table in self.tables.items():
             samples[:, j] = table[np.fmin(samples[:, j], len(table) - 1).astype(np.intp)]
-        for j, levels in self.codes.items():
-            found = np.argsort(levels)[
-                np.searchsorted(np.sort(levels), samples[:, j]).clip(max=len(levels) - 1)
-            ]
-            samples[:, j] = np.where(levels.to_numpy()[found] == samples[:, j], found, np.nan)
+        for j, (levels, codes) in self.codes.items():
+            found = np.searchsorted(levels, samples[:, j]).clip(max=len(levels) - 1)
+            samples[:, j] = np.where(levels[found] == samples[:, j], codes[found], np.nan)
+        samples[:, self.truncated] = np.trunc(samples[:, self.truncated])
         return _blanked(samples, self.reading)
 
 
@@ -67,7 +69,7 @@ class Transformed:
     def __init__(self, model: Any, steps: list[Any], inputs: Inputs, schema: Schema) -> None:
         self.steps, self.inputs, self.schema = steps, inputs, schema
         reading, self.width = read_trees(model, []), model.n_features_in_
-        if reading.levels:
+        if reading.levels or reading.ensemble.categories:
             raise NotImplementedError("The model codes categories that the steps pass on.")
         rounded = np.full(self.width, reading.single_precision)
         self.reading = replace(reading, ensemble=_round(reading.ensemble, rounded))
@@ -101,7 +103,6 @@ def _round(ensemble: Ensemble, rounded: np.ndarray) -> Ensemble:
 
 
 def _blanked(cells: np.ndarray, reading: Reading) -> np.ndarray:
-    if np.isfinite(reading.blank):
-        kind = np.float32 if reading.single_precision else np.float64
-        cells[cells.astype(kind) == kind(reading.blank)] = np.nan
+    if reading.blank:
+        cells[(cells >= reading.blank[0]) & (cells <= reading.blank[1])] = np.nan
     return cells

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from probshap.predictors.libraries import library_of
-from probshap.predictors.trees.ensemble import Ensemble, Tree
+from probshap.predictors.trees.ensemble import Ensemble, Tree, before_rounding
 
 _LESS_THAN = 2
 _CATEGORICAL = 2
+_LIGHTGBM_ZERO = float(np.float32(1e-35))  # LightGBM reads any number up to this size as zero.
 
 
 @dataclass(frozen=True)
@@ -20,16 +22,18 @@ class Reading:
     """An ensemble over the model's own inputs, and what lies on either side of it.
 
     `link` names the map from margins to outputs, as treelite does. `levels` lists, for an input
-    that the model codes itself, the categories in the order of their codes. `blank` is a number
-    that the model takes for a missing cell, and `unstored` what a sparse matrix leaves out.
+    that the model codes itself, the categories in the order of their codes. `blank` is a range
+    of numbers that the model takes for missing, and `unstored` what a sparse matrix leaves out.
+    A model that `truncates` finds a number's category by rounding it towards zero.
     """
 
     ensemble: Ensemble
     link: str = "identity"
     single_precision: bool = True
     levels: dict[int, list[Any]] = field(default_factory=dict)
-    blank: float = np.nan
+    blank: tuple[float, float] | None = None
     unstored: float = 0.0
+    truncates: bool = False
 
 
 def read_trees(model: Any, categorical: list[int]) -> Reading:
@@ -65,8 +69,10 @@ def _xgboost(model: Any) -> Reading:
     else:
         loaded = treelite.frontend.from_xgboost(booster)
     ensemble, link = _from_treelite(loaded, bits=24)
-    blank = getattr(model, "missing", None)
-    blank = np.nan if blank is None else blank
+    blank = None
+    if np.isfinite(missing := np.float32(getattr(model, "missing", None))):
+        low, high = before_rounding(np.array([np.nextafter(missing, -np.inf), missing], float))
+        blank = np.nextafter(low, np.inf), high
     link = "softmax" if link == "max_index" else link
     return Reading(ensemble, link, levels=levels, blank=blank, unstored=np.nan)
 
@@ -75,17 +81,26 @@ def _xgboost_levels(entry: dict[str, Any]) -> list[Any]:
     if "offsets" not in entry:
         return list(entry["values"])
     text, offsets = np.array(entry["values"]).astype(np.uint8).tobytes(), entry["offsets"]
-    return [text[a:b].decode() for a, b in zip(offsets, offsets[1:], strict=False)]
+    return [text[a:b].decode() for a, b in pairwise(offsets)]
 
 
 def _lightgbm(model: Any, categorical: list[int]) -> Reading:
     import treelite
 
     booster = getattr(model, "booster_", model)
+    if booster.params.get("zero_as_missing"):
+        raise NotImplementedError("treelite loses the way that zeros go.")
     ensemble, link = _from_treelite(treelite.frontend.from_lightgbm(booster))
-    levels = dict(zip(categorical, booster.pandas_categorical or (), strict=False))
-    blank = 0.0 if booster.params.get("zero_as_missing") else np.nan
-    return Reading(ensemble, link, single_precision=False, levels=levels, blank=blank)
+    threshold = ensemble.threshold
+    beside_zero = np.where(threshold < 0, np.nextafter(-_LIGHTGBM_ZERO, -1), _LIGHTGBM_ZERO)
+    threshold = np.where(np.abs(threshold) <= _LIGHTGBM_ZERO, beside_zero, threshold)
+    return Reading(
+        replace(ensemble, threshold=threshold),
+        link,
+        single_precision=False,
+        levels=dict(zip(categorical, booster.pandas_categorical or (), strict=False)),
+        truncates=True,
+    )
 
 
 def _from_treelite(model: Any, bits: int = 53) -> tuple[Ensemble, str]:

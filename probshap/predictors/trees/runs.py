@@ -11,7 +11,7 @@ from probshap.predictors.trees.lanes import all_same, kernel
 MIXED, NEW_RUN, SAME_RUN = 0, 1, 2
 FEWEST_CHUNKS = 12  # in a block of a run; fewer are cheaper in a mixed block
 _SHORTEST = 24
-_PAYING = 14.0  # chunks times the share of splits held, from which a run repays its plan
+_PAYING = 24.0  # chunks times the share of splits held, from which a run repays its plan
 
 
 @kernel

@@ -15,8 +15,10 @@ def hard_samples(probe: np.ndarray, schema: Schema, ensemble: Ensemble | None) -
     if ensemble is not None:
         splits = ensemble.numeric_splits
         splits = rng.choice(splits, min(len(splits), 2**14), replace=False)
+        listed = set(ensemble.column[list(ensemble.categories)])
         for j, column in enumerate(schema.columns):
-            cells = _hard_cells(column, ensemble.threshold[splits[ensemble.column[splits] == j]])
+            thresholds = ensemble.threshold[splits[ensemble.column[splits] == j]]
+            cells = _hard_cells(column, np.arange(-1, 8, 0.5) if j in listed else thresholds)
             chosen = rng.random(_SAMPLES) < 0.5
             mixed[j, chosen] = rng.choice(cells, chosen.sum())
     return np.hstack([probe.T, mixed])
