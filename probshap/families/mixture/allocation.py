@@ -9,8 +9,7 @@ from probshap.families.mixture.components import (
     Mixtures,
     Workspace,
     choose,
-    deviation,
-    expected_score,
+    draw_score,
     factorise,
     kernel,
     rescale,
@@ -80,15 +79,13 @@ def allocate(
                 density += rescale(work.chance)
         for i in range(given):
             work.scores[i] = filled[work.order[i]]
-        density += weigh(mixtures, chain, given, work)
-        likelihood += weights[row] * (density + np.log(work.lane_totals[LANES - 1]))
+        density += weigh(np.intp(0), given, work)
+        likelihood += weights[row] * (density + np.log(work.lane_totals[LANES]))
 
         k = choose(random.choices[row], work)
         for i in range(given, width):
-            work.scores[i] = random.normals[used]
+            filled[work.order[i]] = draw_score(k, i, given, random.normals[used], work)[0]
             used += 1
-            centre = expected_score(mixtures, chain, k, i, given, work)
-            filled[work.order[i]] = centre + deviation(k, i, given, work)
         for r in range(len(rows.rounded)):
             if not np.isnan(unrounded[row, r]):
                 _slide(mixtures.mean[chain, :, k], precision[k], rows, row, r, random, filled)

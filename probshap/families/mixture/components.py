@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from probshap.families.mixture.lanes import LANES, largest, load, maximum, sqrt, store
+from probshap.families.mixture.lanes import (
+    LANES,
+    ROUNDER,
+    either,
+    item,
+    largest,
+    load,
+    maximum,
+    scaled,
+    sqrt,
+    store,
+)
 
 # Kernels allocate nothing, so they can do without reference counts, which would double their time.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -36,7 +47,9 @@ class Workspace(NamedTuple):
     order: np.ndarray
     scores: np.ndarray
     root: np.ndarray
+    means: np.ndarray
     residuals: np.ndarray
+    exponents: np.ndarray  # Minus the sum of squared residuals, before each coordinate.
     height: np.ndarray
     chance: np.ndarray
     running: np.ndarray
@@ -44,21 +57,16 @@ class Workspace(NamedTuple):
 
     @classmethod
     def sized(cls, coordinates: int, components: int, noise: np.ndarray) -> "Workspace":
-        return cls(
-            noise,
-            np.zeros(coordinates, np.int64),
-            np.zeros(coordinates),
-            np.empty((coordinates * (coordinates + 1) // 2, components)),
-            np.empty((coordinates, components)),
-            *np.empty((3, components)),
-            np.empty(LANES),
-        )
+        rows = np.cumsum([coordinates * (coordinates + 1) // 2, *[coordinates + 1] * 3, 1, 1, 1])
+        memory = np.zeros(rows[-1] * components + LANES)
+        memory = memory[-memory.ctypes.data // 8 % LANES :]  # Lanes must not straddle cache lines.
+        arrays = np.split(memory, rows * components)[:-1]
+        order = np.zeros(coordinates, np.int64)
+        return cls(noise, order, np.zeros(coordinates), *arrays, np.zeros(LANES + 1))
 
 
 @step
-def factorise(
-    mixtures: Mixtures, which: int, given: int, total: int, work: Workspace
-) -> float:
+def factorise(mixtures: Mixtures, which: int, given: int, total: int, work: Workspace) -> float:
     """Fill `root` with Cholesky factors of the coordinates in `order`, diagonals inverted.
 
     `height` becomes each component's weight times its density at its mean, up to a common factor
@@ -68,25 +76,28 @@ def factorise(
     width, count = cov.shape[2], cov.shape[3]
     for k in range(0, count, LANES):
         store(height, k, load(mixtures.weight, which * count + k))
-    shift = 0.0
+    shift, row = 0.0, 0
     for i in range(total):
-        row, source = i * (i + 1) // 2 * count, (which * width + order[i]) * width
+        c, above = item(order, i), 0
+        noise = item(work.noise, c) if i < given else 0.0
         for j in range(i + 1):
-            above = j * (j + 1) // 2 * count
+            source = ((which * width + c) * width + item(order, j)) * count
             for k in range(0, count, LANES):
-                entry = load(cov, (source + order[j]) * count + k)
-                for t in range(j):
-                    entry = entry - load(root, row + t * count + k) * load(
-                        root, above + t * count + k
-                    )
+                entry, at = load(cov, source + k), k
+                for _ in range(j):
+                    entry = entry - load(root, row + at) * load(root, above + at)
+                    at += count
                 if j < i:
-                    entry = entry * load(root, above + j * count + k)
-                elif i < given:
-                    entry = 1.0 / sqrt(maximum(entry + work.noise[order[i]], 1e-12))
-                    store(height, k, load(height, k) * entry)
+                    entry = entry * load(root, above + at)
                 else:
-                    entry = 1.0 / sqrt(maximum(entry, 1e-12))
-                store(root, row + j * count + k, entry)
+                    entry = 1.0 / sqrt(maximum(entry + noise, 1e-12))
+                    if i < given:
+                        store(height, k, load(height, k) * entry)
+                store(root, row + at, entry)
+            above += (j + 1) * count
+        for k in range(0, count, LANES):
+            store(work.means, i * count + k, load(mixtures.mean, (which * width + c) * count + k))
+        row += (i + 1) * count
         if i % SAFE_FACTORS == SAFE_FACTORS - 1:
             shift += rescale(height)
     return shift
@@ -105,35 +116,38 @@ def rescale(values: np.ndarray) -> float:
 
 
 @step
-def weigh(mixtures: Mixtures, which: int, given: int, work: Workspace) -> float:
-    """Prepare `choose` for the given `scores`, with `chance` as the prior of the components.
+def weigh(start: int, given: int, work: Workspace) -> float:
+    """Prepare `choose` for the given `scores`, of which those from `start` on are new.
 
-    The total weight, `lane_totals[-1]`, is short of a factor whose logarithm is returned.
+    `chance` is the components' prior. The total weight, `lane_totals[-1]`, is short of a factor
+    whose logarithm is returned.
     """
-    mean, root, residuals, running = mixtures.mean, work.root, work.residuals, work.running
-    width, count = mean.shape[1], mean.shape[2]
-    top = load(work.chance, 0) * 0.0 - np.inf
-    for k in range(0, count, LANES):
-        exponent, at = load(work.chance, k) * 0.0, k
-        for i in range(given):
-            residual = work.scores[i] - load(mean, (which * width + work.order[i]) * count + k)
-            for j in range(i):
-                residual = residual - load(root, at) * load(residuals, j * count + k)
+    root, residuals, exponents, count = work.root, work.residuals, work.exponents, len(work.chance)
+    row = start * (start + 1) // 2 * count
+    for i in range(start, given):
+        score, own = item(work.scores, i), i * count
+        for k in range(0, count, LANES):
+            residual, at = score - load(work.means, own + k), k
+            for _ in range(i):
+                residual = residual - load(root, row + at) * load(residuals, at)
                 at += count
-            residual = residual * load(root, at)
-            at += count
-            store(residuals, i * count + k, residual)
-            exponent = exponent - residual * residual
-        store(running, k, exponent)
-        top = maximum(top, exponent)
-    peak, total = largest(top), load(work.chance, 0) * 0.0
+            residual = residual * load(root, row + at)
+            store(residuals, at, residual)
+            store(exponents, at + count, load(exponents, at) - residual * residual)
+        row += own + count
+
+    last = given * count
+    top = load(exponents, last)
+    for k in range(LANES, count, LANES):
+        top = maximum(top, load(exponents, last + k))
+    peak, total = largest(top), load(exponents, 0)
     for k in range(0, count, LANES):
-        total = total + load(work.chance, k) * _exp((load(running, k) - peak) * 0.5)
-        store(running, k, total)
+        total = total + load(work.chance, k) * _half_exp(load(exponents, last + k) - peak)
+        store(work.running, k, total)
     so_far = 0.0
     for lane in range(LANES):
-        so_far += running[count - LANES + lane]
-        work.lane_totals[lane] = so_far
+        so_far += item(work.running, count - LANES + lane)
+        work.lane_totals[lane + 1] = so_far
     return peak / 2
 
 
@@ -141,42 +155,41 @@ def weigh(mixtures: Mixtures, which: int, given: int, work: Workspace) -> float:
 def choose(u: float, work: Workspace) -> int:
     """The component at quantile `u`, counting through one lane after another."""
     totals, running = work.lane_totals, work.running
-    target, lane = u * totals[LANES - 1], 0
-    for other in range(LANES - 1):
+    target, lane = u * totals[LANES], 0
+    for other in range(1, LANES):
         lane += totals[other] < target
-    target -= totals[lane] - running[len(running) - LANES + lane]
-    k = lane
-    for other in range(lane, len(running) - LANES, LANES):
-        k += LANES * (running[other] < target)
+    target -= item(totals, lane)
+    k = other = lane
+    while other < len(running) - LANES:
+        k = either(item(running, other) < target, k + LANES, k)
+        other += LANES
     return k
 
 
 @step
-def expected_score(
-    mixtures: Mixtures, which: int, k: int, i: int, given: int, work: Workspace
-) -> float:
-    """The mean of the `i`-th coordinate in `order`, in component `k`, given the given ones."""
-    score, row = mixtures.mean[which, work.order[i], k], i * (i + 1) // 2
-    for j in range(given):
-        score += work.root[row + j, k] * work.residuals[j, k]
-    return score
+def draw_score(k: int, i: int, given: int, normal: float, work: Workspace) -> tuple[float, float]:
+    """Draw the `i`-th coordinate in `order` from component `k`, after those before it.
 
-
-@step
-def deviation(k: int, i: int, given: int, work: Workspace) -> float:
-    """Its distance from that mean, if `scores[given:]` holds standard normal numbers."""
-    row = i * (i + 1) // 2
-    distance = work.scores[i] / work.root[row + i, k]
+    Also returns its mean given the given coordinates alone.
+    """
+    root, count = work.root, len(work.chance)
+    centre, row, at = item(work.means, i * count + k), i * (i + 1) // 2 * count, k
+    for _ in range(given):
+        centre += item(root, row + at) * item(work.residuals, at)
+        at += count
+    score = centre
     for j in range(given, i):
-        distance += work.root[row + j, k] * work.scores[j]
-    return distance
+        score += item(root, row + at) * item(work.scores, j)
+        at += count
+    work.scores[i] = normal
+    return score + normal / item(root, row + at), centre
 
 
 @step
-def _exp(x: Any) -> Any:
-    """exp(x) for x <= 0, as exp(x / 256) ** 256: good to 1e-7 above -20, and never below 1e-112."""
-    x = maximum(x, -256.0) * (1 / 256)
-    y = 1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120)))))
-    for _ in range(8):
-        y = y * y
-    return y
+def _half_exp(x: Any) -> Any:
+    """exp(x / 2) for x <= 0, to six digits, and never below 2**-400."""
+    power = maximum(x * (0.5 / np.log(2)), -400.0)
+    shifted = power + ROUNDER
+    r = power - (shifted - ROUNDER)
+    series = 0.2402224 + r * (0.0555033 + r * (0.0096713 + r * 0.0013400))
+    return scaled(1.0 + r * (0.6931472 + r * series), shifted)

@@ -4,6 +4,7 @@ Neighbouring samples mostly share their mask, and often their given values. The 
 what has changed, which array code cannot do: a missing parent changes the mask of one sample.
 """
 
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,21 +15,22 @@ from probshap.families.mixture.components import (
     Mixtures,
     Workspace,
     choose,
-    deviation,
-    expected_score,
+    draw_score,
     factorise,
     kernel,
     rescale,
     step,
     weigh,
 )
-from probshap.families.mixture.lanes import LANES, load, store
+from probshap.families.mixture.lanes import LANES, either, item, load, store
 from probshap.families.mixture.layout import Layout
 from probshap.families.mixture.margins import Rounding
 
 # A member's role. A given column's role is replaced by its state, which is never negative.
 GIVEN, WANTED, UNUSED = 0, -1, -2
 _NONE = -3
+# What differs from the last sample. Each means redoing more than the one before.
+_NOTHING, _VALUE, _STATE, _MASK = range(4)
 
 
 class Queries(NamedTuple):
@@ -47,7 +49,8 @@ class _Known(NamedTuple):
     values: np.ndarray
     scores: np.ndarray
     states: np.ndarray
-    places: np.ndarray
+    places: np.ndarray  # Of each entry in `Workspace.order`.
+    slots: np.ndarray  # The reverse, for given columns.
     misses: np.ndarray
     fewest: np.ndarray
     drawn: np.ndarray
@@ -56,23 +59,23 @@ class _Known(NamedTuple):
 def draw_batch(
     layout: Layout, columns: np.ndarray, _: Any, out: Any, mixtures: Mixtures, queries: Queries
 ) -> None:
-    """The callback. `columns` lists parents, then members; the buffers broadcast to `out`."""
+    """The callback. `columns` lists members, then parents; the buffers broadcast to `out`."""
     out = np.asarray(out)
-    batch = out.shape[:-1]
-    steps = np.array([_steps(array.shape[: len(batch)]) for array in (mixtures.weight, *queries)])
+    batch, members = out.shape[:-1], out.shape[-1]
+    shapes = tuple(array.shape[: len(batch)] for array in (mixtures.weight, *queries))
+    entries, strides = _runs(shapes)
     mixtures = Mixtures(*(_flat(array, len(batch)) for array in mixtures))
     queries = Queries(*(_flat(array, len(batch)) for array in queries))
     known = _Known(
         *np.zeros((2, len(columns))),
-        *np.full((2, len(columns)), _NONE),
+        *np.full((3, len(columns)), _NONE),
         np.zeros(layout.level_start[-1], np.int64),
         *np.zeros((2, len(layout.level_start) - 1), np.int64),
     )
     work = Workspace.sized(len(columns), mixtures.weight.shape[1], layout.noise)
-    samples = out if out.dtype == np.float64 else np.empty(out.shape)
-    cursor = np.array((1, *batch)), steps, np.zeros(len(steps), np.int64)
-    flat = samples.reshape(-1, out.shape[-1])
-    _draw_all(layout, columns, mixtures, queries, *cursor, known, work, flat)
+    samples = out if out.dtype == np.float64 else np.zeros(out.shape)
+    runs = samples.reshape(entries.shape[1], -1, members)
+    _draw_all(layout, columns, mixtures, queries, entries, strides, known, work, runs)
     if samples is not out:
         out[...] = samples
 
@@ -85,13 +88,18 @@ def _flat(buffer: Any, axes: int) -> np.ndarray:
     return array
 
 
-def _steps(shape: tuple[int, ...]) -> list[int]:
-    """How far each batch axis, after one of length 1, moves through an array that broadcasts."""
-    steps, size = [], 1
-    for length in reversed((1, *shape)):
-        steps.append(size if length > 1 else 0)
-        size *= length
-    return steps[::-1]
+@lru_cache(maxsize=16)
+def _runs(shapes: tuple[tuple[int, ...], ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Cut a batch into runs that share their mixture, values and roles.
+
+    Returns the entry of each argument at which each run starts, and its stride within runs.
+    """
+    mixture, _, values, roles, *_ = shapes
+    if any(shape[-1:] != (1,) for shape in (mixture, values, roles)):
+        shapes = tuple((*shape, 1) for shape in shapes)
+    firsts = (np.arange(0, prod(shape), shape[-1]).reshape(shape[:-1]) for shape in shapes)
+    entries = np.stack(np.broadcast_arrays(*firsts)).reshape(len(shapes), -1)
+    return np.ascontiguousarray(entries), np.array([int(shape[-1] > 1) for shape in shapes])
 
 
 @kernel
@@ -100,87 +108,84 @@ def _draw_all(
     columns: np.ndarray,
     mixtures: Mixtures,
     queries: Queries,
-    shape: np.ndarray,
-    steps: np.ndarray,
-    at: np.ndarray,
+    entries: np.ndarray,
+    strides: np.ndarray,
     known: _Known,
     work: Workspace,
     out: np.ndarray,
 ) -> None:
-    parents, members = queries.parent_values.shape[1], out.shape[1]
+    """A run of samples starts at `entries` of each argument, and moves on by `strides`."""
+    runs, length, members = out.shape
+    parents, uniforms = len(columns) - members, queries.uniforms.shape[1]
     given = total = which = np.intp(-1)
-    for sample in range(len(out)):
-        _advance(sample, shape, steps, at)
-        free = 0
+    for run in range(runs):
+        mixture, at_parents, at_values, at_roles, at_normals, at_uniforms = (
+            entries[0, run], entries[1, run], entries[2, run], entries[3, run], entries[4, run], entries[5, run]
+        )  # fmt: skip
+        wanted = False
         for m in range(members):
-            free += queries.roles[at[3], m] == WANTED
-            out[sample, m] = 0.0
-        if free == 0:
+            wanted |= queries.roles[at_roles, m] == WANTED
+        if not wanted:
             continue
+        change = np.intp(_MASK if mixture != which else _NOTHING)
+        which = mixture
+        for m in range(members):
+            role, value = int(queries.roles[at_roles, m]), queries.values[at_values, m]
+            change = max(change, _read(layout, columns, m, role, value, known))
+        start = np.intp(0) if change else given
 
-        new_mask = which != at[0]
-        new_states = new_values = new_mask
-        which = at[0]
-        for p in range(len(columns)):
-            own, value = p >= parents, 0.0
-            state = int(queries.roles[at[3], p - parents]) if own else GIVEN
-            if state == GIVEN:
-                value = (
-                    queries.values[at[2], p - parents] if own else queries.parent_values[at[1], p]
-                )
-                if known.states[p] >= 0 and value == known.values[p]:
-                    continue
-                state, new_values = _state(layout, columns[p], value), True
-                if state == _atom_count(layout, columns[p]):
-                    known.scores[p] = _score(layout, columns[p], value)
-            if state != known.states[p]:
-                new_mask |= layout.coordinate[columns[p]] >= 0
-                new_states = new_values = True
-            known.states[p], known.values[p] = state, value
+        for sample in range(length):
+            for p in range(members, len(columns)):
+                value = item(queries.parent_values, at_parents * parents + p - members)
+                news = _read(layout, columns, p, np.intp(GIVEN), value, known)
+                if news != _NOTHING:
+                    change, start = max(change, news), min(start, item(known.slots, p))
+            if change == _MASK:
+                given, total = _arrange(layout, columns, known, work)
+                factorise(mixtures, which, given, total, work)
+                start = 0
+            if change >= _STATE:
+                _weigh_states(layout, columns, mixtures, which, known, work)
+            if change:
+                for i in range(start, given):
+                    work.scores[i] = item(known.scores, item(known.places, i))
+                weigh(start, given, work)
+            change, start = _NOTHING, given
 
-        if new_mask:
-            given, total = _arrange(layout, columns, known, work)
-            factorise(mixtures, which, given, total, work)
-        if new_states:
-            _weigh_states(layout, columns, mixtures, which, known, work)
-        if new_values:
-            for i in range(given):
-                work.scores[i] = known.scores[known.places[i]]
-            weigh(mixtures, which, given, work)
-
-        k = choose(queries.uniforms[at[5], members], work)
-        for i in range(given, total):
-            p = known.places[i]
-            work.scores[i] = queries.normals[at[4], p - parents]
-            centre = expected_score(mixtures, which, k, i, given, work)
-            score = centre + deviation(k, i, given, work)
-            out[sample, p - parents] = _value(layout, columns[p], score, centre if given else 0.0)
-        if len(known.drawn):
-            uniforms = queries.uniforms[at[5]]
-            _draw_states(layout, columns, mixtures.levels[which], k, uniforms, known, out[sample])
+            k = choose(item(queries.uniforms, at_uniforms * uniforms + members), work)
+            for i in range(given, total):
+                m = item(known.places, i)
+                normal = item(queries.normals, at_normals * members + m)
+                score, centre = draw_score(k, i, given, normal, work)
+                out[run, sample, m] = _value(layout, item(columns, m), score, centre * (given > 0))
+            if len(known.drawn):
+                chances, u = mixtures.levels[which], queries.uniforms[at_uniforms]
+                _draw_states(layout, columns, chances, k, u, known, out[run, sample])
+            at_parents += strides[1]
+            at_normals += strides[4]
+            at_uniforms += strides[5]
 
 
 @step
-def _advance(sample: int, shape: np.ndarray, steps: np.ndarray, at: np.ndarray) -> None:
-    """Point `at` to this sample's entry in each argument, using `steps[:, 0]` to count down."""
-    last = len(shape) - 1
-    if steps[0, 0] > 0:
-        steps[0, 0] -= 1
-        for a in range(len(at)):
-            at[a] += steps[a, last]
-        return
-    steps[0, 0] = shape[last] - 1
-    for a in range(len(at)):
-        at[a] = 0
-    for axis in range(last, 0, -1):
-        sample, index = divmod(sample, shape[axis])
-        for a in range(len(at)):
-            at[a] += index * steps[a, axis]
+def _read(layout: Layout, columns: np.ndarray, p: int, role: int, value: float, known: _Known) -> int:
+    """Take note of one column, and say how much that changes."""
+    j, before = item(columns, p), item(known.states, p)
+    state = role
+    if role == GIVEN:
+        if before >= 0 and value == item(known.values, p):
+            return _NOTHING
+        known.values[p], state = value, _state(layout, j, value)
+        if state == _atom_count(layout, j):
+            known.scores[p] = _score(layout, j, value)
+    if state == before:
+        return _VALUE if state == _atom_count(layout, j) else _NOTHING
+    known.states[p] = state
+    return _MASK if item(layout.coordinate, j) >= 0 else _STATE
 
 
 @step
 def _atom_count(layout: Layout, j: int) -> int:
-    return layout.atom_start[j + 1] - layout.atom_start[j]
+    return item(layout.atom_start, j + 1) - item(layout.atom_start, j)
 
 
 @step
@@ -188,7 +193,7 @@ def _below(values: np.ndarray, start: int, size: int, target: float) -> int:
     """The last of `size` sorted values that does not exceed `target`, or else the first."""
     while size > 1:
         half = size >> 1
-        start += half * (values[np.uintp(start + half)] <= target)
+        start = either(item(values, start + half) <= target, start + half, start)
         size -= half
     return start
 
@@ -196,7 +201,7 @@ def _below(values: np.ndarray, start: int, size: int, target: float) -> int:
 @step
 def _state(layout: Layout, j: int, value: float) -> int:
     """A column that has no scale takes a new number for the nearest that it knows."""
-    start, size = layout.atom_start[j], _atom_count(layout, j)
+    start, size = item(layout.atom_start, j), _atom_count(layout, j)
     if size == 0 or np.isnan(value):
         return max(size - 1, 0)
     at = _below(layout.atoms, start, size, value)
@@ -209,26 +214,28 @@ def _state(layout: Layout, j: int, value: float) -> int:
 
 @step
 def _score(layout: Layout, j: int, value: float) -> float:
-    values, scores, start = layout.knots[0], layout.knots[1], layout.knot_start[j]
-    at = _below(values, start, layout.knot_start[j + 1] - start - 1, value)
-    slope = (scores[at + 1] - scores[at]) / (values[at + 1] - values[at])
-    return min(max(scores[at] + (value - values[at]) * slope, -1e6), 1e6)
+    values, scores, slopes = layout.knots[0], layout.knots[1], layout.knots[3]
+    first, last = item(layout.knot_start, j), item(layout.knot_start, j + 1) - 1
+    at = _below(values, first, last - first, value)
+    return min(max(item(scores, at) + (value - item(values, at)) / item(slopes, at), -1e6), 1e6)
 
 
 @step
 def _value(layout: Layout, j: int, score: float, centre: float) -> float:
     """Samples leave the training range only as far as their conditional mean takes them."""
-    values, scores = layout.knots[0], layout.knots[1]
-    first, last = layout.knot_start[j], layout.knot_start[j + 1] - 1
-    if layout.rounding[j] == Rounding.TO_KNOT:
-        return values[_below(layout.knots[2], first, last + 1 - first, score)]
-    low, high = scores[first], scores[last]
-    score = min(max(score, min(low, 2 * centre - low)), max(high, 2 * centre - high))
+    values, scores, slopes = layout.knots[0], layout.knots[1], layout.knots[3]
+    first, last = item(layout.knot_start, j), item(layout.knot_start, j + 1) - 1
+    rounding = item(layout.rounding, j)
+    if rounding == Rounding.TO_KNOT:
+        return item(values, _below(layout.knots[2], first, last + 1 - first, score))
+    low, high = item(values, first), item(values, last)
+    if centre < item(scores, first):
+        low = max(low + 2 * (centre - scores[first]) * slopes[first], layout.limits[j, 0])
+    elif centre > item(scores, last):
+        high = min(high + 2 * (centre - scores[last]) * slopes[last - 1], layout.limits[j, 1])
     at = _below(scores, first, last - first, score)
-    share = (score - scores[at]) / (scores[at + 1] - scores[at])
-    value = values[at + 1] if share == 1 else values[at] + share * (values[at + 1] - values[at])
-    value = min(max(value, layout.limits[j, 0]), layout.limits[j, 1])
-    return np.floor(value + 0.5) if layout.rounding[j] == Rounding.TO_INTEGER else value
+    value = min(max(item(values, at) + (score - item(scores, at)) * item(slopes, at), low), high)
+    return np.floor(value + 0.5) if rounding == Rounding.TO_INTEGER else value
 
 
 @step
@@ -241,6 +248,8 @@ def _arrange(
         given = total
         for p in range(len(columns)):
             j = columns[p]
+            if not wanted:
+                known.slots[p] = total
             state = WANTED if wanted else _atom_count(layout, j)
             if layout.coordinate[j] >= 0 and known.states[p] == state:
                 work.order[total], known.places[total] = layout.coordinate[j], p
@@ -303,14 +312,14 @@ def _draw_states(
     out: np.ndarray,
 ) -> None:
     """Draw each factor's level once, and write the atoms that it holds over `out`."""
-    parents, spare = len(columns) - len(out), len(out)
+    spare = len(out)
     for f in range(len(known.drawn)):
         known.drawn[f] = _NONE
     for m in range(len(out)):
-        j = columns[parents + m]
+        j = columns[m]
         f, scaled = layout.factor[j], layout.coordinate[j] >= 0
         spare += f >= 0 and scaled
-        if f < 0 or known.states[parents + m] != WANTED:
+        if f < 0 or known.states[m] != WANTED:
             continue
         if known.drawn[f] == _NONE:
             u = uniforms[spare if scaled else m]

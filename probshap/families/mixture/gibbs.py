@@ -24,6 +24,8 @@ CONCENTRATION = 1.0
 BLUR = 1e-4
 BAGGING = 0.5
 LEARN = True
+INIT = 20
+LEAST = 2
 EXCESS = 4.0
 
 
@@ -132,8 +134,8 @@ def _start(
         moments=np.zeros((chains, components, width + 1, width + 1)),
         counts=np.zeros((chains, components, levels)),
         mean=np.nan_to_num(rows.scores[picked]),
-        precision=np.tile(np.linalg.inv(prior.cov / 2), (chains, components, 1, 1)),
-        shape=np.tile(prior.cov / 2, (chains, 1, 1)),
+        precision=np.tile(np.linalg.inv(prior.cov / INIT), (chains, components, 1, 1)),
+        shape=np.tile(prior.cov / INIT, (chains, 1, 1)),
         freedom=np.full(chains, 2.0 * width + EXCESS),
         base=base,
         strength=np.tile(np.diff(prior.level_start).astype(float), (chains, 1)),
@@ -200,7 +202,7 @@ def _update_freedom(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A Metropolis step with the covariances summed out; also roots of their posterior scales."""
     sizes, width = state.moments[..., -1, -1], state.mean.shape[2]
-    least = width + 2
+    least = width + LEAST
     excess = state.freedom - least
     both = least + np.stack([excess, excess * np.exp(LEARN * rng.normal(0, 0.4, excess.shape))])
     roots = np.linalg.cholesky(both[..., None, None, None] * state.shape[:, None] + scatter)

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
+ROUNDER = 1.5 * 2.0**52
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
@@ -62,6 +63,41 @@ def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
         builder.store(_spread(builder, args[2]), address, align=8)
 
     return types.void(array, types.intp, value), emit
+
+
+@intrinsic
+def item(typing: Any, array: Any, offset: Any) -> Any:
+    """`array.flat[offset]`, without numba's test for a negative index."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        return builder.load(builder.gep(data, [args[1]]))
+
+    return array.dtype(array, types.intp), emit
+
+
+@intrinsic
+def either(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """`yes if condition else no` for integers, without a branch that would be mispredicted."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.intp(types.boolean, types.intp, types.intp), emit
+
+
+@intrinsic
+def scaled(typing: Any, value: Any, shifted: Any) -> Any:
+    """`value * 2**n`, where `shifted` is `n + ROUNDER`, which leaves `n` in its low bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = ir.VectorType(ir.IntType(64), LANES)
+        bits, power = (builder.bitcast(arg, whole) for arg in args)
+        return builder.bitcast(builder.add(bits, builder.shl(power, whole([52] * LANES))), _VECTOR)
+
+    return _lanes(_lanes, _lanes), emit
 
 
 @intrinsic

@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     atom_start: np.ndarray
     atoms: np.ndarray
     knot_start: np.ndarray
-    knots: np.ndarray  # Three rows: values, scores and edges.
+    knots: np.ndarray  # See `Margin.knots`.
     rounding: np.ndarray
     limits: np.ndarray
     noise: np.ndarray  # By coordinate.
@@ -116,7 +116,7 @@ def _flatten(
         atom_start=starts([len(m.atoms) for m in margins]),
         atoms=np.concatenate([m.atoms for m in margins]),
         knot_start=starts([len(m.values) for m in margins]),
-        knots=np.concatenate([[m.values, m.scores, m.edges] for m in margins], axis=1),
+        knots=np.concatenate([m.knots for m in margins], axis=1),
         rounding=np.array([m.rounding for m in margins], np.int64),
         limits=np.array([m.limits for m in margins]),
         noise=np.array([m.noise for m in margins if m.has_scale]),

@@ -58,6 +58,12 @@ class Margin:
     def has_scale(self) -> bool:
         return len(self.values) > 0
 
+    @property
+    def knots(self) -> np.ndarray:
+        """Rows of values, scores, edges, and the slopes of values on scores after each knot."""
+        slopes = np.append(np.diff(self.values) / np.diff(self.scores), 0)[: len(self.values)]
+        return np.stack([self.values, self.scores, self.edges, slopes])
+
     def states(self, cells: np.ndarray) -> np.ndarray:
         """Each cell's place among the atoms; their number if it is none of them."""
         place = np.searchsorted(self.atoms, cells)
@@ -89,9 +95,11 @@ def read_margin(column: Column, cells: np.ndarray) -> Margin:
         coarse = len(values) <= _COARSE_VALUES
         scores, edges, noise = _probit_cells(counts) if coarse else _even_cells(rest, values, counts)
         return Margin(atoms, values, scores, edges, Rounding.TO_KNOT, noise)
-    inner = np.quantile(rest, ndtr(np.linspace(-3, 3, _KNOTS)), method="nearest")
+    inner = np.quantile(rest, ndtr(np.linspace(-3, 3, _KNOTS - 2)), method="nearest")
     knots = np.unique([values[0], *inner, values[-1]])
     scores = _warp(rest, knots)
+    if np.allclose(scores, np.interp(knots, knots[[0, -1]], scores[[0, -1]])):
+        knots, scores = knots[[0, -1]], scores[[0, -1]]
     rounding = Rounding.TO_INTEGER if (values == np.rint(values)).all() else Rounding.NONE
     low = max(_lower_limit(rest), column.limits[0])
     high = min(-_lower_limit(-rest[::-1]), column.limits[1])

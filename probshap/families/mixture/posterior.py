@@ -63,7 +63,7 @@ class MixturePosterior(FeatureModel):
         queries = Queries(
             query.parent_values, query.values, roles, ndtri(stream.u[:size]), stream.u
         )
-        callback = partial(draw_batch, self.layout, np.array([*step.parents, *step.columns]))
+        callback = partial(draw_batch, self.layout, np.array([*step.columns, *step.parents]))
         # Unlike `pure_callback`, this copies nothing and keeps float64 on XLA's own threads.
         return buffer_callback(callback, roles, vmap_method="expand_dims")(params, queries)
 
