@@ -47,7 +47,8 @@ def mean_margins(
     sums = np.zeros((len(firsts), len(present), len(ensemble.base), ROWS))
     depth = int(ensemble.depth.max()) + 2
     stack, reached = np.empty((depth, 2), dtype=np.uint64), aligned_zeros((depth + 1) * SET)
-    trees = bitsets.layout.nodes, bitsets.layout.roots, ensemble.targets, ensemble.values
+    nodes = bitsets.layout.nodes.view(np.uint32)
+    trees = nodes, bitsets.layout.roots, ensemble.targets, ensemble.values
     for start in range(0, background.shape[1], BLOCK):
         block = background[:, start : start + BLOCK]
         sets = _sets(bitsets, block)
@@ -90,7 +91,7 @@ def _descend(
                 node, rows = np.int64(stack[uint64(top - 1), 0]), stack[uint64(top - 1), 1]
                 others = load64(reached, top * SET)
                 top -= 1
-                left = nodes[uint64(4 * node)]
+                left = nodes[uint64(4 * node + 2)]
                 if left == 0:
                     count = count_bits(others)
                     for output in range(values.shape[1]):
@@ -100,7 +101,7 @@ def _descend(
                             own[lowest_bit(remaining)] += gain
                             remaining &= remaining - uint64(1)
                     continue
-                high, low = nodes[uint64(4 * node + 1)], nodes[uint64(4 * node + 2)]
+                high, low = nodes[uint64(4 * node)], nodes[uint64(4 * node + 1)]
                 by_row = np.int64(present[coalition, nodes[uint64(4 * node + 3)]])
                 right = words[high >> 3] & (words[(high + SET) >> 3] | words[low >> 3])
                 beyond = load64(sets, high) & (load64(sets, high + SET) | load64(sets, low))

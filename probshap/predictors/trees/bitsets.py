@@ -19,7 +19,7 @@ from probshap.predictors.trees.conditions import (
     new_sets,
 )
 from probshap.predictors.trees.ensemble import Ensemble
-from probshap.predictors.trees.lanes import inner, kernel, load32, load64, look_up, store
+from probshap.predictors.trees.lanes import inner, kernel, load4, load32, load64, look_up, store
 from probshap.predictors.trees.layout import (
     BOUNDARIES,
     DIGIT_BITS,
@@ -35,7 +35,7 @@ from probshap.predictors.trees.runs import FEWEST_CHUNKS, MIXED, NEW_RUN, SAME_R
 
 _TABLE = DIGITS * 16
 _COUNTERS = DIGITS * BLOCK * 2
-_MEAN_SPLITS = 1000
+_MEAN_SPLITS = 2000
 
 
 def suits_bitsets(ensemble: Ensemble) -> bool:
@@ -66,7 +66,7 @@ class Bitsets:
             room.stage_pieces * BLOCK,
             len(layout.units) * _COUNTERS,
             len(layout.base) * BLOCK * 8,
-            (room.stage_trees + 2 * room.stage_steps + 2) * 3 * 4 * 2,
+            (room.stage_trees + room.stage_steps + 2) * 5 * 8,
         ]
         self._ends = np.cumsum([0, *sizes]).tolist()
         self.plan, memory = new_plan(layout, room), self._memory()
@@ -94,7 +94,7 @@ class Bitsets:
         """Working memory for one call: sets, indices, counters, totals, and that for plans."""
         memory = new_sets(self._ends[-1])
         memory[self.conditions.end : self.layout.scratch] = 0xFF
-        kinds = (np.uint8, np.uint8, np.uint16, np.float64, np.uint32)
+        kinds = (np.uint8, np.uint8, np.uint16, np.float64, np.int64)
         spans = zip(pairwise(self._ends), kinds, strict=True)
         return tuple(memory[start:end].view(kind) for (start, end), kind in spans)
 
@@ -159,8 +159,8 @@ def _add_trees(
     for stage in range(len(stages) - 1):
         place = layout.scratch
         for k in range(starts[stage, 0], starts[stage + 1, 0]):
-            lower, upper = steps[uint64(4 * k)], steps[uint64(4 * k + 1)]
-            high, low = steps[uint64(4 * k + 2)], steps[uint64(4 * k + 3)]
+            lower, upper = load4(steps, 16 * k), load4(steps, 16 * k + 4)
+            high, low = load4(steps, 16 * k + 8), load4(steps, 16 * k + 12)
             right = load64(sets, high) & (load64(sets, high + SET) | load64(sets, low))
             store(sets, place, load64(sets, upper) | (load64(sets, lower) & right))
             place += SET

@@ -21,6 +21,9 @@ from probshap.predictors.trees.lanes import (
     bit_of_each,
     count_below,
     kernel,
+    grid_cells,
+    inner,
+    load2,
     load32,
     load64,
     missing_bits,
@@ -138,7 +141,7 @@ def _grid(column: np.void, edges: np.ndarray) -> np.ndarray:
     moderate = edges[np.abs(edges) < 1e30]
     origin, span = (moderate[0], moderate[-1] - moderate[0]) if len(moderate) else (0.0, 0.0)
     for fineness in (2, 4, 16, 64):
-        top = fineness * len(edges)
+        top = min(fineness * len(edges), 2**16 - 1)
         scale = top / span if span > 1e-290 else 1.0
         with np.errstate(over="ignore"):
             cells = np.clip((edges - origin) * scale, 0, top).astype(np.int64)
@@ -146,6 +149,22 @@ def _grid(column: np.void, edges: np.ndarray) -> np.ndarray:
             break
     column["origin"], column["scale"], column["top"] = origin, scale, top
     return np.searchsorted(cells, np.arange(top + 2)).astype(np.uint16)
+
+
+@inner
+def _bin(edges: np.ndarray, grid: np.ndarray, cell: int, x: float) -> int:
+    """How many edges lie below `x`, which is in that cell of the grid; none if it is missing."""
+    found = np.int64(grid[cell])
+    more = count_below(edges, 8 * found, x)
+    found += more
+    if more == _COMPARED:
+        left = grid[uint64(cell + 1)] - found
+        while left > _COMPARED:
+            half = left >> 1
+            found += half * (x > edges[uint64(found + half - 1)])
+            left -= half
+        found += count_below(edges, 8 * found, x)
+    return found
 
 
 @kernel
@@ -158,35 +177,26 @@ def fill_sets(
     sets: np.ndarray,
 ) -> None:
     """Write the sets of one block: 32 chunks, whose column `j` is at `start + j * stride`."""
-    edges, grid = conditions.edges, conditions.grid
     for index in range(len(conditions.columns)):
         if skipped[index]:
             continue
         column = conditions.columns[index]
-        first, grid_first, offset = column.first, column.grid, column.column * stride
+        edges, grid = conditions.edges[column.first :], conditions.grid[column.grid :]
         origin, scale, top, blank = column.origin, column.scale, column.top, column.blank
+        offset = column.column * stride
         for chunk in range(CHUNKS):
             start, to = starts[chunk] + offset, _BINS + 2 * CHUNK * chunk
             store(sets, blank + 2 * chunk, missing_bits(cells, 8 * start))
-            same, found = all_same(cells, 8 * start), 0
-            for i in range(1 if same else CHUNK):
-                x = cells[uint64(start + i)]
-                place = (x - origin) * scale
-                place = place if place > 0.0 else 0.0  # A missing cell lands in bin 0.
-                cell = grid_first + np.int64(place if place < top else top)
-                found = np.int64(grid[uint64(cell)])
-                more = count_below(edges, 8 * (first + found), x)
-                found += more
-                if more == _COMPARED:
-                    left = grid[uint64(cell + 1)] - found
-                    while left > _COMPARED:
-                        half = left >> 1
-                        found += half * (x > edges[uint64(first + found + half - 1)])
-                        left -= half
-                    found += count_below(edges, 8 * (first + found), x)
-                store(sets, to + 2 * i, np.uint16(found))
-            if same:
+            store(sets, to, grid_cells(cells, 8 * start, origin, scale, top))
+        for chunk in range(CHUNKS):
+            start, to = starts[chunk] + offset, _BINS + 2 * CHUNK * chunk
+            if all_same(cells, 8 * start):
+                found = _bin(edges, grid, load2(sets, to), cells[uint64(start)])
                 store(sets, to, load32(sets, EMPTY) | found)
+                continue
+            for i in range(CHUNK):
+                found = _bin(edges, grid, load2(sets, to + 2 * i), cells[uint64(start + i)])
+                store(sets, to + 2 * i, np.uint16(found))
 
         for bit in range(column.low_bits + column.high_bits):
             for word in range(BLOCK // 32):

@@ -97,18 +97,18 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee
     return builder.bitcast(start, pointee.as_pointer())
 
 
-def _loader(vector: Vector) -> Any:
+def _loader(kind: Any) -> Any:
     def load(typing: Any, array: Any, offset: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            address = _address(context, builder, signature, arguments, vector.llvm)
+            address = _address(context, builder, signature, arguments, context.get_value_type(kind))
             return builder.load(address, align=1)
 
-        return vector(array, offset), emit
+        return kind(array, offset), emit
 
     return intrinsic(load)
 
 
-load32, load64 = _loader(Vector(32)), _loader(Vector(64))
+load2, load4, load32, load64 = map(_loader, (types.uint16, types.uint32, Vector(32), Vector(64)))
 
 
 @intrinsic
@@ -178,6 +178,22 @@ def missing_bits(typing: Any, array: Any, offset: Any) -> Any:
         return builder.bitcast(builder.fcmp_unordered("uno", cells, cells), _LANE)
 
     return types.uint16(array, offset), emit
+
+
+@intrinsic
+def grid_cells(typing: Any, array: Any, offset: Any, origin: Any, scale: Any, top: Any) -> Any:
+    """`(x - origin) * scale` within 0 and `top`, for 16 float64 numbers; 0 for NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers = ir.VectorType(ir.DoubleType(), 16)
+        cells = builder.load(_address(context, builder, signature, arguments, numbers), align=1)
+        origin, scale, top = (_spread(builder, number, 16) for number in arguments[2:])
+        cells, zero = builder.fmul(builder.fsub(cells, origin), scale), numbers(None)
+        cells = builder.select(builder.fcmp_ordered(">", cells, zero), cells, zero)
+        cells = builder.select(builder.fcmp_ordered("<", cells, top), cells, top)
+        return builder.trunc(builder.fptosi(cells, ir.VectorType(_INDEX, 16)), Vector(32).llvm)
+
+    return Vector(32)(array, offset, *[types.float64] * 3), emit
 
 
 @intrinsic

@@ -28,16 +28,17 @@ BOUNDARIES = 15
 DIGITS = 4
 DIGIT_BITS = 7
 MOST_PIECES = 512  # whose digits add up within 16 bits
-_STAGE_PIECES = 48  # whose sets stay in a fast cache
+_STAGE_PIECES = 24  # whose sets stay in a fast cache
 _LIMB_BITS = DIGITS * DIGIT_BITS - 1  # which leaves room for a difference's sign
 _BIAS = 2**_LIMB_BITS
+_HALF = 2**32 - 1
 
 
 class Layout(NamedTuple):
     """An ensemble as `make_plan` reads it.
 
-    `nodes` has rows of (left child or 0, the two places of its condition, index among the
-    conditions' columns). A leaf's values are `limbs`: whole numbers of `units`, which count
+    `nodes` has four uint32 for each, read two at a time: the places of its condition, its left
+    child or 0, and its index among the conditions' columns. A leaf's values are `limbs`: whole numbers of `units`, which count
     towards `margins`. A stage is a few trees with one target: a row of (first tree, target,
     whether to carry the digits afterwards). Its results go to the places from `scratch` on.
     """
@@ -87,19 +88,19 @@ def lay_out(ensemble: Ensemble, conditions: Conditions, places: np.ndarray) -> t
     room = Room(*map(int, (steps.sum() + 1, (pieces + 1).sum(), *most)))
 
     column = np.searchsorted(conditions.columns["column"], ensemble.column)
-    nodes = np.column_stack([ensemble.left.clip(0), places, column]).astype(np.uint32)
+    nodes = np.column_stack([places, ensemble.left.clip(0), column]).astype(np.uint32)
     limbs, units, base = _limbs(ensemble)
     width = ensemble.values.shape[1]
     units, margins = np.repeat(units, width), np.tile(np.arange(width), len(units))
     roots = ensemble.roots.astype(np.int64)
     scratch = conditions.end + room.stage_trees * SET
-    return Layout(nodes.ravel(), roots, limbs, units, margins, base, stages, scratch), room
+    return Layout(nodes.ravel().view(np.int64), roots, limbs, units, margins, base, stages, scratch), room
 
 
 def new_plan(layout: Layout, room: Room) -> Plan:
     return Plan(
         starts=np.empty((len(layout.stages), 2), dtype=np.int64),
-        steps=np.empty(4 * room.steps, dtype=np.uint32),
+        steps=np.empty(2 * room.steps, dtype=np.int64),
         pieces=np.empty(16 * room.pieces, dtype=np.uint32),
         tables=np.empty(room.pieces * len(layout.units) * DIGITS * 16, dtype=np.uint8),
         base=np.empty_like(layout.base),
@@ -149,11 +150,11 @@ def make_plan(
     """Plan for samples whose `held` columns are those of the first sample in `sets`.
 
     Each tree of a stage has its own copy of the full set, just below `scratch`, so that every
-    leaf has its own lower bound. `work` lists the leaf, and its upper bound, for each of those;
-    its second half is a queue of (node, lower, upper).
+    leaf has its own lower bound. The first fifth of `work` says, for each of those, where its leaf
+    is in the rest: a queue of (node, lower and upper).
     """
     nodes, steps, stages = layout.nodes, plan.steps, layout.stages
-    queue = len(work) // 2
+    queue = len(work) // 5
     for margin in range(len(layout.base)):
         plan.base[margin] = layout.base[margin]
     step = piece = 0
@@ -163,27 +164,25 @@ def make_plan(
         origin, place = layout.scratch - trees * SET, layout.scratch
         head = tail = queue
         for tree in range(trees):
-            work[tail] = layout.roots[stages[stage, 0] + tree]
-            work[tail + 1], work[tail + 2] = origin + tree * SET, EMPTY
-            tail += 3
+            work[uint64(tail)] = layout.roots[uint64(stages[stage, 0] + tree)]
+            work[uint64(tail + 1)] = origin + tree * SET
+            tail += 2
         while head < tail:
-            node, lower, upper = work[uint64(head)], work[uint64(head + 1)], work[uint64(head + 2)]
-            head += 3
-            bound = (lower - origin) >> 5
-            work[uint64(bound)], work[uint64(bound + 1)] = node, upper
-            left, high = nodes[uint64(4 * node)], nodes[uint64(4 * node + 1)]
-            low, free = nodes[uint64(4 * node + 2)], held[nodes[uint64(4 * node + 3)]] == 0
-            right = (sets[high] & (sets[uint64(high + SET)] | sets[low]) & 1) != 0
-            split = left != 0
-            steps[uint64(4 * step)], steps[uint64(4 * step + 1)] = lower, upper
-            steps[uint64(4 * step + 2)], steps[uint64(4 * step + 3)] = high, low
-            work[uint64(tail)], work[uint64(tail + 1)] = left, lower
-            work[uint64(tail + 2)] = upper ^ ((upper ^ place) & -np.int64(free))
-            tail += 3 * (split & (free | (not right)))
-            work[uint64(tail)], work[uint64(tail + 2)] = left + 1, upper
-            work[uint64(tail + 1)] = lower ^ ((lower ^ place) & -np.int64(free))
-            tail += 3 * (split & (free | right))
-            step, place = step + (split & free), place + SET * (split & free)
+            level = tail  # A level at a time, so that no entry is read just after it is written.
+            while head < level:
+                node, bounds = work[uint64(head)], work[uint64(head + 1)]
+                work[uint64(((bounds & _HALF) - origin) >> 6)] = head
+                head += 2
+                condition, rest = nodes[uint64(2 * node)], nodes[uint64(2 * node + 1)]
+                high, low, left = condition & _HALF, condition >> 32, rest & _HALF
+                right = sets[uint64(high)] & (sets[uint64(high + SET)] | sets[uint64(low)]) & 1
+                split = np.int64(left != 0)
+                free = split & ~np.int64(held[uint64(rest >> 32)])
+                steps[uint64(2 * step)], steps[uint64(2 * step + 1)] = bounds, condition
+                change = (bounds ^ (place | place << 32)) & -free
+                work[uint64(tail)], work[uint64(tail + 1)] = left + (right & ~free), bounds ^ (change & ~_HALF)
+                work[uint64(tail + 2)], work[uint64(tail + 3)] = left + 1, bounds ^ (change & _HALF)
+                tail, step, place = tail + 2 * (split + free), step + free, place + SET * free
         piece = _make_pieces(layout, stage, origin, sets, work, plan, piece)
     plan.starts[len(stages) - 1, 0], plan.starts[len(stages) - 1, 1] = step, piece
 
@@ -207,7 +206,8 @@ def _make_pieces(
     for limb in range(width):
         count, constant = piece, 0
         for tree in range(trees):
-            leaf, upper = work[uint64(2 * tree)], work[uint64(2 * tree + 1)]
+            at = work[uint64(tree)]
+            leaf, upper = work[uint64(at)], work[uint64(at + 1)] >> 32
             value = limbs[uint64(leaf * width + limb)]
             constant += value
             while upper != EMPTY:
@@ -218,8 +218,8 @@ def _make_pieces(
                 entry = 1
                 while upper != EMPTY and entry <= BOUNDARIES:
                     pieces[uint64(16 * count + entry)] = upper
-                    bound = (upper - origin) >> 5
-                    leaf, upper = work[uint64(bound)], work[uint64(bound + 1)]
+                    at = work[uint64((upper - origin) >> 6)]
+                    leaf, upper = work[uint64(at)], work[uint64(at + 1)] >> 32
                     value = limbs[uint64(leaf * width + limb)]
                     for digit in range(DIGITS):
                         rise = (value - first + _BIAS) >> DIGIT_BITS * digit

@@ -155,6 +155,8 @@ def _sklearn_tree(estimator: Any, weight: float, target: int = 0) -> Tree:
 def _forest(model: Any) -> Reading:
     members = getattr(model, "estimators_", [model])
     trees = [_sklearn_tree(member, 1 / len(members)) for member in members]
+    if len(getattr(model, "classes_", ())) == 2:
+        trees = [replace(tree, values=tree.values[:, 1:]) for tree in trees]
     return Reading(Ensemble.of(trees, np.zeros(trees[0].values.shape[1])))
 
 

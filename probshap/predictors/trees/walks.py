@@ -41,7 +41,7 @@ class Walks:
         cells = cells.reshape(-1, columns)
         margins = np.tile(self.base, (len(cells), 1))
         step = max(_BLOCK_CELLS // columns, 2048)
-        at, moving = np.empty((2, step), dtype=np.uint32)
+        at, moving = np.empty(step, dtype=np.uint32), np.empty(2 * step, dtype=np.uint64)
         trees = self.nodes, self.members, int(self.levels), self.values, self.trees
         for start in range(0, len(cells), step):
             _walk(*trees, cells[start : start + step], at, moving, margins[start : start + step])
@@ -60,16 +60,19 @@ def _walk(
     moving: np.ndarray,
     margins: np.ndarray,
 ) -> None:
-    """All samples take a step in turn, so that none waits for its own last step."""
+    """All samples take a step in turn, so that none waits for its own last step.
+
+    The halves of `moving` take turns to list those not yet known to be at a leaf, with their nodes.
+    """
     for tree in range(len(trees)):
-        count = len(cells)
+        count, source, target = len(cells), uint64(0), uint64(len(at))
         for i in range(count):
-            at[i], moving[i] = trees[tree, 0], i
+            moving[i] = uint64(i << 32 | trees[tree, 0])
         while count:
-            kept = uint64(0)
+            kept = target
             for k in range(count):
-                sample = moving[k]
-                here = at[sample]
+                entry = moving[source + uint64(k)]
+                sample, here = entry >> uint64(32), entry & uint64(0xFFFFFFFF)
                 threshold, test = nodes[here]["threshold"], nodes[here]["test"]
                 x = cells[sample, uint64(test >> _FLAG_BITS)]
                 right = x > threshold
@@ -78,9 +81,9 @@ def _walk(
                 if x != x:
                     right = (test & _MISSING_RIGHT) != 0
                 at[sample] = following = uint64(nodes[here]["left"]) + uint64(right)
-                moving[kept] = sample
+                moving[kept] = entry - here + following
                 kept += uint64(following != here)
-            count = np.int64(kept)
+            count, source, target = np.int64(kept - target), target, source
         for output in range(values.shape[1]):
             margin = uint64(trees[tree, 1] + output)
             for i in range(len(cells)):
