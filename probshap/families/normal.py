@@ -1,10 +1,12 @@
 """Conditionals of a multivariate normal distribution, with the fixed members as a traced mask."""
 
+from functools import reduce
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import ndtri
+from jax import lax
 
 from probshap.families.base import Query
 
@@ -19,44 +21,70 @@ def draw_normal(mean: jax.Array, cov: jax.Array, query: Query, u: jax.Array) -> 
     """
     step = query.step
     own, parents = np.array(step.columns), np.array(step.parents, dtype=int)
-    slopes, residual = _regress(cov, own, parents)
-    gain, root = _condition(residual, query.fixed, query.absent)
-    intercept = mean[own] - slopes @ mean[parents]
-    x = intercept + root @ ndtri(u)
+    slopes, root = _regress(cov, own, parents)
+    gain, root = _condition(root, query.fixed, query.absent)
+    intercept = _take(mean, own) - (slopes * _take(mean, parents)).sum(axis=1)
+    x = intercept + product(root, standard_normal(u))
     shift = product(slopes, query.parent_values) if len(parents) else 0.0
     if step.confounded or len(own) == 1:
         return x + shift
-    return (x - gain @ intercept) + shift + product(gain, query.values - shift)
+    return (x - product(gain, intercept)) + shift + product(gain, query.values - shift)
+
+
+def standard_normal(u: jax.Array) -> jax.Array:
+    """The normal quantile function, in the form that traces and compiles fastest."""
+    return np.sqrt(2).item() * lax.erf_inv(2 * u - 1)
 
 
 def product(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     """`matrix @ vector`, in the form that is fastest when mapped over samples."""
     if matrix.size > _UNROLLED_TERMS:
         return matrix @ vector
-    return sum((matrix[:, j] * vector[j] for j in range(1, len(vector))), matrix[:, 0] * vector[0])
+    pairs = zip(jnp.unstack(matrix, axis=1), jnp.unstack(vector), strict=True)
+    return reduce(lax.add, (lax.mul(*jnp.broadcast_arrays(*pair)) for pair in pairs))
 
 
 def _regress(cov: jax.Array, own: np.ndarray, parents: np.ndarray) -> tuple[jax.Array, jax.Array]:
-    """The slopes of `own` on `parents`, and the covariance that is left."""
-    within = cov[np.ix_(own, own)]
-    if not len(parents):
-        return jnp.zeros((len(own), 0)), within
-    root = jnp.linalg.cholesky(cov[np.ix_(parents, parents)])
-    half = solve_triangular(root, cov[np.ix_(parents, own)], lower=True)
-    return solve_triangular(root, half, lower=True, trans=1).T, within - half.T @ half
+    """The slopes of `own` on `parents`, and a root of the covariance that is left."""
+    both, split = np.concatenate([parents, own]), len(parents)
+    root = _cholesky(_take(_take(cov, both).T, both))
+    return _divide(root[split:, :split], root[:split, :split]), root[split:, split:]
 
 
-def _condition(cov: jax.Array, fixed: jax.Array, absent: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _condition(root: jax.Array, fixed: jax.Array, absent: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The slopes of the other members on the fixed ones, and a root of what is left.
 
     One Cholesky factor holds both, if the fixed members are sorted first. The absent ones come
     next, so that they depend on their own uniform numbers alone.
     """
-    if len(cov) == 1:
-        return jnp.zeros_like(cov), jnp.sqrt(cov)
-    order = jnp.argsort(jnp.where(fixed, 0, jnp.where(absent, 1, 2)), stable=True)
-    place = jnp.argsort(order)
-    root, first = jnp.linalg.cholesky(cov[order[:, None], order]), fixed[order]
-    gain = solve_triangular(root, (root * first).T, lower=True, trans=1).T
-    back = place[:, None], place
-    return gain[back] * fixed, (root * ~first)[back]
+    size = len(root)
+    if size == 1:
+        return root, root
+    rank = jnp.where(fixed, 0, jnp.where(absent, size, 2 * size)) + np.arange(size)
+    place = (rank[:, None] > rank).sum(axis=1)
+    order = ((place == np.arange(size)[:, None]) * np.arange(size)).sum(axis=1)
+    root = _cholesky(_permute(root @ root.T, order))
+    first = jnp.where(np.arange(size) < fixed.sum(), root, 0)
+    return _permute(_divide(first, root), place), _permute(root - first, place)
+
+
+def _take(array: jax.Array, index: np.ndarray) -> jax.Array:
+    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _permute(matrix: jax.Array, order: Any) -> jax.Array:
+    flat = (order[:, None] * len(order) + order).ravel()
+    return _take(matrix.ravel(), flat).reshape(matrix.shape)
+
+
+def _cholesky(matrix: jax.Array) -> jax.Array:
+    if len(matrix) == 1:
+        return jnp.sqrt(matrix)
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def _divide(matrix: jax.Array, root: jax.Array) -> jax.Array:
+    """`matrix` times the inverse of a lower triangular `root`."""
+    if len(root) <= 1:
+        return matrix / root if len(root) else matrix
+    return lax.linalg.triangular_solve(root, matrix, left_side=False, lower=True)

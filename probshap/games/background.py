@@ -96,7 +96,7 @@ class BackgroundGame(Game):
             ).transpose(0, 3, 2, 1)
             mixed[some, :, :, which] += outputs * [[1], [0]] if average else mixing @ outputs
 
-        room = max(predictor.batch // len(piece), 1)
+        room = max(predictor.background_batch(average) // len(piece), 1)
         tall = max(room // len(request), 1)
         items = [
             np.s_[i : i + tall, c : c + room]

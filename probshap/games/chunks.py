@@ -31,7 +31,10 @@ class Shape(NamedTuple):
         # In a wide table a slot's matrices outweigh its samples, so rows share each reading.
         rows = min(8, room) if width > _WIDE else 1
         room = max(room * min(rows, 2) // rows, 1)
-        draws = 1 if by_draw else _even_part(request.draw_count, min(room, 25))
+        # Many draws make long runs of one coalition, which trees like; a wide table's matrices
+        # for one draw should instead serve many slots.
+        most_draws = 1 if by_draw else min(room // 8, 4 if width > _WIDE else 128)
+        draws = _even_part(request.draw_count, most_draws)
         slots = _even_part(
             schedule.per_row * schedule.replicates // (2 * schedule.block), room // draws
         )

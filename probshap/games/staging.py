@@ -23,7 +23,7 @@ _KEPT_EXECUTABLES = 64
 
 
 class Staged:
-    """`function(shared, rows)` as `finish(prepare(shared), rows)`, for arguments of these shapes."""
+    """`function(shared, rows)` as `finish(prepare(shared), rows)`, for these shapes."""
 
     def __init__(self, function: Callable[[Any, Any], Any], shared: Any, rows: Any) -> None:
         with TRACING, jax.enable_x64(True):
