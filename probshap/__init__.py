@@ -4,6 +4,7 @@ from probshap.checks import ReliabilityWarning
 from probshap.explainer import Explainer
 from probshap.families import FeatureModel, Gaussian, fit
 from probshap.graphs import ChainGraph
+from probshap.predictors import PredictorDraws
 from probshap.programs import do
 from probshap.results import Explanation
 
@@ -13,6 +14,7 @@ __all__ = [
     "Explanation",
     "FeatureModel",
     "Gaussian",
+    "PredictorDraws",
     "ReliabilityWarning",
     "do",
     "fit",

@@ -6,16 +6,27 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from probshap.cases import KINDS, check_kind, make_cases, make_source
 from probshap.checks import ReliabilityWarning, listing, require_choice, require_count
-from probshap.engine import Cost, Effort, Execution, Job, Outcome, RowSet, estimate_cost, solve
+from probshap.engine import (
+    Case,
+    Cost,
+    Effort,
+    Execution,
+    Job,
+    Outcome,
+    RowSet,
+    estimate_cost,
+    solve,
+)
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
 from probshap.families.rows import TableRows
@@ -25,6 +36,9 @@ from probshap.predictors import Predictor, wrap
 from probshap.programs import Source, steps_of
 from probshap.results import Explanation, build_explanation
 from probshap.tables import Rows, Training
+
+if TYPE_CHECKING:
+    from probshap.results.sensitivity import Sensitivity
 
 _PROBE_ROWS = 256
 
@@ -98,6 +112,11 @@ class Explainer:
         check_kind(kind, graph, self.asymmetric)
 
         fitted = isinstance(data, FeatureModel)
+        if kind == "do" and not fitted:
+            raise ValueError(
+                "`kind='do'` intervenes in your own numpyro model, so `data` must be a "
+                "`ps.Program`. For a table, use `kind='causal'` with a graph."
+            )
         self.features = data if fitted else TableRows(Training.read(data, argument="data"))
         self.players = Players.of(self.features.schema, groups)
         if graph is not None:
@@ -105,6 +124,8 @@ class Explainer:
         # Whatever can be refused is refused here, before the fit.
         for _, definite in graph.alternatives() if graph and kind == "causal" else [(1, graph)]:
             steps_of(kind, definite, self.players)
+            if definite and self.asymmetric:
+                self.players.order(definite)
         self.predictor = wrap(model, self.features.schema, self._probe, output=output, scale=scale)
         if isinstance(rows := self.features, TableRows) and kind in ("conditional", "causal"):
             self.features = fit_training(rows.training, "auto", self.seed)
@@ -197,6 +218,35 @@ class Explainer:
         _, job, row_set = self._prepare(X, decompose)
         return estimate_cost(job, row_set, self._needed(job, row_set, effort))
 
+    def sensitivity(
+        self,
+        X: Any,
+        *,
+        orderings: Iterable[Any] | Mapping[str, Any] = (),
+        posterior: bool = True,
+        draws: int | None = None,
+        samples: int | None = None,
+        max_coalitions: int | None = None,
+        progress: bool | None = None,
+    ) -> "Sensitivity":
+        """The values under other causal assumptions, on one fit and the same draws.
+
+        The cases are this explainer's own, the five frameworks of Heskes et al. (2020), every
+        pattern of `confounding`, and `orderings`: other `ChainGraph`s or plain orderings, as a
+        list or by name. One without flags is tried under all its patterns. The other arguments
+        are those of a call.
+        """
+        from probshap.results.sensitivity import Sensitivity
+        from probshap.sensitivity import variants
+
+        effort = {"draws": draws, "samples": samples, "max_coalitions": max_coalitions}
+        return Sensitivity(
+            {
+                label: self._assuming(*variant)(X, posterior=posterior, progress=progress, **effort)  # type: ignore[arg-type]
+                for label, variant in variants(self, orderings).items()
+            }
+        )
+
     @cached_property
     def program(self) -> Source:
         """The chain graph as an ordinary numpyro model."""
@@ -247,6 +297,22 @@ class Explainer:
             "link": self._link_name,
             "seed": self.seed,
         }
+
+    def _assuming(
+        self,
+        features: FeatureModel,
+        kind: str,
+        graph: ChainGraph | None,
+        asymmetric: bool,
+        cases: tuple[Case, ...],
+    ) -> "Explainer":
+        """This explainer under other assumptions."""
+        other = copy(self)
+        other.features, other.kind, other.graph = features, kind, graph
+        other.asymmetric, other._cases = asymmetric, cases
+        for derived in ("program", "_covers", "_settings"):
+            vars(other).pop(derived, None)
+        return other
 
     def _prepare(self, X: Any, decompose: bool) -> tuple[Rows, Job, RowSet]:
         rows = self.features.schema.read(X)

@@ -13,9 +13,9 @@ def default_samples(coalitions: int, posterior: bool) -> int:
     """A fixed budget for each row, which grows slowly once there are many coalitions."""
     if posterior:
         return int(np.clip(max(4096 / coalitions, 256 / coalitions**0.5), 4, 128))
-    return int(
-        np.clip(max(8192 / coalitions, 1024 / coalitions**0.5 * (coalitions > 128)), 16, 1024)
-    )
+    if coalitions <= 128:
+        return min(8192 // coalitions, 1024)
+    return int(max(1024 / coalitions**0.5, 16)) if coalitions > 256 else 64
 
 
 def allocate(
@@ -36,7 +36,7 @@ def allocate(
     if (own := absent < 1).any():
         counts[own] = _double_up(importance[own], least, each * own.sum())
     per_row = int(counts[own].sum())
-    counts[~own] = max(_floor_power(max(per_row / 4, 2 * each)), counts.max())
+    counts[~own] = max(_floor_power(max(per_row / (4 if posterior else 1), 2 * each)), counts.max())
     block = least if earlier else min(int(counts.min()), max(_LARGEST_BLOCK, least_block))
     return counts, earlier or Schedule(replicates, block, per_row or int(counts.sum()))
 
@@ -46,8 +46,9 @@ def _replicates(weights: np.ndarray, samples: int, posterior: bool) -> int:
     pooled = np.count_nonzero(weights, axis=1)
     if posterior or not pooled.any():
         return 2
+    most = 16 if weights.shape[1] < 8 else 8
     wanted = _floor_power(63 / pooled[pooled > 0].min())
-    return int(np.clip(min(wanted, _floor_power(samples / 2)), 2, 16))
+    return int(np.clip(min(wanted, _floor_power(samples / 2)), 2, most))
 
 
 def _double_up(importance: np.ndarray, least: int, budget: float) -> np.ndarray:

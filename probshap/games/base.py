@@ -136,7 +136,7 @@ class Values:
         )
         return Values(mean, noise, np.zeros(coalitions))
 
-    def take(self, kept: np.ndarray) -> "Values":
+    def take(self, kept: np.ndarray | slice) -> "Values":
         """Some of the coalitions."""
         diagnostics = {name: worst[:, kept] for name, worst in self.diagnostics.items()}
         return Values(self.mean[..., kept], self.noise[..., kept], self.mass[kept], diagnostics)

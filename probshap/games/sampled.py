@@ -50,6 +50,10 @@ class SampledGame(Game):
     ) -> Values:
         return _Evaluation(self, predictor, rows, request, meter).run()
 
+    def shape(self, request: Request, by_draw: bool) -> Shape:
+        """The one shape of a request's chunks."""
+        return Shape.of(request, self.source, by_draw)
+
     def parameters(self, request: Request) -> Params:
         """The feature model's parameters for each of a request's draws."""
         features, draws = self.source.features, request.feature_draws
@@ -87,7 +91,7 @@ class _Evaluation:
         self.request, self.meter = request, meter
         self.watched = meter.watch(predictor)
         by_draw = predictor.draws is not None and predictor.traced is None
-        self.shape = Shape.of(request, game.source, by_draw)
+        self.shape = game.shape(request, by_draw)
         self.slots = Slots(request, game.source, self.shape, game.seed)
         self.params, self.versions = game.parameters(request), request.versions(predictor)
         cells = len(request) * request.schedule.replicates // 2
