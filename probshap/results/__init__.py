@@ -1,6 +1,9 @@
-"""Explanations, and the tables and words made from them."""
+"""Explanations, and the tables, words and files made from them."""
 
 from probshap.results.building import build_explanation
+from probshap.results.comparison import Comparison, compare
 from probshap.results.explanation import Explanation
+from probshap.results.sensitivity import Sensitivity
+from probshap.results.storage import load
 
-__all__ = ["Explanation", "build_explanation"]
+__all__ = ["Comparison", "Explanation", "Sensitivity", "build_explanation", "compare", "load"]

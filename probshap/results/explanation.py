@@ -1,15 +1,23 @@
 """The result of an explainer."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from probshap.results import selecting, statements, steps, tables, words
+from probshap.results.versions import library_versions
+
 if TYPE_CHECKING:
+    import shap
     import xarray as xr
+
+    from probshap.plots import Plots
+    from probshap.results.sensitivity import Sensitivity
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,6 +52,19 @@ class Explanation:
         The rest is due to the features.
     diagnostics
         Where Markov chains drew the samples, their worst figures for each row.
+    versions
+        The versions of the libraries that computed it.
+
+    Examples
+    --------
+    >>> import probshap as ps
+    >>> X = [[0.0, 0.0], [2.0, 2.0]]
+    >>> explainer = ps.Explainer(lambda X: X[:, 0] - 3 * X[:, 1], X, kind="marginal")
+    >>> result = explainer([[3.0, 4.0]])
+    >>> result.prob_positive().to_numpy()
+    array([[1., 0.]])
+    >>> result.top_reasons(2)["feature"].tolist()
+    [1, 0]
     """
 
     values: np.ndarray
@@ -65,6 +86,7 @@ class Explanation:
     predictor_share: np.ndarray | None = None
     diagnostics: pd.DataFrame | None = None
     find_extrapolation: Callable[[], pd.Series | None] | pd.Series | None = None
+    versions: dict[str, str] = field(default_factory=lambda: dict(library_versions()))
 
     @property
     def feature_names(self) -> list[Hashable]:
@@ -91,19 +113,29 @@ class Explanation:
         """Posterior draws of the base value, by `draw` and `row`."""
         return self.labelled(self.base_draw_array, "draw", "row")
 
+    @property
+    def has_posterior(self) -> bool:
+        """Whether there are draws, and something uncertain for them to differ by."""
+        return self.draw_array is not None and bool(self.settings.get("covers"))
+
+    @property
+    def plot(self) -> "Plots":
+        """The plots, such as `result.plot.waterfall(row=0)`."""
+        from probshap.plots import Plots
+
+        return Plots(self)
+
     @cached_property
     def sd(self) -> np.ndarray:
         """The posterior standard deviation; NaN for a plug-in estimate."""
-        from probshap.results.tables import by_rows
-
         if self.draw_array is None:
             return np.full_like(self.values, np.nan)
-        return by_rows(lambda draws: draws.std(axis=0, ddof=1), self.draw_array)
+        return tables.by_rows(lambda draws: draws.std(axis=0, ddof=1), self.draw_array)
 
     @property
     def noisy(self) -> np.ndarray:
         """The cells whose interval is a rough one, since noise was over twice its sd."""
-        return (self.noise > 2 * self.sd) & bool(self.settings.get("covers"))
+        return (self.noise > 2 * self.sd) & self.has_posterior
 
     @cached_property
     def extrapolation(self) -> pd.Series | None:
@@ -128,15 +160,93 @@ class Explanation:
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Each value's `mean`, `sd`, equal-tailed `lower` and `upper`, and `mc_error`."""
-        from probshap.results.tables import summary
-
-        return summary(self, prob)
+        return tables.summary(self, prob)
 
     def importance(self, prob: float = 0.95) -> pd.DataFrame:
         """As `summary`, for each player's mean absolute value over the rows, largest first."""
-        from probshap.results.tables import importance
+        return tables.importance(self, prob)
 
-        return importance(self, prob)
+    def prob_positive(self, *, output: Hashable = None) -> pd.DataFrame:
+        """The posterior probability that each value is above zero, as rows by features."""
+        return statements.prob_positive(self.for_output(output))
+
+    def prob_outranks(
+        self, a: Hashable, b: Hashable, *, by: str = "size", output: Hashable = None
+    ) -> pd.Series:
+        """For each row, the posterior probability that feature `a` counts for more than `b`.
+
+        `by` is "size" (absolute value), "positive" (raises it more) or "negative" (lowers it more).
+        """
+        return statements.prob_outranks(self.for_output(output), a, b, by)
+
+    def prob_more_important(self, *, output: Hashable = None) -> pd.DataFrame:
+        """The probability that each line's feature has a larger `importance` than each column's."""
+        return statements.prob_more_important(self.for_output(output))
+
+    def top_reasons(
+        self, count: int = 3, *, by: str = "size", output: Hashable = None
+    ) -> pd.DataFrame:
+        """Each row's `count` strongest features, by `row` and `rank`, and how sure their order is.
+
+        `by` is as in `prob_outranks`. A value that is zero, or points the other way, is no reason,
+        so a row may have fewer. `prob_top` is the probability that the feature is among the row's
+        top `count`, `prob_rank` that it has this very rank, and `prob_order` that the list is
+        right down to here. They are NaN without a posterior.
+        """
+        return statements.top_reasons(self.for_output(output), count, by)
+
+    def steps(self, coalition: Iterable[Hashable]) -> list[str]:
+        """How one sample is drawn when these features are known, a sentence for each step."""
+        return steps.sampling_steps(self, coalition)
+
+    def take(self, positions: Any) -> "Explanation":
+        """The rows at some positions: a list, a slice or a mask."""
+        return selecting.take(self, positions)
+
+    def for_output(self, output: Hashable) -> "Explanation":
+        """One of several outputs, by its label."""
+        return selecting.for_output(self, output)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, whole or not at all, which `load` and arviz both open."""
+        from probshap.results.storage import save
+
+        save(self, path)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        rows: bool | Iterable[Hashable] = False,
+        sensitivity: "Sensitivity | None" = None,
+        title: str | None = None,
+        prob: float = 0.95,
+    ) -> None:
+        """Write one HTML file that needs nothing else: findings, assumptions, plots and methods.
+
+        Parameters
+        ----------
+        path
+            Where to write it.
+        rows
+            By default the report holds only averages over at least five rows. A list of labels
+            adds those rows, and no others. True adds plots and a table of all rows.
+        sensitivity
+            What `explainer.sensitivity` gave for the same rows.
+        title
+            The page's heading.
+        prob
+            The probability of each interval.
+        """
+        from probshap.report import write_report
+
+        write_report(self, path, rows, sensitivity, title, prob)
+
+    def to_shap(self, prob: float = 0.95) -> "shap.Explanation":
+        """A `shap.Explanation` for shap's own plots, whose waterfall shows the intervals."""
+        from probshap.results.peers import to_shap
+
+        return to_shap(self, prob)
 
     def to_datatree(self) -> "xr.DataTree":
         """An arviz tree, whose `posterior` group holds `shapley`."""
@@ -153,8 +263,8 @@ class Explanation:
         dims += ("output",) if len(self.outputs) > 1 else ()
         labels = {"row": self.table.index, "feature": self.feature_names, "output": self.outputs}
         coords = {
-            dim: pd.Index(labels.get(dim, range(len(array))), name=dim, tupleize_cols=False)
-            for dim in dims
+            dim: tables.flat_index(labels.get(dim, range(size)), dim)
+            for dim, size in zip(dims, array.shape, strict=True)
         }
         return xr.DataArray(array, coords, dims)
 
@@ -165,6 +275,9 @@ class Explanation:
         return self.__dict__ | {"find_extrapolation": self.extrapolation}
 
     def __repr__(self) -> str:
-        from probshap.results.words import describe
+        return words.describe(self)
 
-        return describe(self)
+    def _repr_html_(self) -> str:
+        from probshap.report.notebook import explanation_html
+
+        return explanation_html(self)

@@ -1,7 +1,8 @@
 """Summaries of posterior draws, through arviz."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,9 @@ from probshap.checks import require_share
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
 
-_NUMBERS_AT_ONCE = 2**22
+_NUMBERS_AT_ONCE = 2**20
+_ROUNDING = 1e-11
+_STANDARD_ERRORS = 3
 
 
 def interval(draws: np.ndarray, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
@@ -33,45 +36,124 @@ def interval(draws: np.ndarray, prob: float = 0.95) -> tuple[np.ndarray, np.ndar
     return np.minimum(mean - half, draws.min(axis=0)), np.maximum(mean + half, draws.max(axis=0))
 
 
-def by_rows(function: Callable[[np.ndarray], np.ndarray], draws: np.ndarray) -> np.ndarray:
-    """Apply `function` to (draws, some rows, ...) piece by piece, since draws may be on disk."""
+@dataclass(frozen=True)
+class Posterior:
+    """Some quantities' means, and their draws (first axis) if there are any."""
+
+    mean: np.ndarray
+    draws: np.ndarray | None
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Posterior":
+        """Apply a function, which must count its axes from the end, to the mean and each draw."""
+        return Posterior(function(self.mean), None if self.draws is None else function(self.draws))
+
+    def __getitem__(self, index: Any) -> "Posterior":
+        """Index the last axis."""
+        return self.map(lambda array: array[..., index])
+
+    def bounds(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
+        """The interval; NaN without draws."""
+        require_share("prob", prob)
+        if self.draws is None:
+            return (np.full(np.shape(self.mean), np.nan),) * 2
+        return interval(self.draws, prob)
+
+    def columns(self, prob: float) -> dict[str, np.ndarray]:
+        lower, upper = self.bounds(prob)
+        sd = lower if self.draws is None else self.draws.std(axis=0, ddof=1)
+        return {"mean": self.mean, "sd": sd, "lower": lower, "upper": upper}
+
+
+def blocks(draws: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Slices of rows, each with its (draws, rows, ...), since all draws may not fit in memory."""
     step = max(_NUMBERS_AT_ONCE * draws.shape[1] // draws.size, 1)
-    pieces = (np.asarray(draws[:, i : i + step]) for i in range(0, draws.shape[1], step))
-    return np.concatenate([function(piece) for piece in pieces])
+    for start in range(0, draws.shape[1], step):
+        rows = slice(start, min(start + step, draws.shape[1]))
+        yield rows, np.asarray(draws[:, rows])
+
+
+def by_rows(function: Callable[[np.ndarray], np.ndarray], draws: np.ndarray) -> np.ndarray:
+    """Apply `function` to (draws, some rows, ...) block by block."""
+    return np.concatenate([function(block) for _, block in blocks(draws)])
+
+
+def mean_over_rows(result: "Explanation", absolute: bool) -> Posterior:
+    """Each player's mean value, or mean absolute value, taken within each draw."""
+    size = np.abs if absolute else np.asarray
+    if result.draw_array is None:
+        return Posterior(size(result.values).mean(axis=0), None)
+    draws = sum(size(block).sum(axis=1) for _, block in blocks(result.draw_array)) / len(result)
+    return Posterior(np.mean(draws, axis=0), np.asarray(draws))
+
+
+def mean_by_group(cells: Posterior, groups: np.ndarray) -> Posterior:
+    """From (rows, k) to (groups, k). Groups count from 0, and a row in group -1 is left out."""
+    from scipy import sparse
+
+    kept = np.flatnonzero(groups >= 0)
+    sizes = np.bincount(groups[kept])
+    entries = (1 / sizes[groups[kept]], (groups[kept], kept))
+    weights = sparse.csc_array(entries, shape=(len(sizes), len(groups)))
+    if cells.draws is None:
+        return Posterior(weights @ cells.mean, None)
+    sums = np.zeros((len(sizes), cells.draws[:, 0].size))
+    for rows, block in blocks(cells.draws):
+        sums += weights[:, rows] @ block.swapaxes(0, 1).reshape(block.shape[1], -1)
+    draws = sums.reshape(len(sizes), len(cells.draws), -1).swapaxes(0, 1)
+    return Posterior(weights @ cells.mean, draws)
+
+
+def rounding(result: "Explanation") -> np.ndarray:
+    """For each row, the size below which a value is zero but for floating-point error."""
+    size = np.abs(result.values).sum(axis=1) + np.abs(result.base_values)
+    return _ROUNDING * np.expand_dims(size, 1)
+
+
+def signs(result: "Explanation") -> np.ndarray:
+    """Each value's sign, which is 0 where numerical error alone could account for the value."""
+    clear = np.abs(result.values) > _STANDARD_ERRORS * result.mc_error + rounding(result)
+    return np.sign(result.values) * clear
+
+
+def bounds(result: "Explanation", prob: float) -> np.ndarray:
+    """Each value's interval along a last axis; NaN for a plug-in estimate."""
+    require_share("prob", prob)
+    if result.draw_array is None:
+        return np.full((*result.values.shape, 2), np.nan)
+    return by_rows(lambda draws: np.stack(interval(draws, prob), -1), result.draw_array)
 
 
 def summary(result: "Explanation", prob: float) -> pd.DataFrame:
-    require_share("prob", prob)
-    bounds = np.full((*result.values.shape, 2), np.nan)
-    if result.draw_array is not None:
-        bounds = by_rows(lambda draws: np.stack(interval(draws, prob), -1), result.draw_array)
-    rows = result.table.index.to_flat_index()
-    index = _index(result, row=rows)
-    return _table(index, result.values, result.sd, bounds[..., 0], bounds[..., 1], result.mc_error)
+    lower, upper = np.moveaxis(bounds(result, prob), -1, 0)
+    columns = {"mean": result.values, "sd": result.sd, "lower": lower, "upper": upper}
+    return table(columns | {"mc_error": result.mc_error}, result, per_row=True)
 
 
 def importance(result: "Explanation", prob: float) -> pd.DataFrame:
     require_share("prob", prob)
-    mean = np.abs(result.values).mean(axis=0)
-    sd = lower = upper = np.full_like(mean, np.nan)
-    if result.draw_array is not None:
-        sums = by_rows(lambda draws: np.abs(draws).sum(axis=1)[None], result.draw_array)
-        draws = sums.sum(axis=0) / len(result)
-        mean, sd, (lower, upper) = draws.mean(0), draws.std(0, ddof=1), interval(draws, prob)
+    columns = mean_over_rows(result, absolute=True).columns(prob)
     # Rows share their random numbers, so their errors need not average out.
-    table = _table(_index(result), mean, sd, lower, upper, result.mc_error.mean(axis=0))
-    return table.sort_values("mean", ascending=False, kind="stable")
+    whole = table(columns | {"mc_error": result.mc_error.mean(axis=0)}, result, per_row=False)
+    return whole.sort_values("mean", ascending=False, kind="stable")
 
 
-def _index(result: "Explanation", **leading: pd.Index) -> pd.Index:
-    levels = leading | {"feature": pd.Index(result.feature_names, tupleize_cols=False)}
+def flat_index(labels: Sequence[Hashable] | pd.Index, name: str) -> pd.Index:
+    """An index in which a tuple is one label."""
+    if isinstance(labels, pd.Index):
+        return labels.to_flat_index().rename(name)
+    return pd.Index(list(labels), name=name, tupleize_cols=False)
+
+
+def table(
+    columns: dict[Any, Any],
+    result: "Explanation",
+    per_row: bool,
+    features: Sequence[Hashable] | None = None,
+) -> pd.DataFrame:
+    """Arrays of ([rows,] features[, outputs]) as the columns of one long table."""
+    levels = [flat_index(result.table.index, "row")] if per_row else []
+    levels.append(flat_index(result.feature_names if features is None else features, "feature"))
     if len(result.outputs) > 1:
-        levels["output"] = pd.Index(result.outputs)
-    if len(levels) == 1:
-        return levels["feature"].rename("feature")
-    return pd.MultiIndex.from_product(levels.values(), names=list(levels))
-
-
-def _table(index: pd.Index, *arrays: np.ndarray) -> pd.DataFrame:
-    names = ("mean", "sd", "lower", "upper", "mc_error")
-    return pd.DataFrame({n: a.ravel() for n, a in zip(names, arrays, strict=True)}, index)
+        levels.append(flat_index(result.outputs, "output"))
+    index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
+    return pd.DataFrame({name: np.ravel(array) for name, array in columns.items()}, index)

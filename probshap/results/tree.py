@@ -1,26 +1,53 @@
-"""An explanation as an arviz tree."""
+"""An explanation as an arviz tree, whose layout saved files share."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import arviz_base
-import xarray as xr
+import numpy as np
+
+from probshap.results.selecting import parts
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from probshap.results.explanation import Explanation
 
+LAYOUT = {
+    "draw_array": ("posterior/shapley", ("draw", "row", "feature")),
+    "base_draw_array": ("posterior/base_value", ("draw", "row")),
+    "values": ("estimate/shapley", ("row", "feature")),
+    "mc_error": ("estimate/mc_error", ("row", "feature")),
+    "noise": ("estimate/noise", ("row", "feature")),
+    "base_values": ("estimate/base_value", ("row",)),
+    "predictions": ("estimate/prediction", ("row",)),
+    "predictor_share": ("estimate/predictor_share", ("row", "feature")),
+    "coalition_values": ("estimate/coalition_value", ("row", "coalition")),
+}
+"""For each array of an explanation, its place in the tree and its dimensions."""
 
-def to_datatree(result: "Explanation") -> xr.DataTree:
-    cells = ("row", "feature")
-    estimates = {
-        "shapley": result.labelled(result.values, *cells),
-        "mc_error": result.labelled(result.mc_error, *cells),
-        "base_value": result.labelled(result.base_values, "row"),
-        "prediction": result.labelled(result.predictions, "row"),
-    }
-    groups = {"estimate": xr.Dataset(estimates)}
-    if result.draws is not None:
-        draws = {"shapley": result.draws, "base_value": result.base_draws}
-        if result.direct is not None and result.indirect is not None:
-            draws |= {"direct": result.direct.draws, "indirect": result.indirect.draws}
-        groups["posterior"] = xr.Dataset(draws).expand_dims(chain=[0])
-    return arviz_base.convert_to_datatree(xr.DataTree.from_dict(groups))
+
+def place(field: str, part: str | None) -> str:
+    """Such as "posterior/shapley", "posterior/direct" or "estimate/direct_mc_error"."""
+    group, name = LAYOUT[field][0].split("/")
+    return f"{group}/{name if part is None else f'{part}_{name}'.removesuffix('_shapley')}"
+
+
+def variables(result: "Explanation") -> Iterator[tuple[str, np.ndarray, tuple[str, ...]]]:
+    """Each array's place, numbers and dimensions. The parts' base draws follow from the total's."""
+    for part, own in {None: result, **parts(result)}.items():
+        for field, (_, dims) in LAYOUT.items():
+            array = getattr(own, field)
+            if array is not None and not (part and field == "base_draw_array"):
+                yield place(field, part), array, dims
+
+
+def to_datatree(result: "Explanation") -> "xr.DataTree":
+    import xarray as xr
+
+    groups: dict[str, xr.Dataset] = {}
+    for path, array, dims in variables(result):
+        group, name = path.split("/")
+        groups.setdefault(group, xr.Dataset())[name] = result.labelled(array, *dims)
+    if "posterior" in groups:
+        groups["posterior"] = groups["posterior"].expand_dims(chain=[0])
+    return xr.DataTree.from_dict(groups)

@@ -1,6 +1,7 @@
 """Say in words what an explanation is."""
 
 import textwrap
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,44 @@ _SOURCES = {
     "graph": "the stated doubt about the causal graph",
 }
 _HELD_FIXED = {"predictor": "the predictor", "graph": "the causal assumptions"}
+
+
+def count(number: int, noun: str) -> str:
+    """Such as "1 row" or "2,000 rows"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def series(names: Iterable[Hashable], most: int = 12) -> str:
+    """Such as "a, b and c", cutting a long list short."""
+    texts = [str(name) for name in names]
+    if len(texts) > most:
+        texts[most - 1 :] = [f"{len(texts) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+
+
+def number(value: float, size: float | None = None, signed: bool = False) -> str:
+    """`value` to the place of the third digit of `size`, which by default is its own."""
+    if np.isnan(value):
+        return "n/a"
+    size = abs(value) if size is None else size
+    first = int(np.floor(np.log10(size))) if 0 < size < np.inf else 2
+    value = round(float(value), max(2 - first, 0)) + 0.0
+    sign = "+" if signed and value else ""
+    text = f"{value:{sign},.{max(2 - first, 0)}f}" if -5 < first < 9 else f"{value:{sign}.3g}"
+    return text.replace("-", "\N{MINUS SIGN}")
+
+
+def chance(probability: float, draws: int) -> str:
+    """A share of the draws, which can never show that something is certain."""
+    least = max(1 / draws, 0.01)
+    if probability < least:
+        return f"under {least:.0%}"
+    return f"over {1 - least:.0%}" if probability > 1 - least else f"{probability:.0%}"
+
+
+def uncertainties(result: "Explanation") -> str:
+    """What the posterior covers."""
+    return series(_SOURCES[name] for name in result.settings["covers"])
 
 
 def title(result: "Explanation") -> str:
@@ -51,7 +90,7 @@ def coverage(result: "Explanation") -> str:
         return "Intervals have no width, since the feature distribution and predictor are known."
     fixed = [text for name, text in _HELD_FIXED.items() if name not in covers]
     return (
-        f"Intervals cover {' and '.join(_SOURCES[name] for name in covers)}, over "
+        f"Intervals cover {uncertainties(result)}, over "
         f"{len(result.draw_array)} posterior draws. They leave out numerical error"
         + (f", and take {' and '.join(fixed)} as given." if fixed else ".")
     )
@@ -93,14 +132,14 @@ def cautions(result: "Explanation") -> list[str]:
     return notes
 
 
+def heading(result: "Explanation") -> str:
+    size = f"{count(len(result), 'row')} and {count(len(result.players), 'feature')}"
+    return f"{title(result)} for {size}, explaining the {scale(result)}."
+
+
 def describe(result: "Explanation") -> str:
-    rows, players = len(result), len(result.players)
-    head = (
-        f"{title(result)} for {rows:,} row{'s' * (rows != 1)} and {players} "
-        f"feature{'s' * (players != 1)}, explaining the {scale(result)}."
-    )
     lines = [*method(result), coverage(result), *cautions(result)]
     filled = (
         textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    ") for line in lines
     )
-    return "\n".join([textwrap.fill(head, 100), *filled])
+    return "\n".join([textwrap.fill(heading(result), 100), *filled])

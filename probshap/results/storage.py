@@ -1,0 +1,173 @@
+"""An explanation as one netCDF file.
+
+The groups `posterior` and `estimate` are for any reader. The group `probshap` holds a JSON record
+of all else, with the exact labels and a checksum of each array.
+"""
+
+import json
+import os
+import zlib
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from probshap.engine import outcome
+from probshap.files import replacing
+from probshap.results import records, tables
+from probshap.results.explanation import Explanation
+from probshap.results.selecting import parts
+from probshap.results.tree import LAYOUT, place, variables
+
+if TYPE_CHECKING:
+    import h5netcdf
+    import h5py
+
+FORMAT = 1
+
+_SHARED = ("table", "players", "outputs", "versions")
+_OWN = ("settings", "coalitions", "row_msev", "diagnostics")
+_TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+
+
+def save(result: Explanation, path: str | os.PathLike[str]) -> None:
+    import h5netcdf
+
+    with replacing(path) as draft:
+        fields = {name: getattr(result, name) for name in _SHARED + _OWN}
+        fields["find_extrapolation"] = result.extrapolation
+        settings = {name: part.settings for name, part in parts(result).items()}
+        record = {"fields": records.encode(fields), "parts": records.encode(settings)}
+        with h5netcdf.File(draft, "w") as file:
+            record["checksums"] = {
+                each[0]: _write(file, result, *each) for each in variables(result)
+            }
+            text = json.dumps(record).encode()
+            group = file.create_group("probshap")
+            group.dimensions["byte"] = len(text)
+            group.create_variable("record", ("byte",), data=np.frombuffer(text, np.uint8))
+            group.attrs["checksum"] = np.uint32(zlib.crc32(text))
+            file.attrs["probshap_format"] = np.int32(FORMAT)
+            file.attrs["settings"] = json.dumps(result.settings, default=str)
+            file.attrs["versions"] = json.dumps(result.versions)
+
+
+def load(path: str | os.PathLike[str]) -> Explanation:
+    """Read what `Explanation.save` wrote. Nothing in the file is run or unpickled.
+
+    Draws of over 256 MiB stay on disk, as a read-only memory map of the file.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a saved result, is damaged, or has a newer format.
+
+    Examples
+    --------
+    >>> import tempfile, probshap as ps
+    >>> X = [[0.0], [2.0]]
+    >>> result = ps.Explainer(lambda X: X[:, 0], X, kind="marginal")(X, posterior=False)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.save(f"{folder}/result.nc")
+    ...     ps.load(f"{folder}/result.nc").values.tolist()
+    [[-1.0], [1.0]]
+    """
+    import h5py
+
+    name = repr(os.fspath(path))
+    Path(path).open("rb").close()  # A missing or forbidden file is not a damaged one.
+    if not h5py.is_hdf5(path):
+        raise ValueError(f"{name} is not a result that `save` wrote: it is not a netCDF-4 file.")
+    try:
+        with h5py.File(path, "r") as file:
+            version = int(np.ravel(file.attrs.get("probshap_format", 0))[0])
+            if 0 < version <= FORMAT:
+                return _read(file)
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} is damaged ({error}). Copy or save it again.") from error
+    if version > FORMAT:
+        raise ValueError(
+            f"{name} has format {version}, and this probshap reads up to {FORMAT}. Upgrade it."
+        )
+    raise ValueError(f"{name} is not a result that `save` wrote: it has no format version.")
+
+
+def _write(
+    file: "h5netcdf.File", result: Explanation, path: str, array: np.ndarray, dims: tuple[str, ...]
+) -> int:
+    """Write an array a block of rows at a time, and return its checksum."""
+    home, name = path.split("/")
+    group = file[home] if home in file else file.create_group(home)
+    dims += ("output",) * (len(result.outputs) > 1)
+    drawn = dims[0] == "draw"
+    if drawn:
+        dims = ("chain", *dims)
+    labels = {"row": result.table.index, "feature": result.feature_names, "output": result.outputs}
+    for dim, size in zip(dims, (1,) * drawn + array.shape, strict=True):
+        if dim not in group.dimensions:
+            _write_labels(group, dim, labels.get(dim, pd.RangeIndex(size)))
+    variable, checksum = group.create_variable(name, dims, "<f8"), 0
+    for rows, block, checksum in _checked_blocks(array, drawn):  # noqa: B007
+        variable[(slice(None), slice(None), rows) if drawn else rows] = block[None if drawn else 0]
+    return checksum
+
+
+def _write_labels(group: "h5netcdf.Group", dim: str, labels: Sequence[Hashable] | pd.Index) -> None:
+    """Labels as netCDF can hold them: numbers, times, or else text."""
+    import h5py
+
+    index, attrs = tables.flat_index(labels, dim), {}
+    kind = index.dtype.kind if isinstance(index.dtype, np.dtype) else "O"
+    if kind == "M":
+        data, attrs = index.asi8, {"units": f"{_TIME_UNITS[index.unit]} since 1970-01-01"}
+    elif kind in "iuf":
+        data = index.to_numpy()
+    else:
+        texts = [str(label).replace("\0", "").encode(errors="replace") for label in index.tolist()]
+        data = np.array(texts, dtype=h5py.string_dtype())
+    group.dimensions[dim] = len(data)
+    group.create_variable(dim, (dim,), data.dtype, data=data).attrs.update(attrs)
+
+
+def _checked_blocks(array: np.ndarray, drawn: bool) -> Iterator[tuple[slice, np.ndarray, int]]:
+    """Blocks of rows, with the checksum so far. It runs row by row, whatever the blocks' size."""
+    checksum = 0
+    for rows, block in tables.blocks(array if drawn else array[None]):
+        checksum = zlib.crc32(np.ascontiguousarray(block.swapaxes(0, 1), "<f8").data, checksum)
+        yield rows, block, checksum
+
+
+def _read(file: "h5py.File") -> Explanation:
+    text = file["probshap/record"][:].tobytes()
+    if zlib.crc32(text) != file["probshap"].attrs["checksum"]:
+        raise ValueError("its labels and settings fail their checksum")
+    record = json.loads(text)
+    arrays = {path: _read_array(file, path, own) for path, own in record["checksums"].items()}
+
+    def numbers(part: str | None) -> dict[str, Any]:
+        return {field: arrays.get(place(field, part)) for field in LAYOUT}
+
+    fields = records.decode(record["fields"]) | numbers(None)
+    shared, base = {name: fields[name] for name in _SHARED}, fields["base_draw_array"]
+    for part, settings in records.decode(record["parts"]).items():
+        own = base if part == "direct" or base is None else np.broadcast_to(0.0, base.shape)
+        fields[part] = Explanation(
+            **shared | numbers(part) | {"base_draw_array": own}, settings=settings
+        )
+    return Explanation(**fields)
+
+
+def _read_array(file: "h5py.File", path: str, expected: int) -> np.ndarray:
+    stored, drawn = file[path], path.startswith("posterior/")
+    if drawn and stored.nbytes > outcome.DRAWS_IN_MEMORY and (start := stored.id.get_offset()):
+        array: np.ndarray = np.memmap(file.filename, stored.dtype, "r", start, stored.shape)
+    else:
+        array = stored[:]
+    array, checksum = array[0] if drawn else array, None
+    for _, _, checksum in _checked_blocks(array, drawn):  # noqa: B007
+        pass
+    if checksum != expected:
+        raise ValueError(f"{path!r} fails its checksum")
+    return array
