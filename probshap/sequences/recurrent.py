@@ -1,0 +1,69 @@
+"""Models that carry a state from step to step, so that no history is read twice."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Recurrent:
+    """A sequence model given one step at a time.
+
+    The running view then reads each history once, so that a sample costs one step of the model
+    however long its history is.
+
+    Parameters
+    ----------
+    step
+        `step(state, features) -> (state, prediction)`, where `features` is an array of sequences
+        by features. Each array in the state, and the prediction, have sequences on the first axis.
+    start
+        The state of one sequence before its first step: an array, or a tuple or dict of arrays.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> total = Recurrent(lambda state, x: (state + x[:, 0], state + x[:, 0]), start=0.0)
+    >>> total(np.ones((2, 3, 1)))
+    array([3., 3.])
+    """
+
+    step: Callable[[Any, np.ndarray], tuple[Any, Any]]
+    start: Any
+
+    def __post_init__(self) -> None:
+        if not callable(self.step):
+            raise TypeError(
+                f"`step` must be a function `step(state, features)`, not {self.step!r}."
+            )
+
+    def __call__(self, batch: np.ndarray) -> Any:
+        """The last prediction for each of an array of sequences by steps by features."""
+        state, prediction = self._starts(len(batch)), None
+        for features in np.ascontiguousarray(np.swapaxes(batch, 0, 1)):
+            state, prediction = self.step(state, features)
+        return prediction
+
+    def states(self, steps: np.ndarray, position: np.ndarray, size: int) -> Any:
+        """The state before each of many sequences' `steps`, from calls on `size` at a time."""
+        starts = np.flatnonzero(position == 0)
+        lengths, places, states = np.diff(starts, append=len(position)), [], []
+        longest_first = np.argsort(-lengths, kind="stable")
+        for some in np.split(longest_first, range(size, len(starts), size)):
+            state, batch = self._starts(size), np.resize(some, size)
+            for t in range(lengths[some[0]]):
+                going = (lengths[some] > t).sum()
+                places.append(starts[some[:going]] + t)
+                states.append(jax.tree.map(lambda a, n=going: np.array(a)[:n].copy(), state))
+                # A sequence that has ended repeats its last step, and is read no more.
+                state, _ = self.step(
+                    state, steps[starts[batch] + np.minimum(t, lengths[batch] - 1)]
+                )
+        order = np.argsort(np.concatenate(places))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *states)
+
+    def _starts(self, count: int) -> Any:
+        return jax.tree.map(lambda a: np.repeat(np.asarray(a)[None], count, axis=0), self.start)
