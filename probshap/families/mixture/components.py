@@ -40,6 +40,11 @@ class Mixtures(NamedTuple):
     levels: Any
 
 
+def components_last(mixtures: Mixtures) -> Mixtures:
+    """Stacked mixtures whose components come second, as the kernels take them."""
+    return Mixtures(*(np.ascontiguousarray(np.moveaxis(part, 1, -1)) for part in mixtures))
+
+
 class Workspace(NamedTuple):
     """Scratch arrays. `order` lists the given coordinates, seen with `noise`, then the wanted."""
 

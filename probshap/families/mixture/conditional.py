@@ -167,7 +167,9 @@ def _draw_all(
 
 
 @step
-def _read(layout: Layout, columns: np.ndarray, p: int, role: int, value: float, known: _Known) -> int:
+def _read(
+    layout: Layout, columns: np.ndarray, p: int, role: int, value: float, known: _Known
+) -> int:
     """Take note of one column, and say how much that changes."""
     j, before = item(columns, p), item(known.states, p)
     state = role

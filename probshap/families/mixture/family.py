@@ -7,10 +7,11 @@ import numpy as np
 
 from probshap.checks import ReliabilityWarning, require_count
 from probshap.families.base import FeatureModel
-from probshap.families.mixture import gibbs
 from probshap.families.mixture.lanes import LANES
 from probshap.families.mixture.layout import Encoded, Layout, encode
+from probshap.families.mixture.parameters import State
 from probshap.families.mixture.posterior import MixturePosterior
+from probshap.families.mixture.sampler import Sampler
 from probshap.tables import Training
 
 # Sweeps come in rounds. Each round ends with a state that may be kept, and a test of convergence.
@@ -19,6 +20,10 @@ _LEAST_ROUNDS = 8
 _KEPT_ROUNDS = 4
 # A large table is met gradually: the first rounds see this many rows, then twice as many each.
 _FIRST_ROWS = 4096
+# The work in a sweep of all chains, for 1,000 rows. It buys chains, and then shortens the rounds.
+_WORK = 1.8e7
+# A change in log likelihood, per row and variable, that no longer matters.
+_NEGLIGIBLE_DRIFT = 0.005
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +70,12 @@ class MixtureFamily:
             )
         layout, rows = encode(training)
         components = LANES * -(-(self.components or _components(rows)) // LANES)
-        chains = self.chains or _chains(layout, rows, components)
-        sampler = gibbs.Sampler(layout, rows, chains, components, np.random.default_rng(seed))
-        states, convergence = _run(sampler, rows, self.max_sweeps // _ROUND)
+        affordable = _WORK * max(len(training) / 1000, 1) ** 0.65
+        affordable /= _sweep_work(layout, rows, components)
+        chains = self.chains or int(np.clip(affordable, 4, 32))
+        length = int(np.clip(_ROUND * affordable / 2, 3, _ROUND))
+        sampler = Sampler(layout, rows, chains, components, seed)
+        states, convergence = _run(sampler, rows, length, self.max_sweeps)
         if not convergence["converged"]:
             warnings.warn(
                 f"The mixture was still changing after {convergence['sweeps']} sweeps, so its "
@@ -80,47 +88,49 @@ class MixtureFamily:
 
 
 def _components(rows: Encoded) -> int:
-    affordable = 25_000 / max(rows.scores.shape[1], 1) ** 2
-    return int(np.clip(min(3 * rows.weights.sum() ** 0.3, affordable), 1, 64))
+    size, affordable = rows.weights.sum(), 25_000 / max(rows.scores.shape[1], 1) ** 2
+    return int(np.clip(min(8.5 * size**0.2, size / 8, affordable), 1, 64))
 
 
-def _chains(layout: Layout, rows: Encoded, components: int) -> int:
-    """As many as fit a budget of arithmetic that grows slowly with the table."""
-    count, width = rows.scores.shape
-    per_row = 60 + components / LANES * (width**2 / 2 + 4 * width + 2 * rows.levels.shape[1] + 15)
+def _sweep_work(layout: Layout, rows: Encoded, components: int) -> float:
+    """Roughly the arithmetic in one sweep of one chain."""
+    (count, width), factors = rows.scores.shape, rows.levels.shape[1]
+    per_row = 60 + width**2 / 2 + components / LANES * (width**2 / 2 + 4 * width + 2 * factors + 15)
     per_component = 5000 + 100 * (width**2 + layout.level_start[-1]) + width**3
-    budget = 1.5e7 * max(count / 1000, 1) ** 0.5
-    return int(np.clip(budget / (count * per_row + components * per_component), 4, 32))
+    patterns = len(np.unique(np.packbits(np.isnan(rows.scores), axis=1), axis=0))
+    return count * per_row + components * (per_component + patterns * width**3 / 6 / LANES)
 
 
 def _run(
-    sampler: gibbs.Sampler, rows: Encoded, most_rounds: int
-) -> tuple[gibbs.State, dict[str, float | bool]]:
-    """Sweep until the likelihood levels off. Returns the last rounds' states, the latest first."""
+    sampler: Sampler, rows: Encoded, length: int, max_sweeps: int
+) -> tuple[State, dict[str, float | bool]]:
+    """Sweep, in rounds of this length, until the likelihood levels off.
+
+    Returns the last rounds' states, the latest first.
+    """
     shuffled = sampler.rng.permutation(len(rows.weights))
-    size, rounds = _FIRST_ROWS, 0
+    size, least = _FIRST_ROWS, _LEAST_ROUNDS
     while size < len(shuffled) / 2:
         sampler.meet(rows.take(shuffled[:size]))
-        sampler.sweep(_ROUND * (2 if rounds else 4))
-        size, rounds = 2 * size, rounds + 2
+        sampler.sweep(_ROUND * _KEPT_ROUNDS if size == _FIRST_ROWS else length)
+        size, least = 2 * size, _KEPT_ROUNDS + 1
 
     sampler.meet(rows.take(shuffled))
-    variables = rows.scores.shape[1] + rows.levels.shape[1]
-    states, fits, converged = [], [], False
-    drift = tolerance = np.nan
-    while not converged and len(fits) < most_rounds:
-        fits.append(sampler.sweep(_ROUND))
+    variables = max(rows.scores.shape[1] + rows.levels.shape[1], 1)
+    states: list[State] = []
+    fits, converged = [], False
+    while not converged and len(fits) < max_sweeps // length:
+        fits.append(sampler.sweep(length))
         states = [sampler.state, *states[: _KEPT_ROUNDS - 1]]
-        if len(fits) >= max(_LEAST_ROUNDS - rounds, _KEPT_ROUNDS):
-            drift = abs(fits[-1].mean() - fits[-_KEPT_ROUNDS].mean())
-            tolerance = max(fits[-1].std(axis=1, ddof=1).mean(), 0.005 * variables)
-            converged = bool(drift <= tolerance)
+        drift = abs(fits[-1].mean() - fits[-len(states)].mean())
+        tolerance = max(fits[-1].std(axis=1, ddof=1).mean(), _NEGLIGIBLE_DRIFT * variables)
+        converged = bool(len(fits) >= least and drift <= tolerance)
     used = (sampler.state.moments[..., -1, -1] >= 1).sum(axis=1)
-    return gibbs.State(*map(np.concatenate, zip(*states, strict=True))), {
+    return State(*map(np.concatenate, zip(*states, strict=True))), {
         "converged": converged,
         "drift": float(drift),
         "tolerance": float(tolerance),
-        "sweeps": _ROUND * len(fits),
+        "sweeps": length * len(fits),
         "chains": len(used),
         "components": float(used.mean()),
     }

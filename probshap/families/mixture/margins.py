@@ -93,7 +93,9 @@ def read_margin(column: Column, cells: np.ndarray) -> Margin:
     rest = np.repeat(values, counts)
     if column.has_levels or _repeats(counts):
         coarse = len(values) <= _COARSE_VALUES
-        scores, edges, noise = _probit_cells(counts) if coarse else _even_cells(rest, values, counts)
+        scores, edges, noise = (
+            _probit_cells(counts) if coarse else _even_cells(rest, values, counts)
+        )
         return Margin(atoms, values, scores, edges, Rounding.TO_KNOT, noise)
     inner = np.quantile(rest, ndtr(np.linspace(-3, 3, _KNOTS - 2)), method="nearest")
     knots = np.unique([values[0], *inner, values[-1]])

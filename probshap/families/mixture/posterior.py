@@ -9,15 +9,12 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.scipy.special import ndtri
 
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
-from probshap.families.mixture import gibbs
 from probshap.families.mixture.average import condense, in_sampling_order
-from probshap.families.mixture.components import Mixtures
+from probshap.families.mixture.components import Mixtures, components_last
 from probshap.families.mixture.conditional import GIVEN, UNUSED, WANTED, Queries, draw_batch
 from probshap.families.mixture.layout import Layout
+from probshap.families.mixture.parameters import Prior, State, predictive, update
 from probshap.tables import Schema
-
-_AVERAGED_DRAWS = 64
-AVERAGE = 64
 
 
 class MixturePosterior(FeatureModel):
@@ -36,15 +33,17 @@ class MixturePosterior(FeatureModel):
         self,
         schema: Schema,
         layout: Layout,
-        prior: gibbs.Prior,
-        states: gibbs.State,
+        prior: Prior,
+        states: State,
         convergence: dict[str, float | bool],
     ) -> None:
         self.schema, self.layout, self.convergence = schema, layout, convergence
         self._prior, self._states = prior, states
+        # The first principal axis, with a sign that does not depend on the LAPACK in use.
         self._direction = np.linalg.eigh(prior.cov)[1][:, -1:].sum(axis=1)
         self._direction *= np.copysign(1, self._direction @ np.sqrt(np.arange(len(prior.cov)) + 2))
-        self._average = self._arranged(condense(self._draws(_AVERAGED_DRAWS, 0), AVERAGE))
+        average = condense(predictive(prior, states), 2 * states.mean.shape[1])
+        self._average = self._arranged(average)
 
     def draws(self, count: int, seed: int) -> Params:
         return self._arranged(self._draws(count, seed))
@@ -70,8 +69,8 @@ class MixturePosterior(FeatureModel):
     def _draws(self, count: int, seed: int) -> Mixtures:
         """Whole passes through the states, so that early draws do not depend on `count`."""
         rng, kept = np.random.default_rng(seed), len(self._states.freedom)
-        passes = [gibbs.update(self._prior, self._states, rng)[1] for _ in range(0, count, kept)]
+        passes = [update(self._prior, self._states, rng)[1] for _ in range(0, count, kept)]
         return Mixtures(*(np.concatenate(parts)[:count] for parts in zip(*passes, strict=True)))
 
     def _arranged(self, draws: Mixtures) -> Mixtures:
-        return gibbs.components_last(in_sampling_order(draws, self._direction))
+        return components_last(in_sampling_order(draws, self._direction))
