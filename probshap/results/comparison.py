@@ -157,16 +157,21 @@ class Comparison:
         """The importances as (results, features, ...)."""
         return self.stack(lambda result: tables.mean_over_rows(result, True).mean[None])[:, 0]
 
+    def labels(self, label: str | None, reference: str | None) -> tuple[str, str]:
+        """The labels of two results: by default the second and the first."""
+        labels = list(self.results)
+        reference = labels[0] if reference is None else reference
+        require_choice("reference", reference, labels)
+        label = next((k for k in labels if k != reference), reference) if label is None else label
+        require_choice("label", label, labels)
+        return label, reference
+
     def pair(
         self, label: str | None, reference: str | None
     ) -> tuple[Explanation, Explanation, list[Hashable], list[list[int]]]:
         """Two results, the features that they share, and where each keeps them."""
-        labels = list(self.results)
-        reference = labels[0] if reference is None else reference
-        require_choice("reference", reference, labels)
-        label = next((k for k in labels if k != reference), None) if label is None else label
-        require_choice("label", label, labels)
-        a, b = self.results[label], self.results[reference]  # type: ignore[index]
+        label, reference = self.labels(label, reference)
+        a, b = self.results[label], self.results[reference]
         names = [name for name in b.players if _same_player(a, b, name)]
         if not names:
             raise ValueError(f"{label!r} and {reference!r} have no feature in common.")

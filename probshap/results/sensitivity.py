@@ -65,7 +65,7 @@ class Sensitivity:
         places = rank(sizes).astype(int)
         columns = {"importance": sizes[0]} | self._extremes(sizes)
         columns |= {"best_rank": places.min(axis=0), "worst_rank": places.max(axis=0)}
-        columns |= {name: cells.mean(axis=0) for name, cells in self._signs().items()}
+        columns |= {k: cells.mean(axis=0) for k, cells in sign_checks(self.comparison).items()}
         table = tables.table(columns, self.comparison.reference, per_row=False)
         return table.sort_values("importance", ascending=False, kind="stable")
 
@@ -80,7 +80,8 @@ class Sensitivity:
         bounds = self.comparison.stack(lambda result: tables.bounds(result, prob))
         columns = {"value": values[0]} | self._extremes(values)
         columns |= {"lower": bounds[..., 0].min(axis=0), "upper": bounds[..., 1].max(axis=0)}
-        return tables.table(columns | self._signs(), self.comparison.reference, per_row=True)
+        columns |= sign_checks(self.comparison)
+        return tables.table(columns, self.comparison.reference, per_row=True)
 
     def for_output(self, output: Hashable) -> "Sensitivity":
         """The same cases for one of several outputs."""
@@ -123,7 +124,8 @@ class Sensitivity:
             "highest_under": labels[stacked.argmax(axis=0)],
         }
 
-    def _signs(self) -> dict[str, np.ndarray]:
-        signs = self.comparison.stack(tables.signs)
-        spread = np.ptp(signs, axis=0)
-        return {"sign_holds": spread == 0, "sign_flips": spread == 2}
+
+def sign_checks(cases: Comparison) -> dict[str, np.ndarray]:
+    """For each row and feature, whether its sign holds, and whether it flips."""
+    spread = np.ptp(cases.stack(tables.signs), axis=0)
+    return {"sign_holds": spread == 0, "sign_flips": spread == 2}

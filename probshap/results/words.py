@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Hashable, Iterable
+from datetime import datetime, time
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,6 +26,22 @@ _HELD_FIXED = {"predictor": "the predictor", "graph": "the causal assumptions"}
 def count(number: int, noun: str) -> str:
     """Such as "1 row" or "2,000 rows"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def label(name: Hashable) -> str:
+    """A row's, feature's or category's label as text. A date is shown without its midnight."""
+    if isinstance(name, tuple):
+        return ", ".join(map(label, name))
+    if isinstance(name, datetime) and name == name and name.time() == time():
+        return str(name.date())
+    return str(name)
+
+
+def share(part: float) -> str:
+    """A percentage that is 0% only for none, and 100% only for all."""
+    if 0 < part < 0.01:
+        return "under 1%"
+    return "over 99%" if 0.99 < part < 1 else f"{part:.0%}"
 
 
 def series(names: Iterable[Hashable], most: int = 12) -> str:

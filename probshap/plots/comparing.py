@@ -1,0 +1,225 @@
+"""Plots of several results side by side."""
+
+from collections.abc import Hashable
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+
+from probshap.checks import require_share
+from probshap.plots import dependence, overview, picking, style
+from probshap.plots.row import figures
+from probshap.results import Comparison, Explanation, Sensitivity, words
+from probshap.results.comparison import share_draws
+from probshap.results.selecting import find_row
+from probshap.results.sensitivity import sign_checks
+from probshap.results.tables import Posterior
+
+
+def bar(
+    comparison: Comparison,
+    row: Hashable = None,
+    *,
+    output: Hashable = None,
+    max_features: int = 12,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """A bar for each result: each feature's mean absolute value, or its value in one `row`."""
+    comparison, whole = _narrowed(comparison, row, output)
+    series = _series(comparison, whole)
+    order = picking.largest(np.nanmax([abs(s.mean) for s in series.values()], 0), max_features)
+    labels, first = _labels(comparison, whole), comparison.reference
+    shown = {label: values[order] for label, values in series.items()}
+    ax = overview.grouped_bars(ax, [labels[j] for j in order], shown, prob)
+    notes = _covers(comparison, prob), picking.left_out(len(order), len(labels))
+    return style.finish(ax, _title("Shapley values", first, whole), _xlabel(first, whole), *notes)
+
+
+def differences(
+    comparison: Comparison,
+    row: Hashable = None,
+    *,
+    label: str | None = None,
+    reference: str | None = None,
+    output: Hashable = None,
+    max_features: int = 15,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """One result less another, with paired intervals: in importance, or in one `row`'s values."""
+    comparison, whole = _narrowed(comparison, row, output)
+    a, b, names, (i, j) = comparison.pair(label, reference)
+    own, other = picking.averaged(a, whole)[i], picking.averaged(b, whole)[j]
+    gap = Posterior(own.mean - other.mean, None)
+    covers = "The results do not share their draws, so there are no intervals."
+    if share_draws(a, b) and own.draws is not None and other.draws is not None:
+        gap = Posterior(gap.mean, own.draws - other.draws)
+        covers = style.covers(a, prob, "Lines are paired")
+    order = picking.largest(np.abs(gap.mean), max_features)
+    gap, ax = gap[order], style.lanes(ax, [names[k] for k in order])
+    ax.barh(range(len(order)), gap.mean, 0.62, color=style.by_sign(gap.mean), alpha=0.85)
+    style.whiskers(ax, range(len(order)), *gap.bounds(prob))
+    style.margin(ax, figures(gap, prob, np.abs(gap.mean).max()))
+    title = " less ".join(map(words.label, comparison.labels(label, reference)))
+    kind = f"Difference in {'mean absolute ' * whole}contribution"
+    shown = picking.left_out(len(order), len(names))
+    return style.finish(ax, _title(title, a, whole), style.contribution(a, kind), covers, shown)
+
+
+def beeswarm(
+    comparison: Comparison,
+    *,
+    output: Hashable = None,
+    max_features: int = 8,
+    max_rows: int = 1000,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """For each feature, a swarm of the rows under each result."""
+    comparison = comparison.for_output(output)
+    covers = _covers(comparison, prob, "Hollow dots have zero inside their")
+    order = picking.largest(np.nanmax(comparison.sizes(), axis=0), max_features)
+    names, count = [comparison.feature_names[j] for j in order], len(comparison.results)
+    samples = [picking.sample(result, max_rows) for result in comparison.results.values()]
+    ax, colors = style.lanes(ax, names, lane=0.1 + 0.22 * count), overview.palette(count)
+    span = max(np.ptp(some.values) for some, _ in samples)
+    for k, ((some, _), color) in enumerate(zip(samples, colors, strict=True)):
+        for lane, name in enumerate(names):
+            if name in some.players:
+                values = picking.cells(some)[some.feature_names.index(name)]
+                y = lane + (k - (count - 1) / 2) * 0.85 / count
+                overview.swarm(ax, y, values, to_rgba_array([color]), span, prob, 0.75 / count)
+    style.legend(ax, [style.dot(color) for color in colors], comparison.results)
+    notes = covers, samples[0][1], picking.left_out(len(order), len(comparison.feature_names))
+    return style.finish(ax, "Shapley values", style.contribution(comparison.reference), *notes)
+
+
+def scatter(
+    comparison: Comparison,
+    feature: Hashable,
+    *,
+    x: Hashable = None,
+    output: Hashable = None,
+    max_rows: int = 1000,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """A feature's values against its own value, under each result that has it."""
+    comparison = comparison.for_output(output)
+    covers, results = _covers(comparison, prob), comparison.results
+    holders = {label: each for label, each in results.items() if feature in each.players}
+    first, sampled = picking.sample(next(iter((holders or results).values())), max_rows)
+    cells = dependence.against(first, feature, x)
+    ax, colors = (
+        style.axes(ax, 4.4),
+        dict(zip(results, overview.palette(len(results)), strict=True)),
+    )
+    places = dependence.along(ax, cells)
+    for label, result in holders.items():
+        some, _ = picking.sample(result, max_rows)
+        dependence.points(ax, some, feature, places, to_rgba_array([colors[label]]), prob)
+    style.legend(ax, [style.dot(colors[label]) for label in holders], holders)
+    return dependence.finish(ax, first, feature, cells, "Shapley values", covers, sampled)
+
+
+def msev(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+    """MSEv of the conditional results, best first, with each one's paired gap to the best."""
+    table = comparison.msev().sort_values("msev")
+    if table.empty:
+        raise ValueError(
+            "MSEv can only rank two or more conditional results with the same predictor, groups "
+            "and coalitions."
+        )
+    ax, y = style.lanes(ax, list(table.index), zero=False), np.arange(len(table))
+    style.whiskers(ax, y, table["msev"] - table["gap_error"], table["msev"] + table["gap_error"])
+    ax.plot(table["msev"], y, "o", color=style.NEGATIVE, zorder=4)
+    ax.axvline(table["msev"].iloc[0], color=style.MUTED, linewidth=0.8)
+    style.margin(ax, map(words.number, table["msev"]))
+    note = "Lines are one standard error, over rows, of the paired gap to the best."
+    return style.finish(ax, "Fit of the conditional distributions", "MSEv (lower is better)", note)
+
+
+def sensitivity(
+    cases: Sensitivity, row: Hashable, max_features: int, prob: float, ax: Axes | None
+) -> Axes:
+    comparison, whole = _narrowed(cases.comparison, row, None)
+    first, series = comparison.reference, list(_series(comparison, whole).values())
+    covers = style.covers(first, prob, "Lines are")
+    order = picking.largest(np.max([abs(s.mean) for s in series], axis=0), max_features)
+    means, own = np.array([s.mean[order] for s in series]), series[0][order]
+    labels, y = _labels(comparison, whole), np.arange(len(order))
+    ax = style.lanes(ax, [labels[j] for j in order], lane=0.36)
+    ax.barh(y, np.ptp(means, axis=0), 0.5, means.min(axis=0), color="#CFE4F2")
+    ax.use_sticky_edges = False
+    others = ax.vlines(
+        means[1:].ravel(), *(np.tile(y + d, len(means) - 1) for d in (-0.25, 0.25)), style.NEGATIVE
+    )
+    others.set_linewidth(1)
+    style.whiskers(ax, y, *own.bounds(prob))
+    ax.plot(own.mean, y, "D", color=style.POSITIVE, markersize=5, zorder=2.5)
+    holds, flips = (cells.mean(axis=0) for cells in sign_checks(comparison).values())
+    style.margin(ax, [_verdict(holds[j], flips[j], whole) for j in order])
+    key = f"Diamonds: {next(iter(comparison.results))}. Ticks: the other {len(series) - 1} cases."
+    return style.finish(
+        ax,
+        _title("Range over causal assumptions", first, whole),
+        _xlabel(first, whole),
+        key,
+        covers,
+        picking.left_out(len(order), len(labels)),
+    )
+
+
+def _verdict(holds: float, flips: float, whole: bool) -> str:
+    if whole:
+        return f"sign holds in {words.share(holds)} of rows"
+    return "sign holds" if holds else "sign flips" if flips else "zero in some cases"
+
+
+def _narrowed(comparison: Comparison, row: Hashable, output: Hashable) -> tuple[Comparison, bool]:
+    """One output, and one row if one is named; and whether several rows are left."""
+    comparison = comparison.for_output(output)
+    if row is not None:
+        position = find_row(comparison.reference, row)
+        comparison = Comparison({k: each.take(position) for k, each in comparison.results.items()})
+    return comparison, len(comparison.reference) > 1
+
+
+def _series(comparison: Comparison, whole: bool) -> dict[str, Posterior]:
+    """Each result's means over the rows, for all features: NaN for those that it lacks."""
+    series = {}
+    for label, result in comparison.results.items():
+        own = {name: j for j, name in enumerate(result.players)}
+        blank = picking.averaged(result, whole).map(
+            lambda array: np.concatenate([array, np.nan * array[..., :1]], axis=-1)
+        )
+        series[label] = blank[[own.get(name, -1) for name in comparison.feature_names]]
+    return series
+
+
+def _labels(comparison: Comparison, whole: bool) -> list[str]:
+    read, labels = picking.names if whole else picking.named_values, {}
+    for result in comparison.results.values():
+        labels |= dict(zip(result.players, read(result), strict=True))
+    return [labels[name] for name in comparison.feature_names]
+
+
+def _title(text: str, first: Explanation, whole: bool) -> str:
+    rows = words.count(len(first), "row") if whole else f"row {words.label(first.table.index[0])}"
+    return f"{text}, {rows}"
+
+
+def _xlabel(first: Explanation, whole: bool) -> str:
+    return style.contribution(first, "Mean absolute contribution" if whole else "Contribution")
+
+
+def _covers(comparison: Comparison, prob: float, marks: str = "Lines are") -> str:
+    """What the intervals cover: once if it is the same for all results, or else for each."""
+    require_share("prob", prob)
+    labels: dict[str, list[str]] = {}
+    for label, result in comparison.results.items():
+        labels.setdefault(style.covers(result, prob, marks), []).append(label)
+    if len(labels) == 1:
+        return next(iter(labels))
+    return " ".join(f"{words.series(own)}: {s[0].lower()}{s[1:]}" for s, own in labels.items())

@@ -1,0 +1,210 @@
+"""Plots of a feature's Shapley values against its own value."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba, to_rgba_array
+
+from probshap.checks import listing, require_choice, require_count
+from probshap.plots import picking, style
+from probshap.results import Explanation, words
+from probshap.results.peers import as_levels, as_numbers
+from probshap.results.selecting import find_feature
+from probshap.results.tables import mean_by_group
+
+LEAST_ROWS = 5
+"""The fewest rows that an average may have if it is not to give any of them away."""
+
+_MOST_LEVELS = 12
+_GREY = "#999999"
+
+
+def scatter(
+    result: Explanation,
+    feature: Hashable,
+    *,
+    color: Hashable = None,
+    x: Hashable = None,
+    output: Hashable = None,
+    max_rows: int = 2000,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each row's value for `feature`, with its interval, against the feature's own value.
+
+    `color` names a column to colour by. `x` names another column for the x axis, which a group
+    needs.
+    """
+    some, sampled = picking.sample(result.for_output(output), max_rows)
+    cells, covers = against(some, feature, x), style.covers(some, prob)
+    if color is not None:
+        require_choice("color", color, some.table.columns)
+    ax = style.axes(ax, 4.4)
+    colors = to_rgba_array(style.NEGATIVE) if color is None else _key(ax, some.table[color])
+    points(ax, some, feature, along(ax, cells), colors, prob)
+    return finish(ax, some, feature, cells, style.heading(some), covers, sampled)
+
+
+def profile(
+    result: Explanation,
+    feature: Hashable,
+    *,
+    bins: int = 10,
+    x: Hashable = None,
+    output: Hashable = None,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """The mean value for `feature` in bins of its own value, or in each of its categories.
+
+    Every point is an average of at least five rows, so it shows none of them.
+    """
+    result = result.for_output(output)
+    cells, covers = against(result, feature, x), style.covers(result, prob)
+    groups, centres = _bins(cells, require_count("bins", bins))
+    if not len(centres):
+        raise ValueError(f"A profile needs at least {LEAST_ROWS} rows in a bin; use `scatter`.")
+    j = find_feature(result, feature)
+    means = mean_by_group(picking.cells(result)[j : j + 1], groups)[0]
+    ax = style.axes(ax, 3.8)
+    places = along(ax, centres, spread=False)
+    if as_levels(centres) is None:
+        known = centres.notna().to_numpy()
+        ax.plot(places[known], means.mean[known], color=style.NEGATIVE, linewidth=1, alpha=0.5)
+    ax.vlines(places, *means.bounds(prob), color=style.INK, linewidth=1.3, zorder=3)
+    ax.plot(places, means.mean, "o", color=style.NEGATIVE, markersize=5)
+    sizes = np.bincount(groups[groups >= 0])
+    each = " to ".join(f"{size:,}" for size in np.unique([sizes.min(), sizes.max()]))
+    note = f"Each point is the mean of {each} rows."
+    return finish(ax, result, feature, cells, style.heading(result), note, covers)
+
+
+def against(result: Explanation, feature: Hashable, x: Hashable) -> pd.Series:
+    """The cells for the x axis."""
+    cells = picking.column(result, find_feature(result, feature))
+    if x is not None:
+        require_choice("x", x, result.table.columns)
+        return result.table[x]
+    if cells is None:
+        raise ValueError(
+            f"{feature!r} is a group, which has no one value to plot against. Pass `x=` a column, "
+            f"such as one of {listing(result.players[feature])}."
+        )
+    return cells
+
+
+def along(ax: Axes, cells: pd.Series, spread: bool = True) -> np.ndarray:
+    """Lay out the x axis, and place the cells on it. Missing ones stand apart, on the right."""
+    jitter = np.random.default_rng(0).uniform(-1, 1, len(cells)) * spread
+    if as_levels(cells) is not None:
+        codes, labels = _common_levels(cells, _MOST_LEVELS + 1)
+        if len(labels) > 6:
+            texts = [style.plain(label, width=22, lines=1) for label in labels]
+            ax.set_xticks(
+                range(len(labels)), texts, rotation=35, ha="right", rotation_mode="anchor"
+            )
+        else:
+            ax.set_xticks(range(len(labels)), [style.plain(label, 12, 3) for label in labels])
+        ax.set_xlim(-0.6, len(labels) - 0.4)
+        return codes + 0.22 * jitter
+    numbers = as_numbers(cells)
+    if not (missing := np.isnan(numbers)).any():
+        return numbers
+    low, high = (0, 0) if missing.all() else (np.nanmin(numbers), np.nanmax(numbers))
+    span = high - low or abs(high) or 1
+    ticks = [t for t in ax.xaxis.get_major_locator().tick_values(low, high) if low <= t <= high]
+    ticks = [] if missing.all() else ticks[:: 1 + len(ticks) // 7] if high > low else [low]
+    ax.set_xticks([*ticks, high + 0.16 * span], [*map(style.cell, ticks), "missing"])
+    ax.axvline(high + 0.08 * span, color=style.FAINT, linewidth=0.8)
+    return np.where(missing, high + (0.16 + 0.03 * jitter) * span, numbers)
+
+
+def points(
+    ax: Axes, result: Explanation, feature: Hashable, x: np.ndarray, colors: Any, prob: float
+) -> None:
+    """A dot and an interval for each row."""
+    values, many = picking.cells(result)[find_feature(result, feature)], len(result) > 400
+    if values.draws is not None:
+        # Agg and SVG are far quicker with one broken line than with thousands of short ones.
+        lower, upper = values.bounds(prob)
+        y = np.c_[lower, upper, np.full(len(x), np.nan)].ravel()
+        shade = colors[0] if len(colors) == 1 else style.MUTED
+        ax.plot(x.repeat(3), y, color=shade, linewidth=0.7, alpha=0.45, zorder=1.8, rasterized=many)
+    size = np.clip(200 / np.sqrt(len(x)), 4, 22)
+    ax.scatter(x, values.mean, size, colors, linewidths=0, zorder=2, rasterized=many)
+
+
+def finish(
+    ax: Axes, result: Explanation, feature: Hashable, cells: pd.Series, title: str, *caption: str
+) -> Axes:
+    ax.axhline(0, color=style.MUTED, linewidth=0.8, zorder=1)
+    name = "Contribution" if cells.name == feature else f"Contribution of {words.label(feature)}"
+    ax.set_ylabel(style.contribution(result, name, width=34))
+    return style.finish(ax, title, style.plain(cells.name), *caption)
+
+
+def _key(ax: Axes, cells: pd.Series) -> np.ndarray:
+    """A colour for each cell, and the legend or colour bar that explains them."""
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.colors import Normalize
+
+    if as_levels(cells) is not None or cells.isna().all():
+        codes, labels = _common_levels(cells, 7)
+        colors = [*style.SERIES[: len(labels)]]
+        if cells.hasnans:
+            colors[-1] = _GREY
+        style.legend(ax, [style.dot(color) for color in colors], labels, cells.name)
+        return to_rgba_array(colors)[codes]
+    numbers = as_numbers(cells)
+    scale = ScalarMappable(Normalize(np.nanmin(numbers), np.nanmax(numbers)), style.SEQUENTIAL)
+    name = words.label(cells.name) + " (grey: missing)" * cells.hasnans
+    style.colorbar(ax, scale, style.plain(name, width=40))
+    return np.where(np.isnan(numbers)[:, None], to_rgba(_GREY), scale.to_rgba(numbers))
+
+
+def _common_levels(cells: pd.Series, most: int, least: int = 1) -> tuple[np.ndarray, list[str]]:
+    """Codes and labels, with the rarer categories as one, and missing cells last."""
+    levels = as_levels(cells)
+    if levels is None:
+        return np.zeros(len(cells), dtype=int), ["missing"]
+    codes = np.asarray(levels.codes)
+    counts = np.bincount(codes[codes >= 0], minlength=len(levels.categories))
+    common = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= least)]
+    room = most - cells.hasnans
+    kept = np.sort(common if np.count_nonzero(counts) <= room else common[: room - 1])
+    labels = [words.label(name) for name in levels.categories[kept]]
+    labels += ["(others)"] * (len(kept) < np.count_nonzero(counts)) + ["missing"] * cells.hasnans
+    place = np.full(len(counts) + 1, len(kept))
+    place[kept], place[-1] = np.arange(len(kept)), len(labels) - 1
+    return place[codes], labels
+
+
+def _bins(cells: pd.Series, bins: int) -> tuple[np.ndarray, pd.Series]:
+    """Each row's bin, and what stands for each bin. A row whose bin is too small is in bin -1."""
+    if as_levels(cells) is not None:
+        groups, labels = _common_levels(cells, _MOST_LEVELS, LEAST_ROWS)
+        centres = pd.Series(pd.Categorical(labels, list(dict.fromkeys(labels))))
+    else:
+        numbers = as_numbers(cells)
+        groups = _number_bins(numbers, bins)
+        centres = pd.Series(numbers).groupby(groups).mean()
+    large = np.bincount(groups, minlength=len(centres)) >= LEAST_ROWS
+    return np.where(large, np.cumsum(large) - 1, -1)[groups], centres[large]
+
+
+def _number_bins(numbers: np.ndarray, bins: int) -> np.ndarray:
+    """Bins of about equal counts that keep equal numbers together, then one for missing cells."""
+    known = np.sort(numbers[~np.isnan(numbers)])
+    size = max(len(known) // bins, LEAST_ROWS)
+    if np.count_nonzero(np.diff(known)) < bins:
+        size = LEAST_ROWS
+    starts, start = [], 0
+    while start + size <= len(known):
+        start = int(np.searchsorted(known, known[start + size - 1], side="right"))
+        if len(known) - start >= max(size // 2, LEAST_ROWS):
+            starts.append(known[start])
+    groups = np.searchsorted(starts[: bins - 1], numbers, side="right")
+    return np.where(np.isnan(numbers), min(len(starts), bins - 1) + bool(len(known)), groups)

@@ -1,0 +1,139 @@
+"""Plots with the rows along the x axis. Where there are too many, neighbours are averaged."""
+
+from collections.abc import Hashable
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from probshap.checks import require_choice, require_share
+from probshap.plots import picking, style
+from probshap.results import Explanation, words
+from probshap.results.tables import Posterior, mean_by_group
+
+_MOST_COLUMNS = 300
+_ORDERS = {
+    "given": "Rows, in their own order",
+    "similarity": "Rows, with similar explanations together",
+    "prediction": "Rows, by prediction",
+}
+
+
+def stacked_force(
+    result: Explanation,
+    *,
+    order: str = "given",
+    output: Hashable = None,
+    max_features: int = 8,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each row's values, stacked above and below the base value, and its prediction as a line.
+
+    `order` is "given", "similarity" or "prediction".
+    """
+    result = result.for_output(output)
+    values, labels, columns = _columns(result, order, max_features, prob)
+    base = mean_by_group(picking.base(result), columns)[0].mean
+    edges = np.r_[0, np.cumsum(np.bincount(columns))]
+    ax, keys = style.axes(ax, 4.6, 8.5), []
+    colors = [style.SERIES[j % 7] for j in range(len(labels))]
+    if len(labels) < len(result.players):
+        colors[-1] = "#BBBBBB"
+    for side in (np.maximum, np.minimum):
+        pushes = values.map(lambda array, side=side: side(array, 0))  # type: ignore[misc]
+        levels = base + np.vstack([0 * base, np.cumsum(pushes.mean.T, axis=0)])
+        for j, color in enumerate(colors):
+            _band(ax, edges, levels[j], levels[j + 1], color, 1.0 if j < 7 else 0.5)
+        if pushes.draws is not None:
+            lower, upper = pushes.map(lambda array: array.sum(axis=-1)).bounds(prob)
+            _band(ax, edges, base + lower, base + upper, style.INK, 0.3)
+    ax.stairs(base, edges, baseline=None, color=style.INK, linewidth=0.7, linestyle=":")
+    ax.stairs(base + values.mean.sum(axis=1), edges, baseline=None, color=style.INK, linewidth=0.9)
+    keys = [Patch(color=color, alpha=1.0 if j < 7 else 0.5) for j, color in enumerate(colors)]
+    lines = [Line2D([], [], color=style.INK, linewidth=1, linestyle=kind) for kind in "-:"]
+    style.legend(ax, [*keys, *lines], [*labels, "Prediction", "Base value"])
+    ax.set_ylabel(style.scale(result))
+    covers = style.covers(result, prob, "Shadows at the ends of the stacks are")
+    return _finish(ax, result, order, covers)
+
+
+def heatmap(
+    result: Explanation,
+    *,
+    order: str = "similarity",
+    output: Hashable = None,
+    max_features: int = 15,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Every value as a colour, features by rows, with a dot where its sign is unsure.
+
+    `order` is "similarity", "given" or "prediction".
+    """
+    result = result.for_output(output)
+    values, labels, columns = _columns(result, order, max_features, prob)
+    edges = np.r_[0, np.cumsum(np.bincount(columns))]
+    ax = style.lanes(ax, labels, lane=0.36, zero=False)
+    limit = np.abs(values.mean).max() or 1.0
+    lanes = np.arange(len(labels) + 1) - 0.5
+    mesh = ax.pcolormesh(
+        edges, lanes, values.mean.T, cmap=style.DIVERGING, vmin=-limit, vmax=limit, rasterized=True
+    )
+    ax.hlines(lanes, 0, len(result), color="white", linewidth=1.5)
+    x, y = np.nonzero(picking.unsure(values, prob))
+    size = np.clip(300 / len(values.mean), 1.2, 8)
+    ax.scatter((edges[x] + edges[x + 1]) / 2, y, size, style.INK, linewidths=0)
+    ax.grid(False)
+    style.colorbar(ax, mesh, style.contribution(result, width=28))
+    return _finish(ax, result, order, style.covers(result, prob, "Dots mark zero inside"))
+
+
+def _columns(
+    result: Explanation, order: str, max_features: int, prob: float
+) -> tuple[Posterior, list[str], np.ndarray]:
+    """The values by column of the plot and feature, their labels, and each row's column."""
+    require_choice("order", order, _ORDERS)
+    require_share("prob", prob)
+    features, count = picking.most_important(result, max_features), len(result)
+    rows = np.arange(count)
+    if order != "given":
+        similar = [_similarity(result.values)] if order == "similarity" else []
+        rows = np.lexsort([result.predictions, *similar])
+    columns = np.argsort(rows) * min(count, _MOST_COLUMNS) // count
+    values = mean_by_group(picking.cells(result), columns)
+    return *picking.fold(values, picking.names(result), features), columns
+
+
+def _similarity(values: np.ndarray) -> np.ndarray:
+    """A place for each row: that of its nearest among some rows that have been clustered."""
+    from scipy.cluster import hierarchy, vq
+
+    if len(values) < 3:
+        return np.zeros(len(values))
+    picked = np.random.default_rng(0).permutation(len(values))[:_MOST_COLUMNS]
+    anchors = values[np.sort(picked)]
+    tree = hierarchy.linkage(anchors, "ward", optimal_ordering=True)
+    return vq.vq(values, anchors[hierarchy.leaves_list(tree)])[0]
+
+
+def _band(
+    ax: Axes, edges: np.ndarray, low: np.ndarray, high: np.ndarray, color: str, alpha: float
+) -> None:
+    ends = np.r_[low, low[-1]], np.r_[high, high[-1]]
+    ax.fill_between(edges, *ends, step="post", color=color, alpha=alpha, linewidth=0)
+
+
+def _finish(ax: Axes, result: Explanation, order: str, covers: str) -> Axes:
+    count, index = len(result), result.table.index
+    ax.set_xlim(0, count)
+    if order == "given":
+        ticks = np.unique(np.linspace(0, count - 1, 9)[1::2].round().astype(int))
+        ax.set_xticks(ticks + 0.5, [style.plain(index[i], width=12) for i in ticks])
+    else:
+        ax.set_xticks([])
+    each = f"Each column is the mean of about {count / _MOST_COLUMNS:,.3g} rows."
+    size = f"{words.count(count, 'row')}."
+    notes = size, each * (count > _MOST_COLUMNS), covers
+    return style.finish(ax, style.heading(result), _ORDERS[order], *notes)

@@ -1,0 +1,92 @@
+"""Choose and order the features and rows that a plot shows."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from probshap.checks import require_count
+from probshap.plots import style
+from probshap.results import Explanation, tables, words
+from probshap.results.selecting import find_row
+from probshap.results.tables import Posterior
+
+
+def one_row(result: Explanation, row: Hashable, output: Hashable) -> Explanation:
+    """One row and one output of a result."""
+    return result.for_output(output).take(find_row(result, row))
+
+
+def cells(result: Explanation) -> Posterior:
+    """The values, by rows and features, with draws only if these can differ."""
+    return Posterior(result.values, result.draw_array if result.has_posterior else None)
+
+
+def base(result: Explanation) -> Posterior:
+    """The base values, as rows by one column."""
+    draws = result.base_draw_array if result.has_posterior else None
+    return Posterior(result.base_values, draws).map(lambda array: array[..., None])
+
+
+def averaged(result: Explanation, absolute: bool) -> Posterior:
+    means = tables.mean_over_rows(result, absolute)
+    return means if result.has_posterior else Posterior(means.mean, None)
+
+
+def largest(sizes: np.ndarray, max_features: int) -> np.ndarray:
+    """The positions of the largest sizes, largest first."""
+    return np.argsort(-sizes, kind="stable")[: require_count("max_features", max_features)]
+
+
+def most_important(result: Explanation, max_features: int) -> np.ndarray:
+    return largest(np.abs(result.values).mean(axis=0), max_features)
+
+
+def left_out(shown: int, total: int) -> str:
+    """A caption's sentence, if some features are not shown."""
+    return f"The {shown} largest of {total} features are shown." if shown < total else ""
+
+
+def fold(values: Posterior, labels: list[str], order: np.ndarray) -> tuple[Posterior, list[str]]:
+    """The features in `order`, with the last place given to the sum of the rest if any are left."""
+    if len(order) == len(labels):
+        return values[order], [labels[j] for j in order]
+    kept = order[:-1]
+    rest = np.delete(np.arange(len(labels)), kept)
+
+    def folded(array: np.ndarray) -> np.ndarray:
+        return np.concatenate([array[..., kept], array[..., rest].sum(-1, keepdims=True)], -1)
+
+    return values.map(folded), [*(labels[j] for j in kept), f"{len(rest)} other features"]
+
+
+def names(result: Explanation) -> list[str]:
+    return [words.label(name) for name in result.players]
+
+
+def named_values(row: Explanation) -> list[str]:
+    """For one row, such as "age = 31". A group has its name alone."""
+    return [
+        f"{name} = {style.cell(row.table[own[0]].iloc[0])}" if len(own) == 1 else name
+        for name, own in zip(names(row), row.players.values(), strict=True)
+    ]
+
+
+def column(result: Explanation, feature: int) -> pd.Series | None:
+    """A player's cells; None for a group."""
+    own = list(result.players.values())[feature]
+    return result.table[own[0]] if len(own) == 1 else None
+
+
+def sample(result: Explanation, max_rows: int) -> tuple[Explanation, str]:
+    """At most `max_rows` rows, the same ones each time, and a caption's sentence if not all."""
+    if len(result) <= require_count("max_rows", max_rows):
+        return result, ""
+    rows = np.sort(np.random.default_rng(0).choice(len(result), max_rows, replace=False))
+    return result.take(rows), f"A random {max_rows:,} of {len(result):,} rows are shown."
+
+
+def unsure(values: Posterior, prob: float) -> np.ndarray:
+    """Where an interval has zero strictly inside it."""
+    lower, upper = values.bounds(prob)
+    return (lower < 0) & (upper > 0)

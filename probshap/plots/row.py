@@ -1,0 +1,191 @@
+"""Plots of one row."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from probshap.plots import picking, style
+from probshap.results import Explanation, words
+from probshap.results.tables import Posterior
+
+
+def waterfall(
+    result: Explanation,
+    row: Hashable = None,
+    *,
+    output: Hashable = None,
+    max_features: int = 12,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """The steps from the base value to one row's prediction, largest first, with intervals."""
+    one = picking.one_row(result, row, output)
+    values, labels = _folded(one, max_features)
+    start, end = _ends(one)
+    covers, size = style.covers(one, prob), np.abs(values.mean).max()
+    ax = style.lanes(ax, ["Base value", *labels, "Prediction"], zero=False)
+
+    levels = start.mean + np.r_[0, np.cumsum(values.mean)]
+    y = np.arange(1, len(labels) + 1)
+    ax.barh(y, values.mean, 0.62, levels[:-1], color=style.by_sign(values.mean), alpha=0.85)
+    ax.vlines(levels, np.r_[0, y], np.r_[y, len(y) + 1], color=style.MUTED, linewidth=0.6, zorder=0)
+    style.whiskers(ax, y, *(levels[:-1] + bound for bound in values.bounds(prob)))
+    for lane, point in ((0, start), (len(y) + 1, end)):
+        ax.plot(point.mean, [lane], "D", color=style.INK, markersize=5)
+        style.whiskers(ax, [lane], *point.bounds(prob))
+        ax.get_yticklabels()[lane].set_fontweight("bold")
+    ax.use_sticky_edges = False
+
+    first, last = (figures(point, prob, size, signed=False) for point in (start, end))
+    style.margin(ax, [*first, *figures(values, prob, size), *last])
+    return style.finish(ax, style.heading(one, 0), style.scale(one), covers)
+
+
+def force(
+    result: Explanation,
+    row: Hashable = None,
+    *,
+    output: Hashable = None,
+    max_features: int = 7,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """One row's values as forces that push its prediction up from the left, down from the right."""
+    one = picking.one_row(result, row, output)
+    values, labels = _folded(one, max_features)
+    start, end = _ends(one)
+    size, covers = np.abs(values.mean).max(), style.covers(one, prob, "Lines and brackets are")
+    # The largest forces meet at the prediction.
+    order = np.lexsort((values.mean, values.mean < 0))
+    values, labels = values[order], [labels[j] for j in order]
+    edges = end.mean - values.mean.clip(min=0).sum() + np.r_[0, np.cumsum(np.abs(values.mean))]
+    ax = style.axes(ax, 3.4, max(1.3 * len(labels), style.WIDTH))
+    span = np.ptp(edges) or 1.0
+    ax.set(xlim=(edges[0] - 0.04 * span, edges[-1] + 0.04 * span), ylim=(-3.6, 2.5), yticks=[])
+    ax.spines["left"].set_visible(False)
+
+    texts = [text.replace("  ", "\n") for text in figures(values, prob, size)]
+    for j, color in enumerate(style.by_sign(values.mean)):
+        _chevron(ax, edges[j], edges[j + 1], values.mean[j], end.mean[0], span, color)
+        middle, slot = edges[j : j + 2].mean(), (j + 0.5) / len(labels)
+        at = ax.get_yaxis_transform()
+        line = {"arrowstyle": "-", "color": color, "linewidth": 0.7, "shrinkA": 0, "shrinkB": 0}
+        ax.annotate("", (middle, -0.45), (slot, -1.25), textcoords=at, arrowprops=line)
+        text = f"{texts[j]}\n{style.plain(labels[j], width=17, lines=3)}"
+        ax.text(slot, -1.35, text, transform=at, ha="center", va="top", fontsize="small")
+    for name, point, y in (("Base value", start, 1.75), ("Prediction", end, 0.85)):
+        _flag(ax, f"{name} {figures(point, prob, size, signed=False)[0]}", point, y, prob)
+    return style.finish(ax, style.heading(one, 0), style.scale(one), covers)
+
+
+def forest(
+    result: Explanation,
+    row: Hashable = None,
+    *,
+    output: Hashable = None,
+    max_features: int = 20,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """One row's posterior, drawn by arviz: each value's mean, 50% interval and `prob` interval."""
+    one = picking.one_row(result, row, output)
+    order = picking.most_important(one, max_features)
+    values = picking.cells(one).map(lambda array: array[..., 0, order])
+    covers = style.covers(one, prob, "Thick and thin lines are 50% and")
+    labels = picking.named_values(one)
+    ax = style.lanes(ax, [labels[j] for j in order])
+    _arviz_forest(ax, values, prob)
+    style.margin(ax, figures(values, prob, np.abs(values.mean).max()))
+    shown = picking.left_out(len(order), len(labels))
+    return style.finish(ax, style.heading(one, 0), style.contribution(one), covers, shown)
+
+
+def figures(values: Posterior, prob: float, size: float, signed: bool = True) -> list[str]:
+    """Such as "+120  [98, 141]", all to the same decimal place."""
+    texts = []
+    for mean, lower, upper in zip(values.mean, *values.bounds(prob), strict=True):
+        low, high = words.number(lower, size), words.number(upper, size)
+        texts.append(words.number(mean, size, signed) + f"  [{low}, {high}]" * (low != high))
+    return texts
+
+
+def _folded(one: Explanation, max_features: int) -> tuple[Posterior, list[str]]:
+    values = picking.cells(one).map(lambda array: array[..., 0, :])
+    return picking.fold(
+        values, picking.named_values(one), picking.most_important(one, max_features)
+    )
+
+
+def _ends(one: Explanation) -> tuple[Posterior, Posterior]:
+    """The base value and the prediction, which has draws if the predictor has."""
+    start, values = picking.base(one).map(lambda array: array[..., 0]), picking.cells(one)
+    if start.draws is None or values.draws is None:
+        return start, Posterior(one.predictions, None)
+    return start, Posterior(one.predictions, start.draws + values.draws.sum(axis=-1))
+
+
+def _chevron(
+    ax: Axes, left: float, right: float, value: float, meeting: float, span: float, color: str
+) -> None:
+    """A segment that points to where the forces meet, and is flat if it ends there."""
+    tips = [
+        x
+        if abs(x - meeting) < 1e-9 * span
+        else x + np.sign(value) * min(0.008 * span, abs(x - meeting))
+        for x in (left, right)
+    ]
+    x, y = [left, right, tips[1], right, left, tips[0]], [-0.45, -0.45, 0, 0.45, 0.45, 0]
+    ax.fill(x, y, facecolor=color, edgecolor="white", linewidth=1)
+
+
+def _flag(ax: Axes, text: str, point: Posterior, y: float, prob: float) -> None:
+    """Mark a place on the scale, with its text on the roomier side of the mark."""
+    x, (left, right) = point.mean[0], ax.get_xlim()
+    ax.plot([x, x], [0.45, y], color=style.MUTED, linewidth=0.7, zorder=1)
+    ax.plot(x, y, "D", color=style.INK, markersize=4)
+    style.whiskers(ax, [y], *point.bounds(prob))
+    across = (x - left) / (right - left)
+    align = "left" if across < 0.2 else "right" if across > 0.8 else "center"
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+    ax.annotate(text, (x, y), (0, 5), textcoords="offset points", ha=align, bbox=backing)
+
+
+def _arviz_forest(ax: Axes, values: Posterior, prob: float) -> None:
+    """arviz draws on our axes, with our bounds, which allow for the finite number of draws."""
+    import arviz_plots
+    import xarray as xr
+
+    lanes = np.arange(len(values.mean))
+
+    def dataset(array: Any, *dims: str, **coords: Any) -> xr.Dataset:
+        return xr.Dataset({"shapley": ((*dims, "feature"), array)}, {"feature": lanes, **coords})
+
+    def bounds(level: float) -> xr.Dataset:
+        return dataset(np.array(values.bounds(level)), "ci_bound", ci_bound=["lower", "upper"])
+
+    draws = values.mean[None] if values.draws is None else values.draws
+    posterior = dataset(np.asarray(draws)[None], "chain", "draw")
+    holder = np.empty((), dtype=object)
+    holder[()] = ax
+    targets = xr.DataTree(xr.Dataset({"plot": ((), holder)}))
+    collection = arviz_plots.PlotCollection(
+        posterior, targets, aes={"y": ["feature"]}, y=lanes, backend="matplotlib"
+    )
+    line = {"color": style.NEGATIVE}
+    arviz_plots.plot_forest(
+        xr.DataTree.from_dict({"posterior": posterior}),
+        combined=True,
+        sample_dims=["chain", "draw"],
+        labels=[],
+        plot_collection=collection,
+        stats={"trunk": bounds(0.5), "twig": bounds(prob), "point_estimate": dataset(values.mean)},
+        visuals={
+            "trunk": line | {"width": 3.5, "solid_capstyle": "butt"},
+            "twig": line | {"width": 1.2, "solid_capstyle": "butt"},
+            "point_estimate": {"color": style.INK, "facecolor": "white", "size": 14, "zorder": 3},
+            "ticklabels": False,
+            "remove_axis": False,
+        },
+    )

@@ -1,0 +1,207 @@
+"""What all plots share: colours, axes, labels and captions. No global setting is touched."""
+
+import textwrap
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.text import Annotation
+from matplotlib.ticker import MaxNLocator
+
+from probshap.checks import require_share
+from probshap.results import Explanation, words
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+POSITIVE, NEGATIVE = "#D55E00", "#0072B2"
+SERIES = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+INK, MUTED, FAINT = "#222222", "#666666", "#DDDDDD"
+DIVERGING = LinearSegmentedColormap.from_list(
+    "probshap", ["#003F66", NEGATIVE, "#9CCBE6", "#F7F7F7", "#F2BB90", POSITIVE, "#7A3300"]
+)
+SEQUENTIAL = "viridis"
+
+WIDTH = 7.2
+_LETTER_WIDTH = 0.54
+"""The mean width of a letter, as a share of the font's size."""
+
+
+class Sheet(Figure):
+    """A figure that pyplot does not know of, and whose size the plot on it may choose."""
+
+
+def sheet() -> Axes:
+    """Axes for a plot that is to be saved and not shown."""
+    return Sheet(layout="constrained").add_subplot()
+
+
+def axes(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
+    """The caller's axes, or else new ones on a figure of this size in inches."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
+    elif not isinstance(ax, Axes):
+        raise TypeError(f"`ax` must be one matplotlib Axes, not {type(ax).__name__}.")
+    elif isinstance(ax.figure, Sheet):
+        ax.figure.set_size_inches(width, height)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def lanes(
+    ax: Axes | None, labels: Sequence[Hashable], lane: float = 0.32, zero: bool = True
+) -> Axes:
+    """Axes with a lane for each label, from the top down, at y = 0, 1, 2 and so on."""
+    texts = [plain(label, width=30) for label in labels]
+    lane = max(lane, 0.36) if any("\n" in text for text in texts) else lane
+    ax = axes(ax, 1.6 + lane * max(len(texts), 3))
+    ax.set_yticks(range(len(texts)), texts, linespacing=1.0)
+    ax.set_ylim(len(texts) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.ticklabel_format(axis="x", scilimits=(-3, 6))
+    ax.grid(axis="y", color=FAINT, linewidth=0.5, linestyle=":")
+    if zero:
+        ax.axvline(0, color=MUTED, linewidth=0.8, zorder=1.5)
+    return ax
+
+
+def plain(label: Hashable, width: int = 60, lines: int = 2) -> str:
+    """A user's text, wrapped, cut in the middle if too long, and never read as mathematics."""
+    text = "".join(c if c.isprintable() else " " for c in words.label(label))
+    if len(text) > (room := width * lines):
+        text = f"{text[: room - room // 3 - 1]}…{text[-(room // 3) :]}"
+    pieces = textwrap.wrap(text, width)
+    if len(pieces) > lines:
+        pieces = [text[start : start + width] for start in range(0, len(text), width)]
+    return "\n".join(pieces).replace("$", r"\$")
+
+
+def by_sign(values: np.ndarray) -> list[str]:
+    return [POSITIVE if value >= 0 else NEGATIVE for value in values]
+
+
+def whiskers(ax: Axes, y: Any, lower: Any, upper: Any, color: Any = INK) -> Artist:
+    """Horizontal intervals. NaN bounds draw nothing."""
+    return ax.hlines(y, lower, upper, color=color, linewidth=1.3, zorder=3, label="_intervals")
+
+
+def margin(ax: Axes, texts: Iterable[str]) -> None:
+    """Write a text for each lane down the right-hand side."""
+    for y, text in enumerate(texts):
+        at: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points"}
+        ax.annotate(text, (1, y), (6, 0), va="center", fontsize="small", **at)
+
+
+def legend(ax: Axes, handles: Sequence[Any], labels: Iterable[Hashable], title: Any = None) -> None:
+    """A legend beside the axes, where it hides nothing."""
+    ax.legend(
+        handles,
+        [plain(label, width=22, lines=3) for label in labels],
+        title=None if title is None else plain(title, width=22),
+        loc="upper left",
+        bbox_to_anchor=(1.01, 1),
+        borderaxespad=0,
+        frameon=False,
+        fontsize="small",
+        title_fontsize="small",
+        alignment="left",
+        handlelength=1.2,
+    )
+
+
+def dot(color: Any, marker: str = "o") -> Line2D:
+    """A legend's key."""
+    return Line2D([], [], color=color, marker=marker, linestyle="", markersize=5)
+
+
+def colorbar(ax: Axes, mappable: Any, label: str, **options: Any) -> Any:
+    """A slim colour bar that belongs to `ax`, so that the figure's other axes do not move."""
+    bar = ax.figure.colorbar(mappable, cax=ax.inset_axes((1.03, 0, 0.025, 1)), **options)
+    bar.set_label(label, fontsize="small")
+    bar.ax.tick_params(labelsize="small", length=2)
+    bar.outline.set_visible(False)  # type: ignore[operator]
+    return bar
+
+
+def contribution(result: Explanation, kind: str = "Contribution", width: int = 46) -> str:
+    """An axis label that names the explained scale."""
+    return plain(f"{kind} to the {words.scale(result)}", width, lines=4)
+
+
+def scale(result: Explanation) -> str:
+    """An axis label for predictions themselves."""
+    text = words.scale(result)
+    return plain(text[0].upper() + text[1:], width=46, lines=3)
+
+
+def covers(result: Explanation, prob: float, marks: str = "Lines are") -> str:
+    """A caption's sentence on what the intervals cover. `marks` is how it begins."""
+    level = f"{100 * require_share('prob', prob):.4g}%"
+    if result.draw_array is None:
+        return "Plug-in estimate, without intervals."
+    if not result.has_posterior:
+        return "No intervals: the feature distribution and the predictor are known."
+    return f"{marks} {level} intervals, which cover {words.uncertainties(result)}."
+
+
+def heading(result: Explanation, position: int | None = None) -> str:
+    row = "" if position is None else f", row {words.label(result.table.index[position])}"
+    return words.title(result) + row
+
+
+def finish(ax: Axes, title: str, xlabel: str | None, *caption: str) -> Axes:
+    """Add the title, the x label (already `plain`) and the caption's sentences."""
+    ax.set_title(plain(title, width=56), fontsize="medium", fontweight="bold")
+    if xlabel:
+        ax.set_xlabel(xlabel)
+    ax.add_artist(Caption(ax, " ".join(filter(None, caption))))
+    return ax
+
+
+class Caption(Annotation):
+    """Small print under the axes, wrapped to whatever width they end up with.
+
+    Its `gid` is "caption", by which users can find and remove it.
+    """
+
+    def __init__(self, ax: Axes, text: str) -> None:
+        self.words = "".join(c if c.isprintable() else " " for c in text).replace("$", r"\$")
+        super().__init__(
+            self.words,
+            (0.5, 0),
+            (0, -7),
+            xycoords=(ax.transAxes, ax.xaxis.label if ax.axison else ax.transAxes),
+            textcoords="offset points",
+            annotation_clip=False,
+            ha="center",
+            va="top",
+            fontsize="small",
+            color=MUTED,
+            clip_on=False,
+            gid="caption",
+        )
+
+    def update_positions(self, renderer: Any) -> None:
+        assert self.axes is not None
+        letter = renderer.points_to_pixels(self.get_fontsize()) * _LETTER_WIDTH
+        self.set_text(textwrap.fill(self.words, max(int(self.axes.bbox.width / letter), 40)))
+        super().update_positions(renderer)
+
+
+def cell(value: Any) -> str:
+    """A feature's value, in short."""
+    if pd.isna(value) is True:
+        return "missing"
+    if isinstance(value, float | np.floating):
+        text = f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+        return text.replace("-", "\N{MINUS SIGN}", int(value < 0))
+    return words.label(value)
