@@ -1,7 +1,50 @@
-"""Feature distributions: each draws some columns given others, under a posterior."""
+"""Feature distributions: each draws some columns given others, under a posterior.
+
+The configurable families, such as `TreeFamily`, are imported when they are first asked for.
+"""
+
+from typing import TYPE_CHECKING
 
 from probshap.families.base import Family, FeatureModel, Query, Step, Stream
-from probshap.families.fitting import fit
-from probshap.families.gaussian import Gaussian
+from probshap.families.fitting import FAMILIES, family_class, fit
+from probshap.families.gaussian import Gaussian, GaussianFamily
 
-__all__ = ["Family", "FeatureModel", "Gaussian", "Query", "Step", "Stream", "fit"]
+if TYPE_CHECKING:
+    from probshap.families.auto import AutoFamily
+    from probshap.families.categorical import CategoricalFamily
+    from probshap.families.copula import CopulaFamily
+    from probshap.families.empirical import EmpiricalFamily
+    from probshap.families.mixture import MixtureFamily
+    from probshap.families.regression import RegressionFamily
+    from probshap.families.tree import TreeFamily
+    from probshap.families.vaeac import VaeacFamily
+
+__all__ = [
+    "AutoFamily",
+    "CategoricalFamily",
+    "CopulaFamily",
+    "EmpiricalFamily",
+    "Family",
+    "FeatureModel",
+    "Gaussian",
+    "GaussianFamily",
+    "MixtureFamily",
+    "Query",
+    "RegressionFamily",
+    "Step",
+    "Stream",
+    "TreeFamily",
+    "VaeacFamily",
+    "fit",
+]
+
+
+def __getattr__(name: str) -> type[Family]:
+    for family, title in FAMILIES.items():
+        if name == title:
+            return family_class(family)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -3,14 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from types import MappingProxyType
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
-from probshap.tables import Schema, Training
+from probshap.checks import require_count
+from probshap.tables import Column, Schema, Training
 
 type Params = Any
 """A pytree of arrays: one posterior draw of a family's parameters."""
@@ -111,6 +114,8 @@ class FeatureModel(ABC):
         The rows that it was fitted to, if any. `fit` sets it.
     convergence
         Figures of an iterative fit, among them "converged".
+    conditions
+        False if `draw` can only give whole rows, with nothing given.
     """
 
     name: str = "custom"
@@ -118,6 +123,7 @@ class FeatureModel(ABC):
     schema: Schema
     training: Training | None = None
     convergence: Mapping[str, float | bool] = MappingProxyType({})
+    conditions: bool = True
 
     @abstractmethod
     def draws(self, count: int, seed: int) -> Params:
@@ -183,6 +189,56 @@ class FeatureModel(ABC):
             rows[:, step.columns] = jax.jit(jax.vmap(one, (None, 0, 0)))(self.plug_in(), u, keys)
         return rows
 
+    def sample(self, n: int, *, seed: int = 0) -> Any:
+        """`n` rows from the plug-in distribution, in a table like the training table.
+
+        Examples
+        --------
+        >>> import probshap as ps
+        >>> ps.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]).sample(5).shape
+        (5, 2)
+        """
+        rows = self.typical_rows(require_count("n", n), require_count("seed", seed, least=0))
+        return self.schema.decode(rows.T)
+
+    def check(self, X: Any, *, max_rows: int = 1000, seed: int = 0) -> pd.DataFrame:
+        """How well the model predicts each column of held-out rows from the other columns.
+
+        Parameters
+        ----------
+        X
+            Rows that the model was not fitted to.
+        max_rows
+            A longer table is checked on a random sample of this many rows.
+
+        Returns
+        -------
+        DataFrame
+            A row for each column, with `convergence` in its `attrs`.
+
+            - `rows`: the cells that were checked.
+            - `coverage`: the share of them inside their central 90% predictive interval.
+            - `miscalibration`: the greatest gap between a predicted probability of lying below
+              some quantile and the share of cells that did.
+            - `margin_gap`: the same for the column's own distribution, with nothing given.
+            - `skill`: the share of the column's spread that the predictions remove, by the
+              continuous ranked probability score (for categories, the Brier score).
+            - `converged`: whether the fit did.
+            - `ok`: it converged, neither gap passes 0.05 by more than chance allows, and the
+              skill is not clearly negative.
+
+        Examples
+        --------
+        >>> import probshap as ps
+        >>> features = ps.Gaussian([0, 0], [[1, 0.5], [0.5, 1]])
+        >>> features.check(features.sample(200, seed=1))["ok"].tolist()
+        [True, True]
+        """
+        from probshap.families.checking import check
+
+        require_count("max_rows", max_rows, least=2)
+        return check(self, X, max_rows, require_count("seed", seed, least=0))
+
     def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
         """Sentences for a result to carry, given its sampler's worst figures for each row."""
         if self.convergence.get("converged", True):
@@ -204,3 +260,29 @@ class Family(Protocol):
     """A way to fit a `FeatureModel`: what `fit` takes as `family`."""
 
     def fit(self, training: Training, seed: int) -> FeatureModel: ...
+
+
+def varying_columns(training: Training) -> list[int]:
+    """The columns that are not constant."""
+    return [j for j in range(len(training.schema)) if j not in training.constants]
+
+
+def require_rows(training: Training) -> None:
+    """Refuse a table too short to say anything about how its columns depend on each other."""
+    if training.effective_size < (width := len(varying_columns(training))) + 3:
+        raise ValueError(
+            f"{training.effective_size:.0f} rows cannot show how {width} columns vary "
+            f"together; pass at least {width + 3} rows, or fewer columns."
+        )
+
+
+def refuse_column(family: str, column: Column, trouble: str) -> NoReturn:
+    raise ValueError(
+        f"The {family!r} family cannot take column {column.name!r}, which {trouble}. "
+        "Use the 'mixture' family."
+    )
+
+
+def require_positive(argument: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"`{argument}` must be a positive number, not {value!r}.")

@@ -1,0 +1,135 @@
+"""Posterior predictive checks of a feature model on held-out rows, one column at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from probshap.families.base import FeatureModel, Params, Query, Step, Stream
+
+_DRAWS, _BLOCK, _ROWS_PER_CALL = 16, 8, 32
+_MARGIN_SAMPLES = 4000
+# A gap in probability that is tolerated, and the chance of a false alarm for a whole table.
+_SMALL_GAP, _LEVEL = 0.05, 0.01
+_FIGURES = ["coverage", "miscalibration", "margin_gap", "skill"]
+
+
+def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFrame:
+    """The table that `FeatureModel.check` describes."""
+    rng, schema = np.random.default_rng(seed), features.schema
+    matrix = rng.permutation(schema.read(X).matrix)[:max_rows]
+    if len(matrix) < 2:
+        raise ValueError("`X` has one row; a check needs many, which the model was not fitted to.")
+    typical = features.typical_rows(_MARGIN_SAMPLES, seed)
+    table = pd.DataFrame(np.nan, range(len(schema)), [*_FIGURES, "skill_error"])
+    table["margin_gap"] = list(map(_gap, typical.T, matrix.T))
+    step = Step(tuple(j for j in range(len(schema)) if j not in features.constants))
+    if features.conditions and step.columns:
+        predict = _predictive(features, step, matrix, rng)
+        for member, j in enumerate(step.columns):
+            samples, cells = predict(member), matrix[:, j]
+            table.loc[j, ["coverage", "miscalibration"]] = _calibration(samples, cells, rng)
+            nominal = schema.columns[j].kind == "categorical"
+            table.loc[j, ["skill", "skill_error"]] = _skill(samples, cells, nominal)
+    table = _judge(table, len(matrix), bool(features.convergence.get("converged", True)))
+    table = table.iloc[schema.table_order].set_axis(pd.Index(schema.table_names, name="column"))
+    table.attrs["convergence"] = dict(features.convergence)
+    return table
+
+
+def _judge(table: pd.DataFrame, rows: int, converged: bool) -> pd.DataFrame:
+    """Gaps are allowed the Dvoretzky-Kiefer-Wolfowitz bound, shared among all of them."""
+    chance = np.sqrt(np.log(4 * len(table) / _LEVEL) / (2 * rows))
+    off = table[["miscalibration", "margin_gap"]].max(axis=1) > _SMALL_GAP + chance
+    misleading = table["skill"] + 3 * table.pop("skill_error") < -_SMALL_GAP
+    table.insert(0, "rows", rows)
+    return table.assign(converged=converged, ok=converged & ~off & ~misleading)
+
+
+def _predictive(
+    features: FeatureModel, step: Step, matrix: np.ndarray, rng: np.random.Generator
+) -> Callable[[int], np.ndarray]:
+    """A function from a member to its samples (rows, samples), given each row's other cells."""
+    with jax.enable_x64(True):
+        params = jax.device_put(features.draws(_DRAWS, int(rng.integers(2**31))))
+    sampler, cells = _sampler(features, step), matrix[:, step.columns]
+    patterns, label = np.unique(
+        features.unseen(matrix)[:, step.columns], axis=0, return_inverse=True
+    )
+
+    def predict(member: int) -> np.ndarray:
+        samples, shape = np.empty((len(cells), _DRAWS * _BLOCK)), (_ROWS_PER_CALL, _DRAWS)
+        absent = np.arange(len(step.columns)) == member
+        for i, unseen in enumerate(patterns):
+            own, fixed = np.flatnonzero(label == i), ~absent & ~unseen
+            for rows in np.split(own, range(_ROWS_PER_CALL, len(own), _ROWS_PER_CALL)):
+                values = np.where(fixed, cells[np.resize(rows, _ROWS_PER_CALL)], 0)
+                u = rng.uniform(1e-12, 1, (*shape, _BLOCK, features.uniforms(step)))
+                seeds = rng.integers(2**31, size=shape)
+                with jax.enable_x64(True):
+                    drawn = np.asarray(sampler(params, fixed, absent, values, u, seeds))
+                samples[rows] = drawn[: len(rows), :, :, member].reshape(len(rows), -1)
+        return samples
+
+    return predict
+
+
+def _sampler(features: FeatureModel, step: Step) -> Callable[..., jax.Array]:
+    def one(params: Params, fixed: Any, absent: Any, x: Any, u: Any, seed: Any, i: Any) -> Any:
+        query = Query(step, jnp.zeros(0), x, fixed, len(features.schema), absent)
+        return features.draw(params, query, Stream(u, jax.random.key(seed), i, _BLOCK))
+
+    mapped = jax.vmap(one, (None, None, None, None, 0, None, 0))  # samples
+    mapped = jax.vmap(mapped, (0, None, None, None, 0, 0, None))  # draws
+    mapped = jax.vmap(mapped, (None, None, None, 0, 0, 0, None))  # rows
+    return jax.jit(lambda *arguments: mapped(*arguments, jnp.arange(_BLOCK)))
+
+
+def _last(cells: np.ndarray) -> np.ndarray:
+    """Blanks as one value that sorts after all others."""
+    return np.nan_to_num(cells, nan=np.inf)
+
+
+def _gap(first: np.ndarray, second: np.ndarray) -> float:
+    """The greatest distance between two samples' distribution functions."""
+    both = [np.sort(_last(first)), np.sort(_last(second))]
+    below = [np.searchsorted(own, np.concatenate(both), "right") / len(own) for own in both]
+    return float(np.abs(below[0] - below[1]).max())
+
+
+def _calibration(
+    samples: np.ndarray, cells: np.ndarray, rng: np.random.Generator
+) -> tuple[float, float]:
+    """With ties broken at random, a cell's rank among its samples is uniform if they are right."""
+    samples, cells = _last(samples), _last(cells)[:, None]
+    below, tied = (samples < cells).sum(axis=1), (samples == cells).sum(axis=1)
+    ranks = (below + (tied + 1) * rng.random(len(cells))) / (samples.shape[1] + 1)
+    return float(np.mean(np.abs(ranks - 0.5) < 0.45)), _gap(ranks, np.linspace(0, 1, 2001))
+
+
+def _skill(samples: np.ndarray, cells: np.ndarray, nominal: bool) -> tuple[float, float]:
+    """The skill and its standard error, by the energy score E d(X, y) - E d(X, X') / 2.
+
+    Categories are at distance 1. A blank is one standard deviation from every number.
+    """
+    filled = cells[~np.isnan(cells)]
+    blank = 1.0 if nominal or not len(filled) else filled.std() or 1.0
+
+    def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        gap = np.abs(first - second)
+        apart = np.isnan(first) != np.isnan(second)
+        return np.where(np.isnan(gap), blank * apart, np.minimum(gap, 1) if nominal else gap)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        shifts = range(1, min(values.shape[-1], 33))
+        return np.mean([distance(values, np.roll(values, s, -1)).mean(-1) for s in shifts], 0) / 2
+
+    # Neighbouring samples then come from different posterior draws.
+    samples = samples.reshape(-1, _DRAWS, _BLOCK).mT.reshape(samples.shape)
+    scores = distance(samples, cells[:, None]).mean(axis=1) - spread(samples)
+    if not (alone := float(spread(cells))):
+        return np.nan, np.nan
+    return 1 - scores.mean() / alone, scores.std() / alone / np.sqrt(len(cells))

@@ -1,0 +1,206 @@
+"""Training rows, weighted by how near they are in the given columns (Aas et al. 2021)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from probshap.checks import require_count
+from probshap.families.base import FeatureModel, require_positive, require_rows
+from probshap.families.embedding import Embedding, along_main_axis
+from probshap.families.picking import DRAW, OUT, QUERY, UNIFORM, Batch, RowPicker, kernel
+from probshap.tables import Training
+
+# Consecutive rows are stored this far apart, so that running sums advance many at a time.
+_LANES = 32
+# The squared distance between two categories: that of the halves of an evenly split column.
+_MISMATCH = 4.0
+_RIDGE = 1e-3
+_FAR = 1e6
+_FAST = {"contract", "reassoc", "nsz"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmpiricalFamily:
+    """Absent columns come from training rows that are near in the given ones.
+
+    With `k` given columns, a row at Mahalanobis distance `d` weighs
+    `exp(-d**2 / (2 * (width * k)**2))`.
+
+    Parameters
+    ----------
+    width
+        The kernel's width for one given column, in standard deviations.
+    neighbours
+        Where rows are sparse, the kernel widens until it holds this many times the weight of the
+        nearest. With 1 it never widens.
+
+    Examples
+    --------
+    >>> import numpy as np, probshap as ps
+    >>> ps.fit(np.random.default_rng(0).normal(size=(100, 3)), EmpiricalFamily(width=0.2))
+    <FeatureModel 'empirical' over 3 columns, Bayesian bootstrap posterior>
+    """
+
+    width: float = 0.1
+    neighbours: int = 4
+
+    def __post_init__(self) -> None:
+        require_positive("width", self.width)
+        require_count("neighbours", self.neighbours)
+
+    def fit(self, training: Training, seed: int) -> FeatureModel:
+        require_rows(training)
+        neighbours = min(self.neighbours, len(training) / 2)
+        return KernelRows(along_main_axis(training), self.width, neighbours)
+
+
+class _Space(NamedTuple):
+    """The table as one mask sees it. `numeric` and `matched` index the given columns."""
+
+    numeric: np.ndarray
+    centre: np.ndarray
+    whiten: np.ndarray
+    points: np.ndarray
+    matched: np.ndarray
+    nominal: np.ndarray
+    codes: np.ndarray
+    padding: np.ndarray
+
+
+class KernelRows(RowPicker):
+    """The table is padded with rows of no weight, to fill its lanes."""
+
+    name = "empirical"
+
+    def __init__(self, training: Training, width: float, neighbours: float) -> None:
+        self.width, self.neighbours, self.embedding = width, neighbours, Embedding(training)
+        self.blanks = training.has_missing
+        depth = -(-len(training) // _LANES)
+        rows = np.arange(depth * _LANES).reshape(_LANES, depth).T.ravel()
+        real, rows = rows < len(training), np.minimum(rows, len(training) - 1)
+        weights = (np.maximum(training.weights[rows], 1e-20) * real).astype(np.float32)
+        super().__init__(training.schema, training.matrix[rows], weights)
+        self.scores = np.nan_to_num((self.table - self.embedding.centre) / self.embedding.spread)
+        self.cov = (self.scores.T * weights) @ self.scores / weights.sum()
+        self.padding = np.where(real, 0, 1e35).astype(np.float32)
+
+    def pick(self, given: tuple[int, ...], wanted: tuple[int, ...], batch: Batch) -> None:
+        space = self.memo.get(given, lambda: self._space(np.array(given, dtype=int)))
+        sharpness = 0.5 / (self.width * max(len(given), 1)) ** 2
+        _pick(batch, space, sharpness, float(self.neighbours))
+
+    def _space(self, given: np.ndarray) -> _Space:
+        nominal = self.embedding.nominal[given]
+        numeric, matched = np.flatnonzero(~nominal), np.flatnonzero(nominal | self.blanks[given])
+        own, eye = given[numeric], np.eye(len(numeric))
+        root = np.linalg.cholesky(self.cov[np.ix_(own, own)] + _RIDGE * eye)
+        whiten = solve_triangular(root, eye, lower=True)
+        cells = self.table[:, given[matched]]
+        codes = np.where(np.isnan(cells), -1, cells * nominal[matched])
+        return _Space(
+            numeric,
+            self.embedding.centre[own],
+            np.ascontiguousarray(whiten / self.embedding.spread[own]),
+            np.ascontiguousarray(whiten @ self.scores[:, own].T, dtype=np.float32),
+            matched,
+            nominal[matched],
+            np.ascontiguousarray(codes.T, dtype=np.float32),
+            self.padding,
+        )
+
+
+@kernel
+def _pick(batch: Batch, space: _Space, sharpness: float, neighbours: float) -> None:
+    weights, at, u, out = batch.weights, batch.at, batch.u, batch.out
+    size = weights.shape[1]
+    distance, nearness = np.empty(size, np.float32), np.empty(size, np.float32)
+    sums, lanes = np.zeros(size + _LANES, np.float32), np.zeros(_LANES + 1, np.float32)
+    x, given, query, draw = batch.x, np.full(len(batch.places), np.inf), -1, -1
+    for sample in range(at.shape[1]):
+        if query != at[QUERY, sample]:
+            query, changed = np.intp(at[QUERY, sample]), sample == 0
+            for i, place in enumerate(batch.places):
+                changed |= given[i] != x[query, place]
+                given[i] = x[query, place]
+            if changed:
+                _measure(space, given, distance)
+                _weigh(distance, sharpness, neighbours, nearness)
+                draw = -1
+        if draw != at[DRAW, sample]:
+            draw = np.intp(at[DRAW, sample])
+            _add_up(nearness, weights[draw], sums, lanes)
+        out[at[OUT, sample]] = _search(sums, lanes, u[at[UNIFORM, sample]])
+
+
+@kernel
+def _measure(space: _Space, given: np.ndarray, distance: np.ndarray) -> None:
+    """Each row's squared distance."""
+    points, codes, padding = space.points, space.codes, space.padding
+    for row in range(len(distance)):
+        distance[row] = padding[row]
+    for i in range(len(space.numeric)):
+        score = 0.0
+        for j in range(i + 1):
+            shift = given[space.numeric[j]] - space.centre[j]
+            score += 0.0 if np.isnan(shift) else space.whiten[i, j] * shift
+        own = np.float32(min(max(score, -_FAR), _FAR))
+        for row in range(len(distance)):
+            gap = points[i, row] - own
+            distance[row] += gap * gap
+    for i in range(len(space.matched)):
+        value = given[space.matched[i]]
+        code = np.float32(-1 if np.isnan(value) else value * space.nominal[i])
+        for row in range(len(distance)):
+            distance[row] += np.float32(_MISMATCH) * np.float32(codes[i, row] != code)
+
+
+@kernel(fastmath=_FAST)
+def _weigh(distance: np.ndarray, sharpness: float, neighbours: float, out: np.ndarray) -> None:
+    """The kernel, relative to the nearest row. Below exp(-12) it is zero."""
+    # Positive floats sort as their bits do, and a minimum of integers is vectorised.
+    bits, least = distance.view(np.int32), np.int32(2**31 - 1)
+    for row in range(len(bits)):
+        least = min(least, bits[row])
+    nearest = np.int32(least).view(np.float32)
+    while True:
+        scale, mass = np.float32(sharpness / 16), np.float32(0)
+        for row in range(len(distance)):
+            t = (distance[row] - nearest) * scale
+            # exp(-16 t), from a short series for exp(-t).
+            w = np.float32(1) - t * (np.float32(1) - t * (np.float32(0.5) - t * np.float32(1 / 6)))
+            w = w if t < np.float32(0.75) else np.float32(0)
+            for _ in range(4):
+                w *= w
+            out[row] = w
+            mass += w
+        if mass >= neighbours or sharpness < 1e-20:
+            return
+        sharpness /= min(max((neighbours / mass) ** 2, 1.5), 4)
+
+
+@kernel(inline="always")
+def _add_up(nearness: np.ndarray, weights: np.ndarray, sums: np.ndarray, lanes: np.ndarray) -> None:
+    """Running sums of the products down each lane, and then across the lanes' totals."""
+    for row in range(len(nearness)):
+        sums[row + _LANES] = sums[row] + nearness[row] * weights[row]
+    running = np.float32(0)
+    for lane in range(_LANES):
+        running += sums[len(nearness) + lane]
+        lanes[lane + 1] = running
+
+
+@kernel(inline="always")
+def _search(sums: np.ndarray, lanes: np.ndarray, u: float) -> int:
+    """The row at which the running sum passes the share `u`. It never has weight zero."""
+    target, lane = np.float32(min(u, 1 - 1e-6) * lanes[_LANES]), 0
+    for i in range(1, _LANES):
+        lane += lanes[i] <= target
+    rest = min(target - lanes[lane], sums[len(sums) - _LANES + lane] * np.float32(1 - 1e-6))
+    row, size = lane, len(sums) // _LANES - 1
+    while size > 1:
+        half = size >> 1
+        row += half * _LANES * (sums[row + half * _LANES] <= rest)
+        size -= half
+    return row

@@ -1,0 +1,143 @@
+"""Fit the autoencoder, and draw from it."""
+
+import warnings
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+
+from probshap.checks import ReliabilityWarning, require_count
+from probshap.families.base import (
+    FeatureModel,
+    Params,
+    Query,
+    Step,
+    Stream,
+    require_rows,
+    varying_columns,
+)
+from probshap.families.vaeac.coding import Coding
+from probshap.families.vaeac.networks import Networks, decode, encode, initialise
+from probshap.tables import Schema, Training
+
+
+@dataclass(frozen=True, kw_only=True)
+class VaeacFamily:
+    """A neural model of any columns given any others. It needs the extra `probshap[vaeac]`.
+
+    Parameters
+    ----------
+    width, latent
+        The size of each network's two hidden layers, and of the latent variable.
+    copies
+        How many copies of the trained networks are tuned under Bayesian bootstrap weights. The
+        posterior is the normal distribution with the mean and covariance of their parameters.
+    max_steps
+        Where training stops, with a warning, if held-out rows are still improving.
+
+    Examples
+    --------
+    >>> VaeacFamily(width=64)
+    VaeacFamily(width=64, latent=4, copies=12, max_steps=30000)
+    """
+
+    width: int = 32
+    latent: int = 4
+    copies: int = 12
+    max_steps: int = 30_000
+
+    def __post_init__(self) -> None:
+        for name, least in {"width": 1, "latent": 1, "copies": 2, "max_steps": 1}.items():
+            require_count(name, getattr(self, name), least)
+
+    def fit(self, training: Training, seed: int) -> FeatureModel:
+        if find_spec("optax") is None:
+            raise ImportError("The 'vaeac' family needs optax: `pip install 'probshap[vaeac]'`.")
+        from probshap.families.vaeac.training import ROUND, Trainer
+
+        require_rows(training)
+        if not varying_columns(training):
+            raise ValueError("Every column is constant, so the 'vaeac' family has nothing to fit.")
+        coding, rng, weights = Coding(training), np.random.default_rng(seed), training.weights
+        examples = coding.examples(training)
+        with jax.enable_x64(False):
+            trainer = Trainer(coding, examples, self.latent, rng)
+            networks = initialise(coding, self.width, self.latent, rng)
+            networks, convergence = trainer.train(networks, weights, -(-self.max_steps // ROUND))
+            rounds = max(int(convergence["steps"]) // (12 * ROUND), 3)
+            resampled = (weights * rng.exponential(size=len(weights)) for _ in range(self.copies))
+            copies = [trainer.tune(networks, own, rounds) for own in resampled]
+        if not convergence["converged"]:
+            warnings.warn(
+                f"The autoencoder was still improving after {convergence['steps']} steps. Fit "
+                f"again with `family=VaeacFamily(max_steps={4 * max(self.max_steps, 2500)})`.",
+                ReliabilityWarning,
+                stacklevel=4,
+            )
+        return Autoencoder(training.schema, coding, copies, convergence)
+
+
+class Autoencoder(FeatureModel):
+    """Parameters say how far the networks lie from the copies' mean towards each copy."""
+
+    name = "vaeac"
+    inference = "Bayesian bootstrap"
+
+    def __init__(
+        self,
+        schema: Schema,
+        coding: Coding,
+        copies: list[Networks],
+        convergence: dict[str, float | bool],
+    ) -> None:
+        self.schema, self.coding, self.convergence = schema, coding, convergence
+        samplers = [copy._replace(proposal=[]) for copy in copies]
+        stacked = jax.tree.map(lambda *each: np.stack(each), *samplers)
+        self.mean = jax.tree.map(lambda each: each.mean(axis=0), stacked)
+        self.deviations = jax.tree.map(np.subtract, stacked, self.mean)
+        self.copies, self.latent = len(copies), len(self.mean.decoder[0][0])
+
+    def plug_in(self) -> Params:
+        return np.zeros(self.copies, np.float32)
+
+    def draws(self, count: int, seed: int) -> Params:
+        normal = np.random.default_rng(seed).normal(size=(count, self.copies))
+        return (normal / np.sqrt(self.copies - 1)).astype(np.float32)
+
+    def uniforms(self, step: Step) -> int:
+        """One for each member, for each latent number, and for each blank of a numeric member."""
+        codes = [self.coding.codes[j] for j in step.columns]
+        return len(codes) + self.latent + sum(bool(c.scale and c.states) for c in codes)
+
+    def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
+        coding, step, size = self.coding, query.step, len(query.step.columns)
+        networks = jax.tree.map(
+            lambda mean, each: mean + jnp.tensordot(params, each, 1), self.mean, self.deviations
+        )
+        centre, spread, context = encode(networks, coding, self._inputs(query), query.given)
+        normal = ndtri(stream.u[: size + self.latent]).astype(np.float32)
+        mean, deviation, logits = decode(networks, coding, centre + spread * normal[size:], context)
+        values, spare = [], iter(stream.u[size + self.latent :])
+        for i, j in enumerate(step.columns):
+            code, score, u = coding.codes[j], jnp.zeros(()), stream.u[i]
+            if code.scale:
+                own = int(np.searchsorted(coding.number_owner, j))
+                score, u = mean[own] + deviation[own] * normal[i], next(spare) if code.states else u
+            first = int(np.searchsorted(coding.state_owner, j))
+            values.append(code.value(score.astype(float), logits[first : first + code.states], u))
+        return jnp.stack(values)
+
+    def _inputs(self, query: Query) -> jax.Array:
+        known = dict(zip(query.step.parents, jnp.unstack(query.parent_values), strict=True))
+        known |= dict(zip(query.step.columns, jnp.unstack(query.values), strict=True))
+        return jnp.concatenate(
+            [
+                code.inputs(known[j])
+                if j in known
+                else jnp.zeros(np.sum(self.coding.input_owner == j), np.float32)
+                for j, code in self.coding.codes.items()
+            ]
+        )

@@ -1,0 +1,102 @@
+"""The three networks, in float32, and the bound on the likelihood that trains them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probshap.families.vaeac.coding import Coding, Examples, target_scores
+
+type Layers = list[tuple[jax.Array, jax.Array]]
+
+_LEAST_SPREAD = 0.02
+
+
+class Networks(NamedTuple):
+    """`proposal` sees a whole row and serves training only; `prior` sees its given columns."""
+
+    proposal: Layers
+    prior: Layers
+    decoder: Layers
+
+
+def initialise(coding: Coding, width: int, latent: int, rng: np.random.Generator) -> Networks:
+    def layers(*sizes: int) -> Layers:
+        gains = [1.4] * (len(sizes) - 2) + [0.1]
+        weights = [
+            rng.normal(0, gain / np.sqrt(a), (a, b)).astype(np.float32)
+            for gain, a, b in zip(gains, sizes[:-1], sizes[1:], strict=True)
+        ]
+        return [(jnp.asarray(w), jnp.zeros(w.shape[1], np.float32)) for w in weights]
+
+    inputs = len(coding.input_owner) + len(coding.codes)
+    outputs = 2 * len(coding.number_owner) + len(coding.state_owner)
+    return Networks(
+        layers(inputs, width, width, 2 * latent),
+        layers(inputs, width, width, 2 * latent + width),
+        layers(latent, width, width, outputs),
+    )
+
+
+def encode(
+    networks: Networks, coding: Coding, inputs: jax.Array, given: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The latent's mean and spread given some columns, and what the decoder is told of those."""
+    latent = len(networks.decoder[0][0])
+    seen = jnp.where(given[coding.input_owner], inputs, 0)
+    output = _apply(networks.prior, _with_mask(coding, seen, given))
+    return output[:latent], _positive(output[latent : 2 * latent]), output[2 * latent :]
+
+
+def decode(
+    networks: Networks, coding: Coding, latent: jax.Array, context: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each number's mean and spread, and each state's logit."""
+    (weight, bias), *rest = networks.decoder
+    output = _apply(rest, jax.nn.relu(latent @ weight + (bias + context)))
+    numbers = len(coding.number_owner)
+    return output[:numbers], _positive(output[numbers : 2 * numbers]), output[2 * numbers :]
+
+
+def loss(networks: Networks, coding: Coding, row: Examples, noise: jax.Array) -> jax.Array:
+    """Minus the lower bound for one row, under a mask of random size.
+
+    `noise` holds `noise_size` uniform numbers.
+    """
+    cuts = np.cumsum([1, coding.width, len(coding.number_owner)])
+    rate, chance, spread_out, u = jnp.split(noise, cuts)
+    given, inputs = chance < rate, jnp.asarray(row.inputs)
+    centre, spread, context = encode(networks, coding, inputs, given)
+    # The proposal is written relative to the prior, which makes their divergence simple.
+    shift, ratio = jnp.split(_apply(networks.proposal, _with_mask(coding, inputs, given)), 2)
+    ratio = _positive(ratio)
+    divergence = jnp.sum((shift**2 + ratio**2 - 1) / 2 - jnp.log(ratio))
+    latent = centre + spread * (shift + ratio * np.float32(2**0.5) * jax.lax.erf_inv(2 * u - 1))
+
+    mean, deviation, logits = decode(networks, coding, latent, context)
+    misfit = ((target_scores(row, spread_out) - mean) / deviation) ** 2 / 2 + jnp.log(deviation)
+    numbers = jnp.sum(misfit * row.filled * ~given[coding.number_owner])
+    together = (coding.state_owner[:, None] == coding.state_owner).astype(np.float32)
+    logits = jnp.clip(logits, -30, 30)
+    surprise = jnp.log(jnp.exp(logits) @ together) - logits
+    return divergence + numbers + jnp.sum(surprise * row.states * ~given[coding.state_owner])
+
+
+def noise_size(coding: Coding, latent: int) -> int:
+    return 1 + coding.width + len(coding.number_owner) + latent
+
+
+def _with_mask(coding: Coding, inputs: jax.Array, given: jax.Array) -> jax.Array:
+    return jnp.concatenate([inputs, given[np.array(list(coding.codes))].astype(np.float32)])
+
+
+def _apply(layers: Layers, x: jax.Array) -> jax.Array:
+    for weight, bias in layers[:-1]:
+        x = jax.nn.relu(x @ weight + bias)
+    return x @ layers[-1][0] + layers[-1][1]
+
+
+def _positive(x: jax.Array) -> jax.Array:
+    """Smooth, increasing and about 1 at zero, with no exponential to evaluate."""
+    return _LEAST_SPREAD + x + jnp.sqrt(x**2 + 1)
