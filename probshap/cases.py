@@ -5,7 +5,15 @@ from probshap.families import FeatureModel
 from probshap.families.rows import TableRows
 from probshap.games import BackgroundGame, Game, SampledGame
 from probshap.graphs import ChainGraph, Players
-from probshap.programs import ChainProgram, Source, steps_of
+from probshap.programs import (
+    ChainProgram,
+    Formula,
+    Intervention,
+    Program,
+    Source,
+    causal_graph,
+    steps_of,
+)
 
 KINDS = {
     "marginal": "ignores the known features when it draws the others, as shap does",
@@ -31,6 +39,10 @@ def make_source(
     features: FeatureModel, kind: str, graph: ChainGraph | None, players: Players
 ) -> Source:
     """The program that draws the absent columns."""
+    if isinstance(features, Program):
+        if kind == "do":
+            return Intervention(features, players)
+        return Formula(features, steps_of(kind, graph, players))
     if kind == "do":
         raise ValueError(
             "`kind='do'` intervenes in your own numpyro model: pass a `ps.Program` as `data`, or "
@@ -42,6 +54,8 @@ def make_source(
 def make_game(
     features: FeatureModel, kind: str, graph: ChainGraph | None, players: Players, seed: int
 ) -> Game:
+    if kind == "do":
+        return SampledGame(make_source(features, kind, graph, players), seed)
     if isinstance(features, TableRows):
         return BackgroundGame(features.training, seed)
     if features.name == "regression":
@@ -60,6 +74,8 @@ def make_cases(
     seed: int,
 ) -> tuple[Case, ...]:
     """One case for each definite graph that makes a difference."""
+    if graph is None and asymmetric and isinstance(features, Program):
+        graph = causal_graph(features)
     alternatives: list[tuple[float, ChainGraph | None]] = [(1.0, graph)]
     if graph is not None and (kind == "causal" or asymmetric):
         alternatives = [

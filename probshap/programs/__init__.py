@@ -2,6 +2,17 @@
 
 from probshap.programs.chain import ChainProgram, steps_of
 from probshap.programs.handlers import do
+from probshap.programs.program import Program
 from probshap.programs.source import Source
+from probshap.programs.sources import Formula, Intervention, causal_graph
 
-__all__ = ["ChainProgram", "Source", "do", "steps_of"]
+__all__ = [
+    "ChainProgram",
+    "Formula",
+    "Intervention",
+    "Program",
+    "Source",
+    "causal_graph",
+    "do",
+    "steps_of",
+]

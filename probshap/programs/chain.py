@@ -13,7 +13,7 @@ from probshap.families import FeatureModel, Step, Stream
 from probshap.families.base import Params
 from probshap.graphs import ChainGraph, Players
 from probshap.programs.component import Component
-from probshap.programs.handlers import do, supply
+from probshap.programs.handlers import collect, do, supply
 from probshap.programs.source import Notes, Source
 
 
@@ -57,9 +57,12 @@ class ChainProgram(Source):
     def __call__(self, params: Params = None) -> dict[str, jax.Array]:
         if params is None:
             params = jax.tree.map(jnp.asarray, self.features.plug_in())
+        # A column that no step draws is a constant, or an input for `do` to set.
+        drawn, constants = {j for s in self.steps for j in s.columns}, self.features.constants
         x = {
-            j: numpyro.deterministic(self.sites[j], jnp.asarray(value, dtype=float))
-            for j, value in self.features.constants.items()
+            j: numpyro.deterministic(site, jnp.asarray(constants.get(j, 0.0), dtype=float))
+            for j, site in enumerate(self.sites)
+            if j not in drawn
         }
         for i, step in enumerate(self.steps):
             parents = jnp.array([x[j] for j in step.parents], dtype=float)
@@ -73,9 +76,9 @@ class ChainProgram(Source):
         self, params: Params, row: jax.Array, present: jax.Array, stream: Stream
     ) -> tuple[list[jax.Array], Notes]:
         values = dict(zip(self.sites, jnp.unstack(row), strict=True))
-        with handlers.block(), supply(stream):
+        with handlers.block(), collect() as notes, supply(stream):
             sample = do(self, values, where=jnp.unstack(present))(params)  # type: ignore[arg-type]
-        return [sample[site] for site in self.sites], {}
+        return [sample[site] for site in self.sites], notes
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
         parts = [np.zeros((len(present), 0), dtype=bool)]

@@ -1,5 +1,6 @@
 """Effect handlers: `do` intervenes, and `supply` hands out quasi-random numbers."""
 
+import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from types import TracebackType
@@ -9,11 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from numpyro.primitives import Messenger
+from numpyro.primitives import Messenger, apply_stack
 
 from probshap.checks import listing, suggestion
 from probshap.families import Stream
 from probshap.programs.component import Component
+from probshap.programs.law import unwrap
+
+# numpyro keeps its handlers in one global stack, so only one thread may trace at a time.
+TRACING = threading.RLock()
 
 
 class do(Messenger):
@@ -31,7 +36,8 @@ class do(Messenger):
     where
         Whether to set each entry: a mapping like `values`, or an array in its order. It may be
         traced, so that one compilation serves every coalition. A mask for a vector site sets
-        some elements and leaves the others as they were drawn.
+        some elements and leaves the others as they were drawn, unless its distribution has a
+        method `clamp(values, where)` that returns the distribution under the intervention.
 
     Examples
     --------
@@ -111,6 +117,26 @@ class supply(Messenger):
             msg["fn"] = component.driven_by(self.take(component.uniforms))
 
 
+class collect(Messenger):
+    """Gather what samplers `report` about themselves, numbered in the order of their reports."""
+
+    def __enter__(self) -> dict[str, jax.Array]:
+        self.notes: dict[str, jax.Array] = {}
+        self.reports = 0
+        super().__enter__()
+        return self.notes
+
+    def process_message(self, msg: Any) -> None:
+        if msg["type"] == "report":
+            self.notes |= {f"{name} {self.reports}": note for name, note in msg["value"].items()}
+            self.reports += 1
+
+
+def report(notes: Mapping[str, jax.Array]) -> None:
+    """Hand notes to the enclosing `collect`, if there is one."""
+    apply_stack({"type": "report", "value": notes})
+
+
 class _Switched(dist.Distribution):
     """A distribution whose samples are overwritten where a traced switch is on.
 
@@ -148,6 +174,8 @@ def _set_site(msg: Any, value: Any, on: Any) -> None:
         full = jnp.broadcast_shapes(shape, jnp.shape(value))
         msg.update(type="deterministic", value=jnp.broadcast_to(jnp.asarray(value), full))
     elif on is not False:
+        if hasattr(core := unwrap(msg["fn"]), "clamp"):
+            msg["fn"] = core.clamp(value, on).expand(msg["fn"].batch_shape)
         msg["fn"] = _Switched(msg["fn"], value, on)
 
 

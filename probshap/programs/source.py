@@ -45,10 +45,6 @@ class Source(ABC):
         """For masks (coalitions, columns), which uniforms matter: (coalitions, uniforms)."""
         return np.ones((len(present), self.uniforms), dtype=bool)
 
-    def recipe(self, present: np.ndarray) -> list[bytes] | None:
-        """For each mask, a key that sources on the same features share if they sample alike."""
-        return None
-
     def review(self, notes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Diagnostics, of which larger is worse and the worst is kept.
 

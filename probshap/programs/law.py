@@ -1,0 +1,159 @@
+"""One row's distribution at a site of a user's model, on flat arrays."""
+
+from math import prod
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax.scipy.special import ndtri
+from jax.scipy.stats import multivariate_normal
+from numpyro.distributions import constraints, transforms
+
+from probshap.families import Query, Step
+from probshap.families.normal import draw_normal
+
+type Form = Literal["deterministic", "independent", "normal", "joint"]
+
+_WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
+_NORMALS = (dist.MultivariateNormal, dist.LowRankMultivariateNormal)
+_MOST_LEVELS = 256
+
+
+def unwrap(distribution: Any) -> Any:
+    """A distribution without its plates, event dimensions and masks."""
+    while isinstance(distribution, _WRAPPERS):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def one_row(shape: tuple[int, ...], axis: int | None) -> tuple[int, ...]:
+    return tuple(1 if i == axis else size for i, size in enumerate(shape))
+
+
+def pick(array: Any, axis: int | None, row: Any) -> jax.Array:
+    """One row of an array that may still hold all of them, flattened."""
+    array = jnp.asarray(array)
+    if axis is not None and array.shape[axis] > 1:
+        array = jax.lax.dynamic_index_in_dim(array, row, axis)
+    return array.ravel()
+
+
+class Law:
+    """A site's distribution given its parents. `axis` is the batch axis of rows, if it has one."""
+
+    def __init__(self, distribution: Any, axis: int | None, row: Any) -> None:
+        self.whole, self.core, self.axis, self.row = distribution, unwrap(distribution), axis, row
+        self.shape = one_row(distribution.shape(), axis)
+        self.support = self.core.support
+        while isinstance(self.support, constraints.independent):
+            self.support = self.support.base_constraint
+
+    @property
+    def form(self) -> Form:
+        """How the elements depend on each other, given the parents."""
+        if not self.core.event_shape:
+            return "independent"
+        single = prod(self.shape) == prod(self.core.event_shape)
+        return "normal" if single and isinstance(self.core, _NORMALS) else "joint"
+
+    def has_quantile(self) -> bool:
+        try:
+            _quantile(self.core, jnp.full(self.shape, 0.5))
+        except (NotImplementedError, ImportError):  # Some inverse CDFs need TensorFlow.
+            return False
+        return True
+
+    def reads(self, x: jax.Array) -> Any:
+        """Arrays that between them depend on all that this distribution does."""
+        try:
+            return self.log_prob(x), jax.tree.leaves(self.core)
+        except NotImplementedError:
+            return self.draw(jnp.zeros(0), jax.random.key(0))
+
+    def draw(self, u: jax.Array, key: jax.Array) -> jax.Array:
+        """A sample from uniform numbers, or from the key if there are none."""
+        if not u.size:
+            return self._pick(self.whole.sample(key))
+        return self._pick(_quantile(self.core, u.reshape(self.shape)))
+
+    def draw_given(self, u: jax.Array, key: jax.Array, x: jax.Array, on: jax.Array) -> jax.Array:
+        """As `draw`, given the elements that are `on`. A joint form ignores them."""
+        if self.form != "normal":
+            return self.draw(u, key)
+        query = Query(Step(tuple(range(len(x)))), x[:0], jnp.where(on, x, 0), on, len(x), ~on)
+        return draw_normal(*self._moments(), query, u)
+
+    def draw_clamped(self, key: jax.Array, x: jax.Array, on: jax.Array) -> jax.Array:
+        """A sample under the intervention that the distribution itself defines."""
+        event = self.core.event_shape
+        clamped = self.core.clamp(x.reshape(event), on.reshape(event))
+        return self._pick(jnp.broadcast_to(clamped.sample(key), self.whole.shape()))
+
+    def log_prob(self, x: jax.Array) -> jax.Array:
+        return self._log_terms(x).sum()
+
+    def log_evidence(self, x: jax.Array, on: jax.Array) -> jax.Array:
+        """The density of the elements that are `on`. A joint form can only give that of all."""
+        if self.form == "independent":
+            return jnp.where(on, self._log_terms(x), 0).sum()
+        if self.form == "joint":
+            return jnp.where(on.any(), self.log_prob(x), 0)
+        mean, cov = self._moments()
+        cov = jnp.where(on & on[:, None], cov, jnp.eye(len(x)))
+        return jnp.asarray(multivariate_normal.logpdf(jnp.where(on, x, mean), mean, cov))
+
+    @property
+    def free_shape(self) -> tuple[int, ...]:
+        """The shape of a continuous value on the unconstrained scale."""
+        return tuple(transforms.biject_to(self.support).inverse_shape(self.shape))
+
+    def constrain(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """A value, and log Jacobians: one for each element if the support is a box."""
+        transform, z = transforms.biject_to(self.support), z.reshape(self.free_shape)
+        x = transform(z)
+        return self._pick(x), self._pick(transform.log_abs_det_jacobian(z, x))
+
+    def unconstrain(self, x: jax.Array) -> jax.Array:
+        return self._pick(transforms.biject_to(self.support).inv(x.reshape(self.shape)))
+
+    def _log_terms(self, x: jax.Array) -> jax.Array:
+        value = x.reshape(self.shape)
+        inside = self.support(value)
+        extra = len(self.core.event_shape) - self.support.event_dim
+        inside = jnp.all(inside, axis=tuple(range(-extra, 0)))
+        return self._pick(jnp.where(inside, self.core.log_prob(value), -jnp.inf))
+
+    def _moments(self) -> tuple[jax.Array, jax.Array]:
+        shape, size = self.whole.shape(), prod(self.shape)
+        mean = self._pick(jnp.broadcast_to(self.core.loc, shape))
+        cov = self._pick(jnp.broadcast_to(self.core.covariance_matrix, (*shape, size)))
+        return mean, cov.reshape(size, size)
+
+    def _pick(self, array: Any) -> jax.Array:
+        return pick(array, self.axis, self.row)
+
+
+def _quantile(core: Any, u: jax.Array) -> jax.Array:
+    if isinstance(core, dist.TransformedDistribution) and core.base_dist.shape() == core.shape():
+        x = _quantile(unwrap(core.base_dist), u)
+        for transform in core.transforms:
+            x = transform(x)
+        return x
+    if isinstance(core, _NORMALS):
+        return core.loc + (core.scale_tril * ndtri(u)[..., None, :]).sum(axis=-1)
+    if isinstance(core, dist.DiscreteUniform):
+        return core.low + (u * (core.high - core.low + 1)).astype(int)
+    if core.event_shape:
+        raise NotImplementedError
+    return _discrete_quantile(core, u) if core.support.is_discrete else core.icdf(u)
+
+
+def _discrete_quantile(core: Any, u: jax.Array) -> jax.Array:
+    if not core.has_enumerate_support:
+        raise NotImplementedError
+    levels = jnp.asarray(core.enumerate_support(expand=False))
+    if len(levels) > _MOST_LEVELS:
+        raise NotImplementedError
+    below = jnp.cumsum(jnp.moveaxis(jnp.exp(core.log_prob(levels)), 0, -1), axis=-1)
+    return levels.ravel()[0] + (below[..., :-1] < u[..., None] * below[..., -1:]).sum(axis=-1)

@@ -1,0 +1,219 @@
+"""A user's numpyro model, run for one row at a time."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from probshap.programs.handlers import do
+from probshap.programs.law import Form, Law, one_row, pick, unwrap
+
+ROW = "(row)"
+"""A site of our own: which of the call's rows lends its covariates, such as a group index."""
+
+type Sites = dict[str, jax.Array]
+type Visit = Callable[[str, Any], jax.Array]
+"""Gives a site's flat value from its `Law`, or from its natural value if it is deterministic."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A site that varies from row to row.
+
+    Attributes
+    ----------
+    span, uniforms
+        Its place among all sites' elements, and among a sample's uniform numbers.
+    box
+        Whether its support limits each element on its own.
+    bounds
+        The lowest and highest value of a discrete site, where they are known in advance.
+    clamps
+        Whether its distribution says how it responds when some elements are set.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    span: slice
+    uniforms: slice
+    form: Form
+    discrete: bool
+    free_size: int = 0
+    box: bool = True
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    clamps: bool = False
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Call:
+    """How to call a model so that it describes one row.
+
+    Attributes
+    ----------
+    axes
+        The sites to visit, each with its axis of rows. Others get a parameter or a placeholder.
+    rows, plates
+        How many rows the call has, and the plates that run over them.
+    narrow
+        Whether the model still runs when those plates are cut to one row.
+    """
+
+    function: Callable[..., Any]
+    kwargs: Mapping[str, Any]
+    axes: Mapping[str, int | None] = field(default_factory=dict)
+    rows: int = 1
+    plates: frozenset[str] = frozenset()
+    narrow: bool = False
+
+    def run(
+        self,
+        params: Mapping[str, Any],
+        visit: Visit,
+        key: jax.Array | None = None,
+        outer: AbstractContextManager | None = None,
+    ) -> Sites:
+        """Each visited site's flat value, after the handler `outer` has had its say."""
+        visitor = _Visitor(self, params, visit)
+        seeded = handlers.seed(rng_seed=0 if key is None else key)
+        with handlers.block(), seeded, outer or nullcontext(), visitor:
+            if ROW in self.axes:
+                visitor.row = numpyro.sample(ROW, dist.DiscreteUniform(0, self.rows - 1))
+            self.function(**self.kwargs)
+        return visitor.values
+
+
+class _Visitor(Messenger):
+    def __init__(self, call: Call, params: Mapping[str, Any], visit: Visit) -> None:
+        self.call, self.params, self.visit = call, params, visit
+        self.row: Any = 0
+        self.values: Sites = {}
+        super().__init__()
+
+    def process_message(self, msg: Any) -> None:
+        kind, name = msg["type"], msg.get("name")
+        if kind == "plate":
+            size, cut = msg["args"][0], self.call.narrow and name in self.call.plates
+            msg.update(args=(size, None), value=jnp.ravel(self.row) if cut else jnp.arange(size))
+        elif kind in ("sample", "param") and name in self.params:
+            msg["value"] = self.params[name]
+        elif kind == "sample":
+            self._sample(msg, expanded(msg))
+        elif kind == "deterministic" and name in self.call.axes:
+            msg["value"] = self._computed(name, msg["value"])
+
+    def postprocess_message(self, msg: Any) -> None:
+        if msg["type"] in ("sample", "deterministic") and (name := msg["name"]) in self.call.axes:
+            self.values[name] = pick(msg["value"], self.call.axes[name], 0)
+
+    def _sample(self, msg: Any, distribution: Any) -> None:
+        name, core, shape = msg["name"], unwrap(distribution), distribution.shape()
+        if isinstance(core, dist.Delta):
+            value = jnp.broadcast_to(core.v, shape)
+            msg["value"] = self._computed(name, value) if name in self.call.axes else value
+        elif name in self.call.axes:
+            value = self.visit(name, Law(distribution, self.call.axes[name], self.row))
+            msg["value"] = self._spread(name, value.astype(dtype_of(distribution)), shape)
+        elif msg["value"] is None:
+            msg["value"] = jnp.zeros(shape, dtype_of(distribution))
+
+    def _computed(self, name: str, value: Any) -> jax.Array:
+        natural = pick(value, self.call.axes[name], self.row)
+        return self._spread(name, self.visit(name, natural).astype(natural.dtype), jnp.shape(value))
+
+    def _spread(self, name: str, flat: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        value = flat.reshape(one_row(shape, self.call.axes[name]))
+        return value if self.call.narrow else jnp.broadcast_to(value, shape)
+
+
+def expanded(msg: Any) -> Any:
+    """A sample site's distribution, with its sample shape as batch axes."""
+    shape = msg["kwargs"].get("sample_shape")
+    return msg["fn"].expand_by(shape) if shape else msg["fn"]
+
+
+def dtype_of(distribution: Any) -> type:
+    return int if unwrap(distribution).support.is_discrete else float
+
+
+@dataclass(frozen=True, eq=False)
+class RowModel:
+    """The features and their row-level ancestors, in the order in which the model reaches them.
+
+    Attributes
+    ----------
+    parents
+        A mask whose entry (i, j) says that site i reads site j.
+    width
+        The most rows that any site's parameters span, which multiplies a sample's memory.
+    takes_keys
+        Whether the model makes random numbers outside its sites.
+    """
+
+    call: Call
+    sites: dict[str, Site]
+    parents: np.ndarray
+    width: int
+    takes_keys: bool
+
+    @cached_property
+    def uniforms(self) -> int:
+        return max(site.uniforms.stop for site in self.sites.values())
+
+    @cached_property
+    def elements(self) -> np.ndarray:
+        """A mask of sites by elements."""
+        sizes = [site.size for site in self.sites.values()]
+        return np.repeat(np.eye(len(sizes), dtype=bool), sizes, axis=1)
+
+    @cached_property
+    def ancestors(self) -> np.ndarray:
+        """As `parents`, through any number of steps."""
+        ancestors = self.parents.copy()
+        for i, own in enumerate(self.parents):
+            ancestors[i] |= own @ ancestors
+        return ancestors
+
+    def key(self, key: jax.Array, name: str) -> jax.Array:
+        return jax.random.fold_in(key, self.sites[name].span.start)
+
+    def in_use(self, on: np.ndarray) -> np.ndarray:
+        """For masks of set elements (coalitions, elements), which uniforms are then used."""
+        driven = [site.uniforms.stop > site.uniforms.start for site in self.sites.values()]
+        confounded = np.array([site.form != "independent" for site in self.sites.values()])
+        return (~on | (~on @ self.elements.T & confounded) @ self.elements)[
+            :, driven @ self.elements
+        ]
+
+    def forward(
+        self, params: Any, key: jax.Array, x: Sites, on: Sites, draw: Callable[..., jax.Array]
+    ) -> Sites:
+        """Sample ancestrally under `do`. `draw(site, law, key)` gives a site's natural value."""
+
+        def visit(name: str, law: Any) -> jax.Array:
+            return draw(self.sites[name], law, self.key(key, name)) if isinstance(law, Law) else law
+
+        def shaped(flat: Sites) -> Any:
+            return {name: a.reshape(self.sites[name].shape) for name, a in flat.items()}
+
+        own = jax.random.fold_in(key, self.elements.shape[1])
+        return self.call.run(params, visit, own, do(None, shaped(x), shaped(on)))
+
+    def split(self, flat: jax.Array) -> Sites:
+        return {name: flat[site.span] for name, site in self.sites.items()}
+
+    def join(self, values: Sites) -> jax.Array:
+        return jnp.concatenate([values[name].astype(float) for name in self.sites])

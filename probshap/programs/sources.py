@@ -1,0 +1,206 @@
+"""The two ways to run a `Program` under a coalition: by intervention, or by Heskes' formula."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import handlers
+
+from probshap.families import Step, Stream
+from probshap.families.base import Params
+from probshap.graphs import ChainGraph, Players
+from probshap.programs.chain import ChainProgram
+from probshap.programs.conditionals import LEAST_BLOCK, Conditional, review
+from probshap.programs.handlers import collect
+from probshap.programs.law import Law
+from probshap.programs.model import Site
+from probshap.programs.program import Program
+from probshap.programs.source import Notes, Source
+
+_NUMBERS_PER_CALL = 2**22
+_CHAIN_CHUNK = 2**12
+
+
+class _OfProgram(Source):
+    """What both share. The first uniform number picks a draw for the plug-in distribution."""
+
+    features: Program
+
+    def _configure(self, conditionals: Sequence[Conditional]) -> None:
+        model = self.features.model
+        self.uniforms += 1
+        self.by_block = any(conditional.solver for conditional in conditionals)
+        numbers = self.uniforms + model.elements.shape[1] * model.width
+        numbers += sum(draws[0].size for draws in self.features.posterior.values())
+        self.chunk = min(
+            _CHAIN_CHUNK if self.by_block else self.chunk, _NUMBERS_PER_CALL // numbers
+        )
+        self.least_block = LEAST_BLOCK if any(c.runs_chains for c in conditionals) else 1
+
+    def _resolve(self, params: Params, stream: Stream) -> tuple[Params, Stream]:
+        u = jax.random.uniform(stream.key) if self.by_block else stream.u[0]
+        return self.features.resolve(params, u), replace(stream, u=stream.u[1:])
+
+    def _any_draw(self, params: Params) -> Params:
+        if params is None and self.features.posterior:
+            return self.features.resolve({}, jax.random.uniform(numpyro.prng_key()))
+        return params or {}
+
+    def _with_first(self, in_use: list[np.ndarray]) -> np.ndarray:
+        return np.hstack([np.full((len(in_use[0]), 1), bool(self.features.posterior)), *in_use])
+
+    def review(self, notes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return review(notes)
+
+
+class Formula(_OfProgram, ChainProgram):
+    """Heskes' formula over a program's observational conditionals."""
+
+    def __init__(self, features: Program, steps: Sequence[Step]) -> None:
+        super().__init__(features, steps)
+        self.conditionals = [features.conditional(step) for step in self.steps]
+        self._configure(self.conditionals)
+
+    def __call__(self, params: Params = None) -> dict[str, jax.Array]:
+        return super().__call__(self._any_draw(params))
+
+    def intervene(
+        self, params: Params, row: jax.Array, present: jax.Array, stream: Stream
+    ) -> tuple[list[jax.Array], Notes]:
+        params, stream = self._resolve(params, stream)
+        return super().intervene(params, row, present, stream)
+
+    def in_use(self, present: np.ndarray) -> np.ndarray:
+        on = self.features.spread(present)
+        return self._with_first([conditional.in_use(on) for conditional in self.conditionals])
+
+
+class Intervention(_OfProgram):
+    """A program under the true `do`-operator.
+
+    Present columns that are `observed` are not set but seen, so that they inform hidden causes.
+    They must not descend from any that is set.
+    """
+
+    def __init__(self, features: Program, players: Players, observed: Sequence[int] = ()) -> None:
+        self.features, model = features, features.model
+        self.interacting = {
+            site.name for site in features.sites if _interacts(site, features, players)
+        }
+        self.within = {
+            site.name: Conditional.within(model, site)
+            for site in features.sites
+            if site.name in self.interacting and site.form == "joint" and not site.clamps
+        }
+        seen = features.mask(observed)
+        unseen = features.mask(range(len(features.schema))) & ~seen
+        self.observation = Conditional(model, seen, seen & False, unseen) if seen.any() else None
+        self.uniforms = 1 + model.uniforms
+        self._configure([*self.within.values(), *filter(None, [self.observation])])
+
+    def __call__(self, params: Params = None) -> Any:
+        """The user's model under one posterior draw, or under a random one."""
+        call = self.features.model.call
+        return handlers.substitute(call.function, self._any_draw(params))(**call.kwargs)
+
+    def intervene(
+        self, params: Params, row: jax.Array, present: jax.Array, stream: Stream
+    ) -> tuple[jax.Array | list[jax.Array], Notes]:
+        program = self.features
+        params, stream = self._resolve(params, stream)
+        on = program.spread(present)
+        x, seen = jnp.where(on, program.spread(row), 0), jnp.zeros_like(on)
+        with handlers.block(), collect() as notes:
+            if self.observation is not None:
+                given = on & self.observation.always
+                causes, seen = self.observation.causes(params, x, given, ~on, stream)
+                x, on = jnp.where(on, x, causes), on | seen
+            values = self._forward(params, x, on, seen, stream)
+        places = zip(program.site_of, program.element_of, strict=True)
+        columns = [values[site.name][i - site.span.start].astype(float) for site, i in places]
+        if self.observation is not None:
+            columns = [jnp.where(jnp.isnan(x).any(), jnp.nan, column) for column in columns]
+        return columns, notes
+
+    def _forward(
+        self, params: Params, x: jax.Array, on: jax.Array, seen: jax.Array, stream: Stream
+    ) -> dict[str, jax.Array]:
+        model, drawn = self.features.model, {}
+
+        def draw(site: Site, law: Law, key: jax.Array) -> jax.Array:
+            u, own, fixed = stream.u[1:][site.uniforms], x[site.span], on[site.span]
+            if site.clamps and site.name in self.interacting:
+                value = law.draw_clamped(key, own, fixed)
+            elif site.name in self.interacting:
+                value = law.draw_given(u, key, own, fixed)
+            elif self.observation is not None:
+                value = law.draw_given(u, key, own, seen[site.span])
+            else:
+                value = law.draw(u, key)
+            drawn[site.name] = jnp.where(fixed, own, value)
+            if site.name in self.within:
+                earlier = np.repeat([n in drawn for n in model.sites], model.elements.sum(axis=1))
+                mine = model.elements[list(model.sites).index(site.name)]
+                own_stream = replace(stream, key=model.key(stream.key, site.name))
+                flat = model.join(model.split(x) | drawn)
+                drawn[site.name] = self.within[site.name].solve(
+                    params, flat, on | (earlier & ~mine), mine, own_stream
+                )[0][site.span]
+            return drawn[site.name]
+
+        settable = model.sites if self.observation else [s.name for s in self.features.sites]
+        values, where = ({n: a[model.sites[n].span] for n in settable} for a in (x, on))
+        key = jax.random.fold_in(stream.key, stream.index)
+        return model.forward(params, key, values, where, draw)
+
+    def in_use(self, present: np.ndarray) -> np.ndarray:
+        first = np.full((len(present), 1), self.by_block)
+        return self._with_first([first, self.features.model.in_use(self.features.spread(present))])
+
+
+def _interacts(site: Site, program: Program, players: Players) -> bool:
+    """Whether setting part of a site can move the rest of it."""
+    columns = {j for j, own in enumerate(program.site_of) if own is site}
+    flag = program.confounding.get(site.name)
+    if site.form == "deterministic" and flag is False:
+        raise ValueError(
+            f"`confounding` says that the elements of {site.name!r} interact, but it is "
+            "deterministic, and has no density to draw the rest of them from. Pass True."
+        )
+    if site.form in ("deterministic", "independent") or any(
+        columns <= set(own) for own in players.columns
+    ):
+        return False
+    if flag is None and not site.clamps:
+        raise ValueError(
+            f"kind='do' sets part of the vector site {site.name!r}, so `Program` needs "
+            f"`confounding={{{site.name!r}: True}}` if a hidden cause links its elements, or "
+            "False if they interact."
+        )
+    return not flag
+
+
+def causal_graph(program: Program) -> ChainGraph:
+    """The program's own order: a component for each feature site, after its ancestors.
+
+    Hidden causes make no difference to it. A vector site's flag is its `confounding`.
+    """
+    model = program.model
+    columns: dict[str, list[Hashable]] = {}
+    for name, site in zip(program.schema.names, program.site_of, strict=True):
+        columns.setdefault(site.name, []).append(name)
+    components, flags, parents = [], [], []
+    for site, ancestors in zip(model.sites.values(), model.ancestors, strict=True):
+        if site.name in columns:
+            flag = program.confounding.get(site.name, False if site.clamps else None)
+            components.append(columns[site.name])
+            flags.append(site.form in ("deterministic", "independent") or flag)
+            parents.append(
+                [c for n in compress(model.sites, ancestors) for c in columns.get(n, [])]
+            )
+    return ChainGraph(components, flags).with_parents(parents)
