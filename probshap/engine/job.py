@@ -14,8 +14,11 @@ from probshap.engine.ledger import Ledger, extend
 from probshap.engine.plan import Case, Effort, Plan, make_plan
 from probshap.games import Meter, Request, Values
 from probshap.predictors import Predictor
+from probshap.weights import Prior
 
 type Arrays = dict[str, np.ndarray]
+
+_QUIET_NUGGET, _NOISY_NUGGET = 0.02, 0.2
 
 
 class Pattern(NamedTuple):
@@ -146,7 +149,9 @@ class Job:
         self, i: int, pattern: Pattern, effort: Effort, draws: Any, earlier: Plan | None
     ) -> Plan:
         case, unseen = self.cases[i], np.array(pattern.unseen)
-        design = case.design(np.array(pattern.live), effort.coalitions, self.seed)
+        strengths = partial(case.game.interactions, self.predictor, self.membership)
+        prior = Prior(_QUIET_NUGGET if case.game.common_noise else _NOISY_NUGGET, strengths)
+        design = case.design(np.array(pattern.live), effort.coalitions, self.seed, prior)
         schedule = earlier.request.schedule if earlier else None
         return make_plan(
             case, design, self.membership, self.context, unseen, effort, draws, self.decompose,

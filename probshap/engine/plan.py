@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probshap.games import Game, Request, Schedule
-from probshap.weights import Design, make_design
+from probshap.weights import Design, Prior, make_design
 
 _KEPT_DESIGNS = 8
 
@@ -40,11 +40,11 @@ class Case:
     all_direct: bool = False
     _designs: dict[Any, Design] = field(default_factory=dict, repr=False)
 
-    def design(self, live: np.ndarray, coalitions: int | None, seed: int) -> Design:
+    def design(self, live: np.ndarray, coalitions: int | None, seed: int, prior: Prior) -> Design:
         key = (live.tobytes(), coalitions, seed)
         if (design := self._designs.get(key)) is None:
             before = np.zeros((len(live),) * 2, bool) if self.before is None else self.before
-            design = make_design(before, live, coalitions, seed)
+            design = make_design(before, live, coalitions, seed, prior)
             if len(self._designs) >= _KEPT_DESIGNS:
                 self._designs.clear()
             self._designs[key] = design

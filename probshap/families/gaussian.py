@@ -11,7 +11,16 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from probshap.checks import listing
-from probshap.families.base import FeatureModel, Params, Query, Stream, repeat
+from probshap.families.base import (
+    FeatureModel,
+    Params,
+    Query,
+    Stream,
+    refuse_column,
+    repeat,
+    require_rows,
+    varying_columns,
+)
 from probshap.families.normal import draw_normal
 from probshap.tables import Column, Schema, Training
 from probshap.tables.containers import Container
@@ -131,20 +140,12 @@ class GaussianFamily:
     """Multivariate normal features. Integer columns are rounded after they are drawn."""
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
-        varying = [j for j in range(len(training.schema)) if j not in training.constants]
-        for j in varying:
-            column = training.schema.columns[j]
-            if column.has_levels or np.isnan(training.matrix[:, j]).any():
-                trouble = "is categorical" if column.has_levels else "has missing cells"
-                raise ValueError(
-                    f"The 'gaussian' family cannot take column {column.name!r}, which {trouble}. "
-                    "Use the 'mixture' family."
-                )
-        if training.effective_size < len(varying) + 3:
-            raise ValueError(
-                f"{training.effective_size:.0f} rows cannot show how {len(varying)} columns vary "
-                f"together; pass at least {len(varying) + 3} rows, or fewer columns."
-            )
+        for j in varying_columns(training):
+            if (column := training.schema.columns[j]).has_levels:
+                refuse_column("gaussian", column, "is categorical")
+            if training.has_missing[j]:
+                refuse_column("gaussian", column, "has missing cells")
+        require_rows(training)
         return GaussianPosterior(training)
 
 

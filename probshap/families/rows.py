@@ -13,6 +13,7 @@ class TableRows(FeatureModel):
 
     name = "the table's rows"
     inference = "Bayesian bootstrap"
+    conditions = False
     training: Training
 
     def __init__(self, training: Training) -> None:

@@ -14,6 +14,7 @@ PREDICTIONS_PER_ROW = 2**20
 FEWEST_ROWS = 256
 _PIECE = 4096
 _REPLICATES = 32
+_PROBED_PAIRS = 32
 
 
 class BackgroundGame(Game):
@@ -66,6 +67,19 @@ class BackgroundGame(Game):
             for piece in _pieces(start, stop, request.schedule.block):
                 values.add(where, self._piece(predictor, rows, request.take(where), piece, meter))
         return values
+
+    def interactions(self, predictor: Predictor, membership: np.ndarray) -> np.ndarray:
+        """Swapping a player between two rows changes their sum only through its interactions."""
+        first = self.table[:, :_PROBED_PAIRS]
+        pairs = np.stack([first, np.roll(first, 1, axis=1)], axis=1)
+
+        def total(swapped: np.ndarray) -> np.ndarray:
+            samples = np.where(swapped[:, None, None], pairs[:, ::-1], pairs)
+            outputs = predictor.predict(samples.reshape(len(samples), -1))
+            return outputs.reshape(2, -1).sum(axis=0)
+
+        plain = total(np.zeros(len(pairs), dtype=bool))
+        return np.array([np.square(total(swapped) - plain).mean() for swapped in membership])
 
     def finish(self, values: Values, counts: np.ndarray) -> Values:
         """A sample of the table bootstraps too widely, and misses less as it nears the whole."""

@@ -205,6 +205,10 @@ class Game(ABC):
         samples = int((request.stop - request.start).sum())
         return samples * request.schedule.replicates * request.draw_count
 
+    def interactions(self, predictor: Predictor, membership: np.ndarray) -> np.ndarray:
+        """A rough measure of how much each player interacts, which guides sampled weights."""
+        return np.ones(len(membership))
+
     def finish(self, values: Values, counts: np.ndarray) -> Values:
         """Adjust pooled values for the number of samples behind them."""
         return values

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probshap.weights.exact import all_coalitions, ordered_coalitions
+from probshap.weights.interactions import Prior
 from probshap.weights.orders import sampled_orders
 from probshap.weights.paired import paired_coalitions
 from probshap.weights.stage import Stage
@@ -31,7 +32,9 @@ class Design:
         return variance
 
 
-def make_design(before: np.ndarray, live: np.ndarray, most: int | None, seed: int) -> Design:
+def make_design(
+    before: np.ndarray, live: np.ndarray, most: int | None, seed: int, prior: Prior
+) -> Design:
     """Weights for the `live` players, averaged over the orders that respect `before`.
 
     Parameters
@@ -45,7 +48,13 @@ def make_design(before: np.ndarray, live: np.ndarray, most: int | None, seed: in
     """
     members = _split(before, live)
     orders = [before[np.ix_(players, players)] for players in members]
-    stages = _fit_budget(orders, most, seed)
+
+    def sample(i: int, budget: int) -> Stage:
+        if orders[i].any():
+            return sampled_orders(orders[i], budget, seed)
+        return paired_coalitions(prior.strengths()[members[i]], prior.nugget, budget, seed)
+
+    stages = _fit_budget(orders, most, sample)
     count = 1 + sum(len(stage.coalitions) - 1 for stage in stages)
     coalitions = np.zeros((count, len(before)), dtype=bool)
     weights, joining, joining_variance = np.zeros((3, len(before), count))
@@ -79,13 +88,14 @@ def _split(before: np.ndarray, live: np.ndarray) -> list[np.ndarray]:
     return stages
 
 
-def _fit_budget(orders: list[np.ndarray], most: int | None, seed: int) -> list[Stage]:
+def _fit_budget(
+    orders: list[np.ndarray], most: int | None, sample: Callable[[int, int], Stage]
+) -> list[Stage]:
     """Enumerate the stages that are cheap, and share what is left among the others."""
     if most is None:
-        stages = [_enumerate(order, ENUMERATED_UP_TO) for order in orders]
         return [
-            stage or _sample(order, max(1024, 5 * _least(order)), seed)
-            for stage, order in zip(stages, orders, strict=True)
+            _enumerate(order, ENUMERATED_UP_TO) or sample(i, max(1024, 5 * _least(order)))
+            for i, order in enumerate(orders)
         ]
     least = []
     for order in orders:
@@ -101,7 +111,7 @@ def _fit_budget(orders: list[np.ndarray], most: int | None, seed: int) -> list[S
     chosen, left, claims = {}, most - 1, sum(least)
     for i in np.argsort(np.divide(wanted, least), kind="stable"):
         share, stage = left * least[i] // claims, exact[i]
-        chosen[i] = stage if stage and wanted[i] <= share else _sample(orders[i], share + 1, seed)
+        chosen[i] = stage if stage and wanted[i] <= share else sample(i, share + 1)
         left, claims = left - len(chosen[i].coalitions) + 1, claims - least[i]
     return [chosen[i] for i in range(len(orders))]
 
@@ -115,9 +125,3 @@ def _enumerate(order: np.ndarray, most: int) -> Stage | None:
     if order.any():
         return ordered_coalitions(order, most)
     return all_coalitions(len(order)) if 2 ** len(order) <= most else None
-
-
-def _sample(order: np.ndarray, budget: int, seed: int) -> Stage:
-    if order.any():
-        return sampled_orders(order, budget, seed)
-    return paired_coalitions(len(order), budget, seed)

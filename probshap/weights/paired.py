@@ -11,51 +11,70 @@ from math import comb
 
 import numpy as np
 
+from probshap.weights.interactions import MOST_PAIRS, correct
 from probshap.weights.stage import Stage
 
 
-def paired_coalitions(players: int, budget: int, seed: int) -> Stage:
+def paired_coalitions(strengths: np.ndarray, nugget: float, budget: int, seed: int) -> Stage:
     """At most `budget` coalitions. A larger budget keeps those of a smaller one."""
+    players = len(strengths)
     counts = _pairs_by_size(players, (budget - 2) // 2)
     small = np.vstack([_sample_size(players, s, count, seed) for s, count in counts.items()])
     size = small.sum(axis=1)
-    taken = np.array([counts[s] for s in size])
+    of_size = np.array([counts[s] for s in size]) * np.where(2 * size == players, 2, 1)
     unsampled = 1 - np.array([counts[s] / _capacity(players, s) for s in size.tolist()])
-    sides = np.where(2 * size == players, 1, 2)
-
-    share = size / players
-    centred = small - share[:, None]
-    weighted = centred.T * sides / (size * (players - size) * taken)
-    solution = np.linalg.pinv(weighted @ centred, rcond=1e-10, hermitian=True) @ weighted
-    solution -= solution.mean(axis=0)
-    of_total = (1 / players - solution @ (share - 0.5))[:, None]
-    weights = np.hstack([-of_total, solution / 2, -solution / 2, of_total])
-
     ends = np.zeros((1, players), dtype=bool)
     coalitions = np.vstack([ends, small, ~small, ~ends])
-    of_size = np.concatenate([[1], np.tile(taken * 2 / sides, 2), [1]])
-    joining = ~coalitions.T / (np.maximum((~coalitions).sum(axis=1), 1) * of_size)
+
+    signs = np.vstack([2.0 * small - 1, np.ones(players)])
+    on_pairs, leverage = _regression(small, 1 / (size * (players - size) * of_size))
+    left_out, inflation = None, 1 / np.square(1 - np.minimum(leverage, 0.99))
+    if len(small) <= MOST_PAIRS:
+        on_pairs, left_out = correct(signs, on_pairs, strengths, nugget)
+        inflation = np.ones(len(small))
+    own, of_total = on_pairs[:, :-1] / 2, on_pairs[:, -1:] / 2
+    influence = np.square(on_pairs[:, :-1]) * unsampled * inflation
+    variance = _Jackknife(on_pairs, signs, left_out, influence)
+
+    chance = np.concatenate([[1], of_size, of_size, [1]]) * np.maximum((~coalitions).sum(1), 1)
+    joining = ~coalitions.T / chance
     joining /= joining.sum(axis=1, keepdims=True)
     doubt = np.concatenate([[0], unsampled, unsampled, [0]])
-
-    leverage = np.minimum(np.einsum("ci,ic->c", centred, solution), 0.99)
-    influence = np.square(solution) * unsampled / (1 - leverage) ** 2
-    variance = _ResidualVariance(weights, small - 0.5, influence)
+    weights = np.hstack([-of_total, own, -own, of_total])
     return Stage(coalitions, weights, joining, np.square(joining) * doubt, variance)
 
 
-@dataclass(frozen=True)
-class _ResidualVariance:
-    """The jackknife variance of the regression."""
+def _regression(small: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights on each pair's half difference, the full coalition's last, and the leverages."""
+    share = small.mean(axis=1)
+    centred = small - share[:, None]
+    weighted = centred.T * weight
+    solution = np.linalg.pinv(weighted @ centred, rcond=1e-10, hermitian=True) @ weighted
+    solution -= solution.mean(axis=0)
+    of_total = 2 * (1 / small.shape[1] - solution @ (share - 0.5))
+    return np.c_[solution, of_total], np.einsum("ci,ic->c", centred, solution)
 
-    weights: np.ndarray
+
+@dataclass(frozen=True)
+class _Jackknife:
+    """How much the values would move if each pair in turn were left out."""
+
+    on_pairs: np.ndarray
     signs: np.ndarray
+    left_out: np.ndarray | None
     influence: np.ndarray
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        small, large = np.split(values[..., 1:-1], 2, axis=-1)
-        residuals = (small - large) / 2 - values @ self.weights.T @ self.signs.T
-        return np.square(residuals) @ self.influence.T
+        flat = values.reshape(-1, values.shape[-1])
+        small, large = np.split(flat[:, 1:-1], 2, axis=-1)
+        halves = np.c_[small - large, flat[:, -1] - flat[:, 0]] / 2
+        if self.left_out is None:
+            residuals = (halves - halves @ self.on_pairs.T @ self.signs.T / 2)[:, :-1]
+        else:
+            residuals = halves @ self.left_out.T
+        return (np.square(residuals) @ self.influence.T).reshape(
+            *values.shape[:-1], len(self.on_pairs)
+        )
 
 
 def _capacity(players: int, size: int) -> int:
@@ -65,16 +84,14 @@ def _capacity(players: int, size: int) -> int:
 def _pairs_by_size(players: int, pairs: int) -> dict[int, int]:
     """Deal out pairs by the size of their smaller side, passing over sizes that are used up."""
     sizes = range(1, players // 2 + 1)
+    # A pair of the middle size holds two coalitions of that size, so it comes half as often.
     turns = [
-        (np.arange(min(_capacity(players, s), pairs)) + 0.5) / _appetite(players, s) for s in sizes
+        (np.arange(min(_capacity(players, s), pairs)) + 0.5) * (2 if 2 * s == players else 1)
+        for s in sizes
     ]
     owners = np.repeat(sizes, list(map(len, turns)))
     chosen = owners[np.argsort(np.concatenate(turns), kind="stable")[:pairs]]
     return {s: int(count) for s, count in enumerate(np.bincount(chosen)) if count}
-
-
-def _appetite(players: int, size: int) -> float:
-    return 0.5 if 2 * size == players else 1.0
 
 
 def _sample_size(players: int, size: int, count: int, seed: int) -> np.ndarray:

@@ -4,13 +4,14 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from probshap.weights import make_design
+from probshap.weights import Prior, make_design
 from tests.truth import brute_force, rms
 
 
 def design(before, most=None, seed=0, live=None):
     before = np.zeros((before, before), bool) if isinstance(before, int) else before
-    return make_design(before, np.ones(len(before), bool) if live is None else live, most, seed)
+    live = np.ones(len(before), bool) if live is None else live
+    return make_design(before, live, most, seed, Prior(0.02, lambda: np.ones(len(before))))
 
 
 def random_order(rng, players, density):
@@ -78,7 +79,8 @@ def test_a_larger_budget_keeps_the_coalitions_of_a_smaller_one(density):
 
 
 @pytest.mark.parametrize(
-    ("shape", "most"), [("free", 120), ("free", 600), ("components", 150), ("sparse", 250)]
+    ("shape", "most"),
+    [("free", 120), ("free", 600), ("free", 7000), ("components", 150), ("sparse", 250)],
 )
 def test_sampled_weights_are_efficient_and_know_their_error(shape, most):
     rng = np.random.default_rng(1)
