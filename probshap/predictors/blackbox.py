@@ -152,7 +152,7 @@ class BlackBox(Predictor):
         )
 
     def _show(self, samples: np.ndarray, sample: int | np.integer) -> str:
-        row = self.schema.frame(samples[:, [sample]]).to_dict("records")[0]
+        row = self.schema.frame(samples[:, sample, None]).to_dict("records")[0]
         return f"the sample {row}"
 
 

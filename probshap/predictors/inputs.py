@@ -1,6 +1,5 @@
 """Which columns a model takes, in which order and under which names."""
 
-import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -10,8 +9,6 @@ import numpy as np
 
 from probshap.checks import listing, suggestion
 from probshap.tables import Schema
-
-_GENERATED_NAME = re.compile(r"(Column_|f)?\d+")
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,8 @@ def match_inputs(
         if not absent or (may_omit and columns):
             return Inputs(columns, tuple(schema.names[j] for j in columns))
         numbered = all(isinstance(name, Integral) for name in schema.names)
-        if not (numbered or all(map(_GENERATED_NAME.fullmatch, names))) or columns:
+        generated = all(name in (str(i), f"Column_{i}") for i, name in enumerate(names))
+        if columns or not (numbered or generated):
             raise ValueError(
                 f"`model` was fitted with the column {listing(absent)}, which `data` lacks. "
                 f"{suggestion(absent[0], schema.table_names)}"
@@ -76,5 +74,4 @@ def match_inputs(
 
 def _spelling(name: Hashable) -> str:
     """A name as the boosting libraries store it."""
-    text = " ".join(map(str, name)) if isinstance(name, tuple) else str(name).replace(" ", "_")
-    return text
+    return " ".join(map(str, name)) if isinstance(name, tuple) else str(name).replace(" ", "_")

@@ -66,7 +66,7 @@ def function_name(function: Any) -> str:
 
 
 def _method_call(owner: Any, method: Any, schema: Schema) -> Call:
-    name, classifier = method.__name__, hasattr(owner, "classes_")
+    name, classifier = method.__name__, hasattr(owner, "predict_proba") or _has_classes(owner)
     if name in (("predict_proba",) if classifier else ("predict", "inplace_predict")):
         return _model_call(owner, schema)
     return Call(f"{type(owner).__name__}.{name}", method, _inputs(owner, schema))
@@ -86,12 +86,16 @@ def _model_call(model: Any, schema: Schema) -> Call:
         if library in _RAW_SCORES:
             margins = partial(model.predict, **_RAW_SCORES[library])
         return replace(call, function=model.predict_proba, classes=_classes(model), margins=margins)
-    if library == "sklearn" and hasattr(model, "classes_"):
+    if _has_classes(model):
         raise TypeError(
             f"`model` is a classifier without probabilities ({name} has no `predict_proba`). "
             "Pass `model.decision_function` to explain its score, or calibrate it."
         )
     return call
+
+
+def _has_classes(model: Any) -> bool:
+    return library_of(model) == "sklearn" and hasattr(model, "classes_")
 
 
 def _classes(model: Any) -> tuple[Hashable, ...]:
@@ -111,8 +115,9 @@ def _inputs(model: Any, schema: Schema) -> Inputs:
         booster = model.get_booster() if hasattr(model, "get_booster") else model
         inputs = match_inputs(schema, booster.feature_names, booster.num_features())
         plain = not any(schema.columns[j].has_levels for j in inputs.columns)
-        fast = plain and "c" not in (booster.feature_types or ())
-        return replace(inputs, container="numbers" if fast else "pandas")
+        if plain and "c" not in (booster.feature_types or ()):
+            return replace(inputs, container="numbers")
+        return inputs if schema.container.kind == "polars" else replace(inputs, container="pandas")
     if library == "lightgbm":
         names = (model.booster_ if hasattr(model, "fit") else model).feature_name()
         return replace(match_inputs(schema, names, len(names)), container="pandas")

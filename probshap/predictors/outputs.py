@@ -16,7 +16,7 @@ SCALES = ("prediction", "probability", "log_odds")
 
 @dataclass(frozen=True)
 class Outputs:
-    """The `picked` ones among a model's `labels`; `classes` says that they add up to 1."""
+    """The `picked` ones among a model's `labels`; `classes` says that they are a classifier's."""
 
     labels: tuple[Hashable, ...]
     picked: tuple[int, ...]
@@ -57,7 +57,8 @@ class Outputs:
         xp = values.__array_namespace__()
         rest = 1 - chosen
         if self.classes:  # The other classes keep the precision that 1 - p loses near 1.
-            rest = xp.stack([xp.delete(values, k, axis=0).sum(axis=0) for k in self.picked])
+            others = xp.stack([xp.delete(values, k, axis=0).sum(axis=0) for k in self.picked])
+            rest = xp.where(xp.abs(others - rest) < 1e-6, others, rest)
         with np.errstate(divide="ignore", invalid="ignore"):
             return xp.log(chosen) - xp.log(rest)
 

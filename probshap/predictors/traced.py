@@ -23,7 +23,7 @@ class Jitted(BlackBox):
     A category stands for itself if all of its column's are numbers, and else for its code.
     """
 
-    def traced(self, samples: jax.Array, draw: jax.Array) -> jax.Array:  # type: ignore[override]
+    def traced(self, samples: jax.Array, draw: jax.Array) -> jax.Array:
         values = jnp.asarray(self._apply(self.call.function, samples, draw), dtype=samples.dtype)
         return self.choice.of_values(values.reshape(samples.shape[1], -1).T).T
 

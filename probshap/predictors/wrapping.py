@@ -1,6 +1,7 @@
 """Choose how to call a user's model."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,9 +41,7 @@ def wrap(
         return box
     from probshap.predictors.trees.predictor import accelerate
 
-    return accelerate(
-        box, *found, probe, lambda s, p: wrap(model, s, p, output=output, scale=scale)
-    )
+    return accelerate(box, *found, probe, partial(wrap, model, output=output, scale=scale))
 
 
 def _find_trees(model: Any) -> tuple[Any, list[Any]] | None:
@@ -56,7 +55,7 @@ def _find_trees(model: Any) -> tuple[Any, list[Any]] | None:
             *before, model = (step for _, step in model.steps)
             steps += [step for step in before if step not in (None, "passthrough")]
         elif library_of(model) != "sklearn" or classes & _SKLEARN_TREES:
-            return model, steps
+            return (model, steps) if all(map(_runs_no_user_code, steps)) else None
         else:
             break
     return None
@@ -71,3 +70,15 @@ def _is_unchanged(model: Any) -> bool:
         for method in methods
         if method is not None
     )
+
+
+def _runs_no_user_code(part: Any) -> bool:
+    """Whether a Pipeline's step may be run from any thread, in batches of any size."""
+    if isinstance(part, list | tuple):
+        return all(map(_runs_no_user_code, part))
+    if not (callable(part) or hasattr(part, "transform")):
+        return True
+    module = getattr(part, "__module__", None) or type(part).__module__
+    if module.partition(".")[0] not in ("sklearn", "numpy", "builtins"):
+        return False
+    return not hasattr(part, "get_params") or _runs_no_user_code([*part.get_params(False).values()])

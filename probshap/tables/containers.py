@@ -104,7 +104,7 @@ def _to_polars(columns: Sequence[Column], cells: np.ndarray, container: Containe
         name, dtype = str(column.name), dtypes[str(column.name)]
         series = pl.Series(name, values, nan_to_null=name not in container.polars_nans)
         if column.has_levels:
-            dtype = pl.Enum(column.levels) if isinstance(dtype, pl.Enum) else dtype
+            dtype = pl.Enum(map(str, column.levels)) if isinstance(dtype, pl.Enum) else dtype
             return pl.Series(name, column.levels, dtype).gather(series.cast(pl.UInt32))
         if column.kind == "integer":
             return series.round().cast(dtype)

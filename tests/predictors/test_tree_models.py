@@ -4,15 +4,17 @@ import cloudpickle
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xgboost as xgb
 from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn import ensemble, tree
 from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from probshap.predictors.trees.predictor import Trees
 
@@ -103,9 +105,23 @@ READ = {
         "real",
     ),
     "pipeline": (encoded(ensemble.RandomForestClassifier(**FEW)), ALL, "binary"),
+    "imputing pipeline": (
+        make_pipeline(
+            SimpleImputer(),
+            FunctionTransformer(np.arcsinh),
+            ensemble.GradientBoostingRegressor(**FEW),
+        ),
+        NUMERIC,
+        "real",
+    ),
     "sparse pipeline": (encoded(xgb.XGBRegressor(**XGB), sparse_threshold=1), ALL, "real"),
 }
 CALLED = {
+    "pipeline with a user's step": (
+        make_pipeline(FunctionTransformer(lambda t: 2 * t), tree.DecisionTreeRegressor()),
+        NUMERIC,
+        "real",
+    ),
     "lightgbm zero_as_missing": (lgb.LGBMRegressor(**LGB, zero_as_missing=True), NUMERIC, "real"),
     "linear leaves": (lgb.LGBMRegressor(**LGB, linear_tree=True), NUMERIC, "real"),
     "gblinear": (xgb.XGBRegressor(booster="gblinear", n_estimators=3), NUMERIC, "real"),
@@ -202,6 +218,31 @@ def test_categories_in_another_order_than_in_fitting_are_recoded(model, table, w
     assert_agrees(predictor, model.predict, mixtures(other))
 
 
+def test_xgboost_gets_the_polars_categories_that_it_was_fitted_on(table, wrapped):
+    X = pl.from_pandas(table[0][["x", "kind"]]).cast({"kind": pl.Enum([*"tuvpqrs"])})
+    model = xgb.XGBRegressor(**XGB).fit(X, table[1])
+    predictor, rows = wrapped(model, X)
+    assert isinstance(predictor, Trees)
+    np.testing.assert_allclose(
+        predictor.means(rows.T[None], 1).ravel(), model.predict(X), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["xgboost", "forest", "lightgbm multiclass", "pipeline"])
+@pytest.mark.parametrize("average", [False, True])
+def test_outputs_over_a_background_are_the_models_own(name, average, table, wrapped):
+    (model, columns, kind), (X, y) = READ[name], table
+    predictor, rows = wrapped(model.fit(X[columns], target(kind, y)), X[columns])
+    predictor.batch = 1024
+    arguments = rows[:3], np.random.default_rng(0).random((5, len(columns))) < 0.5, rows.T, average
+    expected = predictor.box.over_background(*arguments)
+    np.testing.assert_allclose(predictor.over_background(*arguments), expected, atol=1e-5)
+    samples = np.tile(rows.T, (3, 1, 2))
+    np.testing.assert_allclose(
+        predictor.means(samples, 4), predictor.box.means(samples, 4), atol=1e-5
+    )
+
+
 def test_categories_kept_as_floats_are_truncated_as_lightgbm_does(table, wrapped):
     X = table[0][["x", "count"]].astype(float)
     model = lgb.LGBMRegressor(**LGB).fit(X, 1 + X["count"] % 2, categorical_feature=["count"])
@@ -221,7 +262,10 @@ def test_numbers_beside_a_threshold_are_rounded_as_the_model_rounds_them(wrapped
     )
 
 
-@pytest.mark.parametrize("name", ["xgboost binary", "lightgbm multiclass", "booster multiclass"])
+@pytest.mark.parametrize(
+    "name",
+    ["xgboost binary", "lightgbm multiclass", "lightgbm one against all", "booster multiclass"],
+)
 def test_log_odds_are_taken_before_averaging(name, table, wrapped):
     (model, columns, kind), (X, y) = READ[name], table
     model.fit(X[columns], target(kind, y))

@@ -56,8 +56,8 @@ def mean_margins(
         for first, words, own in zip(firsts, row_sets, sums, strict=True):
             everyone = np.uint64(2 ** min(ROWS, rows.shape[1] - first) - 1)
             _descend(*trees, present, everyone, words, sets, stack, reached, own)
-    sums = sums.transpose(2, 0, 3, 1).reshape(len(ensemble.base), -1, len(present))
-    return sums[:, : rows.shape[1]] / background.shape[1] + ensemble.base[:, None, None]
+    joined = sums.transpose(2, 0, 3, 1).reshape(len(ensemble.base), -1, len(present))
+    return joined[:, : rows.shape[1]] / background.shape[1] + ensemble.base[:, None, None]
 
 
 def _sets(bitsets: Bitsets, samples: np.ndarray) -> np.ndarray:

@@ -41,7 +41,8 @@ _MEAN_SPLITS = 2000
 def suits_bitsets(ensemble: Ensemble) -> bool:
     """Whether the trees are small enough for this kernel to beat walking them."""
     sizes = np.bincount(ensemble.tree_of(ensemble.splits), minlength=len(ensemble.roots))
-    if not 0 < sizes.max() <= MOST_PIECES * BOUNDARIES or sizes.mean() > _MEAN_SPLITS:
+    work = sizes.mean() * (2 + ensemble.values.shape[1]) / 3
+    if not 0 < sizes.max() <= MOST_PIECES * BOUNDARIES or work > _MEAN_SPLITS:
         return False
     columns = ensemble.column[ensemble.splits]
     return all(
@@ -74,7 +75,9 @@ class Bitsets:
 
     def means(self, samples: np.ndarray, size: int) -> np.ndarray:
         """Mean margins: (rows, columns, samples) -> (margins, rows, samples / size)."""
-        rows, _, count = samples.shape
+        rows, width, count = samples.shape
+        if size & (size - 1) or count % size or width <= self.columns[-1]:
+            raise ValueError(f"Samples of shape {samples.shape} make no blocks of {size}.")
         if count < CHUNK:
             padded = samples.take(np.arange(CHUNK), axis=2, mode="wrap")
             return self.means(padded, size)[:, :, : count // size]

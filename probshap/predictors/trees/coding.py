@@ -1,5 +1,6 @@
 """From encoded samples to the numbers that a tree model splits on."""
 
+import threading
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from probshap.predictors.trees.reading import Reading, read_trees
 from probshap.tables import Column, Schema
 
 _WIDEST_SPARSE = 1024
+_TRANSFORMING = threading.Lock()  # scikit-learn's checks change the warning filters for a moment.
 
 
 class Direct:
@@ -31,9 +33,10 @@ class Direct:
         positions = np.array(inputs.columns, dtype=np.int32)
         moved = replace(ensemble, column=positions[ensemble.column], threshold=threshold)
         self.reading = replace(reading, ensemble=moved)
+        self.width = len(schema)
         self.tables: dict[int, np.ndarray] = {}
         self.codes: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        listed = np.unique(ensemble.column[list(ensemble.categories)]) if reading.truncates else []
+        listed = set(ensemble.column[list(ensemble.categories)]) if reading.truncates else set()
         self.truncated = [inputs.columns[i] for i in listed if columns[i].kind == "continuous"]
         for i in np.unique(ensemble.column[ensemble.splits]):
             self._plan(inputs.columns[i], columns[i], reading.levels.get(i))
@@ -67,7 +70,10 @@ class Transformed:
     """For a model at the end of a Pipeline, whose `steps` run as they are."""
 
     def __init__(self, model: Any, steps: list[Any], inputs: Inputs, schema: Schema) -> None:
+        import sklearn
+
         self.steps, self.inputs, self.schema = steps, inputs, schema
+        self.config = sklearn.get_config()  # Other threads would start from the defaults.
         reading, self.width = read_trees(model, []), model.n_features_in_
         if reading.levels or reading.ensemble.categories:
             raise NotImplementedError("The model codes categories that the steps pass on.")
@@ -76,10 +82,13 @@ class Transformed:
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """(rows, columns, samples) -> (1, the model's inputs, rows * samples)."""
+        import sklearn
+
         flat = samples.transpose(1, 0, 2).reshape(samples.shape[1], -1)
         table = self.inputs.table(self.schema, flat)
-        for step in self.steps:
-            table = step.transform(table)
+        with _TRANSFORMING, sklearn.config_context(**self.config):
+            for step in self.steps:
+                table = step.transform(table)
         if hasattr(table, "toarray"):
             table = self._dense(table)
         elif hasattr(table, "to_numpy"):

@@ -9,6 +9,7 @@ first-level cache, so bins are written with two digits, and only the digits get 
 A split's *condition* is the pair of places, in bytes, of `{high >= h}` and `{low >= l}`.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,9 @@ from probshap.predictors.trees.lanes import (
     all_same,
     bit_of_each,
     count_below,
-    kernel,
     grid_cells,
     inner,
+    kernel,
     load2,
     load32,
     load64,
@@ -68,39 +69,32 @@ class Conditions(NamedTuple):
 
 def find_conditions(ensemble: Ensemble) -> tuple[Conditions, np.ndarray]:
     """The conditions, and each node's pair of places."""
-    numeric = ensemble.numeric_splits
-    numeric = numeric[np.argsort(ensemble.column[numeric], kind="stable")]
-    sorted_columns = ensemble.column[numeric]
-    bounds: dict[int, dict[int, np.ndarray]] = {}
-    for node, listed in ensemble.categories.items():
-        steps = np.setxor1d(listed, listed + 1).astype(np.float64)
-        bounds.setdefault(int(ensemble.column[node]), {})[node] = np.nextafter(steps, -np.inf)
-
-    used = np.unique(ensemble.column[ensemble.splits])
+    splits = ensemble.splits[np.argsort(ensemble.column[ensemble.splits], kind="stable")]
+    used, firsts = np.unique(ensemble.column[splits], return_index=True)
+    categorical = np.isin(splits, list(ensemble.categories))
     columns, places = np.zeros(len(used), _COLUMN), np.zeros((len(ensemble.left), 2), np.int64)
     all_edges, grids, parts = [], [], [np.zeros((0, 3), dtype=np.int64)]
-    first = cell = 0
-    end = _FIRST_FREE
-    for column, j in zip(columns, used.tolist(), strict=True):
-        nodes = numeric[slice(*np.searchsorted(sorted_columns, [j, j + 1]))]
-        own, missing_right = bounds.get(j, {}), ensemble.missing_right[nodes]
-        edges = np.unique(np.concatenate([ensemble.threshold[nodes], *own.values()]))
+    first, cell, end = 0, 0, _FIRST_FREE
+    for column, j, span in zip(columns, used, pairwise([*firsts, None]), strict=True):
+        nodes, listed = splits[slice(*span)], categorical[slice(*span)]
+        tests, nodes = _category_tests(ensemble, nodes[listed]), nodes[~listed]
+        thresholds, missing_right = ensemble.threshold[nodes], ensemble.missing_right[nodes]
+        edges = np.unique(np.concatenate([thresholds, *(bounds for bounds, _ in tests)]))
         column["column"], column["first"], column["grid"] = j, first, cell
         end = _reserve(
-            column, len(edges), end, missing_right.any(), not own and missing_right.all()
+            column, len(edges), end, missing_right.any(), missing_right.all() and not tests
         )
-        places[nodes] = _above(column, np.searchsorted(edges, ensemble.threshold[nodes]))
+        places[nodes] = _above(column, np.searchsorted(edges, thresholds))
         places[nodes[missing_right], 0] += column["either"] - column["high"]
-        for node, steps in own.items():
-            last = [column["blank"] if ensemble.missing_right[node] else EMPTY, FULL, end]
-            terms = _above(column, np.searchsorted(edges, steps))
-            parts.append(np.vstack([np.column_stack([terms, 0 * terms[:, 0]]), last]))
-            places[node], end = (end, FULL), end + SET
+        for (bounds, missing), alike in tests.items():
+            terms = np.pad(_above(column, np.searchsorted(edges, bounds)), ((0, 0), (0, 1)))
+            parts.append(np.vstack([terms, [column["blank"] if missing else EMPTY, FULL, end]]))
+            places[alike], end = (end, FULL), end + SET
         grids.append(_grid(column, edges))
         all_edges += [edges, np.full(_COMPARED, np.inf)]
         first, cell = first + len(edges) + _COMPARED, cell + len(grids[-1])
-    arrays = map(np.concatenate, (all_edges, grids, parts))
-    return Conditions(columns, *arrays, end + SET), places  # type: ignore[call-arg]
+    edges, grid, joined = map(np.concatenate, (all_edges, grids, parts))
+    return Conditions(columns, edges, grid, joined, end + SET), places
 
 
 def new_sets(size: int) -> np.ndarray:
@@ -115,6 +109,19 @@ def as_cells(samples: np.ndarray) -> np.ndarray:
     cells = np.ascontiguousarray(samples, dtype=np.float64).reshape(-1)
     cells.flags.writeable = False
     return cells
+
+
+def _category_tests(
+    ensemble: Ensemble, nodes: np.ndarray
+) -> dict[tuple[tuple[float, ...], bool], list[int]]:
+    """The nodes of each distinct test: whether a sample exceeds an odd number of some bounds."""
+    tests: dict[tuple[tuple[float, ...], bool], list[int]] = {}
+    for node in nodes.tolist():
+        listed = ensemble.categories[node]
+        changes = np.setxor1d(listed, listed + 1, assume_unique=True).astype(np.float64)
+        bounds = tuple(np.nextafter(changes, -np.inf).tolist())
+        tests.setdefault((bounds, bool(ensemble.missing_right[node])), []).append(node)
+    return tests
 
 
 def _reserve(column: np.void, edges: int, end: int, any_right: bool, all_right: bool) -> int:

@@ -38,9 +38,10 @@ class Layout(NamedTuple):
     """An ensemble as `make_plan` reads it.
 
     `nodes` has four uint32 for each, read two at a time: the places of its condition, its left
-    child or 0, and its index among the conditions' columns. A leaf's values are `limbs`: whole numbers of `units`, which count
-    towards `margins`. A stage is a few trees with one target: a row of (first tree, target,
-    whether to carry the digits afterwards). Its results go to the places from `scratch` on.
+    child or 0, and its index among the conditions' columns. A leaf's values are `limbs`: whole
+    numbers of `units`, which count towards `margins`. A stage is a few trees with one target: a
+    row of (first tree, target, whether to carry the digits afterwards). Its results go to the
+    places from `scratch` on.
     """
 
     nodes: np.ndarray
@@ -94,7 +95,9 @@ def lay_out(ensemble: Ensemble, conditions: Conditions, places: np.ndarray) -> t
     units, margins = np.repeat(units, width), np.tile(np.arange(width), len(units))
     roots = ensemble.roots.astype(np.int64)
     scratch = conditions.end + room.stage_trees * SET
-    return Layout(nodes.ravel().view(np.int64), roots, limbs, units, margins, base, stages, scratch), room
+    return Layout(
+        nodes.ravel().view(np.int64), roots, limbs, units, margins, base, stages, scratch
+    ), room
 
 
 def new_plan(layout: Layout, room: Room) -> Plan:
@@ -157,7 +160,7 @@ def make_plan(
     queue = len(work) // 5
     for margin in range(len(layout.base)):
         plan.base[margin] = layout.base[margin]
-    step = piece = 0
+    step = piece = np.int64(0)  # For a literal, numba would compile `_make_pieces` twice.
     for stage in range(len(stages) - 1):
         plan.starts[stage, 0], plan.starts[stage, 1] = step, piece
         trees = stages[stage + 1, 0] - stages[stage, 0]
@@ -180,7 +183,10 @@ def make_plan(
                 free = split & ~np.int64(held[uint64(rest >> 32)])
                 steps[uint64(2 * step)], steps[uint64(2 * step + 1)] = bounds, condition
                 change = (bounds ^ (place | place << 32)) & -free
-                work[uint64(tail)], work[uint64(tail + 1)] = left + (right & ~free), bounds ^ (change & ~_HALF)
+                work[uint64(tail)], work[uint64(tail + 1)] = (
+                    left + (right & ~free),
+                    bounds ^ (change & ~_HALF),
+                )
                 work[uint64(tail + 2)], work[uint64(tail + 3)] = left + 1, bounds ^ (change & _HALF)
                 tail, step, place = tail + 2 * (split + free), step + free, place + SET * free
         piece = _make_pieces(layout, stage, origin, sets, work, plan, piece)
@@ -195,8 +201,8 @@ def _make_pieces(
     sets: np.ndarray,
     work: np.ndarray,
     plan: Plan,
-    piece: int,
-) -> int:
+    piece: np.int64,
+) -> np.int64:
     """Follow each tree's leaves from left to right; return the new number of pieces.
 
     A piece's table holds each leaf's difference from its first leaf, plus a bias.

@@ -8,6 +8,7 @@ import numpy as np
 
 from probshap.predictors.base import Predictor, block_means
 from probshap.predictors.blackbox import BlackBox
+from probshap.predictors.libraries import library_of
 from probshap.predictors.outputs import from_margins
 from probshap.predictors.trees.background import mean_margins
 from probshap.predictors.trees.bitsets import Bitsets, suits_bitsets
@@ -18,9 +19,10 @@ from probshap.tables import Schema
 
 type Rewrap = Callable[[Schema, np.ndarray], Predictor]
 
+_BATCH_CELLS = 2**21
 _CHECKED_ROWS = 256
 _PROBE_ROWS = 32
-_CERTAIN = 1e-11
+_CERTAIN = 1e-11  # A probability this close to 0 or 1 differs from it by rounding alone.
 _logger = logging.getLogger(__name__)
 
 
@@ -39,43 +41,51 @@ def accelerate(
 
 
 class Trees(Predictor):
-    """`predict` is the model's own; means and backgrounds go through a kernel."""
+    """`predict` is the model's own; means and backgrounds go through a kernel.
+
+    Whatever the model would refuse is handed to it, so that the user gets the same error.
+    """
+
+    threadsafe = True
 
     def __init__(
         self, box: BlackBox, model: Any, steps: list[Any], probe: np.ndarray, rewrap: Rewrap
     ) -> None:
         self.box, self.probe, self.rewrap = box, probe, rewrap
-        self.schema, self.name = box.schema, box.name
+        self.schema, self.name, self.used = box.schema, box.name, box.used
         self.outputs, self.scale = box.outputs, box.scale
-        self.takes_missing = True
-        self.coding: Direct | Transformed
-        if steps:
-            self.coding = Transformed(model, steps, box.call.inputs, box.schema)
-            self.batch = int(np.clip(2**22 // self.coding.width, 2**12, box.batch))
-            self.used = box.used
-        else:
-            self.coding = Direct(model, box.call.inputs, box.schema)
-            self.batch, self.threadsafe = 2**15, True
-        ensemble, self.link = self.coding.reading.ensemble, self.coding.reading.link
-        self.bits = ensemble.bits
-        if not steps:
-            self.used = np.isin(np.arange(len(box.schema)), ensemble.column[ensemble.splits])
-        self.kernel = Bitsets(ensemble) if suits_bitsets(ensemble) else Walks(ensemble)
+        parts = box.call.inputs, box.schema
+        self.coding = Transformed(model, steps, *parts) if steps else Direct(model, *parts)
+        self.ensemble, self.link = self.coding.reading.ensemble, self.coding.reading.link
+        self.kernel = (
+            Bitsets(self.ensemble) if suits_bitsets(self.ensemble) else Walks(self.ensemble)
+        )
         self.linear = self.link == "identity" and self.scale != "log_odds"
+        self.takes_missing = (
+            library_of(model) != "sklearn" or model.__sklearn_tags__().input_tags.allow_nan
+        )
+        self.batch = 2 ** int(np.log2(np.clip(_BATCH_CELLS / self.coding.width, 2**10, 2**16)))
+        if not steps:
+            split_on = self.ensemble.column[self.ensemble.splits]
+            self.used = np.isin(np.arange(len(self.schema)), split_on)
 
     def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:
         return self.box.predict(samples)
 
     def means(self, samples: np.ndarray, size: int, draw: int = 0) -> np.ndarray:
-        self._refuse_missing(samples)
-        margins = self.kernel.means(self.coding(samples), size if self.linear else 1)
-        outputs = self._outputs(margins.reshape(len(margins), len(samples), -1))
-        if outputs is None:
-            return self.box.means(samples, size)
-        return np.moveaxis(outputs if self.linear else block_means(outputs, size), 0, -1)
+        step = max(self.batch // 2 ** (len(samples) - 1).bit_length(), size)
+        if isinstance(self.coding, Transformed) and samples.shape[2] > step:
+            parts = np.split(samples, range(step, samples.shape[2], step), axis=2)
+            return np.concatenate([self.means(part, size) for part in parts], axis=1)
+        if self._accepts(coded := self.coding(samples)):
+            margins = self.kernel.means(coded, size if self.linear else 1)
+            outputs = self._outputs(margins.reshape(len(margins), len(samples), -1))
+            if outputs is not None:
+                return np.moveaxis(outputs if self.linear else block_means(outputs, size), 0, -1)
+        return self.box.means(samples, size)
 
     def background_batch(self, average: bool) -> int:
-        return 2**23 if self._counts_background(average) else self.batch * 8
+        return 2**22 if average and self._can_count else 4 * self.batch
 
     def over_background(
         self,
@@ -85,37 +95,13 @@ class Trees(Predictor):
         average: bool,
         draw: int = 0,
     ) -> np.ndarray:
-        if not self._counts_background(average):
-            return self._over_mixtures(rows, present, background, average)
-        assert isinstance(self.kernel, Bitsets)
-        self._refuse_missing(rows.T[None])
-        self._refuse_missing(background[None])
-        coded = self.coding(rows.T[None])[0], present, self.coding(background[None])[0]
-        margins = mean_margins(self.coding.reading.ensemble, self.kernel, *coded)
-        if (outputs := self._outputs(margins)) is None:
-            return self._over_mixtures(rows, present, background, average)
-        return np.moveaxis(outputs, 0, -1)[:, :, None]
-
-    def _counts_background(self, average: bool) -> bool:
-        return average and self.linear and self.threadsafe and isinstance(self.kernel, Bitsets)
-
-    def _over_mixtures(
-        self, rows: np.ndarray, present: np.ndarray, background: np.ndarray, average: bool
-    ) -> np.ndarray:
-        """Write out the samples of a few pairs of row and coalition at a time."""
-        count = background.shape[1]
-        row_of, coalition_of = np.divmod(np.arange(len(rows) * len(present)), len(present))
-        outputs = np.empty((len(row_of), 1 if average else count, len(self.outputs)))
-        step = max(self.batch // count, 1)
-        for pairs in (slice(first, first + step) for first in range(0, len(row_of), step)):
-            shown = present[coalition_of[pairs]]
-            samples = np.repeat(background[:, None], len(shown), axis=1)
-            samples[shown.T] = rows[row_of[pairs]].T[shown.T][:, None]
-            found = self.means(samples.reshape(1, len(samples), -1), 1).reshape(
-                len(shown), count, -1
-            )
-            outputs[pairs] = found.mean(axis=1, keepdims=True) if average else found
-        return outputs.reshape(len(rows), len(present), *outputs.shape[1:])
+        if average and self._can_count and isinstance(self.kernel, Bitsets):
+            own, others = self.coding(rows.T[None])[0], self.coding(background[None])[0]
+            if self._accepts(own) and self._accepts(others):
+                margins = mean_margins(self.ensemble, self.kernel, own, present, others)
+                if (outputs := self._outputs(margins)) is not None:
+                    return np.moveaxis(outputs, 0, -1)[:, :, None]
+        return self._over_mixtures(rows, present, background, average)
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Predictor:
         rows = rows[:: -(-len(rows) // _CHECKED_ROWS)]
@@ -124,21 +110,42 @@ class Trees(Predictor):
         return self.rewrap(schema, np.vstack([rows, self.probe]))
 
     def passes_trials(self) -> bool:
-        """Compare with the model on the probe, at thresholds, and with missing cells."""
+        """Compare with the model on the probe, beside thresholds, and with missing cells."""
         direct = isinstance(self.coding, Direct)
-        samples = hard_samples(
-            self.probe, self.schema, self.coding.reading.ensemble if direct else None
-        )
-        try:
-            return self._agrees(np.hstack([samples, with_missing(samples, self.schema)]))
-        except (ValueError, TypeError):
-            self.takes_missing = False
-            return self._agrees(samples)
+        samples = hard_samples(self.probe, self.schema, self.ensemble if direct else None)
+        blankable = np.isnan(self.probe).any(axis=0)
+        if direct and self.takes_missing:
+            blankable = np.array([column.holds_missing for column in self.schema.columns])
+        return self._agrees(np.hstack([samples, with_missing(samples, blankable)]))
+
+    @property
+    def _can_count(self) -> bool:
+        return self.linear and isinstance(self.coding, Direct) and isinstance(self.kernel, Bitsets)
+
+    def _over_mixtures(
+        self, rows: np.ndarray, present: np.ndarray, background: np.ndarray, average: bool
+    ) -> np.ndarray:
+        """Write out the samples of a few pairs of row and coalition at a time."""
+        columns, count = background.shape
+        row_of, coalition_of = np.divmod(np.arange(len(rows) * len(present)), len(present))
+        outputs = np.empty((len(row_of), 1 if average else count, len(self.outputs)))
+        step = max(self.batch // count, 1)
+        for pairs in (slice(first, first + step) for first in range(0, len(row_of), step)):
+            shown = present[coalition_of[pairs]]
+            samples = np.repeat(background[:, None], len(shown), axis=1)
+            samples[shown.T] = rows[row_of[pairs]].T[shown.T][:, None]
+            found = self.means(samples.reshape(1, columns, -1), 1).reshape(len(shown), count, -1)
+            outputs[pairs] = found.mean(axis=1, keepdims=True) if average else found
+        return outputs.reshape(len(rows), len(present), *outputs.shape[1:])
 
     def _agrees(self, samples: np.ndarray) -> bool:
         own = self.box.values(samples)
         margins = self.kernel.means(self.coding(samples[None]), 1)[:, 0]
-        return agree(self.box.choice.complete(from_margins(margins, self.link)), own, self.bits)
+        ours = self.box.choice.complete(from_margins(margins, self.link))
+        return agree(ours, own, self.ensemble.bits)
+
+    def _accepts(self, coded: np.ndarray) -> bool:
+        return self.takes_missing or not np.isnan(coded.sum())
 
     def _outputs(self, margins: np.ndarray) -> np.ndarray | None:
         """The explained outputs, or None if the model itself must say what is wrong."""
@@ -151,9 +158,3 @@ class Trees(Predictor):
             margins = np.where(margins < _CERTAIN, 0, np.where(margins > 1 - _CERTAIN, 1, margins))
         outputs = choice.of_margins(margins, self.link)
         return outputs if np.isfinite(outputs).all() else None
-
-    def _refuse_missing(self, samples: np.ndarray) -> None:
-        """Let a model that takes no missing cells raise its own error for them."""
-        if not self.takes_missing and np.isnan(samples.sum()):
-            flat = np.moveaxis(samples, 1, -1)
-            self.box.predict(flat[np.isnan(flat).any(axis=-1)].T)

@@ -30,7 +30,7 @@ def find_blocks(
     `shares` is each one's share of the splits, and `reach` working memory (chunks, columns).
     """
     rows, width, count = shape
-    chunks, used = len(reach), len(columns)
+    chunks, used, last = len(reach), len(columns), count - CHUNK
     made = mixed = 0
     filled = CHUNKS
     for row in range(rows):
@@ -38,7 +38,9 @@ def find_blocks(
         for j in range(used):
             length, following = 0, 0.0
             for chunk in range(chunks - 1, -1, -1):
-                start = origin + columns[j] * count + min(chunk * CHUNK, count - CHUNK)
+                start = (
+                    origin + columns[j] * count + (chunk * CHUNK if chunk < chunks - 1 else last)
+                )
                 x = cells[np.uint64(start)]
                 goes_on = (x == following) | ((x != x) & (following != following))
                 length, following = all_same(cells, 8 * start) * (length * goes_on + 1), x
@@ -50,20 +52,18 @@ def find_blocks(
                 held[made, j] = long = reach[chunk, j] >= _SHORTEST
                 share += long * shares[j]
                 length = reach[chunk, j] if long & (reach[chunk, j] < length) else length
-            # Stop where another column starts a long run, unless that wastes a good stretch.
-            ahead = 1
-            while ahead < length:
+            for ahead in range(1, length):  # It also ends where another column starts a long run.
                 more = False
                 for j in range(used):
                     more |= (reach[chunk + ahead, j] >= _SHORTEST) > held[made, j]
-                if more and (ahead * share >= _PAYING or ahead < FEWEST_CHUNKS or not share):
+                if more:
                     length = ahead
-                ahead += 1
+                    break
             kept = 0
             if length * share >= _PAYING:
                 kept = length - (length % CHUNKS if length % CHUNKS < FEWEST_CHUNKS else 0)
             for k in range(length):
-                start = origin + min((chunk + k) * CHUNK, count - CHUNK)
+                start = origin + ((chunk + k) * CHUNK if chunk + k < chunks - 1 else last)
                 block, slot = (made - 1, k % CHUNKS) if k < kept else (mixed, filled % CHUNKS)
                 if slot == 0:
                     block, made = made, made + 1

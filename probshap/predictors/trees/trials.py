@@ -36,12 +36,11 @@ def _hard_cells(column: Column, thresholds: np.ndarray) -> np.ndarray:
     return np.concatenate([thresholds, np.nextafter(thresholds, np.inf), zeros])
 
 
-def with_missing(samples: np.ndarray, schema: Schema) -> np.ndarray:
-    """Some of the samples, with a quarter of the cells blanked where the dtype allows."""
+def with_missing(samples: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Some of the samples, with a quarter of the cells blanked in the masked `columns`."""
     samples = samples[:, -_SAMPLES // 2 :]
     blank = np.random.default_rng(1).random(samples.shape) < 0.25
-    allowed = np.array([column.holds_missing for column in schema.columns])
-    return np.where(blank & allowed[:, None], np.nan, samples)
+    return np.where(blank & columns[:, None], np.nan, samples)
 
 
 def agree(ours: np.ndarray, own: np.ndarray, bits: int) -> bool:

@@ -65,7 +65,7 @@ def _walk(
     The halves of `moving` take turns to list those not yet known to be at a leaf, with their nodes.
     """
     for tree in range(len(trees)):
-        count, source, target = len(cells), uint64(0), uint64(len(at))
+        count, source, target = np.int64(len(cells)), uint64(0), uint64(len(at))
         for i in range(count):
             moving[i] = uint64(i << 32 | trees[tree, 0])
         while count:
