@@ -1,6 +1,6 @@
 """Plots of a feature's Shapley values against its own value."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from probshap.checks import listing, require_choice, require_count
 from probshap.plots import picking, style
 from probshap.results import Explanation, words
 from probshap.results.peers import as_levels, as_numbers
-from probshap.results.selecting import find_feature
+from probshap.results.selecting import find_feature, find_row
 from probshap.results.tables import mean_by_group
 
 LEAST_ROWS = 5
@@ -54,22 +54,26 @@ def profile(
     *,
     bins: int = 10,
     x: Hashable = None,
+    without: Iterable[Hashable] = (),
     output: Hashable = None,
     prob: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
     """The mean value for `feature` in bins of its own value, or in each of its categories.
 
-    Every point is an average of at least five rows, so it shows none of them.
+    Every point is an average of at least five rows, so it shows none of them. `without` lists
+    rows to leave out.
     """
     result = result.for_output(output)
     cells, covers = against(result, feature, x), style.covers(result, prob)
-    groups, centres = _bins(cells, require_count("bins", bins))
+    kept = np.delete(np.arange(len(result)), [find_row(result, row, "without") for row in without])
+    groups = np.full(len(result), -1)
+    groups[kept], centres = _bins(cells.iloc[kept], require_count("bins", bins))
     if not len(centres):
         raise ValueError(f"A profile needs at least {LEAST_ROWS} rows in a bin; use `scatter`.")
     j = find_feature(result, feature)
     means = mean_by_group(picking.cells(result)[j : j + 1], groups)[0]
-    ax = style.axes(ax, 3.8)
+    ax = style.axes(ax, 3.5)
     places = along(ax, centres, spread=False)
     if as_levels(centres) is None:
         known = centres.notna().to_numpy()
@@ -80,6 +84,11 @@ def profile(
     each = " to ".join(f"{size:,}" for size in np.unique([sizes.min(), sizes.max()]))
     note = f"Each point is the mean of {each} rows."
     return finish(ax, result, feature, cells, style.heading(result), note, covers)
+
+
+def can_profile(cells: pd.Series) -> bool:
+    """Whether a column has enough rows for a profile of two points or more."""
+    return len(cells) >= 2 * LEAST_ROWS and len(_bins(cells, 10)[1]) > 1
 
 
 def against(result: Explanation, feature: Hashable, x: Hashable) -> pd.Series:
@@ -176,7 +185,8 @@ def _common_levels(cells: pd.Series, most: int, least: int = 1) -> tuple[np.ndar
     room = most - cells.hasnans
     kept = np.sort(common if np.count_nonzero(counts) <= room else common[: room - 1])
     labels = [words.label(name) for name in levels.categories[kept]]
-    labels += ["(others)"] * (len(kept) < np.count_nonzero(counts)) + ["missing"] * cells.hasnans
+    labels += ["(others)"] * bool(len(kept) < np.count_nonzero(counts))
+    labels += ["missing"] * cells.hasnans
     place = np.full(len(counts) + 1, len(kept))
     place[kept], place[-1] = np.arange(len(kept)), len(labels) - 1
     return place[codes], labels

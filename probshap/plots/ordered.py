@@ -134,6 +134,6 @@ def _finish(ax: Axes, result: Explanation, order: str, covers: str) -> Axes:
     else:
         ax.set_xticks([])
     each = f"Each column is the mean of about {count / _MOST_COLUMNS:,.3g} rows."
-    size = f"{words.count(count, 'row')}."
+    size = f"{words.rows(result)}."
     notes = size, each * (count > _MOST_COLUMNS), covers
     return style.finish(ax, style.heading(result), _ORDERS[order], *notes)

@@ -51,7 +51,9 @@ def bar(
         style.margin(ax, figures(means, prob, np.abs(means.mean).max(), signed))
     xlabel = style.contribution(result, f"Mean{'' if signed else ' absolute'} contribution")
     shown = picking.left_out(len(order), len(names))
-    return style.finish(ax, style.heading(result), xlabel, over(result), covers, shown)
+    return style.finish(
+        ax, style.heading(result), xlabel, f"Over {words.rows(result)}.", covers, shown
+    )
 
 
 def beeswarm(
@@ -142,10 +144,6 @@ def palette(count: int) -> list[Any]:
     if count < len(style.SERIES):
         return list(style.SERIES[:count])
     return list(colormaps[style.SEQUENTIAL](np.linspace(0, 1, count)))
-
-
-def over(result: Explanation) -> str:
-    return f"Over {words.count(len(result), 'row')}."
 
 
 def shade(cells: pd.Series | None) -> tuple[np.ndarray, str]:

@@ -182,9 +182,9 @@ def _arviz_forest(ax: Axes, values: Posterior, prob: float) -> None:
         plot_collection=collection,
         stats={"trunk": bounds(0.5), "twig": bounds(prob), "point_estimate": dataset(values.mean)},
         visuals={
-            "trunk": line | {"width": 3.5, "solid_capstyle": "butt"},
+            "trunk": line | {"width": 5, "solid_capstyle": "butt"},
             "twig": line | {"width": 1.2, "solid_capstyle": "butt"},
-            "point_estimate": {"color": style.INK, "facecolor": "white", "size": 14, "zorder": 3},
+            "point_estimate": {"color": style.INK, "marker": "|", "size": 90, "zorder": 3},
             "ticklabels": False,
             "remove_axis": False,
         },

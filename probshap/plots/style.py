@@ -10,6 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator
@@ -37,7 +38,11 @@ class Sheet(Figure):
 
 def sheet() -> Axes:
     """Axes for a plot that is to be saved and not shown."""
-    return Sheet(layout="constrained").add_subplot()
+    return Sheet(layout=_layout()).add_subplot()
+
+
+def _layout() -> ConstrainedLayoutEngine:
+    return ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08)
 
 
 def axes(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
@@ -45,7 +50,7 @@ def axes(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
+        ax = pyplot.figure(figsize=(width, height), layout=_layout()).add_subplot()
     elif not isinstance(ax, Axes):
         raise TypeError(f"`ax` must be one matplotlib Axes, not {type(ax).__name__}.")
     elif isinstance(ax.figure, Sheet):
@@ -132,7 +137,7 @@ def colorbar(ax: Axes, mappable: Any, label: str, **options: Any) -> Any:
     return bar
 
 
-def contribution(result: Explanation, kind: str = "Contribution", width: int = 46) -> str:
+def contribution(result: Explanation, kind: str = "Contribution", width: int = 60) -> str:
     """An axis label that names the explained scale."""
     return plain(f"{kind} to the {words.scale(result)}", width, lines=4)
 
@@ -140,7 +145,7 @@ def contribution(result: Explanation, kind: str = "Contribution", width: int = 4
 def scale(result: Explanation) -> str:
     """An axis label for predictions themselves."""
     text = words.scale(result)
-    return plain(text[0].upper() + text[1:], width=46, lines=3)
+    return plain(text[0].upper() + text[1:], width=50, lines=3)
 
 
 def covers(result: Explanation, prob: float, marks: str = "Lines are") -> str:
@@ -154,8 +159,11 @@ def covers(result: Explanation, prob: float, marks: str = "Lines are") -> str:
 
 
 def heading(result: Explanation, position: int | None = None) -> str:
-    row = "" if position is None else f", row {words.label(result.table.index[position])}"
-    return words.title(result) + row
+    """The kind of values, and which row if there is a position."""
+    if position is None:
+        return words.title(result)
+    row = words.label(result.table.index[position])
+    return f"{words.title(result)}, {words.nouns(result)[0]} {row}"
 
 
 def finish(ax: Axes, title: str, xlabel: str | None, *caption: str) -> Axes:

@@ -220,8 +220,8 @@ def _same_player(a: Explanation, b: Explanation, name: Hashable) -> bool:
 
 
 def _has_msev(result: Explanation) -> bool:
-    known = result.row_msev is not None and not np.isnan(result.row_msev).any()
-    return known and result.coalitions is not None and result.settings["kind"] == "conditional"
+    conditional = result.settings["kind"] == "conditional"
+    return conditional and result.has_msev and result.coalitions is not None
 
 
 def _same_game(a: Explanation, b: Explanation) -> bool:

@@ -146,14 +146,19 @@ class Explanation:
         find = self.find_extrapolation
         return find() if callable(find) else find
 
+    @property
+    def has_msev(self) -> bool:
+        return self.row_msev is not None and not np.isnan(self.row_msev).all()
+
     def msev(self) -> tuple[float, float]:
         """The mean squared gap between predictions and coalition values, and its standard error.
 
         Lower is better. It ranks conditional models on the same coalitions, not graphs.
         """
-        if self.row_msev is None or np.isnan(self.row_msev).all():
+        if not self.has_msev:
             raise ValueError(
-                "MSEv needs total values, with coalitions other than the empty and the full one."
+                "MSEv needs total values for all outputs, with coalitions other than the empty and "
+                "the full one."
             )
         rows = pd.Series(self.row_msev)
         return float(rows.mean()), float(rows.sem())
@@ -232,13 +237,13 @@ class Explanation:
             By default the report holds only averages over at least five rows. A list of labels
             adds those rows, and no others. True adds plots and a table of all rows.
         sensitivity
-            What `explainer.sensitivity` gave for the same rows.
+            What `explainer.sensitivity` gave for these rows, or for some of them.
         title
             The page's heading.
         prob
             The probability of each interval.
         """
-        from probshap.report import write_report
+        from probshap.report.page import write_report
 
         write_report(self, path, rows, sensitivity, title, prob)
 

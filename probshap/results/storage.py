@@ -40,6 +40,7 @@ def save(result: Explanation, path: str | os.PathLike[str]) -> None:
         fields["find_extrapolation"] = result.extrapolation
         settings = {name: part.settings for name, part in parts(result).items()}
         record = {"fields": records.encode(fields), "parts": records.encode(settings)}
+        record["class"] = type(result).__name__
         with h5netcdf.File(draft, "w") as file:
             record["checksums"] = {
                 each[0]: _write(file, result, *each) for each in variables(result)
@@ -149,14 +150,14 @@ def _read(file: "h5py.File") -> Explanation:
     def numbers(part: str | None) -> dict[str, Any]:
         return {field: arrays.get(place(field, part)) for field in LAYOUT}
 
+    known = {own.__name__: own for own in Explanation.__subclasses__()}
+    make = known.get(record.get("class"), Explanation)
     fields = records.decode(record["fields"]) | numbers(None)
     shared, base = {name: fields[name] for name in _SHARED}, fields["base_draw_array"]
     for part, settings in records.decode(record["parts"]).items():
         own = base if part == "direct" or base is None else np.broadcast_to(0.0, base.shape)
-        fields[part] = Explanation(
-            **shared | numbers(part) | {"base_draw_array": own}, settings=settings
-        )
-    return Explanation(**fields)
+        fields[part] = make(**shared | numbers(part) | {"base_draw_array": own}, settings=settings)
+    return make(**fields)
 
 
 def _read_array(file: "h5py.File", path: str, expected: int) -> np.ndarray:

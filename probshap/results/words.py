@@ -46,7 +46,7 @@ def share(part: float) -> str:
 
 def series(names: Iterable[Hashable], most: int = 12) -> str:
     """Such as "a, b and c", cutting a long list short."""
-    texts = [str(name) for name in names]
+    texts = [label(name) for name in names]
     if len(texts) > most:
         texts[most - 1 :] = [f"{len(texts) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
@@ -117,18 +117,18 @@ def method(result: "Explanation") -> list[str]:
     """The assumptions and the effort, a sentence each."""
     settings = result.settings
     posterior = f", {settings['inference']} posterior" if settings["inference"] else ""
-    rows = f", from {settings['training_rows']:,} rows" if settings["training_rows"] else ""
+    source = f", from {settings['training_rows']:,} rows" if settings["training_rows"] else ""
     how = "sampled" if settings["coalitions_sampled"] else "enumerated"
     return [
         *([f"Graph: {settings['graph_text']}."] if settings["graph_text"] else []),
-        f"Feature distribution: {settings['family']}{posterior}{rows}.",
+        f"Feature distribution: {settings['family']}{posterior}{source}.",
         f"{settings['coalitions']:,} coalitions {how}, with {settings['samples']:,} samples each "
         f"on average; the typical numerical error is {np.sqrt(np.mean(result.mc_error**2)):.2g}.",
     ]
 
 
-def cautions(result: "Explanation") -> list[str]:
-    """Whatever the reader should know before trusting the values."""
+def cautions(result: "Explanation", for_code: bool = True) -> list[str]:
+    """Whatever the reader should know before trusting the values. `for_code` adds where to look."""
     settings = result.settings
     notes = list(settings.get("cautions", []))
     if settings.get("tolerance") is not None:
@@ -136,22 +136,32 @@ def cautions(result: "Explanation") -> list[str]:
         notes.append(f"The tolerance of {settings['tolerance']:g} {outcome}.")
     if (noisy := result.noisy).any():
         notes.append(
-            f"In {noisy.sum():,} of {noisy.size:,} cells (see `.noisy`) the interval's width is "
-            "rough, since noise outweighs it; raise `samples`."
+            f"For {noisy.sum():,} of {noisy.size:,} values the interval's width is rough, since "
+            f"numerical noise outweighs it.{' See `.noisy`, and raise `samples`.' * for_code}"
         )
     if (shares := result.extrapolation) is not None and (shares > NOTABLE_EXTRAPOLATION).any():
         notable = shares[shares > NOTABLE_EXTRAPOLATION].nlargest(8)
         named = ", ".join(f"{name} ({share:.0%})" for name, share in notable.items())
         notes.append(
             f"Interventions leave the region that the data cover. The share of a value that "
-            f"rests on this (see `.extrapolation`) is largest for {named}."
+            f"rests on this is largest for {named}.{' See `.extrapolation`.' * for_code}"
         )
     return notes
 
 
+def nouns(result: "Explanation") -> list[str]:
+    """What this result calls a row and a player."""
+    return result.settings.get("nouns", ["row", "feature"])
+
+
+def rows(result: "Explanation") -> str:
+    """Such as "144 rows"."""
+    return count(len(result), nouns(result)[0])
+
+
 def heading(result: "Explanation") -> str:
-    size = f"{count(len(result), 'row')} and {count(len(result.players), 'feature')}"
-    return f"{title(result)} for {size}, explaining the {scale(result)}."
+    players = count(len(result.players), nouns(result)[1])
+    return f"{title(result)} for {rows(result)} and {players}, explaining the {scale(result)}."
 
 
 def describe(result: "Explanation") -> str:

@@ -1,0 +1,1 @@
+"""Results as HTML: the report in `page`, and the notebook display in `notebook`."""

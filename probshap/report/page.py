@@ -1,0 +1,207 @@
+"""Put a report together, and decide what it may show of the rows."""
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from probshap.checks import require_share
+from probshap.files import replacing
+from probshap.plots import picking
+from probshap.plots.dependence import LEAST_ROWS, can_profile
+from probshap.report import background, blocks, findings
+from probshap.report.blocks import Block
+from probshap.results import Explanation, Sensitivity, words
+from probshap.results.selecting import find_row
+
+_PLOTTED_FEATURES = 6
+_PLOTTED_ROWS = 6
+_LISTED_ROWS = 200
+_WITHHELD = (
+    f"The values are left out: an average over fewer than {LEAST_ROWS} rows would give those rows "
+    "away. Write the report with rows=True to include them."
+)
+
+
+def write_report(
+    result: Explanation,
+    path: str | os.PathLike[str],
+    rows: bool | Iterable[Hashable],
+    sensitivity: Sensitivity | None,
+    title: str | None,
+    prob: float,
+) -> None:
+    everyone = isinstance(rows, bool | np.bool_) and bool(rows)
+    page = _Page(result, _named(result, rows), everyone, sensitivity, require_share("prob", prob))
+    page.check_sensitivity()
+    versions = ", ".join(f"{name} {number}" for name, number in result.versions.items())
+    with replacing(path) as draft:
+        html = blocks.render(
+            "report.html",
+            title="What drives the model's predictions" if title is None else title,
+            subtitle=[words.heading(result), page.disclosure()],
+            sections={name: own for name, own in page.sections().items() if own},
+            footer=f"Computed with {versions}.",
+        )
+        draft.write_text(html, encoding="utf-8")
+
+
+def _named(result: Explanation, rows: Any) -> list[int]:
+    """The positions of the rows that the user asked for by label."""
+    if isinstance(rows, bool | np.bool_):
+        return []
+    labels = [rows] if isinstance(rows, str) or not isinstance(rows, Iterable) else list(rows)
+    if any(isinstance(label, bool | np.bool_) or label is None for label in labels):
+        raise TypeError("`rows` must be True, False or a list of row labels, not None or a mask.")
+    return list(dict.fromkeys(find_row(result, label, "rows") for label in labels))
+
+
+@dataclass(frozen=True)
+class _Page:
+    """`named` holds the positions of the rows to show, and `everyone` allows all of them."""
+
+    result: Explanation
+    named: list[int]
+    everyone: bool
+    sensitivity: Sensitivity | None
+    prob: float
+
+    def check_sensitivity(self) -> None:
+        if self.sensitivity is None:
+            return
+        if not isinstance(self.sensitivity, Sensitivity):
+            raise TypeError(
+                "`sensitivity` must be what `explainer.sensitivity(X)` returns, not "
+                f"{type(self.sensitivity).__name__}."
+            )
+        own = self.sensitivity.comparison.reference
+        scales = [
+            {words.scale(each.for_output(output)) for output in each.outputs}
+            for each in (self.result, own)
+        ]
+        if own.players.keys() != self.result.players.keys() or not scales[0] <= scales[1]:
+            raise ValueError(
+                "`sensitivity` has other features, outputs or another scale than this result; get "
+                "both from the same explainer."
+            )
+
+    def disclosure(self) -> str:
+        if self.everyone:
+            return "This report shows individual rows."
+        if self.named:
+            return f"This report shows {words.count(len(self.named), 'individual row')}."
+        return "This report shows no individual rows."
+
+    def sections(self) -> dict[str, list[Block]]:
+        result, averaged = self.result, self._averaged
+        found = self._per_output(self._findings) if averaged else [blocks.paragraph(_WITHHELD)]
+        cautions = blocks.bullets(words.cautions(result, for_code=False), "cautions")
+        found.insert(int(len(result.outputs) == 1), cautions)
+        return {
+            "Findings": found,
+            "Assumptions": list(background.assumptions(result)),
+            "Plots": self._per_output(self._plots) if averaged else [],
+            "Rows": self._per_output(self._rows),
+            "Sensitivity": self._sensitivity_section(),
+            "Diagnostics": list(background.diagnostics(result)) if averaged else [],
+            "Methods": list(background.methods(result)),
+        }
+
+    def _safe(self, unnamed: int) -> bool:
+        """Whether averages may be shown from which one over this many other rows follows."""
+        return self.everyone or not 0 < unnamed < LEAST_ROWS
+
+    @property
+    def _averaged(self) -> bool:
+        return self._safe(len(self.result) - len(self.named))
+
+    @cached_property
+    def _sensitivity_is_safe(self) -> bool:
+        """It may have other rows, and the gap between its averages and ours must tell of none."""
+        assert self.sensitivity is not None
+        ours, theirs = self.result.table.index, self.sensitivity.comparison.reference.table.index
+        ours, theirs = ours.to_flat_index(), theirs.to_flat_index()
+        hidden = [index[~index.isin(ours[self.named])] for index in (ours, theirs)]
+        apart = sum(np.count_nonzero(~a.isin(b)) for a, b in (hidden, hidden[::-1]))
+        return self._safe(len(hidden[1])) and self._safe(int(apart))
+
+    def _per_output(self, section: Callable[[Explanation], Iterator[Block]]) -> list[Block]:
+        shown = []
+        for output in self.result.outputs:
+            one = self.result.for_output(output)
+            if (own := list(section(one))) and len(self.result.outputs) > 1:
+                scale = words.scale(one)
+                own.insert(0, blocks.heading(scale[0].upper() + scale[1:]))
+            shown += own
+        return shown
+
+    def _cases(self, one: Explanation) -> Sensitivity | None:
+        if self.sensitivity is None or not self._sensitivity_is_safe:
+            return None
+        return self.sensitivity.for_output(one.outputs[0])
+
+    def _findings(self, one: Explanation) -> Iterator[Block]:
+        found = findings.Findings(one, self.prob)
+        yield blocks.bullets(found.sentences(self._cases(one)))
+        yield self._picture("Each feature's mean absolute value", one.plot.bar)
+        yield found.table()
+
+    def _plots(self, one: Explanation) -> Iterator[Block]:
+        if one.direct is not None:
+            yield self._picture("Direct and indirect parts", one.plot.direct_indirect)
+        if self.everyone and len(one) > 1:
+            yield self._picture("Every row's values, by feature", one.plot.beeswarm)
+            yield self._picture("Every row's values, as colours", one.plot.heatmap)
+        most = _PLOTTED_FEATURES if len(self.result.outputs) == 1 else _PLOTTED_FEATURES // 3
+        named = list(one.table.index[self.named])
+        for j in picking.most_important(one, most):
+            name, cells = one.feature_names[j], picking.column(one, j)
+            label = f"The values of {words.label(name)} against the feature itself"
+            if cells is None or len(one) == 1 or not one.values[:, j].any():
+                continue
+            if self.everyone:
+                yield self._picture(label, one.plot.scatter, name)
+            elif can_profile(cells[~np.isin(np.arange(len(one)), self.named)]):
+                yield self._picture(label, one.plot.profile, name, without=named)
+
+    def _rows(self, one: Explanation) -> Iterator[Block]:
+        listed = plotted = self.named
+        if self.everyone:
+            listed = plotted = list(range(min(len(one), _LISTED_ROWS)))
+        if self.everyone and len(one) > _PLOTTED_ROWS:
+            plotted = np.argsort(one.predictions)[[-1, len(one) // 2, 0]].tolist()
+            yield blocks.paragraph(
+                "The rows with the highest, the middle and the lowest prediction:"
+            )
+        for position in plotted:
+            label = f"The values of row {words.label(one.table.index[position])}"
+            yield self._picture(label, one.take(position).plot.waterfall)
+        if self.everyone and len(one) > _LISTED_ROWS:
+            yield blocks.paragraph(f"The first {_LISTED_ROWS} of {len(one):,} rows:")
+        if listed:
+            yield findings.reasons_table(one.take(listed))
+
+    def _sensitivity_section(self) -> list[Block]:
+        if self.sensitivity is None:
+            return []
+        if not self._sensitivity_is_safe:
+            return [blocks.paragraph(_WITHHELD)]
+        rows = words.count(len(self.sensitivity.comparison.reference), "row")
+        lead = blocks.paragraph(
+            f"Data cannot settle causal assumptions, so the values of {rows} were also computed under others. "
+            "A sign holds if every case gives the same one, and flips if two give opposite ones; a "
+            "value that is zero within numerical error has neither sign."
+        )
+        return [lead, *self._per_output(self._sensitivity)]
+
+    def _sensitivity(self, one: Explanation) -> Iterator[Block]:
+        if (cases := self._cases(one)) is not None:
+            yield blocks.bullets(findings.sensitivity_sentences(cases))
+            yield self._picture("Each feature's range over the assumptions", cases.plot)
+            yield from findings.sensitivity_tables(cases)
+
+    def _picture(self, label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Block:
+        return blocks.picture(label, plot, *args, prob=self.prob, **options)
