@@ -84,7 +84,7 @@ def allocate(
 
         k = choose(random.choices[row], work)
         for i in range(given, width):
-            filled[work.order[i]] = draw_score(k, i, given, random.normals[used], work)[0]
+            filled[work.order[i]] = draw_score(k, i, given, random.normals[used], 0.0, work)[0]
             used += 1
         for r in range(len(rows.rounded)):
             if not np.isnan(unrounded[row, r]):

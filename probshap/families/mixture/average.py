@@ -3,7 +3,6 @@
 import numpy as np
 
 from probshap.families.mixture.components import Mixtures
-from probshap.families.mixture.lanes import LANES
 
 
 def condense(draws: Mixtures, size: int, rounds: int = 8) -> Mixtures:
@@ -50,13 +49,3 @@ def condense(draws: Mixtures, size: int, rounds: int = 8) -> Mixtures:
         shares = (nearest == np.arange(size)[:, None]) * weight
         centres = shares @ moments / shares.sum(axis=1, keepdims=True)
     return Mixtures(*(part[None] for part in (shares.sum(axis=1), *unpack(centres))))
-
-
-def in_sampling_order(draws: Mixtures, direction: np.ndarray) -> Mixtures:
-    """Sort components along a direction, in the order in which `choose` counts them.
-
-    Close uniforms then choose similar components, which is what Sobol points need.
-    """
-    order = np.argsort(draws.mean @ direction, axis=1, kind="stable")
-    order = order.reshape(len(order), LANES, -1).mT.reshape(order.shape)
-    return Mixtures(*(part[np.arange(len(order))[:, None], order] for part in draws))

@@ -172,22 +172,29 @@ def choose(u: float, work: Workspace) -> int:
 
 
 @step
-def draw_score(k: int, i: int, given: int, normal: float, work: Workspace) -> tuple[float, float]:
+def draw_score(
+    k: int, i: int, given: int, normal: float, doubt: float, work: Workspace
+) -> tuple[float, float]:
     """Draw the `i`-th coordinate in `order` from component `k`, after those before it.
 
-    Also returns its mean given the given coordinates alone.
+    Also returns its mean given the given coordinates alone, whose pull is damped by `doubt`.
     """
     root, count = work.root, len(work.chance)
-    centre, row, at = item(work.means, i * count + k), i * (i + 1) // 2 * count, k
+    pull, row, at = 0.0, i * (i + 1) // 2 * count, k
     for _ in range(given):
-        centre += item(root, row + at) * item(work.residuals, at)
+        pull += item(root, row + at) * item(work.residuals, at)
         at += count
-    score = centre
+    spread = 1 / item(root, row + i * count + k)
+    deviation, variance = spread * normal, spread * spread
     for j in range(given, i):
-        score += item(root, row + at) * item(work.scores, j)
+        deviation += item(root, row + at) * item(work.scores, j)
+        variance += item(root, row + at) ** 2
         at += count
     work.scores[i] = normal
-    return score + normal / item(root, row + at), centre
+    if doubt > 0:
+        pull /= np.sqrt(1 + doubt * variance)
+    centre = item(work.means, i * count + k) + pull
+    return centre + deviation, centre
 
 
 @step

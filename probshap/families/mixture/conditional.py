@@ -31,6 +31,10 @@ GIVEN, WANTED, UNUSED = 0, -1, -2
 _NONE = -3
 # What differs from the last sample. Each means redoing more than the one before.
 _NOTHING, _VALUE, _STATE, _MASK = range(4)
+# A squared Mahalanobis distance of this, plus two a coordinate, has a chance below 1 in 50,000.
+_FAR = 20.0
+# The size, in standard deviations, that a slope is taken to have if the data cannot show it.
+_PLAUSIBLE_SLOPE = 0.5
 
 
 class Queries(NamedTuple):
@@ -153,10 +157,11 @@ def _draw_all(
             change, start = _NOTHING, given
 
             k = choose(item(queries.uniforms, at_uniforms * uniforms + members), work)
+            doubt = _doubt(mixtures.weight[which, k] * layout.size, k, given, work)
             for i in range(given, total):
                 m = item(known.places, i)
                 normal = item(queries.normals, at_normals * members + m)
-                score, centre = draw_score(k, i, given, normal, work)
+                score, centre = draw_score(k, i, given, normal, doubt, work)
                 out[run, sample, m] = _value(layout, item(columns, m), score, centre * (given > 0))
             if len(known.drawn):
                 chances, u = mixtures.levels[which], queries.uniforms[at_uniforms]
@@ -183,6 +188,23 @@ def _read(
         return _VALUE if state == _atom_count(layout, j) else _NOTHING
     known.states[p] = state
     return _MASK if item(layout.coordinate, j) >= 0 else _STATE
+
+
+@step
+def _doubt(rows: float, k: int, given: int, work: Workspace) -> float:
+    """How far sampling error in component `k`'s slopes outweighs what slopes can plausibly do.
+
+    It is zero unless the given values lie where the component has next to no mass. There, when two
+    parents nearly copy each other, undamped slopes are noise magnified a hundredfold.
+    """
+    count = len(work.chance)
+    excess = -item(work.exponents, given * count + k) - (2 * given + _FAR)
+    if excess <= 0:
+        return 0.0
+    distance = 0.0
+    for i in range(given):
+        distance += (item(work.scores, i) - item(work.means, i * count + k)) ** 2
+    return excess / ((rows + 2) * distance * _PLAUSIBLE_SLOPE**2)
 
 
 @step

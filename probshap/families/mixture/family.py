@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probshap.checks import ReliabilityWarning, require_count
-from probshap.families.base import FeatureModel
+from probshap.families.base import FeatureModel, require_rows
 from probshap.families.mixture.lanes import LANES
 from probshap.families.mixture.layout import Encoded, Layout, encode
 from probshap.families.mixture.parameters import State
@@ -62,12 +62,7 @@ class MixtureFamily:
         require_count("max_sweeps", self.max_sweeps, least=_ROUND)
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
-        varying = len(training.schema) - len(training.constants)
-        if training.effective_size < varying + 3:
-            raise ValueError(
-                f"{training.effective_size:.0f} rows are too few for a mixture over {varying} "
-                f"columns; pass at least {varying + 3} rows, or fewer columns."
-            )
+        require_rows(training)
         layout, rows = encode(training)
         components = LANES * -(-(self.components or _components(rows)) // LANES)
         affordable = _WORK * max(len(training) / 1000, 1) ** 0.65

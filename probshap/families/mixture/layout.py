@@ -32,6 +32,7 @@ class Layout(NamedTuple):
     level_start: np.ndarray  # By factor.
     state_start: np.ndarray
     states: np.ndarray  # Each column's state in each level of its factor.
+    size: float  # The effective number of training rows.
 
 
 class Encoded(NamedTuple):
@@ -70,7 +71,9 @@ def encode(training: Training) -> tuple[Layout, Encoded]:
         for j in group:
             factor[j], level_states[j] = f, states[examples, j]
 
-    layout = _flatten(margins, factor, levels.max(axis=0) + 1, level_states)
+    layout = _flatten(
+        margins, factor, levels.max(axis=0) + 1, level_states, training.effective_size
+    )
     scaled = [(m, x) for m, x in zip(margins, cells, strict=True) if m.has_scale]
     scores = [m.score(x) for m, x in scaled]
     stretches = [m.stretch(x) for m, x in scaled if m.rounding == Rounding.TO_KNOT]
@@ -104,7 +107,11 @@ def _tied_as_categorical(margins: list[Margin], cells: np.ndarray) -> list[Margi
 
 
 def _flatten(
-    margins: list[Margin], factor: np.ndarray, sizes: np.ndarray, states: list[np.ndarray]
+    margins: list[Margin],
+    factor: np.ndarray,
+    sizes: np.ndarray,
+    states: list[np.ndarray],
+    size: float,
 ) -> Layout:
     def starts(lengths: list[int] | np.ndarray) -> np.ndarray:
         return np.cumulative_sum(np.asarray(lengths, np.int64), include_initial=True)
@@ -123,4 +130,5 @@ def _flatten(
         level_start=starts(sizes),
         state_start=starts([len(s) for s in states]),
         states=np.concatenate(states),
+        size=size,
     )

@@ -9,22 +9,20 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.scipy.special import ndtri
 
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
-from probshap.families.mixture.average import condense, in_sampling_order
+from probshap.families.mixture.average import condense
 from probshap.families.mixture.components import Mixtures, components_last
 from probshap.families.mixture.conditional import GIVEN, UNUSED, WANTED, Queries, draw_batch
+from probshap.families.mixture.lanes import LANES
 from probshap.families.mixture.layout import Layout
 from probshap.families.mixture.parameters import Prior, State, predictive, update
 from probshap.tables import Schema
 
+# Sorting copies the parameters for each step, which does not pay for more numbers than this.
+_MOST_SORTED = 2**15
+
 
 class MixturePosterior(FeatureModel):
-    """States of Gibbs chains. A draw is one more update of the parameters from one of them.
-
-    Attributes
-    ----------
-    convergence
-        Whether the chains "converged", and the figures that this was judged by.
-    """
+    """States of Gibbs chains. A draw is one more update of the parameters from one of them."""
 
     name = "mixture"
     inference = "MCMC"
@@ -39,17 +37,18 @@ class MixturePosterior(FeatureModel):
     ) -> None:
         self.schema, self.layout, self.convergence = schema, layout, convergence
         self._prior, self._states = prior, states
-        # The first principal axis, with a sign that does not depend on the LAPACK in use.
-        self._direction = np.linalg.eigh(prior.cov)[1][:, -1:].sum(axis=1)
-        self._direction *= np.copysign(1, self._direction @ np.sqrt(np.arange(len(prior.cov)) + 2))
         average = condense(predictive(prior, states), 2 * states.mean.shape[1])
-        self._average = self._arranged(average)
+        self._average = Mixtures(*(part[0] for part in components_last(average)))
 
     def draws(self, count: int, seed: int) -> Params:
-        return self._arranged(self._draws(count, seed))
+        # Whole passes through the states, so that early draws do not depend on `count`.
+        rng, kept = np.random.default_rng(seed), len(self._states.freedom)
+        passes = [update(self._prior, self._states, rng)[1] for _ in range(0, count, kept)]
+        parts = (np.concatenate(part)[:count] for part in zip(*passes, strict=True))
+        return components_last(Mixtures(*parts))
 
     def plug_in(self) -> Params:
-        return Mixtures(*(part[0] for part in self._average))
+        return self._average
 
     def uniforms(self, step: Step) -> int:
         own = list(step.columns)
@@ -57,20 +56,34 @@ class MixturePosterior(FeatureModel):
         return len(own) + 1 + int(with_atoms.sum())
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
-        step, size = query.step, len(query.step.columns)
+        step = query.step
         roles = jnp.where(query.fixed, GIVEN, jnp.where(query.absent, WANTED, UNUSED)).astype(float)
-        queries = Queries(
-            query.parent_values, query.values, roles, ndtri(stream.u[:size]), stream.u
-        )
+        normals = ndtri(stream.u[: len(step.columns)])
+        queries = Queries(query.parent_values, query.values, roles, normals, stream.u)
         callback = partial(draw_batch, self.layout, np.array([*step.columns, *step.parents]))
         # Unlike `pure_callback`, this copies nothing and keeps float64 on XLA's own threads.
-        return buffer_callback(callback, roles, vmap_method="expand_dims")(params, queries)
+        call = buffer_callback(callback, roles, vmap_method="expand_dims")
+        return call(self._sorted(params, step), queries)
 
-    def _draws(self, count: int, seed: int) -> Mixtures:
-        """Whole passes through the states, so that early draws do not depend on `count`."""
-        rng, kept = np.random.default_rng(seed), len(self._states.freedom)
-        passes = [update(self._prior, self._states, rng)[1] for _ in range(0, count, kept)]
-        return Mixtures(*(np.concatenate(parts)[:count] for parts in zip(*passes, strict=True)))
+    def _sorted(self, params: Mixtures, step: Step) -> Mixtures:
+        """Line the components up along the axis on which they differ most in a step's columns.
 
-    def _arranged(self, draws: Mixtures) -> Mixtures:
-        return components_last(in_sampling_order(draws, self._direction))
+        Close uniforms then choose similar components, which is what Sobol points need.
+        """
+        if params.cov.size + params.levels.size > _MOST_SORTED:
+            return params
+        layout, own, weight = self.layout, list(step.columns), self._average.weight
+        factors = np.repeat(np.arange(len(layout.level_start) - 1), np.diff(layout.level_start))
+        in_step = np.concatenate(
+            [
+                np.isin(np.arange(len(layout.noise)), layout.coordinate[own]),
+                np.isin(factors, layout.factor[own]),
+            ]
+        )
+        traits = np.concatenate([self._average.mean, self._average.levels]) * in_step[:, None]
+        spread = (traits - (traits @ weight)[:, None]) * np.sqrt(weight)
+        axis = np.linalg.svd(spread, full_matrices=False)[0][:, 0]
+        axis *= np.copysign(1, axis @ np.sqrt(np.arange(len(axis)) + 2))  # LAPACKs differ in sign.
+        order = jnp.argsort(axis @ jnp.concatenate([params.mean, params.levels]))
+        order = order.reshape(LANES, -1).T.ravel()  # `choose` counts lane by lane.
+        return Mixtures(*(jnp.take(part, order, axis=-1, mode="clip") for part in params))
