@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import ndtr
 
-from probshap.families.base import FeatureModel
+from probshap.families.base import FeatureModel, varying_columns
 from probshap.families.gaussian import GaussianFamily
 from probshap.tables import Training
 
@@ -39,7 +39,7 @@ class AutoFamily:
 
 def looks_gaussian(training: Training) -> bool:
     """Whether the columns are plain numbers, each normal, and related only linearly."""
-    varying = [j for j in range(len(training.schema)) if j not in training.constants]
+    varying = varying_columns(training)
     if any(training.schema.columns[j].has_levels for j in varying):
         return False
     cells = training.matrix[:, varying]
