@@ -16,7 +16,7 @@ from probshap.families.base import (
     varying_columns,
 )
 from probshap.families.normal import draw_normal
-from probshap.families.scores import Scale
+from probshap.families.scores import Scales
 from probshap.tables import Training
 
 _LEAST_EIGENVALUE = 1e-6
@@ -56,8 +56,8 @@ class Copula(FeatureModel):
 
     def __init__(self, training: Training) -> None:
         self.schema, self.weights = training.schema, training.weights
-        pairs = zip(training.matrix.T, self.schema.columns, strict=True)
-        self.scales = [Scale(cells, column.has_levels) for cells, column in pairs]
+        self.scales = Scales(training)
+        self.untied = np.array([len(own.values) == len(training) for own in self.scales.each])
 
     def plug_in(self) -> Params:
         return self._fit(self.weights)
@@ -71,8 +71,7 @@ class Copula(FeatureModel):
         step, margins, explained = query.step, params["margins"], params["explained"]
 
         def readings(columns: tuple[int, ...], values: jax.Array) -> jax.Array:
-            pairs = zip(columns, jnp.unstack(values), strict=True)
-            return jnp.array([self.scales[j].score(margins[j], x) / explained[j] for j, x in pairs])
+            return self.scales.scores(margins, columns, values) / explained[np.array(columns, int)]
 
         latent = replace(
             query,
@@ -81,17 +80,15 @@ class Copula(FeatureModel):
         )
         cov = params["correlation"] + jnp.diag((1 / explained - 1) * query.given)
         scores = draw_normal(jnp.zeros(len(cov)), cov, latent, stream.u)
-        pairs = zip(step.columns, jnp.unstack(scores), strict=True)
-        return jnp.stack([self.scales[j].value(margins[j], score) for j, score in pairs])
+        return self.scales.values(margins, step.columns, scores)
 
     def _fit(self, weights: np.ndarray) -> Params:
-        margins, columns = zip(*(scale.weigh(weights) for scale in self.scales), strict=True)
+        margins, columns = self.scales.weigh(weights)
         scores = np.array(columns)
         cov = (scores * weights) @ scores.T / weights.sum()
         variance = np.where(np.diag(cov) > 1e-12, np.diag(cov), 1)
         # A column without ties falls short of variance 1 only by the size of the sample.
-        untied = np.array([len(scale.values) == len(weights) for scale in self.scales])
-        explained = np.where(untied, 1, variance)
+        explained = np.where(self.untied, 1, variance)
         gain = np.sqrt(variance * explained)
         correlation = cov / np.outer(gain, gain)
         np.fill_diagonal(correlation, 1)

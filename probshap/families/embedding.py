@@ -1,5 +1,7 @@
 """Columns of any type as plain numbers of about unit size."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from probshap.families.base import varying_columns
@@ -47,12 +49,20 @@ def _commonest(cells: np.ndarray, most: int | None) -> np.ndarray:
     return levels[np.argsort(-counts, kind="stable")[:most]]
 
 
-def along_main_axis(training: Training) -> Training:
-    """The rows, sorted so that neighbours are alike: Sobol numbers then pick them evenly."""
-    points = Embedding(training, most_levels=8)(training.matrix)
-    if not points.shape[1]:
-        return training
-    points -= points.mean(axis=0)
-    axis = np.linalg.eigh(points.T @ points)[1][:, -1]
-    axis *= np.copysign(1, axis @ np.sqrt(np.arange(len(axis)) + 2))
-    return training.take(np.argsort((points @ axis).round(9), kind="stable"))
+class Lineup:
+    """Sorts a table's rows so that neighbours are alike: Sobol numbers then pick them evenly."""
+
+    def __init__(self, training: Training, most_levels: int = 12) -> None:
+        self.embedding = Embedding(training, most_levels)
+        self.points = self.embedding(training.matrix)
+        self.points -= self.points.mean(axis=0)
+        self.cov = self.points.T @ self.points / len(training) + 1e-3 * np.eye(self.points.shape[1])
+
+    def places(self, given: Sequence[int], wanted: Sequence[int]) -> np.ndarray:
+        """Each row's place along the main axis of what the given columns leave of the wanted."""
+        known, own = (np.flatnonzero(np.isin(self.embedding.owner, x)) for x in (given, wanted))
+        cross = self.cov[np.ix_(known, own)]
+        explained = cross.T @ np.linalg.solve(self.cov[np.ix_(known, known)], cross)
+        axis = np.linalg.eigh(self.cov[np.ix_(own, own)] - explained)[1][:, -1]
+        axis *= np.copysign(1, axis @ np.sqrt(np.arange(len(axis)) + 2))
+        return (self.points[:, own] @ axis).round(9)

@@ -8,8 +8,9 @@ from scipy.linalg import solve_triangular
 
 from probshap.checks import require_count
 from probshap.families.base import FeatureModel, require_positive, require_rows
-from probshap.families.embedding import Embedding, along_main_axis
-from probshap.families.picking import DRAW, OUT, QUERY, UNIFORM, Batch, RowPicker, kernel
+from probshap.families.embedding import Lineup
+from probshap.families.host import bare, kernel
+from probshap.families.picking import DRAW, OUT, QUERY, UNIFORM, Batch, RowPicker
 from probshap.tables import Training
 
 # Consecutive rows are stored this far apart, so that running sums advance many at a time.
@@ -18,6 +19,7 @@ _LANES = 32
 _MISMATCH = 4.0
 _RIDGE = 1e-3
 _FAR = 1e6
+_LEAST_WEIGHT = 1e-20
 _FAST = {"contract", "reassoc", "nsz"}
 
 
@@ -53,12 +55,17 @@ class EmpiricalFamily:
     def fit(self, training: Training, seed: int) -> FeatureModel:
         require_rows(training)
         neighbours = min(self.neighbours, len(training) / 2)
-        return KernelRows(along_main_axis(training), self.width, neighbours)
+        return KernelRows(training, self.width, neighbours)
 
 
 class _Space(NamedTuple):
-    """The table as one mask sees it. `numeric` and `matched` index the given columns."""
+    """The table as one mask sees it. `numeric` and `matched` index the given columns.
 
+    `rows` lists the table's rows as they are stored here, with some repeated to fill the lanes.
+    Those get a `padding` distance that leaves them no weight.
+    """
+
+    rows: np.ndarray
     numeric: np.ndarray
     centre: np.ndarray
     whiten: np.ndarray
@@ -70,40 +77,39 @@ class _Space(NamedTuple):
 
 
 class KernelRows(RowPicker):
-    """The table is padded with rows of no weight, to fill its lanes."""
-
     name = "empirical"
 
     def __init__(self, training: Training, width: float, neighbours: float) -> None:
-        self.width, self.neighbours, self.embedding = width, neighbours, Embedding(training)
-        self.blanks = training.has_missing
-        depth = -(-len(training) // _LANES)
-        rows = np.arange(depth * _LANES).reshape(_LANES, depth).T.ravel()
-        real, rows = rows < len(training), np.minimum(rows, len(training) - 1)
-        weights = (np.maximum(training.weights[rows], 1e-20) * real).astype(np.float32)
-        super().__init__(training.schema, training.matrix[rows], weights)
+        super().__init__(training.schema, training.matrix, training.weights.astype(np.float32))
+        self.width, self.neighbours, self.blanks = width, neighbours, training.has_missing
+        self.lineup = Lineup(training)
+        self.embedding = self.lineup.embedding
         self.scores = np.nan_to_num((self.table - self.embedding.centre) / self.embedding.spread)
-        self.cov = (self.scores.T * weights) @ self.scores / weights.sum()
-        self.padding = np.where(real, 0, 1e35).astype(np.float32)
+        self.cov = (self.scores.T * training.weights) @ self.scores / len(training)
+        self.stored = np.arange(_LANES * -(-len(training) // _LANES)).reshape(_LANES, -1).T.ravel()
+        self.padding = np.where(self.stored < len(training), 0, 1e35).astype(np.float32)
 
     def pick(self, given: tuple[int, ...], wanted: tuple[int, ...], batch: Batch) -> None:
-        space = self.memo.get(given, lambda: self._space(np.array(given, dtype=int)))
+        space = self.memo.get((given, wanted), lambda: self._space(np.array(given, int), wanted))
         sharpness = 0.5 / (self.width * max(len(given), 1)) ** 2
         _pick(batch, space, sharpness, float(self.neighbours))
 
-    def _space(self, given: np.ndarray) -> _Space:
+    def _space(self, given: np.ndarray, wanted: tuple[int, ...]) -> _Space:
+        order = np.argsort(self.lineup.places(given.tolist(), wanted), kind="stable")
+        rows = order.take(self.stored, mode="clip").astype(np.uint32)
         nominal = self.embedding.nominal[given]
         numeric, matched = np.flatnonzero(~nominal), np.flatnonzero(nominal | self.blanks[given])
         own, eye = given[numeric], np.eye(len(numeric))
         root = np.linalg.cholesky(self.cov[np.ix_(own, own)] + _RIDGE * eye)
         whiten = solve_triangular(root, eye, lower=True)
-        cells = self.table[:, given[matched]]
+        cells = self.table[:, given[matched]][rows]
         codes = np.where(np.isnan(cells), -1, cells * nominal[matched])
         return _Space(
+            rows,
             numeric,
             self.embedding.centre[own],
             np.ascontiguousarray(whiten / self.embedding.spread[own]),
-            np.ascontiguousarray(whiten @ self.scores[:, own].T, dtype=np.float32),
+            np.ascontiguousarray(whiten @ self.scores[:, own][rows].T, dtype=np.float32),
             matched,
             nominal[matched],
             np.ascontiguousarray(codes.T, dtype=np.float32),
@@ -113,8 +119,11 @@ class KernelRows(RowPicker):
 
 @kernel
 def _pick(batch: Batch, space: _Space, sharpness: float, neighbours: float) -> None:
-    weights, at, u, out = batch.weights, batch.at, batch.u, batch.out
-    size = weights.shape[1]
+    at, u, out, rows, size = batch.at, batch.u, batch.out, space.rows, len(space.rows)
+    weights = np.empty((len(batch.weights), size), np.float32)
+    for draw in range(len(weights)):
+        for row in range(size):
+            weights[draw, row] = max(batch.weights[draw, rows[row]], _LEAST_WEIGHT)
     distance, nearness = np.empty(size, np.float32), np.empty(size, np.float32)
     sums, lanes = np.zeros(size + _LANES, np.float32), np.zeros(_LANES + 1, np.float32)
     x, given, query, draw = batch.x, np.full(len(batch.places), np.inf), -1, -1
@@ -131,10 +140,10 @@ def _pick(batch: Batch, space: _Space, sharpness: float, neighbours: float) -> N
         if draw != at[DRAW, sample]:
             draw = np.intp(at[DRAW, sample])
             _add_up(nearness, weights[draw], sums, lanes)
-        out[at[OUT, sample]] = _search(sums, lanes, u[at[UNIFORM, sample]])
+        out[at[OUT, sample]] = rows[_search(sums, lanes, u[at[UNIFORM, sample]])]
 
 
-@kernel
+@bare
 def _measure(space: _Space, given: np.ndarray, distance: np.ndarray) -> None:
     """Each row's squared distance."""
     points, codes, padding = space.points, space.codes, space.padding
@@ -156,7 +165,7 @@ def _measure(space: _Space, given: np.ndarray, distance: np.ndarray) -> None:
             distance[row] += np.float32(_MISMATCH) * np.float32(codes[i, row] != code)
 
 
-@kernel(fastmath=_FAST)
+@bare(fastmath=_FAST)
 def _weigh(distance: np.ndarray, sharpness: float, neighbours: float, out: np.ndarray) -> None:
     """The kernel, relative to the nearest row. Below exp(-12) it is zero."""
     # Positive floats sort as their bits do, and a minimum of integers is vectorised.
@@ -180,7 +189,7 @@ def _weigh(distance: np.ndarray, sharpness: float, neighbours: float, out: np.nd
         sharpness /= min(max((neighbours / mass) ** 2, 1.5), 4)
 
 
-@kernel(inline="always")
+@bare
 def _add_up(nearness: np.ndarray, weights: np.ndarray, sums: np.ndarray, lanes: np.ndarray) -> None:
     """Running sums of the products down each lane, and then across the lanes' totals."""
     for row in range(len(nearness)):
@@ -191,7 +200,7 @@ def _add_up(nearness: np.ndarray, weights: np.ndarray, sums: np.ndarray, lanes: 
         lanes[lane + 1] = running
 
 
-@kernel(inline="always")
+@bare
 def _search(sums: np.ndarray, lanes: np.ndarray, u: float) -> int:
     """The row at which the running sum passes the share `u`. It never has weight zero."""
     target, lane = np.float32(min(u, 1 - 1e-6) * lanes[_LANES]), 0

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probshap.families.picking import QUERY, UNIFORM, Batch, kernel
+from probshap.families.host import bare, kernel
+from probshap.families.picking import QUERY, UNIFORM, Batch
 
 _BINS = 16
 _LEAF = -1
@@ -108,7 +109,7 @@ def grow(sample: Sample, rows: np.ndarray, bounds: np.ndarray, leaf: int, bar: f
     return Forest(trees, sample.nominal, *kept, start[: leaves + 1].copy(), rows)
 
 
-@kernel(fastmath={"contract", "reassoc", "nsz", "nnan"})
+@bare(fastmath={"contract", "reassoc", "nsz", "nnan"})
 def _best_split(
     sample: Sample, rows: np.ndarray, leaf: int, bar: float, sums: np.ndarray, sizes: np.ndarray
 ) -> tuple[int, int]:
@@ -157,7 +158,7 @@ def _best_split(
     return best_column if passed else _LEAF, best_rank
 
 
-@kernel(fastmath={"contract", "reassoc", "nsz"})
+@bare(fastmath={"contract", "reassoc", "nsz"})
 def _moments(
     sample: Sample, rows: np.ndarray, mean: np.ndarray, precision: np.ndarray
 ) -> tuple[float, float]:
@@ -180,7 +181,7 @@ def _moments(
     return total, total**2 / squares
 
 
-@kernel
+@bare
 def _divide(
     sample: Sample, column: int, rank: int, rows: np.ndarray, scratch: np.ndarray
 ) -> tuple[int, float]:

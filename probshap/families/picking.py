@@ -3,20 +3,16 @@
 from abc import abstractmethod
 from collections import defaultdict
 from functools import lru_cache, partial
-from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numba
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
+from probshap.families.host import kernel, on_host
 from probshap.families.memo import Memo
 from probshap.tables import Schema
-
-kernel = partial(numba.njit, cache=True, nogil=True, error_model="numpy")
 
 # The rows of `Batch.at`.
 DRAW, QUERY, UNIFORM, OUT = range(4)
@@ -71,17 +67,12 @@ class RowPicker(FeatureModel):
         x = jnp.concatenate([query.parent_values, query.values])
         masks = jnp.stack([query.fixed, query.absent])
         out = jax.ShapeDtypeStruct((), jnp.int32)
-        # Unlike `pure_callback`, this copies nothing and keeps float64 on XLA's own threads.
-        call = buffer_callback(partial(self._pick_all, step), out, vmap_method="expand_dims")
-        return jnp.asarray(self.table[:, step.columns])[call(masks, params, x, stream.u[0])]
+        row = on_host(partial(self._pick_all, step), out, masks, params, x, stream.u[0])
+        return jnp.asarray(self.table[:, step.columns])[row]
 
-    def _pick_all(self, step: Step, _: Any, out: Any, *buffers: Any) -> None:
-        out = np.asarray(out)
-        out[...] = 0
-        arrays = [np.asarray(buffer) for buffer in buffers]
-        at = _entries(out.shape, *(array.shape[: out.ndim] for array in arrays))
-        types = (bool, self.weights.dtype, np.float64, np.float64)
-        masks, weights, x, u = (_flat(a, out.ndim, t) for a, t in zip(arrays, types, strict=True))
+    def _pick_all(self, step: Step, out: np.ndarray, at: np.ndarray, *arrays: np.ndarray) -> None:
+        masks, weights, x, u = arrays
+        out[:] = 0
         groups = defaultdict(list)
         for i, mask in enumerate(masks):
             groups[mask.tobytes()].append(i)
@@ -89,7 +80,7 @@ class RowPicker(FeatureModel):
             given, wanted, places = _read_mask(step, mask)
             if wanted:
                 samples = np.concatenate([at[i] for i in own], axis=1) if own[1:] else at[own[0]]
-                self.pick(given, wanted, Batch(weights, x, places, u, out.reshape(-1), samples))
+                self.pick(given, wanted, Batch(weights, x, places, u, out, samples))
 
 
 @lru_cache(maxsize=8192)
@@ -100,24 +91,6 @@ def _read_mask(step: Step, mask: bytes) -> tuple[tuple[int, ...], tuple[int, ...
     places = places[np.argsort(known[places])]
     wanted = np.sort(np.array(step.columns)[absent])
     return tuple(known[places].tolist()), tuple(wanted.tolist()), places
-
-
-def _flat(array: np.ndarray, axes: int, dtype: Any) -> np.ndarray:
-    """A read-only view with the leading `axes` as one, so that one compiled signature serves."""
-    flat = np.ascontiguousarray(array, dtype).reshape(prod(array.shape[:axes]), *array.shape[axes:])
-    flat.flags.writeable = False
-    return flat
-
-
-@lru_cache(maxsize=16)
-def _entries(batch: tuple[int, ...], masks: tuple[int, ...], *shapes: Any) -> np.ndarray:
-    """(masks, arrays, samples): each sample's entry in arrays that broadcast to `batch`."""
-    order = np.argsort(np.array(masks, dtype=int) == 1, kind="stable")
-    numbered = (
-        np.arange(prod(shape), dtype=np.uint32).reshape(shape) for shape in (*shapes, batch)
-    )
-    spread = [np.broadcast_to(a, batch).transpose(order).reshape(prod(masks), -1) for a in numbered]
-    return np.ascontiguousarray(np.stack(spread, axis=1))
 
 
 @kernel

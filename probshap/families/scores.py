@@ -1,21 +1,25 @@
-"""Normal scores: the increasing map that turns a numeric column into a standard normal one."""
+"""Normal scores: the increasing maps that turn numeric columns into standard normal ones."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-_REACH = 4.0
-_GRID = np.linspace(-_REACH, _REACH, 513)
+from probshap.families.host import bare, on_host
+from probshap.tables import Training
+
+_REACH, _STEPS = 4.0, 512
+_GRID = np.linspace(-_REACH, _REACH, _STEPS + 1)
 _KNOTS = 128
 # With no more values than this, a column's samples are exactly those values.
 _FEW_VALUES = 32
 
 
-class Margin(NamedTuple):
-    """A column's distribution under some weights.
+class Margins(NamedTuple):
+    """The columns' distributions under some weights. Both arrays have a row for each column.
 
     Attributes
     ----------
@@ -30,63 +34,130 @@ class Margin(NamedTuple):
 
 
 class Scale:
-    """A column's values, whatever their weights. `place` has each training cell's among them."""
+    """One column's values, whatever their weights. `place` has each filled cell's among them."""
 
-    def __init__(self, cells: np.ndarray, has_levels: bool = False) -> None:
-        self.values, self.place, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    def __init__(self, cells: np.ndarray, has_levels: bool) -> None:
+        self.filled = ~np.isnan(cells)
+        self.values, self.place = np.unique(cells[self.filled], return_inverse=True)
         self.stepped = has_levels or len(self.values) <= _FEW_VALUES
         self.whole = bool((self.values == np.rint(self.values)).all())
         self.knots = np.arange(len(self.values))
-        if len(self.values) > _KNOTS:
-            reach = -ndtri(0.5 / len(cells))
-            ranks = len(cells) * ndtr(np.linspace(-reach, reach, _KNOTS))
-            self.knots = np.unique(np.searchsorted(np.cumsum(counts), ranks))
+        if len(self.values) > _KNOTS and not self.stepped:
+            reach = -ndtri(0.5 / len(self.place))
+            inner = ndtr(np.linspace(-reach, reach, _KNOTS))
+            self.knots = np.unique(np.quantile(self.place, inner, method="inverted_cdf"))
 
     def shares(self, weights: np.ndarray) -> np.ndarray:
         """The share of the weight below each value, and then 1."""
-        mass = np.bincount(self.place, weights)
+        mass = np.bincount(self.place, weights[self.filled])
         # No value's share may vanish in rounding.
         below = np.cumulative_sum(np.maximum(mass, 1e-10 * mass.sum()), include_initial=True)
         return below / below[-1]
 
-    def weigh(self, weights: np.ndarray) -> tuple[Margin, np.ndarray]:
-        """The margin under these weights of the training cells, and each cell's score."""
+    def weigh(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """This column's part of `Margins`, and the score of each filled cell."""
         shares = self.shares(weights)
         edges = ndtri(shares)
         scores = -np.diff(np.exp(-np.square(edges) / 2)) / np.sqrt(2 * np.pi) / np.diff(shares)
         inner = edges[1:-1]
         inverse = inner if self.stepped else self.values[np.searchsorted(inner, _GRID)]
-        return Margin(scores[self.knots], inverse), scores[self.place]
-
-    def score(self, margin: Margin, value: jax.Array) -> jax.Array:
-        """A value's score. Beyond the training range it is that of the nearest end."""
-        knots, scores = self.values[self.knots], jnp.asarray(margin.scores)
-        if len(knots) == 1:
-            return jnp.zeros_like(value)
-        i = _count_below(knots[1:-1], value)
-        along = (value - _at(knots, i)) * _at(1 / np.diff(knots), i)
-        return _at(scores, i) + jnp.clip(along, 0, 1) * _at(jnp.diff(scores), i)
-
-    def value(self, margin: Margin, score: jax.Array) -> jax.Array:
-        """The quantile at a standard normal `score`."""
-        inverse = jnp.asarray(margin.inverse)
-        if self.stepped:
-            return _at(self.values, jnp.sum(inverse < score, dtype=jnp.int32))
-        place = jnp.clip((score + _REACH) / (_GRID[1] - _GRID[0]), 0, len(_GRID) - 1.001)
-        i = place.astype(jnp.int32)
-        value = _at(inverse, i) + (place - i) * _at(jnp.diff(inverse), i)
-        return jnp.rint(value) if self.whole else value
+        return scores[self.knots], inverse, scores[self.place]
 
 
-def _at(table: np.ndarray | jax.Array, i: jax.Array) -> jax.Array:
-    return jnp.asarray(table).at[i].get(mode="promise_in_bounds", wrap_negative_indices=False)
+class _Knots(NamedTuple):
+    values: np.ndarray
+    count: np.ndarray
+    stepped: np.ndarray
+    whole: np.ndarray
 
 
-def _count_below(knots: np.ndarray, value: jax.Array) -> jax.Array:
-    """A binary search without a loop, which fuses with the work around it."""
-    steps = len(knots).bit_length()
-    padded = np.pad(knots, (0, 2**steps - len(knots)), constant_values=np.inf)
-    count = jnp.zeros((), jnp.int32)
-    for half in (2**power for power in reversed(range(steps))):
-        count += jnp.where(_at(padded, count + (half - 1)) <= value, jnp.int32(half), 0)
-    return count
+class Scales:
+    """The maps of all of a table's columns, in both directions."""
+
+    def __init__(self, training: Training) -> None:
+        pairs = zip(training.matrix.T, training.schema.columns, strict=True)
+        self.each = [Scale(cells, column.has_levels) for cells, column in pairs]
+        self._knots = _Knots(
+            _padded(scale.values[scale.knots] for scale in self.each),
+            np.array([len(scale.knots) for scale in self.each]),
+            np.array([scale.stepped for scale in self.each]),
+            np.array([scale.whole for scale in self.each]),
+        )
+
+    def weigh(self, weights: np.ndarray) -> tuple[Margins, list[np.ndarray]]:
+        """The margins under these weights of the rows, and each column's training scores."""
+        scores, inverse, cells = zip(*(scale.weigh(weights) for scale in self.each), strict=True)
+        return Margins(_padded(scores), _padded(inverse)), list(cells)
+
+    def scores(self, margins: Margins, columns: Sequence[int], values: jax.Array) -> jax.Array:
+        """The scores of some columns' values: zero for a blank, and level beyond the range."""
+        return self._map(_to_scores, margins.scores, columns, values)
+
+    def values(self, margins: Margins, columns: Sequence[int], scores: jax.Array) -> jax.Array:
+        """Some columns' quantiles at standard normal scores."""
+        return self._map(_to_values, margins.inverse, columns, scores)
+
+    def _map(self, loop: Any, table: Any, columns: Sequence[int], x: jax.Array) -> jax.Array:
+        if not len(columns):
+            return x
+        out = jax.ShapeDtypeStruct(x.shape, x.dtype)
+        return on_host(partial(loop, self._knots, np.array(columns, np.intp)), out, table, x)
+
+
+def _padded(rows: Iterable[np.ndarray]) -> np.ndarray:
+    rows = list(rows)
+    table = np.zeros((len(rows), max(map(len, rows)) + 1))
+    for padded, row in zip(table, rows, strict=True):
+        padded[: len(row)] = row
+    return table
+
+
+@bare(inline="always")
+def _count_below(ordered: np.ndarray, size: int, value: float) -> int:
+    """How many of the first `size` numbers are at most `value`."""
+    count, size = np.uintp(0), size + 1
+    while size > 1:
+        half = size >> 1
+        count += np.uintp(half * (ordered[count + np.uintp(half - 1)] <= value))
+        size -= half
+    return np.intp(count)
+
+
+@bare
+def _to_scores(
+    knots: _Knots, columns: np.ndarray, out: Any, at: np.ndarray, scores: Any, x: Any
+) -> None:
+    for draw in range(len(at)):
+        for c, j in enumerate(columns):
+            values, table, last = knots.values[j], scores[draw, j], knots.count[j] - 1
+            previous, score = np.nan, 0.0
+            for sample in range(at.shape[2]):
+                value = x[at[draw, 0, sample], c]
+                if np.isnan(value) or last == 0:
+                    score = 0.0
+                elif value != previous:
+                    i = max(_count_below(values, last, value) - 1, 0)
+                    along = min(max((value - values[i]) / (values[i + 1] - values[i]), 0), 1)
+                    score = table[i] + along * (table[i + 1] - table[i])
+                out[at[draw, 1, sample], c], previous = score, value
+
+
+@bare
+def _to_values(
+    knots: _Knots, columns: np.ndarray, out: Any, at: np.ndarray, inverse: Any, z: Any
+) -> None:
+    for draw in range(len(at)):
+        for c, j in enumerate(columns):
+            values, table, last = knots.values[j], inverse[draw, j], knots.count[j] - 1
+            stepped, whole = knots.stepped[j], knots.whole[j]
+            for sample in range(at.shape[2]):
+                score = z[at[draw, 0, sample], c]
+                if np.isnan(score):
+                    value = np.nan
+                elif stepped:
+                    value = values[_count_below(table, last, score)]
+                else:
+                    place = min(max((score + _REACH) * (_STEPS / 2 / _REACH), 0), _STEPS)
+                    i = np.uint32(place)
+                    value = table[i] + (place - i) * (table[i + 1] - table[i])
+                out[at[draw, 1, sample], c] = np.rint(value) if whole else value

@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 
 from probshap.checks import require_count, require_share
 from probshap.families.base import FeatureModel, require_rows
-from probshap.families.embedding import Embedding, along_main_axis
+from probshap.families.embedding import Lineup
 from probshap.families.growing import Forest, Sample, descend, grow
 from probshap.families.picking import Batch, RowPicker, pick_in_groups
 from probshap.tables import Training
@@ -51,7 +51,7 @@ class TreeFamily:
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
         require_rows(training)
-        return LeafRows(along_main_axis(training), self, seed)
+        return LeafRows(training, self, seed)
 
 
 class LeafRows(RowPicker):
@@ -60,7 +60,8 @@ class LeafRows(RowPicker):
     def __init__(self, training: Training, family: TreeFamily, seed: int) -> None:
         super().__init__(training.schema, training.matrix, training.weights)
         self.family = family
-        embedding = Embedding(training, most_levels=12)
+        self.lineup = Lineup(training)
+        embedding = self.lineup.embedding
         self.nominal = embedding.nominal
         # A blank sorts after all numbers. A tied value stands in the middle of its ranks.
         self.cells = np.ascontiguousarray(np.nan_to_num(self.table.T, nan=np.inf))
@@ -68,13 +69,12 @@ class LeafRows(RowPicker):
         codes = rankdata(self.cells, "dense", axis=1) - 1
         self.ranks = np.where(self.nominal[:, None], codes, ranks).astype(np.int32)
         spreads = np.abs(ranks[embedding.numeric].T / len(training) - 1)
-        responses = np.hstack([embedding(self.table), spreads])
+        responses = np.hstack([self.lineup.points, spreads])
         self.responses = (responses - responses.mean(axis=0)).astype(np.float32)
         self.owner = np.concatenate([embedding.owner, embedding.numeric])
-        self.rows, self.bounds = _share_out(len(training), family.trees, seed)
+        self.shares = _share_out(len(training), family.trees, seed)
 
     def pick(self, given: tuple[int, ...], wanted: tuple[int, ...], batch: Batch) -> None:
-        wanted = wanted if given else ()
         forest = self.memo.get((given, wanted), lambda: self._grow(list(given), list(wanted)))
         pick_in_groups(batch, *descend(forest, batch), forest.start, forest.rows, False)
 
@@ -83,18 +83,15 @@ class LeafRows(RowPicker):
         sample = Sample(
             self.cells[given], self.ranks[given], self.nominal[given], responses, self.weights
         )
-        rows, bounds = (self.rows, self.bounds) if given else _share_out(len(self.table), 1, 0)
+        order = np.argsort(self.lineup.places(given, wanted), kind="stable").astype(np.int32)
+        shares = [order[share[order]] for share in self.shares] if given else [order]
+        bounds = np.cumulative_sum(list(map(len, shares)), include_initial=True)
         bar = chdtri(1, self.family.level / max(len(given) * len(wanted), 1))
-        return grow(sample, rows.copy(), bounds, self.family.leaf, bar)
+        return grow(sample, np.concatenate(shares), bounds, self.family.leaf, bar)
 
 
-def _share_out(count: int, trees: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each tree's rows in order, one tree after another, and where each tree's begin."""
+def _share_out(count: int, trees: int, seed: int) -> np.ndarray:
+    """A mask of trees by rows."""
     parts, rng = min(trees, max(2, -(-count // _ROWS_PER_TREE))), np.random.default_rng(seed)
-    shares = [
-        np.sort(share)
-        for _ in range(0, trees, parts)
-        for share in np.array_split(rng.permutation(count), parts)
-    ]
-    bounds = np.cumulative_sum(list(map(len, shares)), include_initial=True)
-    return np.concatenate(shares).astype(np.int32), bounds
+    deals = [rng.permutation(count) % parts for _ in range(0, trees, parts)]
+    return np.array([deal == part for deal in deals for part in range(min(parts, count))])

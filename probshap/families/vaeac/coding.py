@@ -1,15 +1,16 @@
 """How the networks read a table's columns, and how their outputs describe them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
+from jax.scipy.special import erfinv
 
 from probshap.families.base import varying_columns
-from probshap.families.scores import Scale
-from probshap.tables import Column, Training
+from probshap.families.scores import Scales
+from probshap.tables import Training
 
 # A column with no more values than this is treated as categorical, whatever its type.
 _FEW_VALUES = 8
@@ -37,75 +38,80 @@ class Examples(NamedTuple):
     states: np.ndarray
 
 
-class ColumnCode:
-    """A cell is one of `atoms` (a category or a blank), or else a number on `scale`."""
-
-    def __init__(self, column: Column, cells: np.ndarray, weights: np.ndarray) -> None:
-        filled, self.atoms, self.scale = ~np.isnan(cells), np.unique(cells), None
-        if column.kind != "categorical" and len(self.atoms) > _FEW_VALUES:
-            self.atoms = self.atoms[np.isnan(self.atoms)]
-            self.scale = Scale(cells[filled], column.has_levels)
-            self.margin, _ = self.scale.weigh(weights[filled])
-        self.states = len(self.atoms) + bool(self.scale) if len(self.atoms) else 0
-
-    def indicators(self, value: jax.Array) -> jax.Array:
-        """Which state `value` is in. Being a number is the last one."""
-        near = jnp.abs(value - self.atoms) <= 1e-7 * np.abs(self.atoms)
-        on = jnp.where(np.isnan(self.atoms), jnp.isnan(value), near)
-        return jnp.append(on, ~on.any())[: self.states]
-
-    def inputs(self, value: jax.Array) -> jax.Array:
-        """The normal score if there is one, and the indicators."""
-        if self.scale is None:
-            return self.indicators(value).astype(np.float32)
-        score = jnp.where(jnp.isnan(value), 0, self.scale.score(self.margin, value))
-        return jnp.append(score, self.indicators(value)).astype(np.float32)
-
-    def value(self, score: jax.Array, logits: jax.Array, u: jax.Array) -> jax.Array:
-        """A sample, from a drawn score, the states' logits and a uniform number."""
-        number = jnp.zeros(()) if self.scale is None else self.scale.value(self.margin, score)
-        if not self.states:
-            return number
-        total = jnp.cumsum(jax.nn.softmax(logits))
-        state = jnp.sum(total[:-1] < u)
-        return jnp.where(state < len(self.atoms), jnp.append(self.atoms, 0)[state], number)
-
-
 class Coding:
-    """The codes of the columns that vary, and the column behind each input, number and state."""
+    """A cell is a number, or else in a state of its own: a category or a blank.
+
+    Attributes
+    ----------
+    columns
+        The columns that vary.
+    number_owner, state_owner, input_owner
+        The column behind each number, state and input of the encoders.
+    atoms
+        Each state's value. A numeric column with blanks has a state for "not blank" too, whose
+        value is infinite.
+    """
 
     def __init__(self, training: Training) -> None:
-        self.width = len(training.schema)
-        self.codes = {
-            j: ColumnCode(training.schema.columns[j], training.matrix[:, j], training.weights)
-            for j in varying_columns(training)
-        }
-        columns, codes = np.array(list(self.codes), dtype=int), self.codes.values()
-        numbers = np.array([code.scale is not None for code in codes], dtype=int)
-        states = np.array([code.states for code in codes], dtype=int)
-        self.number_owner, self.state_owner = (
-            np.repeat(columns, numbers),
-            np.repeat(columns, states),
+        self.width, self.scales = len(training.schema), Scales(training)
+        self.margins, _ = self.scales.weigh(training.weights)
+        columns, numeric, states = varying_columns(training), [], []
+        for j in columns:
+            atoms = np.unique(training.matrix[:, j])
+            if training.schema.columns[j].kind != "categorical" and len(atoms) > _FEW_VALUES:
+                numeric.append(j)
+                atoms = np.array([np.nan, np.inf] if training.has_missing[j] else [])
+            states += [(j, atom) for atom in atoms]
+        owners, self.atoms = np.reshape(states, (-1, 2)).T
+        # JAX remembers how it converted an array, so these must suit both of its precisions.
+        self.columns, self.number_owner, self.state_owner = (
+            np.array(each, np.int32) for each in (columns, numeric, owners)
         )
-        self.input_owner = np.repeat(columns, numbers + states)
+        self.input_owner = np.concatenate([self.number_owner, self.state_owner])
+
+    def inputs(self, row: jax.Array) -> jax.Array:
+        """Each number's normal score, and each state's indicator."""
+        scores = self.scales.scores(self.margins, self.number_owner, row[self.number_owner])
+        cells, blank = row[self.state_owner], jnp.isnan(row[self.state_owner])
+        equal = jnp.where(np.isinf(self.atoms), ~blank, cells == self.atoms.astype(cells.dtype))
+        states = jnp.where(np.isnan(self.atoms), blank, equal)
+        return jnp.concatenate([scores, states]).astype(np.float32)
+
+    def values(
+        self, columns: Sequence[int], scores: jax.Array, logits: jax.Array, u: Sequence[jax.Array]
+    ) -> jax.Array:
+        """A sample, from the numeric columns' scores and a uniform for each column's state."""
+        numeric = [j for j in columns if j in self.number_owner]
+        numbers = self.scales.values(self.margins, numeric, scores.astype(float))
+        if not np.isin(columns, self.state_owner).any():
+            return numbers
+        values = []
+        for j, own in zip(columns, u, strict=True):
+            value = numbers[numeric.index(j)] if j in numeric else 0.0
+            if len(states := np.flatnonzero(self.state_owner == j)):
+                total = jnp.cumsum(jnp.exp(logits[states[0] : states[-1] + 1]))
+                atom = jnp.asarray(self.atoms[states])[jnp.sum(total[:-1] < own * total[-1])]
+                value = jnp.where(jnp.isinf(atom), value, atom)
+            values.append(value)
+        return jnp.stack(values)
 
     def examples(self, training: Training) -> Examples:
-        def read(row: jax.Array) -> tuple[jax.Array, jax.Array]:
-            inputs = jnp.concatenate([code.inputs(row[j]) for j, code in self.codes.items()])
-            return inputs, jnp.concatenate([c.indicators(row[j]) for j, c in self.codes.items()])
-
-        inputs, states = jax.jit(jax.vmap(read))(training.matrix)
+        inputs = np.asarray(jax.jit(jax.vmap(self.inputs))(training.matrix))
         filled = ~np.isnan(training.matrix[:, self.number_owner])
         spans = np.full((2, *filled.shape), 0.5)
         for i, j in enumerate(self.number_owner):
-            scale = self.codes[j].scale
-            assert scale is not None
-            shares = scale.shares(training.weights[filled[:, i]])
-            spans[:, filled[:, i], i] = shares[scale.place], shares[scale.place + 1]
-        parts = (inputs, spans[0], spans[1], filled, states)
+            scale = self.scales.each[j]
+            shares = scale.shares(training.weights)
+            spans[:, scale.filled, i] = shares[scale.place], shares[scale.place + 1]
+        parts = (inputs, spans[0], spans[1], filled, inputs[:, len(self.number_owner) :])
         return Examples(*(np.asarray(part, dtype=np.float32) for part in parts))
 
 
 def target_scores(examples: Examples, u: jax.Array) -> jax.Array:
     """Scores spread over each value's span, so that ties cannot draw all of the density."""
-    return ndtri(jnp.clip(examples.low + u * (examples.high - examples.low), 1e-5, 1 - 1e-5))
+    return normal(jnp.clip(examples.low + u * (examples.high - examples.low), 1e-5, 1 - 1e-5))
+
+
+def normal(u: jax.Array) -> jax.Array:
+    """Standard normal numbers from uniform ones, in float32."""
+    return 2**0.5 * erfinv(jnp.clip(2 * u - 1, -1 + 1e-7, 1 - 1e-7).astype(np.float32))

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
 
 from probshap.checks import ReliabilityWarning, require_count
 from probshap.families.base import (
@@ -19,7 +18,7 @@ from probshap.families.base import (
     require_rows,
     varying_columns,
 )
-from probshap.families.vaeac.coding import Coding
+from probshap.families.vaeac.coding import Coding, normal
 from probshap.families.vaeac.networks import Networks, decode, encode, initialise
 from probshap.tables import Schema, Training
 
@@ -109,35 +108,26 @@ class Autoencoder(FeatureModel):
 
     def uniforms(self, step: Step) -> int:
         """One for each member, for each latent number, and for each blank of a numeric member."""
-        codes = [self.coding.codes[j] for j in step.columns]
-        return len(codes) + self.latent + sum(bool(c.scale and c.states) for c in codes)
+        return len(step.columns) + self.latent + len(self._blank_numbers(step))
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
         coding, step, size = self.coding, query.step, len(query.step.columns)
         networks = jax.tree.map(
             lambda mean, each: mean + jnp.tensordot(params, each, 1), self.mean, self.deviations
         )
-        centre, spread, context = encode(networks, coding, self._inputs(query), query.given)
-        normal = ndtri(stream.u[: size + self.latent]).astype(np.float32)
-        mean, deviation, logits = decode(networks, coding, centre + spread * normal[size:], context)
-        values, spare = [], iter(stream.u[size + self.latent :])
-        for i, j in enumerate(step.columns):
-            code, score, u = coding.codes[j], jnp.zeros(()), stream.u[i]
-            if code.scale:
-                own = int(np.searchsorted(coding.number_owner, j))
-                score, u = mean[own] + deviation[own] * normal[i], next(spare) if code.states else u
-            first = int(np.searchsorted(coding.state_owner, j))
-            values.append(code.value(score.astype(float), logits[first : first + code.states], u))
-        return jnp.stack(values)
-
-    def _inputs(self, query: Query) -> jax.Array:
-        known = dict(zip(query.step.parents, jnp.unstack(query.parent_values), strict=True))
-        known |= dict(zip(query.step.columns, jnp.unstack(query.values), strict=True))
-        return jnp.concatenate(
-            [
-                code.inputs(known[j])
-                if j in known
-                else jnp.zeros(np.sum(self.coding.input_owner == j), np.float32)
-                for j, code in self.coding.codes.items()
-            ]
+        centre, spread, context = encode(networks, coding, coding.inputs(query.x), query.given)
+        z = normal(stream.u[: size + self.latent])
+        mean, deviation, logits = decode(networks, coding, centre + spread * z[size:], context)
+        numeric = np.flatnonzero(np.isin(step.columns, coding.number_owner))
+        own = np.searchsorted(coding.number_owner, np.take(step.columns, numeric))
+        u = list(jnp.unstack(stream.u))
+        for member in reversed(self._blank_numbers(step)):
+            u[member] = u.pop()
+        return coding.values(
+            step.columns, mean[own] + deviation[own] * z[numeric], logits, u[:size]
         )
+
+    def _blank_numbers(self, step: Step) -> list[int]:
+        """The members that are numbers, and may be blank."""
+        both = np.intersect1d(self.coding.number_owner, self.coding.state_owner)
+        return [i for i, j in enumerate(step.columns) if j in both]

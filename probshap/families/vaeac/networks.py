@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.families.vaeac.coding import Coding, Examples, target_scores
+from probshap.families.vaeac.coding import Coding, Examples, normal, target_scores
 
 type Layers = list[tuple[jax.Array, jax.Array]]
 
@@ -30,7 +30,7 @@ def initialise(coding: Coding, width: int, latent: int, rng: np.random.Generator
         ]
         return [(jnp.asarray(w), jnp.zeros(w.shape[1], np.float32)) for w in weights]
 
-    inputs = len(coding.input_owner) + len(coding.codes)
+    inputs = len(coding.input_owner) + len(coding.columns)
     outputs = 2 * len(coding.number_owner) + len(coding.state_owner)
     return Networks(
         layers(inputs, width, width, 2 * latent),
@@ -56,7 +56,8 @@ def decode(
     (weight, bias), *rest = networks.decoder
     output = _apply(rest, jax.nn.relu(latent @ weight + (bias + context)))
     numbers = len(coding.number_owner)
-    return output[:numbers], _positive(output[numbers : 2 * numbers]), output[2 * numbers :]
+    logits = jnp.clip(output[2 * numbers :], -30, 30)
+    return output[:numbers], _positive(output[numbers : 2 * numbers]), logits
 
 
 def loss(networks: Networks, coding: Coding, row: Examples, noise: jax.Array) -> jax.Array:
@@ -72,13 +73,12 @@ def loss(networks: Networks, coding: Coding, row: Examples, noise: jax.Array) ->
     shift, ratio = jnp.split(_apply(networks.proposal, _with_mask(coding, inputs, given)), 2)
     ratio = _positive(ratio)
     divergence = jnp.sum((shift**2 + ratio**2 - 1) / 2 - jnp.log(ratio))
-    latent = centre + spread * (shift + ratio * np.float32(2**0.5) * jax.lax.erf_inv(2 * u - 1))
+    latent = centre + spread * (shift + ratio * normal(u))
 
     mean, deviation, logits = decode(networks, coding, latent, context)
     misfit = ((target_scores(row, spread_out) - mean) / deviation) ** 2 / 2 + jnp.log(deviation)
     numbers = jnp.sum(misfit * row.filled * ~given[coding.number_owner])
     together = (coding.state_owner[:, None] == coding.state_owner).astype(np.float32)
-    logits = jnp.clip(logits, -30, 30)
     surprise = jnp.log(jnp.exp(logits) @ together) - logits
     return divergence + numbers + jnp.sum(surprise * row.states * ~given[coding.state_owner])
 
@@ -88,7 +88,7 @@ def noise_size(coding: Coding, latent: int) -> int:
 
 
 def _with_mask(coding: Coding, inputs: jax.Array, given: jax.Array) -> jax.Array:
-    return jnp.concatenate([inputs, given[np.array(list(coding.codes))].astype(np.float32)])
+    return jnp.concatenate([inputs, given[coding.columns].astype(np.float32)])
 
 
 def _apply(layers: Layers, x: jax.Array) -> jax.Array:

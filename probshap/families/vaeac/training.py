@@ -40,7 +40,7 @@ class Trainer:
         while stale < max(_PATIENCE, rounds // 4) and rounds < most_rounds:
             batches = self._batches(weights * ~held_out, ROUND, _BATCH)
             networks, state, mean = self._round(networks, state, self.examples, *batches)
-            current = float(self._loss(mean, self.examples, *checked)) / len(self.coding.codes)
+            current = float(self._loss(mean, self.examples, *checked)) / len(self.coding.columns)
             stale, rounds = stale + 1, rounds + 1
             if current < least - _GAIN:
                 best, least, stale = mean, current, 0
@@ -53,8 +53,8 @@ class Trainer:
         for _ in range(rounds):
             batches = self._batches(weights, ROUND, _BATCH)
             networks, state, mean = self._round(networks, state, self.examples, *batches)
-            means.append(mean)
-        return jax.tree.map(lambda *each: np.mean(each, axis=0), *means[rounds // 3 :])
+            means.append(jax.device_get(mean))
+        return jax.tree.map(lambda *each: np.mean(np.stack(each), axis=0), *means[rounds // 3 :])
 
     def _batches(self, weights: np.ndarray, *shape: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows as often as their weights ask, in random order, and noise for each."""
