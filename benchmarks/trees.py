@@ -14,8 +14,6 @@ from benchmarks.common import best_time, data_dir, print_table
 from probshap.predictors import wrap
 from probshap.tables import Training
 
-SAMPLES = 2**15
-
 
 def stored(name):
     booster = xgboost.Booster({"nthread": 1}, model_file=data_dir() / name / "model.json")
@@ -50,8 +48,9 @@ def wrapped(model, table):
 
 def in_runs(matrix, run):
     """Gaussian samples for one row, with a new coalition of random size after each run."""
-    rng, runs = np.random.default_rng(0), SAMPLES // run
-    samples = rng.multivariate_normal(matrix.mean(axis=0), np.cov(matrix.T), SAMPLES).T
+    count = 2**15 if matrix.shape[1] <= 20 else 2**13  # about what the explainer sends at once
+    rng, runs = np.random.default_rng(0), count // run
+    samples = rng.multivariate_normal(matrix.mean(axis=0), np.cov(matrix.T), count).T
     present = (rng.random((len(samples), runs)) < rng.random(runs)).repeat(run, axis=1)
     return np.ascontiguousarray(np.where(present, matrix[len(matrix) // 2, :, None], samples))[None]
 
@@ -65,8 +64,8 @@ def sample_row(name, model, table):
     own, expected = best_time(lambda: predict(array))
     ours = [best_time(partial(predictor.means, runs, 8), 10)[0] for runs in (short, long)]
     found = predictor.means(short, 1)[0]
-    error = np.abs(found - expected.reshape(SAMPLES, -1)[:, -found.shape[1] :]).max()
-    times = (f"{seconds / SAMPLES * 1e9:,.0f}" for seconds in (own, *ours))
+    error = np.abs(found - expected.reshape(len(array), -1)[:, -found.shape[1] :]).max()
+    times = (f"{seconds / len(array) * 1e9:,.0f}" for seconds in (own, *ours))
     return [name, *times, f"{own / ours[0]:.1f}", f"{error / np.ptp(expected):.0e}"]
 
 

@@ -7,7 +7,7 @@ from probshap.predictors.base import block_means
 from probshap.predictors.trees.ensemble import Ensemble
 from probshap.predictors.trees.lanes import kernel
 
-_BLOCK_CELLS = 2**14
+_BLOCK_CELLS = 2**18  # so many samples that fetching a tree from memory hardly counts
 _MISSING_RIGHT, _CATEGORICAL, _FLAG_BITS = 1, 2, 2
 _NODE = np.dtype([("threshold", np.float64), ("left", np.uint32), ("test", np.uint32)])
 
@@ -40,7 +40,7 @@ class Walks:
         cells = np.array(samples.transpose(0, 2, 1), dtype=np.float64, order="C")
         cells = cells.reshape(-1, columns)
         margins = np.tile(self.base, (len(cells), 1))
-        step = max(_BLOCK_CELLS // columns, 2048)
+        step = max(_BLOCK_CELLS // columns, 4096)
         at, moving = np.empty(step, dtype=np.uint32), np.empty(2 * step, dtype=np.uint64)
         trees = self.nodes, self.members, int(self.levels), self.values, self.trees
         for start in range(0, len(cells), step):
