@@ -53,14 +53,9 @@ class Forest(NamedTuple):
 
 @kernel
 def descend(forest: Forest, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's leaf, in the tree that its uniform chooses, and what is left of that uniform."""
+    """Each sample's leaf, in the tree that its uniform chooses, and the rest of that uniform."""
     x, at, places, uniforms = batch.x, batch.at, batch.places, batch.u
-    columns, threshold, child, nominal = (
-        forest.column,
-        forest.threshold,
-        forest.child,
-        forest.nominal,
-    )
+    _, nominal, columns, threshold, child, _, _ = forest
     leaves, rest = np.empty(at.shape[1], np.int32), np.empty(at.shape[1])
     asked, found = np.full(forest.trees, -1), np.empty(forest.trees, np.int32)
     for sample in range(at.shape[1]):

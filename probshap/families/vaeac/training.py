@@ -16,7 +16,7 @@ _RATE = 4e-3
 _CHECKED_ROWS = 4096
 _PATIENCE = 5
 # The least gain, in nats for each column, that counts as an improvement.
-_GAIN = 1e-3
+_GAIN = 0.01
 
 
 class Trainer:
