@@ -152,13 +152,11 @@ def sensitivity(
     ax = style.lanes(ax, [labels[j] for j in order], lane=0.36)
     ax.barh(y, np.ptp(means, axis=0), 0.5, means.min(axis=0), color="#CFE4F2")
     ax.use_sticky_edges = False
-    others = ax.vlines(
-        means[1:].ravel(), *(np.tile(y + d, len(means) - 1) for d in (-0.25, 0.25)), style.NEGATIVE
-    )
-    others.set_linewidth(1)
+    lanes = np.tile(y, len(means) - 1)
+    ax.vlines(means[1:].ravel(), lanes - 0.25, lanes + 0.25, style.NEGATIVE, linewidth=1)
     style.whiskers(ax, y, *own.bounds(prob))
     ax.plot(own.mean, y, "D", color=style.POSITIVE, markersize=5, zorder=2.5)
-    holds, flips = (cells.mean(axis=0) for cells in sign_checks(comparison).values())
+    holds, flips = (cells.mean(axis=0).tolist() for cells in sign_checks(comparison).values())
     style.margin(ax, [_verdict(holds[j], flips[j], whole) for j in order])
     key = f"Diamonds: {next(iter(comparison.results))}. Ticks: the other {len(series) - 1} cases."
     return style.finish(
@@ -199,7 +197,8 @@ def _series(comparison: Comparison, whole: bool) -> dict[str, Posterior]:
 
 
 def _labels(comparison: Comparison, whole: bool) -> list[str]:
-    read, labels = picking.names if whole else picking.named_values, {}
+    read = picking.names if whole else picking.named_values
+    labels: dict[Hashable, str] = {}
     for result in comparison.results.values():
         labels |= dict(zip(result.players, read(result), strict=True))
     return [labels[name] for name in comparison.feature_names]

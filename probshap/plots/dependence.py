@@ -68,7 +68,9 @@ def profile(
     cells, covers = against(result, feature, x), style.covers(result, prob)
     kept = np.delete(np.arange(len(result)), [find_row(result, row, "without") for row in without])
     groups = np.full(len(result), -1)
-    groups[kept], centres = _bins(cells.iloc[kept], require_count("bins", bins))
+    groups[kept], centres = _bins(
+        cells.iloc[kept], result.owners[kept], require_count("bins", bins)
+    )
     if not len(centres):
         raise ValueError(f"A profile needs at least {LEAST_ROWS} rows in a bin; use `scatter`.")
     j = find_feature(result, feature)
@@ -83,12 +85,13 @@ def profile(
     sizes = np.bincount(groups[groups >= 0])
     each = " to ".join(f"{size:,}" for size in np.unique([sizes.min(), sizes.max()]))
     note = f"Each point is the mean of {each} rows."
+    note += " Values with too few rows are left out." * bool(sizes.sum() < len(kept))
     return finish(ax, result, feature, cells, style.heading(result), note, covers)
 
 
-def can_profile(cells: pd.Series) -> bool:
+def can_profile(cells: pd.Series, owners: np.ndarray) -> bool:
     """Whether a column has enough rows for a profile of two points or more."""
-    return len(cells) >= 2 * LEAST_ROWS and len(_bins(cells, 10)[1]) > 1
+    return len(cells) >= 2 * LEAST_ROWS and len(_bins(cells, owners, 10)[1]) > 1
 
 
 def against(result: Explanation, feature: Hashable, x: Hashable) -> pd.Series:
@@ -116,7 +119,7 @@ def along(ax: Axes, cells: pd.Series, spread: bool = True) -> np.ndarray:
                 range(len(labels)), texts, rotation=35, ha="right", rotation_mode="anchor"
             )
         else:
-            ax.set_xticks(range(len(labels)), [style.plain(label, 12, 3) for label in labels])
+            ax.set_xticks(range(len(labels)), [style.plain(label, 14, 3) for label in labels])
         ax.set_xlim(-0.6, len(labels) - 0.4)
         return codes + 0.22 * jitter
     numbers = as_numbers(cells)
@@ -151,7 +154,7 @@ def finish(
 ) -> Axes:
     ax.axhline(0, color=style.MUTED, linewidth=0.8, zorder=1)
     name = "Contribution" if cells.name == feature else f"Contribution of {words.label(feature)}"
-    ax.set_ylabel(style.contribution(result, name, width=34))
+    ax.set_ylabel(style.contribution(result, name, width=30))
     return style.finish(ax, title, style.plain(cells.name), *caption)
 
 
@@ -192,7 +195,7 @@ def _common_levels(cells: pd.Series, most: int, least: int = 1) -> tuple[np.ndar
     return place[codes], labels
 
 
-def _bins(cells: pd.Series, bins: int) -> tuple[np.ndarray, pd.Series]:
+def _bins(cells: pd.Series, owners: np.ndarray, bins: int) -> tuple[np.ndarray, pd.Series]:
     """Each row's bin, and what stands for each bin. A row whose bin is too small is in bin -1."""
     if as_levels(cells) is not None:
         groups, labels = _common_levels(cells, _MOST_LEVELS, LEAST_ROWS)
@@ -201,7 +204,7 @@ def _bins(cells: pd.Series, bins: int) -> tuple[np.ndarray, pd.Series]:
         numbers = as_numbers(cells)
         groups = _number_bins(numbers, bins)
         centres = pd.Series(numbers).groupby(groups).mean()
-    large = np.bincount(groups, minlength=len(centres)) >= LEAST_ROWS
+    large = pd.Series(owners).groupby(groups).nunique().to_numpy() >= LEAST_ROWS
     return np.where(large, np.cumsum(large) - 1, -1)[groups], centres[large]
 
 

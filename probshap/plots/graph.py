@@ -13,12 +13,13 @@ from matplotlib.text import Text
 
 from probshap.plots import style
 from probshap.results import Explanation
+from probshap.results.selecting import as_list
 from probshap.results.steps import Component, columns_of, components, known_columns
 
 # Lengths are in inches at full size; the drawing shrinks as one to fit its axes.
 _FONT, _LETTER, _LINE = 9.5, 0.078, 0.155
 _PAD, _GAP, _SIDE, _FOOT = 0.12, 0.5, 0.62, 0.2
-_NAME_WIDTH = 22
+_NAME_WIDTH = 26
 
 
 def graph(result: Explanation, *, ax: Axes | None = None) -> Axes:
@@ -35,8 +36,8 @@ def graph(result: Explanation, *, ax: Axes | None = None) -> Axes:
 
 
 def steps(result: Explanation, coalition: Iterable[Hashable], *, ax: Axes | None = None) -> Axes:
-    """The sampling steps for a coalition in words, under the graph with its known features marked."""
-    coalition = coalition if isinstance(coalition, str) else _listed(coalition)
+    """The sampling steps for a coalition in words, under the graph with known features dark."""
+    coalition = as_list(coalition)
     known = set(known_columns(result, coalition))
     lines = [
         line
@@ -52,10 +53,6 @@ def steps(result: Explanation, coalition: Iterable[Hashable], *, ax: Axes | None
     return style.finish(ax, "How one sample is drawn", None, note)
 
 
-def _listed(coalition: Any) -> Any:
-    return list(coalition) if isinstance(coalition, Iterable) else coalition
-
-
 @dataclass
 class _Card:
     """A component's box. `x` and `y` are its top left corner, and y runs downwards."""
@@ -67,10 +64,9 @@ class _Card:
     def __post_init__(self) -> None:
         members, flag, _ = self.component
         self.linked = len(members) > 1 and flag is not None
-        self.texts = [style.plain(name, _NAME_WIDTH) for name in members]
-        lines = [text.split("\n") for text in self.texts]
-        self.pill = max(_LETTER * max(len(line) for own in lines for line in own) + 0.2, 0.7)
-        self.heights = np.array([_LINE * len(own) + 0.1 for own in lines])
+        self.texts = [style.plain(name, _NAME_WIDTH, lines=3) for name in members]
+        self.pill = max(_LETTER * style.letters(self.texts) + 0.2, 0.7)
+        self.heights = np.array([_LINE * (text.count("\n") + 1) + 0.1 for text in self.texts])
         self.middles = _PAD + np.cumsum(self.heights + 0.06) - 0.06 - self.heights / 2
         self.width = self.pill + 2 * _PAD + _SIDE * self.linked
         self.height = self.middles[-1] + self.heights[-1] / 2 + _PAD + _FOOT * self.linked
@@ -181,10 +177,16 @@ def _sparse_arrows(cards: list[_Card]) -> Iterable[tuple[Any, Any, float]]:
                 starts.append((a.side(1, 0.5), a))
             else:
                 starts += [((a.x + _PAD + a.pill, a.y + a.middles[i]), a) for i in own]
-        starts.sort(key=lambda start: start[0][1])
-        for k, (start, a) in enumerate(starts):
-            tip = b.side(0, (k + 1) / (len(starts) + 1))
-            yield start, tip, _clear_bend(start, tip, [c for c in cards if c not in (a, b)])
+        middle = b.side(0, 0.5)
+        routes = [
+            (start, [card for card in cards if card is not a and card is not b])
+            for start, a in starts
+        ]
+        # Arrows arrive in the order in which they approach, so that their ends do not cross.
+        routes.sort(key=lambda r: _curve(r[0], middle, _clear_bend(r[0], middle, r[1]), 0.9)[1])
+        for k, (start, others) in enumerate(routes):
+            tip = b.side(0, (k + 1) / (len(routes) + 1))
+            yield start, tip, _clear_bend(start, tip, others)
 
 
 def _clear_bend(start: Any, tip: Any, others: list[_Card]) -> float:

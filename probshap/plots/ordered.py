@@ -1,6 +1,8 @@
 """Plots with the rows along the x axis. Where there are too many, neighbours are averaged."""
 
 from collections.abc import Hashable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -37,22 +39,19 @@ def stacked_force(
     values, labels, columns = _columns(result, order, max_features, prob)
     base = mean_by_group(picking.base(result), columns)[0].mean
     edges = np.r_[0, np.cumsum(np.bincount(columns))]
-    ax, keys = style.axes(ax, 4.6, 8.5), []
-    colors = [style.SERIES[j % 7] for j in range(len(labels))]
-    if len(labels) < len(result.players):
-        colors[-1] = "#BBBBBB"
+    ax, colors = style.axes(ax, 4.6, 8.5), _colors(len(labels), len(labels) < len(result.players))
     for side in (np.maximum, np.minimum):
-        pushes = values.map(lambda array, side=side: side(array, 0))  # type: ignore[misc]
+        pushes = values.map(partial(side, 0))
         levels = base + np.vstack([0 * base, np.cumsum(pushes.mean.T, axis=0)])
         for j, color in enumerate(colors):
-            _band(ax, edges, levels[j], levels[j + 1], color, 1.0 if j < 7 else 0.5)
+            _band(ax, edges, levels[j], levels[j + 1], color)
         if pushes.draws is not None:
             lower, upper = pushes.map(lambda array: array.sum(axis=-1)).bounds(prob)
-            _band(ax, edges, base + lower, base + upper, style.INK, 0.3)
+            _band(ax, edges, base + lower, base + upper, (style.INK, 0.35))
     ax.stairs(base, edges, baseline=None, color=style.INK, linewidth=0.7, linestyle=":")
     ax.stairs(base + values.mean.sum(axis=1), edges, baseline=None, color=style.INK, linewidth=0.9)
-    keys = [Patch(color=color, alpha=1.0 if j < 7 else 0.5) for j, color in enumerate(colors)]
-    lines = [Line2D([], [], color=style.INK, linewidth=1, linestyle=kind) for kind in "-:"]
+    keys = [Patch(color=color, linewidth=0) for color in colors]
+    lines = [Line2D([], [], color=style.INK, linewidth=1, ls=kind) for kind in ("-", ":")]
     style.legend(ax, [*keys, *lines], [*labels, "Prediction", "Base value"])
     ax.set_ylabel(style.scale(result))
     covers = style.covers(result, prob, "Shadows at the ends of the stacks are")
@@ -82,7 +81,7 @@ def heatmap(
         edges, lanes, values.mean.T, cmap=style.DIVERGING, vmin=-limit, vmax=limit, rasterized=True
     )
     ax.hlines(lanes, 0, len(result), color="white", linewidth=1.5)
-    x, y = np.nonzero(picking.unsure(values, prob))
+    x, y = np.nonzero(picking.unsure(values, prob, limit))
     size = np.clip(300 / len(values.mean), 1.2, 8)
     ax.scatter((edges[x] + edges[x + 1]) / 2, y, size, style.INK, linewidths=0)
     ax.grid(False)
@@ -118,11 +117,15 @@ def _similarity(values: np.ndarray) -> np.ndarray:
     return vq.vq(values, anchors[hierarchy.leaves_list(tree)])[0]
 
 
-def _band(
-    ax: Axes, edges: np.ndarray, low: np.ndarray, high: np.ndarray, color: str, alpha: float
-) -> None:
+def _colors(count: int, folded: bool) -> list[Any]:
+    """The series' colours but black, then paler ones, and grey for the sum of the rest."""
+    colors: list[Any] = [(style.SERIES[j % 7], 0.4 ** (j // 7)) for j in range(count)]
+    return [*colors[:-1], style.FAINT] if folded else colors
+
+
+def _band(ax: Axes, edges: np.ndarray, low: np.ndarray, high: np.ndarray, color: Any) -> None:
     ends = np.r_[low, low[-1]], np.r_[high, high[-1]]
-    ax.fill_between(edges, *ends, step="post", color=color, alpha=alpha, linewidth=0)
+    ax.fill_between(edges, *ends, step="post", color=color, linewidth=0)
 
 
 def _finish(ax: Axes, result: Explanation, order: str, covers: str) -> Axes:

@@ -43,6 +43,7 @@ def bar(
     if len(result.outputs) > 1:
         series = {label: means[k][order] for k, label in enumerate(result.outputs)}
         ax = grouped_bars(ax, labels, series, prob)
+        ax.get_legend().set_title(words.output_noun(result))  # type: ignore[union-attr]
     else:
         means, ax = means[order], style.lanes(ax, labels)
         colors = style.by_sign(means.mean) if signed else style.NEGATIVE
@@ -72,7 +73,7 @@ def beeswarm(
     some, sampled = picking.sample(result, max_rows)
     shades = [shade(picking.column(some, j)) for j in order]
     labels = [names[j] + ends for j, (_, ends) in zip(order, shades, strict=True)]
-    ax = style.lanes(ax, labels, lane=0.45)
+    ax = style.lanes(ax, labels, lane=0.45 if len(labels) <= 15 else 0.3)
     values = picking.cells(some)[order]
     for lane, (levels, _) in enumerate(shades):
         swarm(ax, lane, values[lane], colors_of(levels), np.ptp(values.mean), prob)
@@ -100,9 +101,8 @@ def direct_indirect(
     if result.direct is None or result.indirect is None:
         raise ValueError("This result has no direct and indirect parts; pass `decompose=True`.")
     parts = {"Total": result, "Direct": result.direct, "Indirect": result.indirect}
-    order = picking.largest(
-        sum(np.abs(p.values).mean(axis=0) for p in parts.values()), max_features
-    )
+    sizes = np.sum([np.abs(part.values).mean(axis=0) for part in parts.values()], axis=0)
+    order = picking.largest(sizes, max_features)
     series = {name: picking.averaged(part, whole)[order] for name, part in parts.items()}
     names = picking.names(result) if whole else picking.named_values(result)
     ax = grouped_bars(ax, [names[j] for j in order], series, prob, ["#AAAAAA", *style.SERIES])
@@ -191,12 +191,12 @@ def swarm(
     """Dots along a lane, piled to either side of it where they are close."""
     count = len(values.mean)
     shuffled = np.random.default_rng(0).permutation(count)
-    x, hollow = values.mean[shuffled], picking.unsure(values, prob)[shuffled]
+    x, hollow = values.mean[shuffled], picking.unsure(values, prob, span)[shuffled]
     bins = np.round(x / (span or 1) * _SWARM_BINS)
     place = pd.Series(bins).groupby(bins).cumcount().to_numpy()
     pile = (place + 1) // 2 * np.where(place % 2, 1, -1)
     y = lane + pile * min(0.09, height / 2 / max(np.abs(pile).max(), 1))
-    edges = np.broadcast_to(colors, (count, 4))[shuffled]
+    edges: Any = np.broadcast_to(colors, (count, 4))[shuffled]
     faces = np.where(hollow[:, None], to_rgba("white"), edges)
     size = np.clip(260 / np.sqrt(count), 4, 20) * height
     ax.scatter(

@@ -86,7 +86,7 @@ def sample(result: Explanation, max_rows: int) -> tuple[Explanation, str]:
     return result.take(rows), f"A random {max_rows:,} of {len(result):,} rows are shown."
 
 
-def unsure(values: Posterior, prob: float) -> np.ndarray:
-    """Where an interval has zero strictly inside it."""
+def unsure(values: Posterior, prob: float, size: float) -> np.ndarray:
+    """Where an interval reaches to both sides of zero, by more than rounding at this size."""
     lower, upper = values.bounds(prob)
-    return (lower < 0) & (upper > 0)
+    return (lower < -1e-10 * size) & (upper > 1e-10 * size)

@@ -61,21 +61,23 @@ def force(
     order = np.lexsort((values.mean, values.mean < 0))
     values, labels = values[order], [labels[j] for j in order]
     edges = end.mean - values.mean.clip(min=0).sum() + np.r_[0, np.cumsum(np.abs(values.mean))]
-    ax = style.axes(ax, 3.4, max(1.3 * len(labels), style.WIDTH))
+    texts = [
+        text.replace("  ", "\n") + "\n" + style.plain(label, width=18, lines=3)
+        for text, label in zip(figures(values, prob, size), labels, strict=True)
+    ]
+    ax = style.axes(ax, 3.6, max(0.074 * (style.letters(texts) + 1) * len(texts), style.WIDTH))
     span = np.ptp(edges) or 1.0
-    ax.set(xlim=(edges[0] - 0.04 * span, edges[-1] + 0.04 * span), ylim=(-3.6, 2.5), yticks=[])
+    ax.set(xlim=(edges[0] - 0.04 * span, edges[-1] + 0.04 * span), ylim=(-3.9, 2.7), yticks=[])
     ax.spines["left"].set_visible(False)
 
-    texts = [text.replace("  ", "\n") for text in figures(values, prob, size)]
     for j, color in enumerate(style.by_sign(values.mean)):
         _chevron(ax, edges[j], edges[j + 1], values.mean[j], end.mean[0], span, color)
         middle, slot = edges[j : j + 2].mean(), (j + 0.5) / len(labels)
         at = ax.get_yaxis_transform()
         line = {"arrowstyle": "-", "color": color, "linewidth": 0.7, "shrinkA": 0, "shrinkB": 0}
-        ax.annotate("", (middle, -0.45), (slot, -1.25), textcoords=at, arrowprops=line)
-        text = f"{texts[j]}\n{style.plain(labels[j], width=17, lines=3)}"
-        ax.text(slot, -1.35, text, transform=at, ha="center", va="top", fontsize="small")
-    for name, point, y in (("Base value", start, 1.75), ("Prediction", end, 0.85)):
+        ax.annotate("", (middle, -0.45), (slot, -1.4), textcoords=at, arrowprops=line)
+        ax.text(slot, -1.5, texts[j], transform=at, ha="center", va="top", fontsize="small")
+    for name, point, y in (("Base value", start, 1.85), ("Prediction", end, 0.85)):
         _flag(ax, f"{name} {figures(point, prob, size, signed=False)[0]}", point, y, prob)
     return style.finish(ax, style.heading(one, 0), style.scale(one), covers)
 
@@ -149,7 +151,7 @@ def _flag(ax: Axes, text: str, point: Posterior, y: float, prob: float) -> None:
     across = (x - left) / (right - left)
     align = "left" if across < 0.2 else "right" if across > 0.8 else "center"
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-    ax.annotate(text, (x, y), (0, 5), textcoords="offset points", ha=align, bbox=backing)
+    ax.annotate(text, (x, y), (0, 7), textcoords="offset points", ha=align, bbox=backing)
 
 
 def _arviz_forest(ax: Axes, values: Posterior, prob: float) -> None:
@@ -184,7 +186,7 @@ def _arviz_forest(ax: Axes, values: Posterior, prob: float) -> None:
         visuals={
             "trunk": line | {"width": 5, "solid_capstyle": "butt"},
             "twig": line | {"width": 1.2, "solid_capstyle": "butt"},
-            "point_estimate": {"color": style.INK, "marker": "|", "size": 90, "zorder": 3},
+            "point_estimate": {"facecolor": style.INK, "marker": "|", "size": 90, "zorder": 3},
             "ticklabels": False,
             "remove_axis": False,
         },

@@ -64,15 +64,16 @@ def lanes(
     ax: Axes | None, labels: Sequence[Hashable], lane: float = 0.32, zero: bool = True
 ) -> Axes:
     """Axes with a lane for each label, from the top down, at y = 0, 1, 2 and so on."""
-    texts = [plain(label, width=30) for label in labels]
+    texts = [plain(label, width=32) for label in labels]
     lane = max(lane, 0.36) if any("\n" in text for text in texts) else lane
-    ax = axes(ax, 1.6 + lane * max(len(texts), 3))
+    width = WIDTH + 0.07 * max(letters(texts) - 16, 0)
+    ax = axes(ax, 1.6 + lane * max(len(texts), 3), width)
     ax.set_yticks(range(len(texts)), texts, linespacing=1.0)
     ax.set_ylim(len(texts) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
-    ax.ticklabel_format(axis="x", scilimits=(-3, 6))
+    ax.ticklabel_format(axis="x", scilimits=(-4, 6), useMathText=True)
     ax.grid(axis="y", color=FAINT, linewidth=0.5, linestyle=":")
     if zero:
         ax.axvline(0, color=MUTED, linewidth=0.8, zorder=1.5)
@@ -80,14 +81,28 @@ def lanes(
 
 
 def plain(label: Hashable, width: int = 60, lines: int = 2) -> str:
-    """A user's text, wrapped, cut in the middle if too long, and never read as mathematics."""
-    text = "".join(c if c.isprintable() else " " for c in words.label(label))
-    if len(text) > (room := width * lines):
-        text = f"{text[: room - room // 3 - 1]}…{text[-(room // 3) :]}"
-    pieces = textwrap.wrap(text, width)
-    if len(pieces) > lines:
-        pieces = [text[start : start + width] for start in range(0, len(text), width)]
-    return "\n".join(pieces).replace("$", r"\$")
+    """A user's text, wrapped, cut before its end if too long, and never read as mathematics."""
+    text = _printable(words.label(label)).strip()
+    pieces: list[str] = []
+    while len(text) > width and len(pieces) < lines - 1:
+        cut = max(text.rfind(" ", 0, width + 1), *(text.rfind(c, 0, width) for c in "_-/")) + 1
+        cut = cut if cut > width // 3 else width
+        pieces.append(text[:cut].rstrip())
+        text = text[cut:].lstrip()
+    if len(text) > width:
+        head = 0 if pieces else width // 2
+        tail = text[head + 1 - width :]
+        text = f"{text[:head]}…{tail.partition(' ')[2] if ' ' in tail[: width // 3] else tail}"
+    return "\n".join([*pieces, text]).replace("$", r"\$")
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def letters(texts: Iterable[str]) -> int:
+    """The length of the longest line."""
+    return max(len(line) for text in texts for line in text.split("\n"))
 
 
 def by_sign(values: np.ndarray) -> list[str]:
@@ -110,7 +125,7 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Iterable[Hashable], title: 
     """A legend beside the axes, where it hides nothing."""
     ax.legend(
         handles,
-        [plain(label, width=22, lines=3) for label in labels],
+        [plain(label, width=26, lines=3) for label in labels],
         title=None if title is None else plain(title, width=22),
         loc="upper left",
         bbox_to_anchor=(1.01, 1),
@@ -128,12 +143,14 @@ def dot(color: Any, marker: str = "o") -> Line2D:
     return Line2D([], [], color=color, marker=marker, linestyle="", markersize=5)
 
 
-def colorbar(ax: Axes, mappable: Any, label: str, **options: Any) -> Any:
+def colorbar(ax: Axes, mappable: Any, label: str) -> Any:
     """A slim colour bar that belongs to `ax`, so that the figure's other axes do not move."""
-    bar = ax.figure.colorbar(mappable, cax=ax.inset_axes((1.03, 0, 0.025, 1)), **options)
+    height = min(4 * ax.figure.dpi / ax.bbox.height, 1)
+    inset = ax.inset_axes((1.03, 1 - height, 0.025, height))
+    bar = ax.figure.colorbar(mappable, cax=inset)
     bar.set_label(label, fontsize="small")
     bar.ax.tick_params(labelsize="small", length=2)
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
     return bar
 
 
@@ -168,7 +185,7 @@ def heading(result: Explanation, position: int | None = None) -> str:
 
 def finish(ax: Axes, title: str, xlabel: str | None, *caption: str) -> Axes:
     """Add the title, the x label (already `plain`) and the caption's sentences."""
-    ax.set_title(plain(title, width=56), fontsize="medium", fontweight="bold")
+    ax.set_title(plain(title, width=64), fontsize="medium", fontweight="bold")
     if xlabel:
         ax.set_xlabel(xlabel)
     ax.add_artist(Caption(ax, " ".join(filter(None, caption))))
@@ -182,7 +199,7 @@ class Caption(Annotation):
     """
 
     def __init__(self, ax: Axes, text: str) -> None:
-        self.words = "".join(c if c.isprintable() else " " for c in text).replace("$", r"\$")
+        self.words = _printable(text).replace("$", r"\$")
         super().__init__(
             self.words,
             (0.5, 0),
@@ -210,6 +227,6 @@ def cell(value: Any) -> str:
     if pd.isna(value) is True:
         return "missing"
     if isinstance(value, float | np.floating):
-        text = f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+        text = f"{value:,.0f}" if 1e3 <= abs(float(value)) < 1e9 else f"{value:.4g}"
         return text.replace("-", "\N{MINUS SIGN}", int(value < 0))
     return words.label(value)

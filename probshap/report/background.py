@@ -1,9 +1,10 @@
 """What the values rest on: assumptions, diagnostics and methods."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
+from probshap.plots import Plots
 from probshap.report import blocks
 from probshap.report.blocks import Block
 from probshap.results import Explanation, words
@@ -56,13 +57,13 @@ def assumptions(result: Explanation) -> Iterator[Block]:
     )
     yield blocks.paragraph(_KINDS.get(settings["kind"], "") + only * settings["asymmetric"])
     if settings.get("graph"):
-        yield blocks.picture(f"The causal graph: {settings['graph_text']}", result.plot.graph)
+        yield blocks.picture(f"The causal graph: {settings['graph_text']}", Plots(result).graph)
         yield blocks.bullets(_graph_sentences(result))
         yield blocks.paragraph("This graph is an assumption: the data alone cannot confirm it.")
     else:
-        yield blocks.paragraph(f"The features are {words.series(result.players, 100)}.")
+        yield blocks.paragraph(f"The features are {_series(result.players)}.")
     yield blocks.bullets(
-        f"{words.label(name)} stands for {words.series(columns)}, which are explained together."
+        f"{words.quoted(name)} stands for {_series(columns)}, which are explained together."
         for name, columns in result.players.items()
         if len(columns) > 1
     )
@@ -112,13 +113,13 @@ def methods(result: Explanation) -> Iterator[Block]:
 def _graph_sentences(result: Explanation) -> Iterator[str]:
     graph = result.settings["graph"]
     for members, flag, parents in components(graph):
-        names = words.series(members, 40)
+        names = _series(members)
         if not parents:
             text = f"No other feature causes {names}."
         elif graph["parents"] is None and len(parents) > 3:
             text = f"All features above may cause {names}."
         else:
-            text = f"{words.series(parents, 40)} may cause {names}."
+            text = f"{_series(parents)} may cause {names}."
         yield text + (
             _link(flag) if len(members) > 1 and result.settings["kind"] == "causal" else ""
         )
@@ -146,12 +147,12 @@ def _method_sentences(result: Explanation) -> Iterator[str]:
     if settings.get("graph_text"):
         yield f"The assumed causal structure was {settings['graph_text']}."
     rows = f", learnt from {settings['training_rows']:,} rows" if settings["training_rows"] else ""
-    yield f"The distribution of the features ({settings['family']}{rows}) supplied the unknown ones."
+    yield f"Unknown features came from the feature distribution ({settings['family']}{rows})."
     yield (
         f"We {'sampled' if settings['coalitions_sampled'] else 'enumerated'} "
         f"{words.count(settings['coalitions'], 'coalition')}, with a mean of "
-        f"{words.count(settings['samples'], 'sample')} each{' per draw' * result.has_posterior}; the "
-        f"root mean square numerical standard error was {words.number(_rms(result.mc_error))}."
+        f"{words.count(settings['samples'], 'sample')} each{' per draw' * result.has_posterior}; "
+        f"the root mean square numerical error was {words.number(_rms(result.mc_error))}."
     )
     if result.direct is not None:
         yield "Each value was split into direct and indirect parts (Heskes et al. 2020)."
@@ -165,6 +166,10 @@ def _method_sentences(result: Explanation) -> Iterator[str]:
         "intervals (ArviZ; Kumar et al. 2019), which allow for the finite number of draws and "
         f"cover {words.uncertainties(result)}."
     )
+
+
+def _series(names: Iterable[Hashable]) -> str:
+    return words.series(map(words.quoted, names), most=100)
 
 
 def _rms(array: np.ndarray) -> float:

@@ -25,7 +25,8 @@ class Findings:
         self.result, self.prob = result, prob
         self.order = np.argsort(-sizes.mean, kind="stable")
         self.sizes = sizes[self.order]
-        self.names = [picking.names(result)[j] for j in self.order]
+        self.labels = [result.feature_names[j] for j in self.order]
+        self.names = [words.quoted(label) for label in self.labels]
         self.level = f"{100 * prob:.4g}%"
 
     def sentences(self, sensitivity: Sensitivity | None) -> list[str]:
@@ -37,7 +38,7 @@ class Findings:
     def table(self) -> Block:
         mean, total = self.sizes.mean, self.sizes.mean.sum() or 1.0
         columns = {
-            "Feature": self.names,
+            "Feature": self.labels,
             "Mean absolute value": [self._number(size) for size in mean],
             f"{self.level} interval": self._intervals(),
             "Share of all": [words.share(size / total) for size in mean],
@@ -75,7 +76,7 @@ class Findings:
             yield f"Next comes {names[1]}, with {self._number(mean[1])}.{chance}"
         if len(names) > _LEADING:
             share = words.share(mean[:_LEADING].sum() / mean.sum())
-            yield f"Of the credit that the {len(names)} features get, {share} goes to {words.series(names[:_LEADING])}."
+            yield f"Together, {words.series(names[:_LEADING])} get {share} of all the credit."
 
     def _trends(self) -> Iterator[str]:
         """Among the leaders, those whose value rises or falls steadily with the feature's own."""
@@ -115,7 +116,7 @@ class Findings:
 def sensitivity_sentences(sensitivity: Sensitivity) -> list[str]:
     """The main conclusion first. The sensitivity has one output."""
     table, cases = sensitivity.summary(), len(sensitivity.results)
-    names, worst = [words.label(name) for name in table.index], table["worst_rank"].iloc[0]
+    names, worst = [words.quoted(name) for name in table.index], table["worst_rank"].iloc[0]
     rank = "stays the most important" if worst == 1 else f"falls as low as rank {worst}"
     spread = (table["highest"] - table["lowest"]).to_numpy().argmax()
     line = table.iloc[spread]

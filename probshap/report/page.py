@@ -10,12 +10,12 @@ import numpy as np
 
 from probshap.checks import require_share
 from probshap.files import replacing
-from probshap.plots import picking
+from probshap.plots import Plots, picking
 from probshap.plots.dependence import LEAST_ROWS, can_profile
 from probshap.report import background, blocks, findings
 from probshap.report.blocks import Block
 from probshap.results import Explanation, Sensitivity, words
-from probshap.results.selecting import find_row
+from probshap.results.selecting import as_list, find_row
 
 _PLOTTED_FEATURES = 6
 _PLOTTED_ROWS = 6
@@ -53,7 +53,7 @@ def _named(result: Explanation, rows: Any) -> list[int]:
     """The positions of the rows that the user asked for by label."""
     if isinstance(rows, bool | np.bool_):
         return []
-    labels = [rows] if isinstance(rows, str) or not isinstance(rows, Iterable) else list(rows)
+    labels = as_list(rows)
     if any(isinstance(label, bool | np.bool_) or label is None for label in labels):
         raise TypeError("`rows` must be True, False or a list of row labels, not None or a mask.")
     return list(dict.fromkeys(find_row(result, label, "rows") for label in labels))
@@ -116,7 +116,11 @@ class _Page:
 
     @property
     def _averaged(self) -> bool:
-        return self._safe(len(self.result) - len(self.named))
+        return self._safe(len(np.unique(self.result.owners[self._unnamed])))
+
+    @property
+    def _unnamed(self) -> np.ndarray:
+        return np.delete(np.arange(len(self.result)), self.named)
 
     @cached_property
     def _sensitivity_is_safe(self) -> bool:
@@ -146,15 +150,15 @@ class _Page:
     def _findings(self, one: Explanation) -> Iterator[Block]:
         found = findings.Findings(one, self.prob)
         yield blocks.bullets(found.sentences(self._cases(one)))
-        yield self._picture("Each feature's mean absolute value", one.plot.bar)
+        yield self._picture("Each feature's mean absolute value", Plots(one).bar)
         yield found.table()
 
     def _plots(self, one: Explanation) -> Iterator[Block]:
-        if one.direct is not None:
-            yield self._picture("Direct and indirect parts", one.plot.direct_indirect)
+        if one.indirect is not None and one.indirect.values.any():
+            yield self._picture("Direct and indirect parts", Plots(one).direct_indirect)
         if self.everyone and len(one) > 1:
-            yield self._picture("Every row's values, by feature", one.plot.beeswarm)
-            yield self._picture("Every row's values, as colours", one.plot.heatmap)
+            yield self._picture("Every row's values, by feature", Plots(one).beeswarm)
+            yield self._picture("Every row's values, as colours", Plots(one).heatmap)
         most = _PLOTTED_FEATURES if len(self.result.outputs) == 1 else _PLOTTED_FEATURES // 3
         named = list(one.table.index[self.named])
         for j in picking.most_important(one, most):
@@ -163,9 +167,9 @@ class _Page:
             if cells is None or len(one) == 1 or not one.values[:, j].any():
                 continue
             if self.everyone:
-                yield self._picture(label, one.plot.scatter, name)
-            elif can_profile(cells[~np.isin(np.arange(len(one)), self.named)]):
-                yield self._picture(label, one.plot.profile, name, without=named)
+                yield self._picture(label, Plots(one).scatter, name)
+            elif can_profile(cells.iloc[self._unnamed], one.owners[self._unnamed]):
+                yield self._picture(label, Plots(one).profile, name, without=named)
 
     def _rows(self, one: Explanation) -> Iterator[Block]:
         listed = plotted = self.named
@@ -178,7 +182,7 @@ class _Page:
             )
         for position in plotted:
             label = f"The values of row {words.label(one.table.index[position])}"
-            yield self._picture(label, one.take(position).plot.waterfall)
+            yield self._picture(label, Plots(one.take(position)).waterfall)
         if self.everyone and len(one) > _LISTED_ROWS:
             yield blocks.paragraph(f"The first {_LISTED_ROWS} of {len(one):,} rows:")
         if listed:
@@ -191,9 +195,9 @@ class _Page:
             return [blocks.paragraph(_WITHHELD)]
         rows = words.count(len(self.sensitivity.comparison.reference), "row")
         lead = blocks.paragraph(
-            f"Data cannot settle causal assumptions, so the values of {rows} were also computed under others. "
-            "A sign holds if every case gives the same one, and flips if two give opposite ones; a "
-            "value that is zero within numerical error has neither sign."
+            f"Data cannot settle causal assumptions, so the values of {rows} were also computed "
+            "under others. A sign holds if every case gives the same one, and flips if two give "
+            "opposite ones; a value that is zero within numerical error has neither sign."
         )
         return [lead, *self._per_output(self._sensitivity)]
 

@@ -231,7 +231,9 @@ def _same_game(a: Explanation, b: Explanation) -> bool:
         return False
     tried = [np.unique(c[a.feature_names].to_numpy(), axis=0) for c in (a.coalitions, b.coalitions)]
     slack = 1e-6 * np.abs(a.predictions).max()
-    return np.array_equal(*tried) and np.allclose(a.predictions, b.predictions, 0, slack)
+    return np.array_equal(tried[0], tried[1]) and np.allclose(
+        a.predictions, b.predictions, 0, slack
+    )
 
 
 def _aligned(label: str, result: Any, first: Explanation) -> Explanation:

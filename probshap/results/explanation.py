@@ -119,6 +119,11 @@ class Explanation:
         return self.draw_array is not None and bool(self.settings.get("covers"))
 
     @property
+    def owners(self) -> np.ndarray:
+        """For each row, a number for the individual that it tells of. Reports count these."""
+        return np.arange(len(self))
+
+    @property
     def plot(self) -> "Plots":
         """The plots, such as `result.plot.waterfall(row=0)`."""
         from probshap.plots import Plots

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def to_shap(result: "Explanation", prob: float) -> "shap.Explanation":
-    """shap's plots need numbers in `data`, so categories go there as codes, and in full beside it."""
+    """shap's plots need numbers in `data`, so a category is there as its code."""
     try:
         import shap
     except ImportError as error:

@@ -1,6 +1,7 @@
 """Find the row, feature or output that a user names, and cut a result down to it."""
 
-from collections.abc import Hashable
+import warnings
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,11 @@ _BY_ROW = (
 _BY_DRAW = ("draw_array", "base_draw_array")
 
 
+def as_list(labels: Any) -> list[Hashable]:
+    """Some labels, or one, as a list."""
+    return [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else list(labels)
+
+
 def find_row(result: "Explanation", row: Hashable, argument: str = "row") -> int:
     """The position of the row with this label. If labels are not numbers, a position serves too."""
     index, count = result.table.index, len(result)
@@ -30,7 +36,8 @@ def find_row(result: "Explanation", row: Hashable, argument: str = "row") -> int
             return int(row) % count
         raise ValueError(f"`{argument}` cannot be {row}: there are only {count:,} rows.")
     try:
-        found = np.atleast_1d(np.arange(count)[index.get_loc(row)])
+        with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
+            found = np.atleast_1d(np.arange(count)[index.get_loc(row)])
     except (KeyError, TypeError, pd.errors.InvalidIndexError):
         found = np.zeros(0)
     if len(found) == 1:
@@ -58,13 +65,13 @@ def take(result: "Explanation", positions: Any) -> "Explanation":
             f"`positions` must pick some of the {len(result):,} rows, as whole numbers, a slice "
             f"or a mask, not {positions!r}."
         )
-    changes = _index(result, (*_BY_ROW, "row_msev"), rows) | _index(
-        result, _BY_DRAW, np.s_[:, rows]
-    )
+    changes = _index(result, (*_BY_ROW, "row_msev"), rows)
+    changes |= _index(result, _BY_DRAW, np.s_[:, rows])
     for name in ("table", "diagnostics"):
         if (frame := getattr(result, name)) is not None:
             changes[name] = frame.iloc[rows]
-    return replace(result, **changes, **{n: take(p, rows) for n, p in parts(result).items()})
+    changes |= {name: take(part, rows) for name, part in parts(result).items()}
+    return replace(result, **changes)
 
 
 def for_output(result: "Explanation", output: Hashable) -> "Explanation":

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from probshap.checks import require_choice
+from probshap.results.selecting import as_list
 from probshap.results.words import series
 
 if TYPE_CHECKING:
@@ -31,8 +32,7 @@ def columns_of(result: "Explanation", names: Iterable[Hashable]) -> list[Hashabl
 
 def known_columns(result: "Explanation", coalition: Iterable[Hashable]) -> list[Hashable]:
     """The columns of a coalition's players. One name serves as a coalition of one."""
-    alone = isinstance(coalition, str) or not isinstance(coalition, Iterable)
-    names: list[Any] = [coalition] if alone else list(coalition)
+    names = as_list(coalition)
     for name in names:
         require_choice("coalition", name, result.players)
     return [column for name, own in result.players.items() if name in names for column in own]

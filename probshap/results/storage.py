@@ -7,7 +7,7 @@ of all else, with the exact labels and a checksum of each array.
 import json
 import os
 import zlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +51,7 @@ def save(result: Explanation, path: str | os.PathLike[str]) -> None:
             group.create_variable("record", ("byte",), data=np.frombuffer(text, np.uint8))
             group.attrs["checksum"] = np.uint32(zlib.crc32(text))
             file.attrs["probshap_format"] = np.int32(FORMAT)
-            file.attrs["settings"] = json.dumps(result.settings, default=str)
+            file.attrs["settings"] = json.dumps(result.settings, default=str, skipkeys=True)
             file.attrs["versions"] = json.dumps(result.versions)
 
 
@@ -109,10 +109,13 @@ def _write(
     for dim, size in zip(dims, (1,) * drawn + array.shape, strict=True):
         if dim not in group.dimensions:
             _write_labels(group, dim, labels.get(dim, pd.RangeIndex(size)))
-    variable, checksum = group.create_variable(name, dims, "<f8"), 0
-    for rows, block, checksum in _checked_blocks(array, drawn):  # noqa: B007
-        variable[(slice(None), slice(None), rows) if drawn else rows] = block[None if drawn else 0]
-    return checksum
+    variable = group.create_variable(name, dims, "<f8")
+    if drawn:
+        for rows, block in tables.blocks(array):
+            variable[0, :, rows] = block
+    else:
+        variable[...] = array
+    return _checksum(array, drawn)
 
 
 def _write_labels(group: "h5netcdf.Group", dim: str, labels: Sequence[Hashable] | pd.Index) -> None:
@@ -121,7 +124,8 @@ def _write_labels(group: "h5netcdf.Group", dim: str, labels: Sequence[Hashable] 
 
     index, attrs = tables.flat_index(labels, dim), {}
     kind = index.dtype.kind if isinstance(index.dtype, np.dtype) else "O"
-    if kind == "M":
+    # xarray decodes only the times that fit in nanoseconds.
+    if kind == "M" and pd.Timestamp.min < index.min() <= index.max() < pd.Timestamp.max:
         data, attrs = index.asi8, {"units": f"{_TIME_UNITS[index.unit]} since 1970-01-01"}
     elif kind in "iuf":
         data = index.to_numpy()
@@ -132,12 +136,12 @@ def _write_labels(group: "h5netcdf.Group", dim: str, labels: Sequence[Hashable] 
     group.create_variable(dim, (dim,), data.dtype, data=data).attrs.update(attrs)
 
 
-def _checked_blocks(array: np.ndarray, drawn: bool) -> Iterator[tuple[slice, np.ndarray, int]]:
-    """Blocks of rows, with the checksum so far. It runs row by row, whatever the blocks' size."""
+def _checksum(array: np.ndarray, drawn: bool) -> int:
+    """The CRC-32 of the numbers row by row, so that it is the same for blocks of any size."""
     checksum = 0
-    for rows, block in tables.blocks(array if drawn else array[None]):
+    for _, block in tables.blocks(array if drawn else array[None]):
         checksum = zlib.crc32(np.ascontiguousarray(block.swapaxes(0, 1), "<f8").data, checksum)
-        yield rows, block, checksum
+    return checksum
 
 
 def _read(file: "h5py.File") -> Explanation:
@@ -147,16 +151,17 @@ def _read(file: "h5py.File") -> Explanation:
     record = json.loads(text)
     arrays = {path: _read_array(file, path, own) for path, own in record["checksums"].items()}
 
-    def numbers(part: str | None) -> dict[str, Any]:
+    def numbers(part: str) -> dict[str, Any]:
         return {field: arrays.get(place(field, part)) for field in LAYOUT}
 
     known = {own.__name__: own for own in Explanation.__subclasses__()}
     make = known.get(record.get("class"), Explanation)
-    fields = records.decode(record["fields"]) | numbers(None)
-    shared, base = {name: fields[name] for name in _SHARED}, fields["base_draw_array"]
+    fields = records.decode(record["fields"]) | numbers("")
     for part, settings in records.decode(record["parts"]).items():
-        own = base if part == "direct" or base is None else np.broadcast_to(0.0, base.shape)
-        fields[part] = make(**shared | numbers(part) | {"base_draw_array": own}, settings=settings)
+        own = {name: fields[name] for name in _SHARED} | numbers(part)
+        if (base := fields["base_draw_array"]) is not None:
+            own["base_draw_array"] = base if part == "direct" else np.broadcast_to(0.0, base.shape)
+        fields[part] = make(**own, settings=settings)
     return make(**fields)
 
 
@@ -166,9 +171,7 @@ def _read_array(file: "h5py.File", path: str, expected: int) -> np.ndarray:
         array: np.ndarray = np.memmap(file.filename, stored.dtype, "r", start, stored.shape)
     else:
         array = stored[:]
-    array, checksum = array[0] if drawn else array, None
-    for _, _, checksum in _checked_blocks(array, drawn):  # noqa: B007
-        pass
-    if checksum != expected:
+    array = array[0] if drawn else array
+    if _checksum(array, drawn) != expected:
         raise ValueError(f"{path!r} fails its checksum")
     return array

@@ -26,15 +26,15 @@ LAYOUT = {
 """For each array of an explanation, its place in the tree and its dimensions."""
 
 
-def place(field: str, part: str | None) -> str:
+def place(field: str, part: str = "") -> str:
     """Such as "posterior/shapley", "posterior/direct" or "estimate/direct_mc_error"."""
     group, name = LAYOUT[field][0].split("/")
-    return f"{group}/{name if part is None else f'{part}_{name}'.removesuffix('_shapley')}"
+    return f"{group}/{part}_{name}".removesuffix("_shapley") if part else f"{group}/{name}"
 
 
 def variables(result: "Explanation") -> Iterator[tuple[str, np.ndarray, tuple[str, ...]]]:
     """Each array's place, numbers and dimensions. The parts' base draws follow from the total's."""
-    for part, own in {None: result, **parts(result)}.items():
+    for part, own in [("", result), *parts(result).items()]:
         for field, (_, dims) in LAYOUT.items():
             array = getattr(own, field)
             if array is not None and not (part and field == "base_draw_array"):

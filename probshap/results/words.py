@@ -37,8 +37,14 @@ def label(name: Hashable) -> str:
     return str(name)
 
 
+def quoted(name: Hashable) -> str:
+    """A label for use in a sentence."""
+    return f"\N{LEFT DOUBLE QUOTATION MARK}{label(name)}\N{RIGHT DOUBLE QUOTATION MARK}"
+
+
 def share(part: float) -> str:
     """A percentage that is 0% only for none, and 100% only for all."""
+    part = round(part, 9)
     if 0 < part < 0.01:
         return "under 1%"
     return "over 99%" if 0.99 < part < 1 else f"{part:.0%}"
@@ -86,11 +92,15 @@ def title(result: "Explanation") -> str:
     return text[0].upper() + text[1:]
 
 
+def output_noun(result: "Explanation") -> str:
+    return "output" if result.settings["scale"] == "prediction" else "class"
+
+
 def scale(result: "Explanation") -> str:
     """Such as "probability of class 'yes'"."""
     settings, outputs = result.settings, result.outputs
     text = settings["scale"].replace("_", "-")
-    noun = "output" if settings["scale"] == "prediction" else "class"
+    noun = output_noun(result)
     if len(outputs) > 1:
         text += f" of each {noun} ({listing(outputs)})"
     elif outputs[0] is not None:

@@ -1,0 +1,79 @@
+"""The time to draw each plot, to write the report and to save, on bike and on 100,000 rows."""
+
+import io
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import probshap as ps
+from benchmarks.common import best_time, data_dir, print_table
+from models.bike import load_reference
+from probshap.plots import style
+
+MANY = 100_000
+PLOTS = {
+    "waterfall": {"row": 0},
+    "force": {"row": 0},
+    "forest": {"row": 0},
+    "bar": {},
+    "beeswarm": {},
+    "stacked_force": {"order": "similarity"},
+    "heatmap": {},
+    "scatter": {"feature": "temp", "color": "cosyear"},
+    "profile": {"feature": "temp"},
+    "direct_indirect": {},
+    "graph": {},
+    "steps": {"coalition": ["cosyear", "temp"]},
+}
+
+
+def bike():
+    """All rows and draws, with few samples: their number does not matter to what is timed."""
+    study = load_reference(data_dir() / "bike")
+    explainer = ps.Explainer(study.model, ps.fit(study.train, "gaussian"), study.graph)
+    result = explainer(study.explain, samples=8, decompose=True, progress=False)
+    return replace(result, find_extrapolation=result.extrapolation)
+
+
+def enlarged(result):
+    """The same rows many times over, without the parts and the coalitions' values."""
+    total = replace(result, direct=None, indirect=None, coalition_values=None)
+    many = total.take(np.random.default_rng(0).integers(len(result), size=MANY))
+    return replace(many, table=many.table.reset_index(drop=True))
+
+
+def draw(result, name):
+    ax = getattr(result.plot, name)(**PLOTS[name], ax=style.sheet())
+    ax.figure.savefig(io.BytesIO(), format="png", dpi=150)
+
+
+def tasks(result, folder):
+    plots = [name for name in PLOTS if name != "direct_indirect" or result.direct is not None]
+    return {f"`plot.{name}`, saved as PNG": partial(draw, result, name) for name in plots} | {
+        "`summary`": lambda: replace(result).summary(),
+        "`importance`": result.importance,
+        "`top_reasons`": result.top_reasons,
+        "`save`": partial(result.save, folder / "result.nc"),
+        "`load`": partial(ps.load, folder / "result.nc"),
+        "`report`": lambda: replace(result).report(folder / "report.html"),
+    }
+
+
+def times(result, repeats):
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = tasks(result, Path(folder))
+        return {name: f"{best_time(job, repeats)[0]:.2f}" for name, job in jobs.items()}
+
+
+def main() -> None:
+    result = bike()
+    small, large = times(result, repeats=2), times(enlarged(result), repeats=1)
+    rows = [(name, seconds, large.get(name, "")) for name, seconds in small.items()]
+    print_table(rows, ["7 features, 100 draws", "bike, 144 rows (s)", f"{MANY:,} rows (s)"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+
+import probshap as ps
+from probshap.report import findings
+from tests.report.pages import Page
+from tests.results.samples import MATH, SCRIPT, around, causal, classes, from_draws, plug_in
+
+
+def write(result, folder, **options):
+    result.report(folder / "report.html", **options)
+    return Page((folder / "report.html").read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    folder, result = tmp_path_factory.mktemp("report"), causal()
+    cases = ps.Sensitivity({"own": result, "<b>other</b>": classes().for_output("mid")})
+    page = write(result, folder, rows=["2020-01-05"], sensitivity=cases, title="<i>Risk</i> & co")
+    return page, folder / "report.html"
+
+
+def patients(count=12):
+    """Two features, and a category that only one row has."""
+    rng = np.random.default_rng(0)
+    columns = {"age": rng.uniform(20, 80, count), "ward": ["secret ward"] + ["open"] * (count - 1)}
+    table = pd.DataFrame(columns, [f"patient-{i}" for i in range(count)])
+    return around(rng.uniform(1, 9, (count, 2)), table=table)
+
+
+def test_findings_come_first_and_sources_are_cited(full):
+    page, _ = full
+    assert page.headings == [
+        *("Findings", "Assumptions", "Plots", "Rows", "Sensitivity", "Diagnostics", "Methods")
+    ]
+    assert "These share a hidden cause" in page.text
+    assert "Heskes, T." in page.text
+    assert "Frye" not in page.text
+
+
+def test_the_page_needs_nothing_else(full):
+    page, _ = full
+    assert len(page.pictures) > 5
+    assert all(link.startswith(("data:", "#")) for link in page.addresses)
+    assert "http" not in page.everything.replace("http-equiv", "")
+    assert not pyplot.get_fignums()
+
+
+def test_names_stay_text(full):
+    page, _ = full
+    assert not {"script", "b", "i"} & set(page.tags)
+    assert all(text in page.text for text in (SCRIPT, MATH, "<b>other</b>", "<i>Risk</i> & co"))
+
+
+def test_a_browser_shows_every_picture_and_runs_nothing(full, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH")
+    probe = """<iframe src="report.html" onload="
+        const page = this.contentDocument, images = [...page.images];
+        const shown = images.filter(image => image.naturalWidth > 0).length;
+        const fits = page.documentElement.scrollWidth <= this.clientWidth;
+        document.body.textContent = [page.title, shown, page.scripts.length, fits].join('|')
+    " width="400"></iframe>"""
+    page, path = full
+    path.with_name("probe.html").write_text(probe)
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update"),
+        *("--allow-file-access-from-files", f"--user-data-dir={tmp_path}", "--dump-dom"),
+        *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
+    ]
+    command = [browser, *flags, path.with_name("probe.html").as_uri()]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    assert Page(shown).text.strip() == f"<i>Risk</i> & co|{len(page.pictures)}|0|true"
+
+
+def test_by_default_nothing_depends_on_a_single_row(tmp_path):
+    """Rows in the same bins trade their values and labels, and the page stays the same."""
+    table = pd.DataFrame({"a": np.arange(10.0), "b": np.arange(10.0) // 5})
+    draws = np.random.default_rng(0).integers(1, 64, size=(100, 10, 2))
+    page = write(from_draws(draws, table=table), tmp_path)
+    moved = table.assign(a=[-2, 2, 3, 3, 4, *range(5, 10)])
+    traded = from_draws(
+        draws[:, [4, 3, 0, 1, 2, 9, 5, 6, 7, 8]], table=moved.set_axis(range(70, 80))
+    )
+    again = write(traded, tmp_path)
+    assert len(page.pictures) == 3
+    assert (again.everything, again.pictures) == (page.everything, page.pictures)
+
+
+def test_only_the_rows_asked_for_are_shown(tmp_path):
+    result = patients()
+    page = write(result, tmp_path)
+    assert "patient-" not in page.everything
+    assert "secret" not in page.everything
+    page = write(result, tmp_path, rows=["patient-3"])
+    assert [i for i in range(12) if f"patient-{i}" in page.everything] == [3]
+    assert "secret" not in page.everything
+    page = write(result, tmp_path, rows=True)
+    assert all(label in page.text for label in result.table.index)
+    assert "secret ward" in page.everything
+
+
+@pytest.mark.parametrize(("count", "rows"), [(1, False), (4, False), (5, ["patient-1"])])
+def test_averages_of_too_few_rows_are_withheld(count, rows, tmp_path):
+    result = patients(count)
+    page = write(result, tmp_path, rows=rows, sensitivity=ps.Sensitivity({"own": result}))
+    assert "rows=True" in page.text
+    assert "matters most" not in page.text
+    assert len(page.pictures) == len(rows or [])
+
+
+def test_a_sensitivity_that_lacks_one_row_would_give_it_away(tmp_path):
+    result = patients(6)
+    cases = ps.Sensitivity({"own": result.take(slice(1, None))})
+    assert "of causal assumptions" not in write(result, tmp_path, sensitivity=cases).text
+
+
+def test_one_row_is_reported_when_asked_for(tmp_path):
+    assert "patient-0" in write(patients(1), tmp_path, rows=True).text
+
+
+def test_each_output_has_its_findings(tmp_path):
+    text = write(classes().take(slice(6)), tmp_path).text
+    assert all(f"moves the probability of class {name!r}" in text for name in classes().outputs)
+
+
+def test_a_plug_in_report_claims_no_intervals(tmp_path):
+    page = write(plug_in().take(slice(6)), tmp_path, rows=[0])
+    assert "plug-in estimate" in page.text
+    assert "95%" not in page.everything
+
+
+def test_findings_state_the_numbers():
+    table = pd.DataFrame({"a": np.arange(20.0), "b": np.arange(20.0)})
+    means = np.c_[np.tile([1.0, 3.0], 10), -np.arange(1, 21)]
+    first, second, trend, signs = findings.Findings(
+        around(means, sd=0.01, table=table), 0.9
+    ).sentences(None)
+    assert first.startswith("“b” matters most")
+    assert first.endswith("by 10.5 (90% interval 10.5 to 10.5).")
+    assert second.startswith("Next comes “a”, with 2.0.")
+    assert trend == "Higher values of “b” go with a lower contribution."
+    assert signs.startswith("For 100% of the single values")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"rows": ["nobody"]}, ValueError, "`rows='nobody'` is not the label"),
+        ({"rows": [True, False]}, TypeError, "a list of row labels"),
+        ({"prob": 95}, ValueError, "`prob` must be"),
+        ({"sensitivity": "yes"}, TypeError, "`sensitivity` must be"),
+    ],
+)
+def test_mistakes_are_named_and_nothing_is_written(options, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        write(patients(), tmp_path, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_sensitivity_of_other_features_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="same explainer"):
+        write(patients(), tmp_path, sensitivity=ps.Sensitivity({"own": plug_in()}))
+
+
+def test_notebook_displays_keep_names_as_text():
+    both = {"<b>a</b>": causal(), "b": causal()}
+    cautious = replace(causal(), settings=causal().settings | {"cautions": [SCRIPT]})
+    for shown in (classes(), plug_in().take(0), cautious, ps.Sensitivity(both)):
+        page = Page(shown._repr_html_())
+        assert SCRIPT in page.text
+        assert "script" not in page.tags
+    assert "<b>a</b>" in Page(ps.compare(both)._repr_html_()).text

@@ -1,0 +1,202 @@
+import dataclasses
+import datetime
+import decimal
+import json
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+
+import arviz as az
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import probshap as ps
+from probshap.results import records, storage, tables
+from tests.results.samples import (
+    CLASSES,
+    Classifier,
+    around,
+    causal,
+    classes,
+    from_draws,
+    people,
+    plug_in,
+)
+
+VERSION_1 = Path(__file__).with_name("version_1.nc")
+
+COLUMNS = {
+    "float32": np.array([1.5, np.nan, 3], dtype=np.float32),
+    "int8": np.array([1, -2, 3], dtype=np.int8),
+    "bool": np.array([True, False, True]),
+    "Int64": pd.array([2**60 + 1, None, 3], dtype="Int64"),
+    "Float32": pd.array([0.1, None, 3], dtype="Float32"),
+    "boolean": pd.array([True, None, False], dtype="boolean"),
+    "str": pd.array(["é\0", None, "nan"], dtype="str"),
+    "string": pd.array(["a", None, ""], dtype="string"),
+    "arrow": pd.array([1, None, 3], dtype="int32[pyarrow]"),
+    "ordered": pd.Categorical(["lo", None, "hi"], ["lo", "mid", "hi"], ordered=True),
+    "cut": pd.cut([1.0, 5.0, 9.0], [0, 3, 10]),
+    "objects": np.array(["a", 1, None], dtype=object),
+    "text objects": np.array(["a", "b", np.nan], dtype=object),
+}
+INDEXES = {
+    "range": pd.RangeIndex(10, 4, -2),
+    "repeated": pd.Index(["a/b", "a/b", "日本"], name="id"),
+    "mixed": pd.Index([1, "1", (2, "x")], tupleize_cols=False),
+    "zoned": pd.date_range("2020-10-25", periods=3, freq="h", tz="Europe/Oslo"),
+    "offset": pd.to_datetime(["2020-01-01T00:00+05:30", None, "2020-01-03T00:00+05:30"]),
+    "times": pd.to_datetime(["2020-01-01", None, "1500-01-03"]),
+    "periods": pd.period_range("2020-01", periods=3, freq="M"),
+    "durations": pd.to_timedelta([1, 2, 3], unit="s"),
+    "dates": pd.Index([datetime.date(2020, 1, day) for day in (1, 2, 3)]),
+    "levels": pd.MultiIndex.from_arrays([["a", "a", "b"], [0, 1, 0]], names=["who", "step"]),
+    "categories": pd.CategoricalIndex(["x", "y", "x"]),
+    "flags": pd.Index([True, False, True]),
+}
+
+
+def assert_same(found, expected):
+    if isinstance(expected, ps.Explanation):
+        assert type(found) is type(expected)
+        for field in dataclasses.fields(expected):
+            assert_same(getattr(found, field.name), getattr(expected, field.name))
+    elif isinstance(expected, pd.DataFrame):
+        pd.testing.assert_frame_equal(found, expected, check_exact=True, check_index_type=True)
+    elif isinstance(expected, pd.Series):
+        pd.testing.assert_series_equal(found, expected, check_exact=True)
+    elif isinstance(expected, np.ndarray):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    else:
+        assert found == expected
+
+
+def round_trip(result, folder):
+    result.save(folder / "result.nc")
+    return ps.load(folder / "result.nc")
+
+
+def with_extras():
+    result = causal()
+    return replace(
+        result,
+        predictor_share=np.full_like(result.values, 0.25),
+        diagnostics=pd.DataFrame({"r_hat": 1.01}, result.table.index),
+        find_extrapolation=pd.Series(0.5, result.feature_names, name="extrapolation"),
+    )
+
+
+@pytest.mark.parametrize("make", [classes, plug_in, with_extras, lambda: classes().indirect])
+def test_a_round_trip_keeps_every_field(make, tmp_path):
+    assert_same(round_trip(make(), tmp_path), make())
+
+
+def test_a_round_trip_keeps_dtypes_and_names_that_are_not_text(tmp_path):
+    table = pd.DataFrame({k: pd.Series(cells, dtype=cells.dtype) for k, cells in COLUMNS.items()})
+    table.columns = pd.Index([0, "0", ("a", 1), *table.columns[3:]], tupleize_cols=False)
+    result = around(np.ones(table.shape), table=table, odd={(1, 2): decimal.Decimal("0.1")})
+    assert_same(round_trip(result, tmp_path), result)
+
+
+@pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
+def test_a_round_trip_keeps_the_index(index, tmp_path):
+    result = around(np.ones((3, 1)), table=pd.DataFrame({"a": [1.0, 2.0, 3.0]}, index))
+    again = round_trip(result, tmp_path)
+    assert_same(again, result)
+    assert len(again.summary()) == again.draws.sizes["row"] == 3
+    assert az.from_netcdf(tmp_path / "result.nc").posterior.sizes["row"] == 3
+
+
+def test_arviz_opens_the_file(tmp_path):
+    classes().save(tmp_path / "result.nc")
+    tree = az.from_netcdf(tmp_path / "result.nc")
+    assert tree.posterior["shapley"].equals(classes().to_datatree().posterior["shapley"])
+    assert tree.attrs["probshap_format"] == 1
+    assert json.loads(tree.attrs["settings"])["kind"] == "marginal"
+    assert json.loads(tree.attrs["versions"])["numpy"] == np.__version__
+
+
+def test_a_version_1_file_still_loads():
+    """It holds the first three rows of `people()`, explained as in `classes()` with 20 draws."""
+    result = ps.load(VERSION_1)
+    pd.testing.assert_frame_equal(result.table, people()[:3])
+    assert (result.outputs, result.players["health"]) == (CLASSES, ["_bmi", "smoker"])
+    expected = Classifier().predict_proba(result.table)
+    totals = result.direct.draws.sum("feature") + result.base_draws
+    np.testing.assert_allclose(totals, np.broadcast_to(expected, (20, 3, 3)))
+    assert "Symmetric marginal" in repr(result)
+
+
+def test_large_draws_are_never_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("probshap.engine.outcome.DRAWS_IN_MEMORY", 2**20)
+    monkeypatch.setattr(tables, "_NUMBERS_AT_ONCE", 2**15)
+    draws = np.random.default_rng(0).normal(size=(200, 1000, 10))
+    np.save(tmp_path / "draws.npy", draws)
+    result = from_draws(np.load(tmp_path / "draws.npy", mmap_mode="r"))
+    round_trip(plug_in(), tmp_path)
+    classes().summary()
+    tracemalloc.start()
+    again = round_trip(result, tmp_path)
+    for use in (again.summary, again.importance, again.top_reasons, again.prob_positive):
+        use()
+    ps.compare({"a": result, "b": again}).differences()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < draws.nbytes / 3
+    assert not again.draw_array.flags.writeable
+    assert np.array_equal(again.draw_array, draws)
+
+
+def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("No space left on device")
+
+    round_trip(plug_in(), tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "_write_labels", fail)
+        with pytest.raises(OSError, match="No space"):
+            classes().save(tmp_path / "result.nc")
+    assert [path.name for path in tmp_path.iterdir()] == ["result.nc"]
+    assert_same(ps.load(tmp_path / "result.nc"), plug_in())
+
+
+def test_a_label_that_only_pickle_could_keep_is_refused():
+    with pytest.raises(TypeError, match=r"Cannot save .* which is a Classifier"):
+        records.encode(pd.Index([Classifier()]))
+
+
+@pytest.mark.parametrize("place", ["posterior/shapley", "estimate/mc_error", "probshap/record"])
+def test_one_changed_bit_is_noticed(place, tmp_path):
+    with h5py.File(VERSION_1) as file:
+        offset = file[place].id.get_offset()
+    content = bytearray(VERSION_1.read_bytes())
+    content[offset + 40] ^= 1
+    (tmp_path / "bad.nc").write_bytes(content)
+    with pytest.raises(ValueError, match=r"bad\.nc' is damaged .*checksum"):
+        ps.load(tmp_path / "bad.nc")
+
+
+@pytest.mark.parametrize("share", [0.001, 0.5, 0.999])
+def test_a_cut_file_is_called_damaged(share, tmp_path):
+    content = VERSION_1.read_bytes()
+    (tmp_path / "cut.nc").write_bytes(content[: int(share * len(content))])
+    with pytest.raises(ValueError, match="is damaged"):
+        ps.load(tmp_path / "cut.nc")
+
+
+def test_other_files_get_their_own_messages(tmp_path):
+    path = tmp_path / "file.nc"
+    with pytest.raises(FileNotFoundError):
+        ps.load(path)
+    path.write_text("row,feature,mean\n")
+    with pytest.raises(ValueError, match="not a netCDF-4 file"):
+        ps.load(path)
+    h5py.File(path, "w").close()
+    with pytest.raises(ValueError, match="no format version"):
+        ps.load(path)
+    with h5py.File(path, "w") as file:
+        file.attrs["probshap_format"] = 2
+    with pytest.raises(ValueError, match=r"has format 2, .* Upgrade"):
+        ps.load(path)
