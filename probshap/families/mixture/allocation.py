@@ -52,7 +52,7 @@ def allocate(
     filled: np.ndarray,
     work: Workspace,
 ) -> None:
-    """Add all rows to one chain's tallies, drawing their absent scores and their `unrounded` ones."""
+    """Add all rows to one chain's tallies, drawing their absent and `unrounded` scores."""
     scores, levels, weights = rows.scores, rows.levels, rows.weights
     width, count = scores.shape[1], len(work.chance)
     given = used = np.intp(0)

@@ -78,7 +78,7 @@ def draw_batch(
     )
     work = Workspace.sized(len(columns), mixtures.weight.shape[1], layout.noise)
     samples = out if out.dtype == np.float64 else np.zeros(out.shape)
-    runs = samples.reshape(entries.shape[1], -1, members)
+    runs = samples.reshape(len(entries), -1, members)
     _draw_all(layout, columns, mixtures, queries, entries, strides, known, work, runs)
     if samples is not out:
         out[...] = samples
@@ -102,7 +102,7 @@ def _runs(shapes: tuple[tuple[int, ...], ...]) -> tuple[np.ndarray, np.ndarray]:
     if any(shape[-1:] != (1,) for shape in (mixture, values, roles)):
         shapes = tuple((*shape, 1) for shape in shapes)
     firsts = (np.arange(0, prod(shape), shape[-1]).reshape(shape[:-1]) for shape in shapes)
-    entries = np.stack(np.broadcast_arrays(*firsts)).reshape(len(shapes), -1)
+    entries = np.stack(np.broadcast_arrays(*firsts), axis=-1).reshape(-1, len(shapes))
     return np.ascontiguousarray(entries), np.array([int(shape[-1] > 1) for shape in shapes])
 
 
@@ -123,9 +123,7 @@ def _draw_all(
     parents, uniforms = len(columns) - members, queries.uniforms.shape[1]
     given = total = which = np.intp(-1)
     for run in range(runs):
-        mixture, at_parents, at_values, at_roles, at_normals, at_uniforms = (
-            entries[0, run], entries[1, run], entries[2, run], entries[3, run], entries[4, run], entries[5, run]
-        )  # fmt: skip
+        mixture, at_parents, at_values, at_roles, at_normals, at_uniforms = entries[run]
         wanted = False
         for m in range(members):
             wanted |= queries.roles[at_roles, m] == WANTED
