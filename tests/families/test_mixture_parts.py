@@ -1,0 +1,201 @@
+"""The mixture's kernels against closed forms, and how it reads columns."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from probshap.families.mixture.allocation import Randomness, Tallies, allocate
+from probshap.families.mixture.average import condense
+from probshap.families.mixture.components import Mixtures, Workspace, components_last
+from probshap.families.mixture.conditional import GIVEN, WANTED, Queries, draw_batch
+from probshap.families.mixture.layout import encode
+from probshap.families.mixture.margins import Rounding, read_margin
+from probshap.families.mixture.parameters import Prior, State, update
+from probshap.families.mixture.ties import tied_groups
+from probshap.tables import Column, Training
+
+COMPONENTS = 16
+
+
+def random_mixtures(rng, width, sizes, count=1):
+    shape = (count, COMPONENTS)
+    loadings = rng.normal(size=(*shape, width, width + 2)) / np.sqrt(width + 2)
+    levels = [rng.dirichlet(np.ones(size), shape) for size in sizes]
+    return Mixtures(
+        rng.dirichlet(np.ones(COMPONENTS), count),
+        rng.normal(size=(*shape, width)),
+        loadings @ loadings.mT,
+        np.concatenate(levels, axis=-1),
+    )
+
+
+def densities(mixtures, scores):
+    """Each component's weight times its density at the scores that are not NaN."""
+    seen = ~np.isnan(scores)
+    if not seen.any():
+        return mixtures.weight[0].copy()
+    parts = zip(mixtures.mean[0][:, seen], mixtures.cov[0][:, seen][:, :, seen], strict=True)
+    return mixtures.weight[0] * [stats.multivariate_normal.pdf(scores[seen], *p) for p in parts]
+
+
+@pytest.fixture(scope="module")
+def layout():
+    """Three numbers that are their own scores, the last sometimes blank, and a category."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(200, 3)), columns=list("abc"))
+    table["c"] = table["c"].mask(rng.random(200) < 0.2)
+    layout, _ = encode(Training.read(table.assign(d=rng.choice(list("xyz"), 200))))
+    knots = np.tile([[-50.0, 50], [-50, 50], [-50, 50], [1, 0]], 3)
+    return layout._replace(knots=knots, knot_start=np.array([0, 2, 4, 6, 6]), size=1e12)
+
+
+@pytest.mark.parametrize("c", [-0.4, np.nan])
+def test_samples_follow_the_closed_form_conditional_for_every_mask(layout, c):
+    rng, size, row = np.random.default_rng(1), 20_000, np.array([0.7, -1.1, c, 2])
+    mixtures, u = random_mixtures(rng, 3, [2, 3]), rng.random((1, size, 6))
+    masks = np.array(list(product([False, True], repeat=4)))
+    roles = np.where(masks, GIVEN, WANTED)[:, None]
+    queries = Queries(np.zeros((1, 1, 0)), row[None, None], roles, stats.norm.ppf(u[..., :4]), u)
+    out, batched = np.zeros((16, size, 4)), Mixtures(*(p[None] for p in components_last(mixtures)))
+    draw_batch(layout, np.arange(4), None, out, batched, queries)
+
+    mean, cov, levels = mixtures.mean[0], mixtures.cov[0], mixtures.levels[0]
+    for mask, samples in zip(masks, out, strict=True):
+        seen = mask[:3] & ~np.isnan(row[:3])
+        chances = densities(mixtures, np.where(seen, row[:3], np.nan))
+        chances *= levels[:, int(not np.isnan(c))] ** mask[2] * levels[:, 4] ** mask[3]
+        gain = np.linalg.solve(cov[:, seen][:, :, seen], cov[:, seen]).mT
+        centre = mean + np.matvec(gain, (row[:3] - mean)[:, seen])
+        second = cov - gain @ cov[:, seen] + centre[:, :, None] * centre[:, None]
+        claims = [
+            ([0], samples[:, 0], centre[:, 0]),
+            ([1], samples[:, 1] ** 2, second[:, 1, 1]),
+            ([0, 1], samples[:, 0] * samples[:, 1], second[:, 0, 1]),
+            ([2], np.isnan(samples[:, 2]), levels[:, 0]),
+            ([2], np.nan_to_num(samples[:, 2]), levels[:, 1] * centre[:, 2]),
+            ([0, 3], samples[:, 0] * (samples[:, 3] == 1), centre[:, 0] * levels[:, 3]),
+        ]
+        for columns, found, expected in claims:
+            if not mask[columns].any():
+                error = found.mean() - np.average(expected, weights=chances)
+                assert abs(error) < 4.5 * found.std() / np.sqrt(size)
+
+
+def test_a_sample_does_not_depend_on_its_neighbours(layout):
+    rng, size = np.random.default_rng(2), 200
+    mixtures = components_last(random_mixtures(rng, 3, [2, 3]))
+    parents = np.stack([rng.choice(x, size) for x in ([0, 1], [-1, 0.5, np.nan])], axis=1)
+    u, columns = rng.random((size, 3)), np.array([0, 1, 3, 2])
+
+    def draw(picked):
+        out, shared = np.zeros((len(picked), 2)), np.array([[[0.3, 0]], [[GIVEN, WANTED]]])
+        queries = Queries(parents[picked], *shared, stats.norm.ppf(u[picked, :2]), u[picked])
+        draw_batch(layout, columns, None, out, mixtures, queries)
+        return out[:, 1]
+
+    np.testing.assert_array_equal(draw(range(size)), [draw([i])[0] for i in range(size)])
+
+
+def test_likelihood_of_a_wide_table_with_blanks_matches_scipy():
+    rng, width = np.random.default_rng(3), 20
+    cells = np.where(rng.random((100, width)) < 0.2, np.nan, rng.normal(size=(100, width)))
+    layout, rows = encode(Training.read(cells))
+    rows = rows.take(np.arange(10))
+    mixtures = random_mixtures(rng, width, np.diff(layout.level_start))
+    moments = np.zeros((1, COMPONENTS, width + 1, width + 1))
+    tallies = Tallies(moments, np.zeros(mixtures.levels.shape), np.zeros(1))
+    none, work = np.zeros((10, 0)), Workspace.sized(width, COMPONENTS, np.zeros(width))
+    random = Randomness(rng.random(10), rng.normal(size=10 * width), none, none)
+    arguments = 0, rows, none, random, tallies, np.ones(width + 1), work
+    allocate(components_last(mixtures), np.linalg.inv(mixtures.cov[0]), *arguments)
+
+    expected = sum(
+        np.log(densities(mixtures, scores) @ mixtures.levels[0][:, levels].prod(axis=1))
+        + np.log(2 * np.pi) * np.isfinite(scores).sum() / 2
+        for scores, levels in zip(rows.scores, rows.levels, strict=True)
+    )
+    assert tallies.likelihood[0] == pytest.approx(expected, abs=1e-4)
+    assert moments[..., -1, -1].sum() == pytest.approx(10)
+
+
+def test_updates_without_rows_sample_the_prior():
+    rng, chains, width, cov = np.random.default_rng(4), 1500, 2, np.array([[1, 0.6], [0.6, 1]])
+    prior, zeros = Prior(cov, 1.0, np.array([0])), np.zeros((chains, 0))
+    state = State(
+        moments=np.zeros((chains, 2, width + 1, width + 1)),
+        counts=np.zeros((chains, 2, 0)),
+        mean=np.zeros((chains, 2, width)),
+        precision=np.zeros(0),
+        shape=stats.wishart(width + 1, cov / (width + 1)).rvs(chains, random_state=rng),
+        freedom=(width + 2) * (1 + np.exp(2 * rng.normal(size=chains))),
+        base=zeros,
+        strength=zeros,
+    )
+    for _ in range(15):
+        state, _ = update(prior, state, rng)
+    excess = np.log(state.freedom / (width + 2) - 1)
+    for found, expected in [
+        (state.shape[:, 0, 1], 0.6),
+        (state.mean[:, 0].prod(axis=1), 0.6),
+        (np.trace(state.shape @ state.precision[:, 0], axis1=1, axis2=2), width),
+        (excess, 0),
+        (excess**2, 4),
+    ]:
+        assert abs(found.mean() - expected) < 4.5 * found.std() / np.sqrt(chains)
+
+
+def test_condensing_keeps_the_moments_of_the_average():
+    draws = random_mixtures(np.random.default_rng(5), 3, [4], count=10)
+
+    def moments(m):
+        second = m.cov + m.mean[..., None] * m.mean[..., None, :]
+        return [np.tensordot(m.weight, x, 2) / len(m.weight) for x in (m.mean, second, m.levels)]
+
+    for found, expected in zip(moments(condense(draws, 24)), moments(draws), strict=True):
+        np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_one_hot_codes_and_functions_are_tied_and_nothing_else(seed):
+    rng, size = np.random.default_rng(seed), 600
+    city = rng.integers(12, size=size)
+    parts = [
+        np.eye(4, dtype=int)[rng.integers(4, size=size)],
+        np.eye(3, dtype=int)[rng.integers(3, size=size)],
+        np.eye(5, dtype=int)[rng.integers(5, size=size)][:, 1:],
+        np.stack([city, city % 3], axis=1),
+        rng.integers(2, size=(size, 1)),
+        rng.integers(6, size=(size, 1)),
+    ]
+    order = rng.permutation(15)
+    owner = np.repeat(np.arange(6), [part.shape[1] for part in parts])[order]
+    states = np.hstack(parts)[:, order]
+    found = {tuple(group) for group in tied_groups(states, states.max(axis=0) == 1)}
+    assert found == {tuple(np.flatnonzero(owner == part)) for part in range(6)}
+
+
+COLUMNS = {
+    "normal": (lambda rng: rng.normal(size=1000), [], Rounding.NONE),
+    "mostly zero": (lambda rng: rng.lognormal(size=1000) * (rng.random(1000) < 0.08), [0], 0),
+    "capped": (lambda rng: rng.normal(size=1000).clip(max=1), [1], Rounding.NONE),
+    "count": (lambda rng: rng.poisson(4, 1000), [], Rounding.TO_KNOT),
+    "large count": (lambda rng: rng.integers(10**6, size=1000), [], Rounding.TO_INTEGER),
+    "flag": (lambda rng: rng.choice([0, 1, np.nan], 1000), [0, 1, np.nan], Rounding.NONE),
+}
+
+
+@pytest.mark.parametrize(("cells", "atoms", "rounding"), COLUMNS.values(), ids=COLUMNS)
+def test_a_float_column_is_read_by_what_it_holds(cells, atoms, rounding):
+    margin = read_margin(Column("x"), cells(np.random.default_rng(0)).astype(float))
+    np.testing.assert_array_equal(margin.atoms, atoms)
+    assert margin.rounding == rounding
+
+
+def test_a_skewed_column_is_bent_to_normal_and_a_normal_one_left_straight():
+    normal = np.random.default_rng(0).normal(size=2000)
+    assert len(read_margin(Column("x"), normal).values) == 2
+    for cells in np.exp(normal), -np.exp(2 * normal), np.sinh(2 * normal):
+        assert abs(np.corrcoef(read_margin(Column("x"), cells).score(cells), normal)[0, 1]) > 0.99
