@@ -94,9 +94,9 @@ class do(Messenger):
     def postprocess_message(self, msg: Any) -> None:
         # A handler further out, such as an MCMC's, may have put its own value in place.
         name = msg.get("name")
-        if msg["type"] in ("sample", "deterministic") and name in self.values:
-            if name not in self._absorbed:
-                msg["value"] = _overwrite(msg["value"], self.values[name], self.where[name])
+        is_site = msg["type"] in ("sample", "deterministic")
+        if is_site and name in self.values and name not in self._absorbed:
+            msg["value"] = _overwrite(msg["value"], self.values[name], self.where[name])
 
 
 class supply(Messenger):

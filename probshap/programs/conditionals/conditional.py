@@ -22,7 +22,7 @@ from probshap.programs.model import RowModel, Site
 
 
 class Conditional:
-    """A sampler for elements that are `wanted`, given others that `always` or `sometimes` are known.
+    """Draws the `wanted` elements, given others that are `always` or `sometimes` known.
 
     Only the causes that the evidence speaks about need inference. Everything else is then drawn
     ancestrally, from quasi-random numbers. If no mask leaves such causes, `solver` is None.

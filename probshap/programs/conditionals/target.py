@@ -37,7 +37,7 @@ class Point(NamedTuple):
 
 
 class Target:
-    """`state` lists the sites that some mask leaves unknown, `terms` those whose densities count."""
+    """`state` lists the sites that may be unknown, `terms` those whose densities may count."""
 
     def __init__(self, model: RowModel, state: list[Site], terms: list[Site]) -> None:
         self.model, self.state, self.terms = model, state, terms

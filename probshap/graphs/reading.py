@@ -1,0 +1,121 @@
+"""Chain components and their parents, from a networkx or pgmpy graph."""
+
+from collections.abc import Hashable, Iterable
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import networkx as nx
+
+from probshap.checks import listing, require_choice
+
+type Edge = tuple[Hashable, Hashable]
+
+UNDIRECTED = {
+    "interaction": "each end affects the other",
+    "confounding": "a hidden cause links the ends",
+    "unknown": "one end causes the other, but not which (as PC and GES leave it)",
+}
+
+
+class Structure(NamedTuple):
+    """A chain graph's parts. `edges` holds all edges, undirected ones both ways, if any is open."""
+
+    components: list[list[Hashable]]
+    confounding: list[bool | None]
+    parents: list[list[Hashable]]
+    edges: tuple[Edge, ...]
+
+
+def read_graph(graph: Any, undirected: str | None) -> Structure:
+    if not isinstance(graph, nx.Graph):
+        raise TypeError(
+            f"`graph` must be a networkx or pgmpy graph, not {graph!r}. For a list of components, "
+            "call `ChainGraph` itself."
+        )
+    if undirected is not None:
+        require_choice("undirected", undirected, UNDIRECTED)
+    arrows, hidden = _edges(graph)
+    lines = nx.Graph((a, b) for a, b in arrows.edges if arrows.has_edge(b, a))
+    if lines and undirected is None:
+        choices = "".join(f"\n  {name!r}: {meaning}." for name, meaning in UNDIRECTED.items())
+        a, b = next(iter(lines.edges))
+        raise ValueError(
+            f"`graph` has undirected edges, such as {a!r} - {b!r}. Say what they mean with "
+            f"`undirected`:{choices}"
+        )
+    links = nx.compose(arrows, hidden.to_directed())
+    components = in_order(links)
+    flags = [_flag(own, links, lines, hidden, arrows, undirected) for own in components]
+    parents = [by_name({p for n in own for p in arrows.pred[n]} - set(own)) for own in components]
+    edges = tuple(by_name(arrows.edges)) if lines and undirected == "unknown" else ()
+    return Structure(components, flags, parents, edges)
+
+
+def by_name[T](names: Iterable[T]) -> list[T]:
+    """Sorted, so that nothing depends on the order in which a graph was built."""
+    return sorted(names, key=str)
+
+
+def in_order(graph: nx.DiGraph) -> list[list[Hashable]]:
+    """The sets of nodes that reach each other, causes first."""
+    condensed = nx.condensation(graph)
+    members = {i: by_name(own) for i, own in condensed.nodes(data="members")}
+    order = nx.lexicographical_topological_sort(condensed, key=lambda i: str(members[i][0]))
+    return [members[i] for i in order]
+
+
+def _edges(graph: Any) -> tuple[nx.DiGraph, nx.Graph]:
+    """Arrows, with an undirected edge as two, and hidden causes. Latent nodes are projected out."""
+    if not len(graph):
+        raise ValueError("`graph` has no nodes; add one for each feature.")
+    arrows, hidden = nx.empty_graph(graph, nx.DiGraph), nx.Graph()
+    for a, b, kind in graph.edges(data="type"):
+        if a == b:
+            raise ValueError(f"`graph` has an edge from {a!r} to itself; remove it.")
+        (hidden if kind == "bidirected" else arrows).add_edge(a, b)
+        if kind != "bidirected" and not graph.is_directed():
+            arrows.add_edge(b, a)
+    for latent in by_name(getattr(graph, "latents", ())):
+        children = list(arrows.succ[latent])
+        spouses = list(hidden[latent]) if latent in hidden else []
+        arrows.add_edges_from((p, c) for p in list(arrows.pred[latent]) for c in children if p != c)
+        hidden.add_edges_from(combinations(children, 2))
+        hidden.add_edges_from((s, c) for s in spouses for c in children if s != c)
+        arrows.remove_node(latent)
+        hidden.remove_nodes_from([latent])
+    return arrows, hidden
+
+
+def _flag(
+    members: list[Hashable],
+    links: nx.DiGraph,
+    lines: nx.Graph,
+    hidden: nx.Graph,
+    arrows: nx.DiGraph,
+    undirected: str | None,
+) -> bool | None:
+    """Whether a component is confounded, or None if its directions are unknown."""
+    inside = arrows.subgraph(members)
+    directed = nx.DiGraph(edge for edge in inside.edges if not lines.has_edge(*edge))
+    if not nx.is_directed_acyclic_graph(directed):
+        cycle = " -> ".join(repr(a) for a, _ in nx.find_cycle(directed))
+        raise ValueError(
+            f"`graph` has the cycle {cycle} and back. Remove an edge; or if these features all "
+            "affect each other, join them by undirected edges with `undirected='interaction'`."
+        )
+    confounded, joined = (bool(own.subgraph(members).edges) for own in (hidden, lines))
+    if confounded and joined and undirected != "confounding":
+        raise ValueError(
+            f"`graph` links {listing(members)} by both bidirected and undirected edges, but a "
+            "component is either confounded or not. Use one kind of edge within it."
+        )
+    if directed and (confounded or undirected != "unknown"):
+        a, b = next(iter(directed.edges))
+        back = " ~ ".join(map(repr, nx.shortest_path(links, b, a)))
+        raise ValueError(
+            f"`graph` is no chain graph: {a!r} causes {b!r}, yet the path {back} leads back. "
+            "Remove one of these edges, or write the model as a `Program` and use kind='do'."
+        )
+    if joined:
+        return None if undirected == "unknown" else undirected == "confounding"
+    return confounded
