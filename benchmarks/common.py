@@ -1,6 +1,8 @@
 """What the benchmarks share: reference data, timing, the floor and tables."""
 
 import os
+import subprocess
+import sys
 import time
 from functools import cache
 from pathlib import Path
@@ -25,6 +27,31 @@ def best_time(function, repeats=3):
         result = function()
         times.append(time.perf_counter() - started)
     return min(times), result
+
+
+def new_process(script, *arguments):
+    """The wall time and the peak resident bytes of a Python script."""
+    report = "\nfrom benchmarks.common import peak_memory\nprint(peak_memory())"
+    command = [sys.executable, "-c", script + report, *map(str, arguments)]
+    seconds, output = best_time(lambda: subprocess.check_output(command, text=True), 1)
+    return seconds, int(output.split()[-1])
+
+
+def peak_memory():
+    """This process's peak resident bytes, on Linux. `ru_maxrss` would count its parent's too."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return 1024 * int(next(line for line in lines if line.startswith("VmHWM")).split()[1])
+
+
+class Counted:
+    """A predictor hidden in a plain function, which counts the rows that it is given."""
+
+    def __init__(self, predict):
+        self.predict_rows, self.rows = predict, 0
+
+    def __call__(self, table):
+        self.rows += len(table)
+        return self.predict_rows(table)
 
 
 def rms(errors):

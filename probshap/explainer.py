@@ -16,6 +16,7 @@ import pandas as pd
 
 from probshap.cases import KINDS, check_kind, make_cases, make_source
 from probshap.checks import ReliabilityWarning, listing, require_choice, require_count
+from probshap.effects import Effect, effect
 from probshap.engine import (
     Case,
     Cost,
@@ -33,7 +34,7 @@ from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph, Players
 from probshap.options import read_effort, read_link, read_tolerance, require_flag
 from probshap.predictors import Predictor, wrap
-from probshap.programs import Source, steps_of
+from probshap.programs import Program, Source, causal_graph, steps_of
 from probshap.results import Explanation, build_explanation
 from probshap.tables import Rows, Training
 
@@ -247,6 +248,27 @@ class Explainer:
             }
         )
 
+    def effect(
+        self,
+        feature: Hashable,
+        low: Any,
+        high: Any,
+        X: Any = None,
+        *,
+        posterior: bool = True,
+        draws: int | None = None,
+        samples: int | None = None,
+    ) -> Effect:
+        """The causal effect on the prediction of setting `feature` to `high` rather than `low`.
+
+        Without `X` it is the average over the population. With `X`, each row gets the effect
+        given its own values of the columns that `feature` cannot affect. The other arguments are
+        those of a call.
+        """
+        return effect(
+            self, feature, low, high, X, posterior=posterior, draws=draws, samples=samples
+        )
+
     @cached_property
     def program(self) -> Source:
         """The chain graph as an ordinary numpyro model."""
@@ -282,6 +304,8 @@ class Explainer:
     def _settings(self) -> dict[str, Any]:
         features, training = self.features, self.features.training
         graph = self.graph if self.kind == "causal" or self.asymmetric else None
+        if self.asymmetric and graph is None and isinstance(features, Program):
+            graph = causal_graph(features)
         source = self._probe if training is None else np.c_[training.matrix, training.weights]
         return {
             "kind": self.kind,

@@ -10,8 +10,8 @@ from jax import lax
 
 from probshap.families.base import Query
 
-# Up to this many terms, sums of products fuse into one loop, which beats tiny matrix products.
-_UNROLLED_TERMS = 64
+# Up to this many columns, sums of products fuse into one loop, which beats tiny matrix products.
+_UNROLLED_WIDTH = 8
 
 
 def draw_normal(mean: jax.Array, cov: jax.Array, query: Query, u: jax.Array) -> jax.Array:
@@ -19,7 +19,7 @@ def draw_normal(mean: jax.Array, cov: jax.Array, query: Query, u: jax.Array) -> 
 
     Terms are grouped so that those which all explained rows share are computed once.
     """
-    step = query.step
+    step, product = query.step, _unrolled if query.width <= _UNROLLED_WIDTH else jnp.matmul
     own, parents = np.array(step.columns), np.array(step.parents, dtype=int)
     slopes, root = _regress(cov, own, parents)
     gain, root = _condition(root, query.fixed, query.absent)
@@ -36,10 +36,7 @@ def standard_normal(u: jax.Array) -> jax.Array:
     return np.sqrt(2).item() * lax.erf_inv(2 * u - 1)
 
 
-def product(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """`matrix @ vector`, in the form that is fastest when mapped over samples."""
-    if matrix.size > _UNROLLED_TERMS:
-        return matrix @ vector
+def _unrolled(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     pairs = zip(jnp.unstack(matrix, axis=1), jnp.unstack(vector), strict=True)
     return reduce(lax.add, (lax.mul(*jnp.broadcast_arrays(*pair)) for pair in pairs))
 

@@ -15,9 +15,10 @@ from probshap.games.base import Game, Request, Schedule, Values
 from probshap.games.chunks import Chunk, Inputs, Shape, Slots
 from probshap.games.compiled import predict_chunk, sample_chunk
 from probshap.games.metering import Meter
-from probshap.games.staging import TRACING, Staged
+from probshap.games.staging import Staged
 from probshap.predictors import Predictor
 from probshap.programs import Source
+from probshap.programs.handlers import TRACING
 
 
 class SampledGame(Game):

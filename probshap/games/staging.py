@@ -6,7 +6,6 @@ does that work once, without any family having to say which work it is.
 """
 
 import hashlib
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,8 +14,7 @@ import jax
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
-# numpyro keeps its handlers in one global stack, so only one thread may trace at a time.
-TRACING = threading.RLock()
+from probshap.programs.handlers import TRACING
 
 _executables: OrderedDict[bytes, Any] = OrderedDict()
 _KEPT_EXECUTABLES = 64

@@ -94,7 +94,7 @@ def _fit_budget(
     """Enumerate the stages that are cheap, and share what is left among the others."""
     if most is None:
         return [
-            _enumerate(order, ENUMERATED_UP_TO) or sample(i, max(1024, 5 * _least(order)))
+            _enumerate(order, ENUMERATED_UP_TO) or sample(i, max(1024, 3 * _least(order)))
             for i, order in enumerate(orders)
         ]
     least = []

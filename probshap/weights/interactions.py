@@ -63,7 +63,7 @@ def correct(
 
 
 def _shapley_of_kernel(signs: np.ndarray, strength: np.ndarray) -> np.ndarray:
-    """The Shapley values of the odd part of `prod(1 + strength * signs * z)`, by Owen's integral."""
+    """Shapley values of the odd part of `prod(1 + strength * signs * z)`, by Owen's integral."""
     total = np.zeros_like(signs)
     for node, weight in zip(*np.polynomial.legendre.leggauss(8), strict=True):
         factors = 1 + strength * signs * node
