@@ -133,6 +133,7 @@ def explain_sequences(
     view = VIEWS[by](
         train, explained, rows, players, graph, kind, asymmetric, wrapped, link, decompose, seed
     )
+    view.require_room(effort.coalitions)
     pooled = by == "running" and kind == "marginal"
     if not pooled:
         _require_transitions(train, explained)

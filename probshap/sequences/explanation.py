@@ -1,6 +1,6 @@
 """The result of `explain_sequences`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probshap.results import Explanation
+from probshap.checks import listing
+from probshap.results import Explanation, selecting, tables, words
+from probshap.results.steps import known_columns
 from probshap.sequences.transitions import cell_name
 from probshap.sequences.views import LENGTH
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class SequenceExplanation(Explanation):
-    """An `Explanation` of sequences.
+    """An `Explanation` of sequences, whose steps are counted from zero.
 
     In the running view a row is one step, labelled by its sequence and step. In the others a row
     is a sequence. Steps and cells past a sequence's end are no players of it: they hold zero, and
@@ -39,10 +41,7 @@ class SequenceExplanation(Explanation):
     @classmethod
     def of(cls, plain: Explanation) -> "SequenceExplanation":
         own = {field.name: getattr(plain, field.name) for field in fields(plain)}
-        parts = {
-            name: cls.of(own[name]) for name in ("direct", "indirect") if own[name] is not None
-        }
-        return cls(**own | parts)
+        return cls(**own | {name: cls.of(part) for name, part in selecting.parts(plain).items()})
 
     @property
     def by(self) -> str:
@@ -52,14 +51,14 @@ class SequenceExplanation(Explanation):
     @cached_property
     def mask(self) -> np.ndarray:
         """Rows by players: False where a player lies past the end of its sequence."""
-        if self.by in ("running", "feature"):
+        if not self._padded:
             return np.ones(self.values.shape[:2], dtype=bool)
         steps = np.arange(len(self.players)) // len(self._step_players)
         return steps < self.table[LENGTH].to_numpy()[:, None]
 
     @property
     def plot(self) -> "SequencePlots":
-        """The plots along sequences, such as `result.plot.stacked(sequence=0)`, and all others."""
+        """The plots, such as `result.plot.stacked_force(sequence=0)`."""
         from probshap.sequences.plots import SequencePlots
 
         return SequencePlots(self)
@@ -70,22 +69,36 @@ class SequenceExplanation(Explanation):
 
     def importance(self, prob: float = 0.95) -> pd.DataFrame:
         """As `summary`, for each player's mean absolute value over the rows that have it."""
-        table = super().importance(prob)
-        share = pd.Series(self.mask.mean(axis=0), pd.Index(self.players, tupleize_cols=False))
-        share = share[table.index.get_level_values("feature")].to_numpy()
+        table, players = super().importance(prob), tables.flat_index(self.feature_names, "feature")
+        share = self.mask.mean(axis=0)[players.get_indexer(table.index.get_level_values("feature"))]
         table = table[share > 0].div(share[share > 0], axis=0)
         return table.sort_values("mean", ascending=False, kind="stable")
 
     def to_frame(self, *, output: Hashable = None) -> pd.DataFrame:
-        """The values as a table with a line for each step, or for each sequence if by feature."""
+        """The values as a table with a line for each step, or by feature for each sequence."""
         result = (self if self.by == "feature" else self.by_step).for_output(output)
-        return pd.DataFrame(result.values, result.table.index, pd.Index(result.feature_names))
+        columns = tables.flat_index(result.feature_names, "feature")
+        return pd.DataFrame(result.values, result.table.index, columns)
+
+    def sequence(self, label: Hashable = None) -> "SequenceExplanation":
+        """One sequence, with its own steps and no others. A lone sequence needs no label."""
+        labels = self.table.index
+        labels = labels.get_level_values("sequence") if self.by == "running" else labels
+        known = labels.unique()
+        if label is None and len(known) == 1:
+            label = known[0]
+        if not isinstance(label, Hashable) or label not in known:
+            raise ValueError(
+                f"`sequence` cannot be {label!r}. Name one of {listing(known.tolist(), 5)}."
+            )
+        return self.of(self.take(known.get_indexer(labels) == known.get_loc(label)))._trimmed()
 
     @cached_property
     def by_step(self) -> Explanation:
         """These values with a row for each step, as the running view has them.
 
-        Steps and cells then have a base value of zero: a row's "prediction" is its step's share.
+        A step's base value is then its sequence's plus the values of the steps before it, so that
+        the last step ends at the final prediction.
         """
         if self.by == "running":
             return self
@@ -97,44 +110,67 @@ class SequenceExplanation(Explanation):
         width = len(self._step_players)
         rows, steps = np.nonzero(self.mask[:, ::width])
         cells = rows[:, None], steps[:, None] * width + np.arange(width)
-        draws = None if self.draw_array is None else self.draw_array[:, *cells]
-        values = self.values[cells]
+
+        def starts(values: np.ndarray, base: np.ndarray) -> np.ndarray:
+            """Of arrays whose first axis is for draws."""
+            return base[:, rows] + (values.cumsum(axis=2) - values)[:, rows, steps * width]
+
+        base, draws = starts(self.values[None], self.base_values[None])[0], self.draw_array
         return Explanation(
-            values=values,
+            values=self.values[cells],
             mc_error=self.mc_error[cells],
             noise=self.noise[cells],
-            base_values=np.zeros_like(values[:, 0]),
-            predictions=values.sum(axis=1),
-            draw_array=draws,
-            base_draw_array=None if draws is None else np.zeros_like(draws[:, :, 0]),
+            base_values=base,
+            predictions=base + self.values[cells].sum(axis=1),
+            draw_array=None if draws is None else draws[:, *cells],
+            base_draw_array=None if draws is None else starts(draws, self.base_draw_array),  # type: ignore[arg-type]
             table=self._long_table(rows, steps),
             players=self._step_players,
             outputs=self.outputs,
             settings=self.settings | {"nouns": ["step", "feature"]},
         )
 
-    def steps(self, coalition: Any) -> list[str]:
+    def steps(self, coalition: Iterable[Hashable]) -> list[str]:
         """How one sample is drawn when these players are known, a sentence for each stage."""
+        marginal = self.settings["kind"] == "marginal"
         if self.by == "running":
-            history = "Keep the earlier steps as they are"
-            told = self.settings["kind"] != "marginal"
-            return [
-                history + ", and draw everything given them" * told + ".",
-                *super().steps(coalition),
-            ]
-        sentences = Explanation.steps(
-            replace(self, settings=self.settings | {"kind": "marginal"}), coalition
-        )
-        if self.settings["kind"] == "causal" and len(sentences) > 1 and "Draw" in sentences[-2]:
-            sentences[-2] = "Draw the other cells step by step, each given the steps before it."
-        return sentences
+            given = "" if marginal else ", and make every draw given them"
+            return [f"Keep the earlier steps as they are{given}.", *super().steps(coalition)]
+        known = words.series(known_columns(self, coalition))
+        fix = [f"Set {known} as in the sequence."] if known else []
+        draw = "Draw the other cells step by step, each given the steps before it."
+        if marginal:
+            return ["Draw a whole sequence, step by step.", *fix, "Predict."]
+        return [*fix, draw, "Predict."]
+
+    @property
+    def _padded(self) -> bool:
+        return self.by in ("step", "cell")
 
     @cached_property
     def _step_players(self) -> dict[Hashable, list[Hashable]]:
         """The players of one step, and their features."""
         players = dict(self.settings["step_players"])
-        return (
-            {"step": [c for own in players.values() for c in own]} if self.by == "step" else players
+        if self.by == "step":
+            return {"whole step": [name for own in players.values() for name in own]}
+        return players
+
+    def _trimmed(self) -> "SequenceExplanation":
+        """Without the players that no row has."""
+        count = int(self.mask.any(axis=0).sum())
+        if count == len(self.players):
+            return self
+        changes: dict[str, Any] = {
+            name: getattr(self, name)[:, :count] for name in ("values", "mc_error", "noise")
+        }
+        changes |= {name: self.of(part)._trimmed() for name, part in selecting.parts(self).items()}
+        players = dict(list(self.players.items())[:count])
+        return replace(
+            self,
+            **changes,
+            draw_array=None if self.draw_array is None else self.draw_array[:, :, :count],
+            players=players,
+            table=self.table[[LENGTH, *(name for own in players.values() for name in own)]],
         )
 
     def _long_table(self, rows: np.ndarray, steps: np.ndarray) -> pd.DataFrame:
@@ -142,8 +178,7 @@ class SequenceExplanation(Explanation):
             each = [self.table[cell_name(name, t)] for t in range(steps.max() + 1)]
             return pd.concat(each, ignore_index=True).array[steps * len(self) + rows]
 
-        index = pd.MultiIndex.from_arrays(
-            [self.table.index[rows], steps], names=["sequence", "step"]
-        )
+        labels = [self.table.index[rows], steps]
+        index = pd.MultiIndex.from_arrays(labels, names=["sequence", "step"])
         names = [name for own in self._step_players.values() for name in own]
         return pd.DataFrame({name: along_steps(name) for name in names}, index)

@@ -14,7 +14,8 @@ from probshap.sequences.programs import Rollout, StepProgram
 from probshap.sequences.transitions import Transitions
 
 _SHORTEST_BUCKET = 8
-_SAMPLES_PER_CALL = 2048
+_SAMPLES_PER_CALL = 5000
+_DRAWS_PER_CALL = 25
 _NUMBERS_PER_CALL = 2**21
 _MOST_SOBOL_DIMENSIONS = 21_201
 
@@ -43,14 +44,18 @@ class RolloutGame(SampledGame):
         posterior: bool,
         earlier: Schedule | None,
     ) -> tuple[np.ndarray, Schedule]:
+        # One absent step out of many can hold most of the variance, if it is a late one.
+        absent = (1 + absent) / 2
         counts, schedule = super().schedule(weights, absent, samples, posterior, earlier)
-        # Blocks of a size that every length can fill.
-        return counts, replace(schedule, block=min(schedule.block, 1 if posterior else 2))
+        return counts, replace(schedule, block=self.source.least_block)
 
     def shape(self, request: Request, by_draw: bool) -> Shape:
+        """One that does not depend on the length, with few slots since a draw may have few."""
         block, width = request.schedule.block, len(self.source.features.schema)
         samples = min(_SAMPLES_PER_CALL, _NUMBERS_PER_CALL // width)
-        return Shape(1, max(samples // (2 * block), 1), 1, block)
+        calls = request.draw_count if by_draw else -(-request.draw_count // _DRAWS_PER_CALL)
+        draws = -(-request.draw_count // calls)
+        return Shape(1, max(samples // (2 * block * max(draws, 4 * by_draw)), 1), draws, block)
 
     def evaluate(
         self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter

@@ -12,12 +12,10 @@ from probshap.engine import Effort, Execution, Outcome, solve
 from probshap.sequences.views import Part
 
 _QUIET_SECONDS = 2.0
-_MOST_MASK_CELLS = 2**27
 
 
 def solve_parts(parts: Sequence[Part], effort: Effort, execution: Execution) -> Outcome:
     """One outcome for all rows. Players that a row's job lacks get zero."""
-    _require_room(parts[0], effort)
     rows, outcomes = sum(len(part.index) for part in parts), []
     with tqdm(
         desc="Sequences",
@@ -37,23 +35,6 @@ def solve_parts(parts: Sequence[Part], effort: Effort, execution: Execution) -> 
 
 def _subfolder(checkpoint: Any, number: int) -> Path:
     return Path(checkpoint) / f"part-{number}"
-
-
-def _require_room(part: Part, effort: Effort) -> None:
-    """Refuse a job whose list of coalitions alone would not fit, before it is made."""
-    job = part.job
-    players, cells = job.membership.shape
-    if job.cases[0].before is not None:
-        return
-    entries = min(effort.coalitions or 20 * players, 2 ** min(players, 62))
-    if job.decompose and not job.cases[0].all_direct:
-        entries *= 1 + players // 2
-    if entries * cells > _MOST_MASK_CELLS:
-        raise ValueError(
-            f"{players:,} players over {cells:,} cells are too many for symmetric values"
-            f"{' with `decompose`' * job.decompose}. Use `asymmetric=True`, which needs far fewer "
-            "coalitions, a view with fewer players, or shorter sequences."
-        )
 
 
 def _join(parts: Sequence[Part], outcomes: Sequence[Outcome], rows: int) -> Outcome:

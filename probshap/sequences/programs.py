@@ -15,6 +15,8 @@ from probshap.programs.source import Notes
 from probshap.sequences.transitions import StepModel, unrolled_columns
 from probshap.tables import Schema, Training
 
+_FACTORISING = ("gaussian", "copula")
+
 
 class StepProgram(ChainProgram):
     """The chain graph of a window's last step. Every component also has the history as parents."""
@@ -31,6 +33,10 @@ class StepProgram(ChainProgram):
         shifted = [Step(drawn(s.columns), history + drawn(s.parents), s.confounded) for s in steps]
         super().__init__(model.features, shifted)
         self.stand_ins = _StandIns(model.features)
+        # Set members of a confounded component are drawn all the same, if that is cheaper than to
+        # factorise a covariance for each mask.
+        alone = len(self.steps) == 1 and self.steps[0].confounded
+        self.draws_all = alone and model.features.name in _FACTORISING
 
     def intervene(
         self, params: Params, row: jax.Array, present: jax.Array, stream: Stream
@@ -46,10 +52,15 @@ class StepProgram(ChainProgram):
         if (carried := self.model.carried).any():
             cells, on = jnp.where(carried & ~on, history[-self.width :], cells), on | carried
         window = self.stand_ins(jnp.concatenate([history, cells, jnp.zeros(1)]))
-        present = [True] * self.now + list(jnp.unstack(on)) + [True]
-        sample, _ = super().intervene(params, window, jnp.array(present), stream)
+        mask = carried if self.draws_all else on
+        present = jnp.concatenate([np.ones(self.now, bool), mask, np.ones(1, bool)])
+        sample, _ = super().intervene(params, window, present, stream)
         drawn = jnp.stack(sample[self.now : -1])
         return jnp.where(on, cells, jnp.where(self.model.blank, jnp.nan, drawn))
+
+    def in_use(self, present: np.ndarray) -> np.ndarray:
+        used = super().in_use(present)
+        return used | (used.any(axis=1, keepdims=True) & self.draws_all)
 
 
 class _StandIns:
@@ -84,6 +95,8 @@ class Rollout(Source):
 
     If it is not `causal`, set cells have no effect on the others.
     """
+
+    least_block = 2
 
     def __init__(
         self, programs: Sequence[StepProgram], steps: Training, length: int, causal: bool

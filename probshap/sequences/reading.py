@@ -28,7 +28,7 @@ class Sequences:
     lengths, labels
         One for each sequence.
     step_labels
-        The user's own label for each step, if they gave any.
+        A long table's own label for each step, under its column's name.
     """
 
     cells: Any
@@ -55,9 +55,8 @@ class Sequences:
 
     @property
     def index(self) -> pd.MultiIndex:
-        steps = self.position if self.step_labels is None else self.step_labels
         return pd.MultiIndex.from_arrays(
-            [self.labels[self.owner], steps], names=["sequence", "step"]
+            [self.labels[self.owner], self.position], names=["sequence", "step"]
         )
 
     def named(self, names: Sequence[Hashable] | None) -> "Sequences":

@@ -28,6 +28,8 @@ type Described = dict[Hashable, list[Hashable]]
 LENGTH = "length"
 """The column of a result's table that holds each sequence's length, if players are steps."""
 
+_MOST_MASK_CELLS = 2**27
+
 
 class Part(NamedTuple):
     """A job for the result's rows at `index`. Its players are the result's first ones."""
@@ -68,6 +70,20 @@ class View(ABC):
     @abstractmethod
     def table(self) -> pd.DataFrame:
         """The data behind the result, a line for each of its rows."""
+
+    def require_room(self, max_coalitions: int | None) -> None:
+        """Refuse a job whose list of coalitions alone would not fit, before it is made."""
+        players = len(described := self.describe())
+        cells = sum(map(len, described.values()))
+        entries = min(max_coalitions or 20 * players, 2**players)
+        if self.decompose and self.kind != "marginal":
+            entries *= 1 + players // 2
+        if not self.asymmetric and entries * cells > _MOST_MASK_CELLS:
+            raise ValueError(
+                f"{players:,} players over {cells:,} cells are too many for symmetric values"
+                f"{' with `decompose`' * self.decompose}. Use `asymmetric=True`, which needs far "
+                "fewer coalitions, a view with fewer players, or shorter sequences."
+            )
 
     def describe(self) -> Described:
         """The result's players, and their columns in `table`."""
@@ -117,7 +133,11 @@ class RunningView(View):
             yield self._part(index, predictor, lags, depth)
 
     def table(self) -> pd.DataFrame:
-        return self.rows.frame.set_axis(self.sequences.index)
+        table, labels = self.rows.frame.set_axis(self.sequences.index), self.sequences.step_labels
+        if labels is not None and labels.name not in (None, *table.columns):
+            if not np.array_equal(labels, self.sequences.position):
+                table["step label" if labels.name == "step" else labels.name] = labels.array
+        return table
 
     @property
     def _pooled(self) -> bool:

@@ -1,0 +1,269 @@
+"""Plots with the steps of a sequence along an axis."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgba
+from matplotlib.ticker import MaxNLocator
+
+from probshap.checks import require_choice, require_count
+from probshap.plots import Plots, ordered, overview, picking, style
+from probshap.plots import row as one_row
+from probshap.results import Explanation, words
+from probshap.results.tables import Posterior, mean_by_group
+from probshap.sequences.explanation import SequenceExplanation
+
+_MOST_NUMBERED_STEPS = 30
+
+
+class SequencePlots(Plots):
+    """`result.plot` for sequences. `sequence` is a label; other arguments are as in `Plots`.
+
+    Values by feature have no steps, so they have the plots of a table.
+    """
+
+    _subject: SequenceExplanation
+
+    def force(self, sequence: Hashable = None, step: int | None = None, **options: Any) -> Axes:
+        """One step's values as forces on its prediction, or without `step` a whole sequence's."""
+        return self._of_row(one_row.force, sequence, step, options)
+
+    def waterfall(self, sequence: Hashable = None, step: int | None = None, **options: Any) -> Axes:
+        """As `force`, with the values one below another."""
+        return self._of_row(one_row.waterfall, sequence, step, options)
+
+    def forest(self, sequence: Hashable = None, step: int | None = None, **options: Any) -> Axes:
+        """As `force`, with each value and its interval."""
+        return self._of_row(one_row.forest, sequence, step, options)
+
+    def stacked_force(self, sequence: Hashable = None, **options: Any) -> Axes:
+        """Along one sequence, each step's values stacked above and below its base value."""
+        if self._subject.by == "feature" and sequence is None:
+            return ordered.stacked_force(self._subject, **options)
+        steps = self._subject.sequence(sequence).by_step
+        ax = ordered.stacked_force(steps, order="given", **options)
+        _step_axis(ax, _positions(steps), 0.5)
+        return _retitled(ax, _title(steps))
+
+    def lines(
+        self,
+        sequence: Hashable = None,
+        *,
+        output: Hashable = None,
+        max_features: int = 7,
+        prob: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Each feature's value over the steps of one sequence, with a band for its interval."""
+        steps = self._subject.sequence(sequence).by_step.for_output(output)
+        return _lines(steps, False, "Contribution", max_features, prob, ax)
+
+    def step_means(
+        self,
+        *,
+        signed: bool = False,
+        output: Hashable = None,
+        max_features: int = 7,
+        prob: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """By step, each feature's mean absolute value over sequences, or if `signed` its mean."""
+        steps = self._subject.by_step.for_output(output)
+        name = f"Mean{'' if signed else ' absolute'} contribution"
+        return _lines(steps, not signed, name, max_features, prob, ax)
+
+    def bar(self, **options: Any) -> Axes:
+        """Each feature's mean absolute value, or with `signed` its mean. By step, `step_means`."""
+        result = self._subject
+        if result.by == "step":
+            return self.step_means(**options)
+        return overview.bar(result if result.by == "feature" else result.by_step, **options)
+
+    def heatmap(
+        self,
+        sequence: Hashable = None,
+        *,
+        rank: bool = False,
+        output: Hashable = None,
+        max_features: int = 15,
+        prob: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Features by steps, coloured by value, or by `rank` of size within the step.
+
+        Without `sequence` it shows means over all sequences, and ranks mean absolute values.
+        """
+        result = self._subject if sequence is None else self._subject.sequence(sequence)
+        if result.by == "feature" and not rank:
+            return ordered.heatmap(
+                result, output=output, max_features=max_features, prob=prob, ax=ax
+            )
+        steps = result.by_step.for_output(output)
+        covers = style.covers(steps, prob, "Dots mark zero inside")
+        positions, values = _by_position(steps, absolute=rank)
+        order, names = picking.most_important(steps, max_features), picking.names(steps)
+        ax = style.lanes(ax, [names[j] for j in order], lane=0.36, zero=False)
+        ax.grid(False)
+        if rank:
+            ranks = (values.mean[:, None, :] > values.mean[:, :, None]).sum(axis=2) + 1
+            _rank_mesh(ax, ranks[:, order], len(names))
+            covers = "Rank 1 is the largest value in its step, whatever its sign."
+        else:
+            _value_mesh(ax, values[order], prob, style.contribution(steps, width=28))
+        _step_axis(ax, positions, 0)
+        shown = picking.left_out(len(order), len(names))
+        return style.finish(ax, _title(steps), "Step", _over(steps), covers, shown)
+
+    def beeswarm(
+        self,
+        *,
+        color: str = "value",
+        output: Hashable = None,
+        max_features: int = 15,
+        max_rows: int = 2000,
+        prob: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A dot for each step and feature, whose `color` is the feature's "value" or the "step"."""
+        require_choice("color", color, ["value", "step"])
+        result = self._subject
+        steps = result if result.by == "feature" and color == "value" else result.by_step
+        if color == "value" and result.by != "step":
+            sizes = {"max_features": max_features, "max_rows": max_rows}
+            return overview.beeswarm(steps, output=output, prob=prob, ax=ax, **sizes)
+        return _swarm_by_step(steps.for_output(output), max_features, max_rows, prob, ax)
+
+    def _of_row(self, plot: Any, sequence: Hashable, step: int | None, options: Any) -> Axes:
+        one = self._subject.sequence(sequence)
+        if step is None and one.by != "running":
+            return plot(one, **options)
+        if step is None and len(one) == 1:
+            step = -1
+        positions = _positions(one.by_step).tolist()
+        if step is not None and require_count("step", step, least=-len(positions)) < 0:
+            step = positions[step]
+        if step not in positions:
+            raise ValueError(
+                f"`step` cannot be {step}. Name one from {positions[0]} to {positions[-1]}, or -1 "
+                "for the last."
+            )
+        row = one.by_step.take(positions.index(step))
+        return _retitled(plot(row, **options), f"{_title(row)}, step {step}")
+
+
+def _lines(
+    steps: Explanation, absolute: bool, name: str, max_features: int, prob: float, ax: Axes | None
+) -> Axes:
+    covers, names = style.covers(steps, prob, "Bands are"), picking.names(steps)
+    positions, values = _by_position(steps, absolute)
+    order, (lower, upper) = picking.most_important(steps, max_features), values.bounds(prob)
+    ax, keys = style.axes(ax, 4.0), []
+    marker = "o" if len(positions) <= _MOST_NUMBERED_STEPS else None
+    for j, color in zip(order, overview.palette(len(order)), strict=True):
+        keys += ax.plot(positions, values.mean[:, j], color=color, marker=marker, markersize=4)
+        if values.draws is not None:
+            # A lone step's band needs some width.
+            x = positions if len(positions) > 1 else positions + np.array([-0.1, 0.1])
+            ax.fill_between(x, lower[:, j], upper[:, j], color=color, alpha=0.25, linewidth=0)
+    ax.axhline(0, color=style.MUTED, linewidth=0.8, zorder=1)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    ax.set_ylabel(style.contribution(steps, name, width=34))
+    style.legend(ax, keys, [names[j] for j in order])
+    shown = picking.left_out(len(order), len(names))
+    return style.finish(ax, _title(steps), "Step", _over(steps), covers, shown)
+
+
+def _value_mesh(ax: Axes, values: Posterior, prob: float, label: str) -> None:
+    limit = np.abs(values.mean).max() or 1.0
+    mesh = _mesh(ax, values.mean, style.DIVERGING, Normalize(-limit, limit))
+    size = np.clip(300 / len(values.mean), 1.2, 8)
+    ax.scatter(*np.nonzero(picking.unsure(values, prob)), size, style.INK, linewidths=0)
+    style.colorbar(ax, mesh, label)
+
+
+def _rank_mesh(ax: Axes, ranks: np.ndarray, count: int) -> None:
+    colors = colormaps["Blues_r"].resampled(count)
+    mesh = _mesh(ax, ranks, colors, Normalize(0.5, count + 0.5))
+    if len(ranks) <= _MOST_NUMBERED_STEPS:
+        for (x, y), rank in np.ndenumerate(ranks):
+            ink = "white" if rank <= (count + 1) / 2.2 else style.INK
+            ax.text(x, y, str(rank), color=ink, ha="center", va="center", fontsize="small")
+    ticks = MaxNLocator(8, integer=True, min_n_ticks=1)
+    style.colorbar(ax, mesh, "Rank", ticks=ticks).ax.invert_yaxis()
+
+
+def _mesh(ax: Axes, cells: np.ndarray, colors: Any, scale: Normalize) -> Any:
+    """`cells` is steps by lanes."""
+    x, y = (np.arange(size + 1) - 0.5 for size in cells.shape)
+    ax.hlines(y, x[0], x[-1], color="white", linewidth=1.5)
+    ax.set_xlim(x[0], x[-1])
+    return ax.pcolormesh(x, y, cells.T, cmap=colors, norm=scale, rasterized=True)
+
+
+def _swarm_by_step(
+    steps: Explanation, max_features: int, max_rows: int, prob: float, ax: Axes | None
+) -> Axes:
+    covers = style.covers(steps, prob, "Hollow dots have zero inside their")
+    some, sampled = picking.sample(steps, max_rows)
+    positions, cells = _positions(some), picking.cells(some)
+    if steps.settings["by"] == "step":
+        names = [f"step {t}" for t in range(positions.max() + 1)]
+        sizes = np.bincount(positions, np.abs(cells.mean[:, 0])) / np.bincount(positions).clip(1)
+        order = np.sort(picking.largest(sizes, max_features))
+        order = order[np.isin(order, positions)]
+        lanes = [(cells[0][positions == t], to_rgba(style.NEGATIVE)) for t in order]
+    else:
+        names, order = picking.names(steps), picking.most_important(steps, max_features)
+        scale = ScalarMappable(Normalize(0, max(positions.max(), 1)), style.SEQUENTIAL)
+        lanes = [(cells[j], scale.to_rgba(positions)) for j in order]
+    ax = style.lanes(ax, [names[j] for j in order], lane=0.45)
+    for lane, (values, colors) in enumerate(lanes):
+        overview.swarm(ax, lane, values, colors, np.ptp(cells.mean), prob)
+    if steps.settings["by"] != "step":
+        style.colorbar(ax, scale, "Step", ticks=MaxNLocator(6, integer=True))
+    shown = picking.left_out(len(order), len(names))
+    return style.finish(ax, _title(steps), style.contribution(steps), covers, sampled, shown)
+
+
+def _by_position(steps: Explanation, absolute: bool) -> tuple[np.ndarray, Posterior]:
+    """The steps that occur, and for each the mean values of the sequences that reach it."""
+    positions, groups = np.unique(_positions(steps), return_inverse=True)
+    cells = picking.cells(steps)
+    means = mean_by_group(cells.map(np.abs) if absolute else cells, groups)
+    return positions, means if means.draws is None else replace(means, mean=means.draws.mean(0))
+
+
+def _positions(steps: Explanation) -> np.ndarray:
+    return steps.table.index.get_level_values("step").to_numpy()
+
+
+def _sequences(steps: Explanation) -> Sequence[Hashable]:
+    return steps.table.index.get_level_values("sequence").unique().tolist()
+
+
+def _title(steps: Explanation) -> str:
+    first, *others = _sequences(steps)
+    return words.title(steps) + ("" if others else f", sequence {words.label(first)}")
+
+
+def _retitled(ax: Axes, title: str) -> Axes:
+    ax.title.set_text(style.plain(title, width=56))
+    return ax
+
+
+def _over(steps: Explanation) -> str:
+    count = len(_sequences(steps))
+    return f"Means over those of {count:,} sequences that reach each step." * (count > 1)
+
+
+def _step_axis(ax: Axes, positions: np.ndarray, shift: float) -> None:
+    """Label columns that stand at 0, 1, 2 and so on, plus `shift`."""
+    ticks = MaxNLocator(12, steps=[1, 2, 5, 10], integer=True).tick_values(0, len(positions))
+    ticks = ticks[(ticks >= 0) & (ticks < len(positions))].astype(int)
+    ax.set_xticks(ticks + shift, map(str, positions[ticks]))
+    ax.set_xlabel("Step")
