@@ -56,7 +56,7 @@ class _Known(NamedTuple):
     places: np.ndarray  # Of each entry in `Workspace.order`.
     slots: np.ndarray  # The reverse, for given columns.
     misses: np.ndarray
-    fewest: np.ndarray
+    fewest: np.ndarray  # The fewest misses in each factor; for a factor of one column, its level.
     drawn: np.ndarray
 
 
@@ -293,30 +293,35 @@ def _weigh_states(
     An intervention can set states that no level combines. The levels closest to them stand in.
     """
     count, misses, starts = len(work.chance), known.misses, layout.level_start
-    for k in range(0, count, LANES):
-        store(work.chance, k, load(work.height, k))
     for f in range(len(known.fewest)):
         known.fewest[f] = _NONE
     for p in range(len(columns)):
         f, state = layout.factor[columns[p]], known.states[p]
         if f >= 0 and state >= 0:
+            if not layout.tied[f]:
+                known.fewest[f] = state
+                continue
             offset, again = layout.state_start[columns[p]] - starts[f], known.fewest[f] != _NONE
             fewest = len(columns)
             for level in range(starts[f], starts[f + 1]):
                 misses[level] = again * misses[level] + (layout.states[offset + level] != state)
                 fewest = min(fewest, misses[level])
             known.fewest[f] = fewest
+
+    for k in range(0, count, LANES):
+        store(work.chance, k, load(work.height, k))
     for f in range(len(known.fewest)):
-        if known.fewest[f] != _NONE:
+        fewest, tied = known.fewest[f], layout.tied[f]
+        if fewest != _NONE:
+            first = starts[f] if tied else starts[f] + fewest
             for k in range(0, count, LANES):
                 store(work.running, k, 0.0)
-            for level in range(starts[f], starts[f + 1]):
-                if misses[level] == known.fewest[f]:
+            for level in range(first, starts[f + 1] if tied else first + 1):
+                if not tied or misses[level] == fewest:
                     at = (which * len(misses) + level) * count
                     for k in range(0, count, LANES):
-                        store(
-                            work.running, k, load(work.running, k) + load(mixtures.levels, at + k)
-                        )
+                        total = load(work.running, k) + load(mixtures.levels, at + k)
+                        store(work.running, k, total)
             for k in range(0, count, LANES):
                 store(work.chance, k, load(work.chance, k) * load(work.running, k))
         if f % SAFE_FACTORS == SAFE_FACTORS - 1:

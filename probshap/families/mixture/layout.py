@@ -30,6 +30,7 @@ class Layout(NamedTuple):
     limits: np.ndarray
     noise: np.ndarray  # By coordinate.
     level_start: np.ndarray  # By factor.
+    tied: np.ndarray  # Whether a factor has several columns.
     state_start: np.ndarray
     states: np.ndarray  # Each column's state in each level of its factor.
     size: float  # The effective number of training rows.
@@ -128,6 +129,7 @@ def _flatten(
         limits=np.array([m.limits for m in margins]),
         noise=np.array([m.noise for m in margins if m.has_scale]),
         level_start=starts(sizes),
+        tied=np.bincount(factor[factor >= 0]) > 1,
         state_start=starts([len(s) for s in states]),
         states=np.concatenate(states),
         size=size,

@@ -15,6 +15,7 @@ _COARSE_VALUES = 24
 # A value that holds more than this share of a scale is too blunt to place on it.
 _WIDEST_CELL = 0.4
 _KNOTS = 33
+_FINEST = 0.02
 
 
 class Rounding(IntEnum):
@@ -61,7 +62,8 @@ class Margin:
     @property
     def knots(self) -> np.ndarray:
         """Rows of values, scores, edges, and the slopes of values on scores after each knot."""
-        slopes = np.append(np.diff(self.values) / np.diff(self.scores), 0)[: len(self.values)]
+        rise = np.maximum(np.diff(self.scores), 1e-100)
+        slopes = np.append(np.diff(self.values) / rise, 0)[: len(self.values)]
         return np.stack([self.values, self.scores, self.edges, slopes])
 
     def states(self, cells: np.ndarray) -> np.ndarray:
@@ -97,11 +99,7 @@ def read_margin(column: Column, cells: np.ndarray) -> Margin:
             _probit_cells(counts) if coarse else _even_cells(rest, values, counts)
         )
         return Margin(atoms, values, scores, edges, Rounding.TO_KNOT, noise)
-    inner = np.quantile(rest, ndtr(np.linspace(-3, 3, _KNOTS - 2)), method="nearest")
-    knots = np.unique([values[0], *inner, values[-1]])
-    scores = _warp(rest, knots)
-    if np.allclose(scores, np.interp(knots, knots[[0, -1]], scores[[0, -1]])):
-        knots, scores = knots[[0, -1]], scores[[0, -1]]
+    knots, scores = _continuous_scale(rest)
     rounding = Rounding.TO_INTEGER if (values == np.rint(values)).all() else Rounding.NONE
     low = max(_lower_limit(rest), column.limits[0])
     high = min(-_lower_limit(-rest[::-1]), column.limits[1])
@@ -139,8 +137,31 @@ def _even_cells(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Cut the smooth scale halfway between the values."""
     scores = _warp(ordered, values)
+    if _is_cramped(ordered, values, scores):
+        return _probit_cells(counts)
     noise = np.median(np.repeat(np.gradient(scores), counts)) ** 2 / 12
     return scores, np.append(-np.inf, (scores[:-1] + scores[1:]) / 2), noise
+
+
+def _continuous_scale(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Knots and their scores: a smooth curve where one will do, or else normal scores."""
+    inner = np.quantile(ordered, ndtr(np.linspace(-3, 3, _KNOTS - 2)), method="nearest")
+    knots = np.unique([ordered[0], *inner, ordered[-1]])
+    scores, ends = _warp(ordered, knots), [0, -1]
+    if _is_cramped(ordered, knots, scores):
+        gaps = np.argsort(np.diff(ordered), kind="stable")[-_KNOTS:]
+        knots = np.unique([*knots, *ordered[gaps], *ordered[gaps + 1]])
+        ranks = np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")
+        return knots, ndtri(ranks / (2 * len(ordered)))
+    straight = np.allclose(scores, np.interp(knots, knots[ends], scores[ends]))
+    return (knots[ends], scores[ends]) if straight else (knots, scores)
+
+
+def _is_cramped(ordered: np.ndarray, knots: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether a fifth of the cells lie closer together than components can resolve."""
+    every, fifth = np.interp(ordered, knots, scores), len(ordered) // 5
+    widths = every[fifth:] - every[: len(every) - fifth]
+    return fifth >= 10 and bool(((widths > 0) & (widths < _FINEST)).any())
 
 
 def _lower_limit(ordered: np.ndarray) -> float:
@@ -160,12 +181,18 @@ def _warp(ordered: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """
     low, middle, high = np.quantile(ordered, [0.1, 0.5, 0.9], method="nearest")
     ordered, knots = ((x - middle) / (high - low or np.ptp(ordered)) for x in (ordered, knots))
-    x = np.quantile(ordered, (np.arange(256) + 0.5) / 256)
+    # Evenly spaced ranks, and all the extreme ones, each weighted by the rows that it stands for.
+    last = len(ordered) - 1
+    tail = np.geomspace(1, last / 2, 32).astype(int) - 1
+    ranks = np.unique([*np.linspace(0, last, 128).astype(int), *tail, *(last - tail)])
+    x, weights = ordered[ranks], np.gradient(ranks) / np.gradient(ranks).sum()
     beyond = np.array([0, 0.003, 0.03, 0.1, 0.3])
-    centres = [*(knots[0] - beyond), *x[[12, 64, 128, 191, 243]], *(knots[-1] + beyond)]
+    inside = np.quantile(ordered, [0.05, 0.25, 0.5, 0.75, 0.95])
+    centres = [*(knots[0] - beyond), *inside, *(knots[-1] + beyond)]
     centre, width = (g.reshape(-1, 1) for g in np.meshgrid(centres, np.geomspace(1e-3, 1, 7)))
-    spread = np.arcsinh((x - centre) / width).std(axis=1)
-    gain = np.log(x.std() / spread) - np.log(np.hypot(width, x - centre)).mean(axis=1)
+    curves = np.vstack([x, np.arcsinh((x - centre) / width)])
+    log_spread = np.log(np.square(curves - (curves @ weights)[:, None]) @ weights) / 2
+    gain = log_spread[0] - log_spread[1:] - np.log(np.hypot(width, x - centre)) @ weights
     best = np.argmax(gain.round(9))
     bend = gain[best] > 0.02 + 4 / len(ordered)
     scores = np.arcsinh((knots - centre[best]) / width[best]) if bend else knots
