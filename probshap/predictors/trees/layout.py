@@ -164,8 +164,8 @@ def make_plan(
     for stage in range(len(stages) - 1):
         plan.starts[stage, 0], plan.starts[stage, 1] = step, piece
         trees = stages[stage + 1, 0] - stages[stage, 0]
-        origin, place = layout.scratch - trees * SET, layout.scratch
-        head = tail = queue
+        origin, place = layout.scratch - trees * SET, np.int64(layout.scratch)
+        head = tail = np.int64(queue)
         for tree in range(trees):
             work[uint64(tail)] = layout.roots[uint64(stages[stage, 0] + tree)]
             work[uint64(tail + 1)] = origin + tree * SET
