@@ -1,5 +1,6 @@
 """The default family: Gaussian where the training rows look it, and otherwise the mixture."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,15 +38,18 @@ class AutoFamily:
         return MixtureFamily().fit(training, seed)
 
 
-def looks_gaussian(training: Training) -> bool:
-    """Whether the columns are plain numbers, each normal, and related only linearly."""
+def looks_gaussian(training: Training, given: Collection[int] = ()) -> bool:
+    """Whether the columns are plain numbers, each normal, and related only linearly.
+
+    The `given` columns are only ever conditioned on, so they need not be normal themselves.
+    """
     varying = varying_columns(training)
     if any(training.schema.columns[j].has_levels for j in varying):
         return False
-    cells = training.matrix[:, varying]
-    if not all(map(_could_be_normal, cells.T)):
+    cells, own = training.matrix[:, varying], ~np.isin(varying, list(given))
+    if np.isnan(cells).any() or not all(map(_could_be_normal, cells.T[own])):
         return False
-    if not varying or training.effective_size < len(varying) + 3:
+    if not own.any() or training.effective_size < len(varying) + 3:
         return True  # There is nothing to test, and both families say so.
     cells = cells[_equally_weighted(training.weights, _MOST_CELLS // len(varying))]
     if len(cells) < len(varying) + 3 or not np.ptp(cells, axis=0).all():
@@ -53,15 +57,13 @@ def looks_gaussian(training: Training) -> bool:
     scores = stats.zscore(cells)
     # What the other columns leave unexplained. The ridge keeps that defined for a copied column.
     correlation = scores.T @ scores / len(scores) + 1e-8 * np.eye(len(varying))
-    residuals = stats.zscore(scores @ np.linalg.inv(correlation))
-    normality = _normality(np.hstack([scores, residuals]))
-    return bool(min(normality, _independence(residuals, scores)) > LEVEL / 2)
+    residuals = stats.zscore(scores @ np.linalg.inv(correlation))[:, own]
+    normality = _normality(np.hstack([scores, residuals]) if own.all() else residuals)
+    return bool(min(normality, _independence(residuals, scores, own)) > LEVEL / 2)
 
 
 def _could_be_normal(cells: np.ndarray) -> bool:
-    """No blanks, no value that keeps coming back, and no sign to preserve."""
-    if np.isnan(cells).any():
-        return False
+    """No value that keeps coming back, and no sign to preserve."""
     repeats = np.unique(cells, return_counts=True)[1].max()
     one_sign = cells.min() >= 0 or cells.max() <= 0
     near_zero = abs(cells.mean()) < _SAFE_DISTANCE * cells.std()
@@ -81,7 +83,7 @@ def _normality(columns: np.ndarray) -> float:
     return float(test(columns, axis=0).pvalue.min() * columns.shape[1])
 
 
-def _independence(residuals: np.ndarray, scores: np.ndarray) -> float:
+def _independence(residuals: np.ndarray, scores: np.ndarray, own: np.ndarray) -> float:
     """The Bonferroni p-value for each residual being independent of every other column.
 
     It correlates the first cosine waves of their quantiles. Waves are bounded, so the normal
@@ -92,7 +94,7 @@ def _independence(residuals: np.ndarray, scores: np.ndarray) -> float:
         stats.zscore(np.hstack([np.cos(np.pi * wave * ndtr(x)) for wave in (1, 2, 3)]))
         for x in (residuals, scores)
     )
-    others = np.tile(~np.eye(width, dtype=bool), (3, 3))
+    others = np.tile(~np.eye(width, dtype=bool)[own], (3, 3))
     if not others.any():
         return 1.0
     largest = np.abs(first.T @ second)[others].max() / np.sqrt(rows)

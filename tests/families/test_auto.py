@@ -60,6 +60,13 @@ def test_copies_constants_and_units_change_nothing():
     assert is_gaussian(table * [1e9, 1e-6, 1, -1] + [0, 0, 1e4, 0])
 
 
+def test_columns_that_are_only_given_need_not_be_normal():
+    rng = np.random.default_rng(0)
+    x, noise = rng.exponential(size=1000), rng.normal(size=1000)
+    assert looks_gaussian(Training.read(np.c_[x, x + noise]), given=[0])
+    assert not looks_gaussian(Training.read(np.c_[x, x**2 + noise]), given=[0])
+
+
 def test_the_weighted_distribution_is_the_one_judged():
     table = normal(4000)
     assert is_gaussian(table, np.random.default_rng(1).uniform(0.5, 2, len(table)))

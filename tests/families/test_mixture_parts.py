@@ -194,6 +194,15 @@ def test_a_float_column_is_read_by_what_it_holds(cells, atoms, rounding):
     assert margin.rounding == rounding
 
 
+@pytest.mark.parametrize(
+    "offsets", [[0] * 599 + [1e9], [0, 1e5] * 300], ids=["outlier", "clusters"]
+)
+def test_far_values_do_not_squeeze_the_rest_of_a_column(offsets):
+    cells = np.random.default_rng(0).normal(size=600) + offsets
+    scores = read_margin(Column("x"), cells).score(cells)
+    assert scores[cells < 10].std() > 0.3
+
+
 def test_a_skewed_column_is_bent_to_normal_and_a_normal_one_left_straight():
     normal = np.random.default_rng(0).normal(size=2000)
     assert len(read_margin(Column("x"), normal).values) == 2
