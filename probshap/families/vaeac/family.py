@@ -40,13 +40,13 @@ class VaeacFamily:
     Examples
     --------
     >>> VaeacFamily(width=64)
-    VaeacFamily(width=64, latent=4, copies=12, max_steps=30000)
+    VaeacFamily(width=64, latent=4, copies=12, max_steps=50000)
     """
 
     width: int = 32
     latent: int = 4
     copies: int = 12
-    max_steps: int = 30_000
+    max_steps: int = 50_000
 
     def __post_init__(self) -> None:
         for name, least in {"width": 1, "latent": 1, "copies": 2, "max_steps": 1}.items():

@@ -14,9 +14,9 @@ ROUND = 100
 _BATCH = 64
 _RATE = 4e-3
 _CHECKED_ROWS = 4096
-_PATIENCE = 5
+_PATIENCE = 10
 # The least gain, in nats for each column, that counts as an improvement.
-_GAIN = 0.01
+_GAIN = 0.003
 
 
 class Trainer:
