@@ -21,7 +21,8 @@ import probshap as ps
 from models.bike import load_reference
 
 study = load_reference(sys.argv[1])
-ps.Explainer(study.model, ps.fit(study.train, "gaussian"), study.graph)(study.explain, progress=False)
+explainer = ps.Explainer(study.model, ps.fit(study.train, "gaussian"), study.graph)
+explainer(study.explain, progress=False)
 """
 
 

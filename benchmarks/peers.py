@@ -85,7 +85,7 @@ def conditional():
         return shapiq.ExactComputer(imputer, n_players=7)("SV").get_n_order_values(1)
 
     seconds, values = best_time(lambda: [theirs(row) for row in study.explain[some].to_numpy()], 1)
-    seconds, error = seconds * len(study.explain) / len(values), rms(values - truth[some])
+    seconds, error = seconds * len(study.explain) / len(values), rms(np.array(values) - truth[some])
     explainer = ps.Explainer(study.model, ps.fit(study.train, "gaussian"), kind="conditional")
     for samples in (16, 24, 32, 48, 64, 128):
         own, result = best_time(partial(explainer, study.explain, posterior=False, samples=samples))

@@ -7,11 +7,12 @@ from probshap.formula import check_formula
 from probshap.graphs import ChainGraph
 from probshap.predictors import PredictorDraws
 from probshap.programs import Program, do
-from probshap.results import Explanation, compare, load
+from probshap.results import Comparison, Explanation, Sensitivity, compare, load
 from probshap.sequences import explain_sequences
 
 __all__ = [
     "ChainGraph",
+    "Comparison",
     "Explainer",
     "Explanation",
     "FeatureModel",
@@ -19,6 +20,7 @@ __all__ = [
     "PredictorDraws",
     "Program",
     "ReliabilityWarning",
+    "Sensitivity",
     "check_formula",
     "compare",
     "do",
