@@ -163,7 +163,7 @@ def sensitivity(
         ax,
         _title("Range over causal assumptions", first, whole),
         _xlabel(first, whole),
-        key,
+        key + " Percentages are shares of the rows." * whole,
         covers,
         picking.left_out(len(order), len(labels)),
     )
@@ -171,7 +171,7 @@ def sensitivity(
 
 def _verdict(holds: float, flips: float, whole: bool) -> str:
     if whole:
-        return f"sign holds in {words.share(holds)} of rows"
+        return f"sign holds {words.share(holds)}, flips {words.share(flips)}"
     return "sign holds" if holds else "sign flips" if flips else "zero in some cases"
 
 

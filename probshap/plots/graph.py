@@ -143,7 +143,8 @@ def _draw(ax: Axes | None, cards: list[_Card], sparse: bool, marked: set, lines:
     corners = [card.side(*corner) for card in cards for corner in ((0, 0), (1, 1))]
     corners += [_apex(*arrow) for arrow in arrows]
     (left, top), (right, bottom) = np.min(corners or [(0, 0)], 0), np.max(corners or [(0, 0)], 0)
-    middle, half = (left + right) / 2, max(right - left + 0.2, style.WIDTH - 0.2) / 2
+    least = style.WIDTH - 0.2 if lines or style.room(ax) == np.inf else 0
+    middle, half = (left + right) / 2, max(right - left + 0.2, least) / 2
     end = bottom + (0.25 + 0.2 * len(lines) if lines else 0)
     ax = style.axes(ax, end - top + 0.95, 2 * half + 0.2)
     ax.set(xlim=(middle - half, middle + half), ylim=(end + 0.1, top - 0.1), aspect="equal")

@@ -52,33 +52,31 @@ def force(
     prob: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """One row's values as forces that push its prediction up from the left, down from the right."""
+    """One row's values as forces that push its prediction up from the left, down from the right.
+
+    On narrow axes it shows as many features as have room for their labels.
+    """
     one = picking.one_row(result, row, output)
-    values, labels = _folded(one, max_features)
+    covers = style.covers(one, prob, "Lines and brackets are")
+    values, texts = _forces(one, max_features, prob)
+    while len(texts) > 2 and _label_width(texts) > style.room(ax):
+        values, texts = _forces(one, len(texts) - 1, prob)
     start, end = _ends(one)
-    size, covers = np.abs(values.mean).max(), style.covers(one, prob, "Lines and brackets are")
-    # The largest forces meet at the prediction.
-    order = np.lexsort((values.mean, values.mean < 0))
-    values, labels = values[order], [labels[j] for j in order]
-    edges = end.mean - values.mean.clip(min=0).sum() + np.r_[0, np.cumsum(np.abs(values.mean))]
-    texts = [
-        text.replace("  ", "\n") + "\n" + style.plain(label, width=18, lines=3)
-        for text, label in zip(figures(values, prob, size), labels, strict=True)
-    ]
-    ax = style.axes(ax, 3.6, max(0.074 * (style.letters(texts) + 1) * len(texts), style.WIDTH))
-    span = np.ptp(edges) or 1.0
+    edges = end.mean - values.clip(min=0).sum() + np.r_[0, np.cumsum(np.abs(values))]
+    span, ax = np.ptp(edges) or 1.0, style.axes(ax, 3.6, max(_label_width(texts), style.WIDTH))
     ax.set(xlim=(edges[0] - 0.04 * span, edges[-1] + 0.04 * span), ylim=(-3.9, 2.7), yticks=[])
     ax.spines["left"].set_visible(False)
 
-    for j, color in enumerate(style.by_sign(values.mean)):
-        _chevron(ax, edges[j], edges[j + 1], values.mean[j], end.mean[0], span, color)
-        middle, slot = edges[j : j + 2].mean(), (j + 0.5) / len(labels)
-        at = ax.get_yaxis_transform()
+    at = ax.get_yaxis_transform()
+    for j, color in enumerate(style.by_sign(values)):
+        _chevron(ax, edges[j], edges[j + 1], values[j], end.mean[0], span, color)
+        middle, slot = edges[j : j + 2].mean(), (j + 0.5) / len(texts)
         line = {"arrowstyle": "-", "color": color, "linewidth": 0.7, "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", (middle, -0.45), (slot, -1.4), textcoords=at, arrowprops=line)
         ax.text(slot, -1.5, texts[j], transform=at, ha="center", va="top", fontsize="small")
     for name, point, y in (("Base value", start, 1.85), ("Prediction", end, 0.85)):
-        _flag(ax, f"{name} {figures(point, prob, size, signed=False)[0]}", point, y, prob)
+        (figure,) = figures(point, prob, np.abs(values).max(), signed=False)
+        _flag(ax, f"{name} {figure}", point, y, prob)
     return style.finish(ax, style.heading(one, 0), style.scale(one), covers)
 
 
@@ -126,6 +124,20 @@ def _ends(one: Explanation) -> tuple[Posterior, Posterior]:
     if start.draws is None or values.draws is None:
         return start, Posterior(one.predictions, None)
     return start, Posterior(one.predictions, start.draws + values.draws.sum(axis=-1))
+
+
+def _forces(one: Explanation, max_features: int, prob: float) -> tuple[np.ndarray, list[str]]:
+    """Values and their labels from left to right, so that the largest meet at the prediction."""
+    values, labels = _folded(one, max_features)
+    numbers = figures(values, prob, np.abs(values.mean).max())
+    order = np.lexsort((values.mean, values.mean < 0))
+    texts = [[*numbers[j].split("  "), style.plain(labels[j], width=18, lines=3)] for j in order]
+    return values.mean[order], ["\n".join(lines) for lines in texts]
+
+
+def _label_width(texts: list[str]) -> float:
+    """In inches, for labels in equal slots."""
+    return 0.074 * (style.letters(texts) + 1) * len(texts)
 
 
 def _chevron(

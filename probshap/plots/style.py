@@ -45,16 +45,21 @@ def _layout() -> ConstrainedLayoutEngine:
     return ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08)
 
 
+def room(ax: Axes | None) -> float:
+    """The width of the caller's axes in inches; infinite if the plot may choose its size."""
+    if ax is not None and not isinstance(ax, Axes):
+        raise TypeError(f"`ax` must be one matplotlib Axes, not {type(ax).__name__}.")
+    return np.inf if ax is None or isinstance(ax.figure, Sheet) else ax.bbox.width / ax.figure.dpi
+
+
 def axes(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
     """The caller's axes, or else new ones on a figure of this size in inches."""
     if ax is None:
         from matplotlib import pyplot
 
         ax = pyplot.figure(figsize=(width, height), layout=_layout()).add_subplot()
-    elif not isinstance(ax, Axes):
-        raise TypeError(f"`ax` must be one matplotlib Axes, not {type(ax).__name__}.")
-    elif isinstance(ax.figure, Sheet):
-        ax.figure.set_size_inches(width, height)
+    elif room(ax) == np.inf:
+        ax.figure.set_size_inches(width, height)  # type: ignore[union-attr]
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     return ax
@@ -72,7 +77,7 @@ def lanes(
     ax.set_ylim(len(texts) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     ax.ticklabel_format(axis="x", scilimits=(-4, 6), useMathText=True)
     ax.grid(axis="y", color=FAINT, linewidth=0.5, linestyle=":")
     if zero:

@@ -110,7 +110,7 @@ class Findings:
             lower, upper = np.moveaxis(tables.bounds(self.result, self.prob), -1, 0)
             zero = tables.rounding(self.result)
             sure = words.share(np.mean((lower > zero) | (upper < -zero)))
-            yield f"For {sure} of the single values, the {self.level} interval excludes zero."
+            yield f"Over all rows and features, {sure} of the {self.level} intervals exclude zero."
 
 
 def sensitivity_sentences(sensitivity: Sensitivity) -> list[str]:
@@ -122,9 +122,9 @@ def sensitivity_sentences(sensitivity: Sensitivity) -> list[str]:
     line = table.iloc[spread]
     lowest, highest = (words.number(line[end], line["highest"]) for end in ("lowest", "highest"))
     return [
-        f"Across {words.count(cases, 'set')} of causal assumptions, {names[0]} {rank}. The sign "
-        f"holds for {words.share(table['sign_holds'].mean())} of the single values, and flips for "
-        f"{words.share(table['sign_flips'].mean())}.",
+        f"Across {words.count(cases, 'set')} of causal assumptions, {names[0]} {rank}. Over all "
+        f"rows and features, {words.share(table['sign_holds'].mean())} of the values keep their "
+        f"sign, and {words.share(table['sign_flips'].mean())} flip it.",
         f"{names[spread]} depends most on the assumptions: its mean absolute value runs from "
         f"{lowest} ({line['lowest_under']}) to {highest} ({line['highest_under']}).",
     ]

@@ -29,7 +29,10 @@ def interval(draws: np.ndarray, prob: float = 0.95) -> tuple[np.ndarray, np.ndar
     count, tail = len(draws), (1 - require_share("prob", prob)) / 2
     level = ((count + 1) * tail - 1) / (count - 1)
     if level > 1e-9:
-        bounds = array_stats.eti(np.asarray(draws), prob=1 - 2 * level, axis=0)
+        # Sorting is vectorised, and then leaves the quantiles' own partitioning nothing to do.
+        ordered = np.array(np.moveaxis(draws, 0, -1), order="C")
+        ordered.sort()
+        bounds = array_stats.eti(ordered, prob=1 - 2 * level, axis=-1)
         return bounds[..., 0], bounds[..., 1]
     mean = draws.mean(axis=0)
     half = special.stdtrit(count - 1, 1 - tail) * np.sqrt(1 + 1 / count) * draws.std(0, ddof=1)

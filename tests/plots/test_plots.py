@@ -116,6 +116,12 @@ def test_forces_meet_at_the_prediction():
     np.testing.assert_allclose(spans, [(5.5, 6.5), (6.5, 8.5), (8.5, 12.5), (12.5, 13)])
 
 
+def test_forces_on_narrow_axes_are_folded_until_their_labels_fit():
+    ax = around(np.arange(1.0, 8)[None]).plot.force(ax=Figure(figsize=(5, 3)).add_subplot())
+    assert len(ax.patches) < 7
+    assert sum(np.ptp(shape.get_xy()[:2, 0]) for shape in ax.patches) == pytest.approx(28)
+
+
 def test_the_forest_has_the_intervals_of_the_summary():
     result = around(np.array([[1.0, -4.0]]))
     spans = [line.get_xdata() for line in result.plot.forest(prob=0.9).lines[1:]]

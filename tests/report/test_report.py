@@ -123,6 +123,11 @@ def test_a_sensitivity_that_lacks_one_row_would_give_it_away(tmp_path):
     assert "of causal assumptions" not in write(result, tmp_path, sensitivity=cases).text
 
 
+def test_many_rows_of_few_individuals_are_withheld(tmp_path, monkeypatch):
+    monkeypatch.setattr(ps.Explanation, "owners", np.arange(12) // 4)
+    assert "matters most" not in write(patients(), tmp_path).text
+
+
 def test_one_row_is_reported_when_asked_for(tmp_path):
     assert "patient-0" in write(patients(1), tmp_path, rows=True).text
 
@@ -148,7 +153,7 @@ def test_findings_state_the_numbers():
     assert first.endswith("by 10.5 (90% interval 10.5 to 10.5).")
     assert second.startswith("Next comes “a”, with 2.0.")
     assert trend == "Higher values of “b” go with a lower contribution."
-    assert signs.startswith("For 100% of the single values")
+    assert signs.endswith("100% of the 90% intervals exclude zero.")
 
 
 @pytest.mark.parametrize(
