@@ -215,7 +215,7 @@ def _settings(view: View, part: Part, by: str, pooled: bool) -> dict[str, Any]:
     return {
         "by": by,
         "nouns": _NOUNS[by],
-        "step_players": list(map(list, view.players.describe().items())),
+        "step_players": [list(player) for player in view.players.describe().items()],
         "lags": None if pooled else lags,
         "kind": view.kind,
         "asymmetric": view.asymmetric,

@@ -41,7 +41,8 @@ class SequenceExplanation(Explanation):
     @classmethod
     def of(cls, plain: Explanation) -> "SequenceExplanation":
         own = {field.name: getattr(plain, field.name) for field in fields(plain)}
-        return cls(**own | {name: cls.of(part) for name, part in selecting.parts(plain).items()})
+        own.update({name: cls.of(part) for name, part in selecting.parts(plain).items()})
+        return cls(**own)
 
     @property
     def by(self) -> str:
@@ -55,6 +56,11 @@ class SequenceExplanation(Explanation):
             return np.ones(self.values.shape[:2], dtype=bool)
         steps = np.arange(len(self.players)) // len(self._step_players)
         return steps < self.table[LENGTH].to_numpy()[:, None]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """For each row, a number for its sequence."""
+        return pd.factorize(self._labels)[0]
 
     @property
     def plot(self) -> "SequencePlots":
@@ -81,17 +87,17 @@ class SequenceExplanation(Explanation):
         return pd.DataFrame(result.values, result.table.index, columns)
 
     def sequence(self, label: Hashable = None) -> "SequenceExplanation":
-        """One sequence, with its own steps and no others. A lone sequence needs no label."""
-        labels = self.table.index
-        labels = labels.get_level_values("sequence") if self.by == "running" else labels
-        known = labels.unique()
+        """One sequence, with no steps but its own. If labels are not numbers, a position serves."""
+        known = self._labels.unique()
         if label is None and len(known) == 1:
             label = known[0]
+        elif isinstance(label, int) and known.dtype.kind not in "iuf" and label not in known:
+            label = known[label] if -len(known) <= label < len(known) else label
         if not isinstance(label, Hashable) or label not in known:
             raise ValueError(
                 f"`sequence` cannot be {label!r}. Name one of {listing(known.tolist(), 5)}."
             )
-        return self.of(self.take(known.get_indexer(labels) == known.get_loc(label)))._trimmed()
+        return self.of(self.take(self.owners == known.get_loc(label)))._trimmed()
 
     @cached_property
     def by_step(self) -> Explanation:
@@ -142,6 +148,12 @@ class SequenceExplanation(Explanation):
         if marginal:
             return ["Draw a whole sequence, step by step.", *fix, "Predict."]
         return [*fix, draw, "Predict."]
+
+    @property
+    def _labels(self) -> pd.Index:
+        """Each row's sequence."""
+        index = self.table.index
+        return index.get_level_values("sequence") if self.by == "running" else index
 
     @property
     def _padded(self) -> bool:

@@ -11,7 +11,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba
 from matplotlib.ticker import MaxNLocator
 
-from probshap.checks import require_choice, require_count
+from probshap.checks import require_choice
 from probshap.plots import Plots, ordered, overview, picking, style
 from probshap.plots import row as one_row
 from probshap.results import Explanation, words
@@ -29,17 +29,20 @@ class SequencePlots(Plots):
 
     _subject: SequenceExplanation
 
-    def force(self, sequence: Hashable = None, step: int | None = None, **options: Any) -> Axes:
-        """One step's values as forces on its prediction, or without `step` a whole sequence's."""
-        return self._of_row(one_row.force, sequence, step, options)
+    def force(self, row: Hashable = None, step: int | None = None, **options: Any) -> Axes:
+        """One `step` of the sequence `row`, with its values as forces on its prediction.
 
-    def waterfall(self, sequence: Hashable = None, step: int | None = None, **options: Any) -> Axes:
+        By default it shows the last step of running values, and otherwise the whole sequence.
+        """
+        return self._of_row(one_row.force, row, step, options)
+
+    def waterfall(self, row: Hashable = None, step: int | None = None, **options: Any) -> Axes:
         """As `force`, with the values one below another."""
-        return self._of_row(one_row.waterfall, sequence, step, options)
+        return self._of_row(one_row.waterfall, row, step, options)
 
-    def forest(self, sequence: Hashable = None, step: int | None = None, **options: Any) -> Axes:
+    def forest(self, row: Hashable = None, step: int | None = None, **options: Any) -> Axes:
         """As `force`, with each value and its interval."""
-        return self._of_row(one_row.forest, sequence, step, options)
+        return self._of_row(one_row.forest, row, step, options)
 
     def stacked_force(self, sequence: Hashable = None, **options: Any) -> Axes:
         """Along one sequence, each step's values stacked above and below its base value."""
@@ -84,40 +87,15 @@ class SequencePlots(Plots):
             return self.step_means(**options)
         return overview.bar(result if result.by == "feature" else result.by_step, **options)
 
-    def heatmap(
-        self,
-        sequence: Hashable = None,
-        *,
-        rank: bool = False,
-        output: Hashable = None,
-        max_features: int = 15,
-        prob: float = 0.95,
-        ax: Axes | None = None,
-    ) -> Axes:
+    def heatmap(self, sequence: Hashable = None, *, rank: bool = False, **options: Any) -> Axes:
         """Features by steps, coloured by value, or by `rank` of size within the step.
 
         Without `sequence` it shows means over all sequences, and ranks mean absolute values.
         """
         result = self._subject if sequence is None else self._subject.sequence(sequence)
         if result.by == "feature" and not rank:
-            return ordered.heatmap(
-                result, output=output, max_features=max_features, prob=prob, ax=ax
-            )
-        steps = result.by_step.for_output(output)
-        covers = style.covers(steps, prob, "Dots mark zero inside")
-        positions, values = _by_position(steps, absolute=rank)
-        order, names = picking.most_important(steps, max_features), picking.names(steps)
-        ax = style.lanes(ax, [names[j] for j in order], lane=0.36, zero=False)
-        ax.grid(False)
-        if rank:
-            ranks = (values.mean[:, None, :] > values.mean[:, :, None]).sum(axis=2) + 1
-            _rank_mesh(ax, ranks[:, order], len(names))
-            covers = "Rank 1 is the largest value in its step, whatever its sign."
-        else:
-            _value_mesh(ax, values[order], prob, style.contribution(steps, width=28))
-        _step_axis(ax, positions, 0)
-        shown = picking.left_out(len(order), len(names))
-        return style.finish(ax, _title(steps), "Step", _over(steps), covers, shown)
+            return ordered.heatmap(result, **options)
+        return _heatmap(result.by_step, rank, **options)
 
     def beeswarm(
         self,
@@ -139,21 +117,47 @@ class SequencePlots(Plots):
         return _swarm_by_step(steps.for_output(output), max_features, max_rows, prob, ax)
 
     def _of_row(self, plot: Any, sequence: Hashable, step: int | None, options: Any) -> Axes:
+        running = self._subject.by == "running"
+        if running and step is None and isinstance(sequence, tuple) and len(sequence) == 2:
+            sequence, step = sequence
         one = self._subject.sequence(sequence)
-        if step is None and one.by != "running":
+        if step is None and not running:
             return plot(one, **options)
-        if step is None and len(one) == 1:
-            step = -1
         positions = _positions(one.by_step).tolist()
-        if step is not None and require_count("step", step, least=-len(positions)) < 0:
-            step = positions[step]
+        step = positions[-1] if step is None or step == -1 else step
         if step not in positions:
             raise ValueError(
-                f"`step` cannot be {step}. Name one from {positions[0]} to {positions[-1]}, or -1 "
-                "for the last."
+                f"`step` cannot be {step!r}. Name one from {positions[0]} to {positions[-1]}, or "
+                "-1 for the last."
             )
         row = one.by_step.take(positions.index(step))
         return _retitled(plot(row, **options), f"{_title(row)}, step {step}")
+
+
+def _heatmap(
+    steps: Explanation,
+    rank: bool,
+    *,
+    output: Hashable = None,
+    max_features: int = 15,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    steps = steps.for_output(output)
+    covers = style.covers(steps, prob, "Dots mark zero inside")
+    positions, values = _by_position(steps, absolute=rank)
+    order, names = picking.most_important(steps, max_features), picking.names(steps)
+    ax = style.lanes(ax, [names[j] for j in order], lane=0.36, zero=False)
+    ax.grid(False)
+    if rank:
+        ranks = (values.mean[:, None, :] > values.mean[:, :, None]).sum(axis=2) + 1
+        _rank_mesh(ax, ranks[:, order], len(names))
+        covers = "Rank 1 is the largest value in its step, whatever its sign."
+    else:
+        _value_mesh(ax, values[order], prob, style.contribution(steps, width=28))
+    _step_axis(ax, positions, 0)
+    shown = picking.left_out(len(order), len(names))
+    return style.finish(ax, _title(steps), "Step", _over(steps), covers, shown)
 
 
 def _lines(
@@ -182,7 +186,8 @@ def _value_mesh(ax: Axes, values: Posterior, prob: float, label: str) -> None:
     limit = np.abs(values.mean).max() or 1.0
     mesh = _mesh(ax, values.mean, style.DIVERGING, Normalize(-limit, limit))
     size = np.clip(300 / len(values.mean), 1.2, 8)
-    ax.scatter(*np.nonzero(picking.unsure(values, prob)), size, style.INK, linewidths=0)
+    x, y = np.nonzero(picking.unsure(values, prob, limit))
+    ax.scatter(x, y, size, style.INK, linewidths=0)
     style.colorbar(ax, mesh, label)
 
 
@@ -193,8 +198,14 @@ def _rank_mesh(ax: Axes, ranks: np.ndarray, count: int) -> None:
         for (x, y), rank in np.ndenumerate(ranks):
             ink = "white" if rank <= (count + 1) / 2.2 else style.INK
             ax.text(x, y, str(rank), color=ink, ha="center", va="center", fontsize="small")
-    ticks = MaxNLocator(8, integer=True, min_n_ticks=1)
-    style.colorbar(ax, mesh, "Rank", ticks=ticks).ax.invert_yaxis()
+    _whole_bar(ax, mesh, "Rank").invert_yaxis()
+
+
+def _whole_bar(ax: Axes, mappable: Any, label: str) -> Axes:
+    """A colour bar for whole numbers."""
+    bar = style.colorbar(ax, mappable, label)
+    bar.set_ticks(MaxNLocator(6, integer=True, min_n_ticks=1))
+    return bar.ax
 
 
 def _mesh(ax: Axes, cells: np.ndarray, colors: Any, scale: Normalize) -> Any:
@@ -211,6 +222,7 @@ def _swarm_by_step(
     covers = style.covers(steps, prob, "Hollow dots have zero inside their")
     some, sampled = picking.sample(steps, max_rows)
     positions, cells = _positions(some), picking.cells(some)
+    lanes: list[tuple[Posterior, Any]]
     if steps.settings["by"] == "step":
         names = [f"step {t}" for t in range(positions.max() + 1)]
         sizes = np.bincount(positions, np.abs(cells.mean[:, 0])) / np.bincount(positions).clip(1)
@@ -225,7 +237,7 @@ def _swarm_by_step(
     for lane, (values, colors) in enumerate(lanes):
         overview.swarm(ax, lane, values, colors, np.ptp(cells.mean), prob)
     if steps.settings["by"] != "step":
-        style.colorbar(ax, scale, "Step", ticks=MaxNLocator(6, integer=True))
+        _whole_bar(ax, scale, "Step")
     shown = picking.left_out(len(order), len(names))
     return style.finish(ax, _title(steps), style.contribution(steps), covers, sampled, shown)
 
@@ -263,7 +275,9 @@ def _over(steps: Explanation) -> str:
 
 def _step_axis(ax: Axes, positions: np.ndarray, shift: float) -> None:
     """Label columns that stand at 0, 1, 2 and so on, plus `shift`."""
-    ticks = MaxNLocator(12, steps=[1, 2, 5, 10], integer=True).tick_values(0, len(positions))
-    ticks = ticks[(ticks >= 0) & (ticks < len(positions))].astype(int)
+    locator = MaxNLocator(12, steps=[1, 2, 5, 10], integer=True)
+    ticks = np.intersect1d(range(len(positions)), locator.tick_values(0, len(positions))).astype(
+        int
+    )
     ax.set_xticks(ticks + shift, map(str, positions[ticks]))
     ax.set_xlabel("Step")

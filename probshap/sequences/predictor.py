@@ -21,7 +21,7 @@ from probshap.tables import Schema
 from probshap.tables.containers import Container
 
 _CELLS_PER_CALL = 2**20
-_MOST_PER_CALL = 1024
+_MOST_PER_CALL = 4096
 _CELLS_WAITING = 2**22
 
 
@@ -120,7 +120,8 @@ class _Box(BlackBox):
         other = copy(self)
         other.layout, other.batch = layout, max(min(_CELLS_WAITING // columns, self.batch), 1)
         if isinstance(model := self.call.function, Recurrent) and isinstance(layout, Running):
-            other.states = model.states(layout.steps, layout.position, _MOST_PER_CALL)
+            size = self._filled((layout.position == 0).sum(), _MOST_PER_CALL)
+            other.states = model.states(layout.steps, layout.position, size)
         return other
 
     def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:
@@ -133,11 +134,14 @@ class _Box(BlackBox):
             for first in range(start, stop, size):
                 piece = samples[:, first : min(first + size, stop)]
                 count = piece.shape[1]
-                full = size if self.compiles else min(_power_of_four(max(count, 2)), size)
-                if count < full:
+                if count < (full := self._filled(count, size)):
                     piece = piece[:, np.arange(full) % count]
                 parts.append(super().predict(piece, draw)[:count])
         return np.concatenate(parts)
+
+    def _filled(self, count: int, size: int) -> int:
+        """The batch for `count` sequences, if a full one has `size`."""
+        return size if self.compiles else min(_power_of_four(max(count, 2)), size)
 
     def _returned(self, function: Any, samples: np.ndarray, draw: int) -> Any:
         if self.states is not None:
@@ -150,7 +154,7 @@ class _Box(BlackBox):
         return function({name: draws[draw].copy() for name, draws in self.posterior.items()}, batch)
 
     def _show(self, samples: np.ndarray, sample: int | np.integer) -> str:
-        steps = self.layout.table(self.schema, samples[:, [sample]])[0]
+        steps = self.layout.table(self.schema, samples[:, [int(sample)]])[0]
         shown = reprlib.Repr(maxlist=12).repr(steps.tolist())
         return f"the sequence of length {len(steps)} {shown}"
 

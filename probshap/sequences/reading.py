@@ -86,7 +86,7 @@ def read_sequences(
     if hasattr(data, "shape") and len(data.shape) == 3:
         _refuse_padding(array := np.asarray(data), argument)
         return _read_padded(array, np.full(len(array), array.shape[1]), argument)
-    if isinstance(data, list | tuple) or getattr(data, "shape", ())[1:] == () and np.ndim(data):
+    if isinstance(data, list | tuple) or np.ndim(data) == 1:
         return _read_list(list(data), pd.RangeIndex(len(data)), argument)
     shape = f" of shape {data.shape}" if hasattr(data, "shape") else ""
     raise TypeError(

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from probshap.checks import require_choice, require_count
 from probshap.families import Family, FeatureModel
+from probshap.families.auto import looks_gaussian
 from probshap.families.base import Params
 from probshap.families.fitting import FAMILIES, fit_training
 from probshap.families.rows import TableRows
@@ -20,6 +20,7 @@ from probshap.tables import Column, Schema, Training
 # An opening step has its own model if the sequences outnumber that model's columns by this much.
 _SPARE_SEQUENCES = 10
 _FEWEST_BLOCKS = 32
+_FEW_VALUES = 16
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,11 @@ class Transitions:
         windows[:, blank | np.r_[np.tile(self.static, self.lags), np.zeros(width, bool), True]] = 0
         windows = windows[np.lexsort(windows.T[::-1])]
         training = Training(window_schema(self.schema, self.lags), windows, np.ones(len(windows)))
-        features = fit_training(training, self.family, self.seed + depth)
+        family = self.family
+        if family == "auto":
+            # The history need not look normal, as it does not in a process that drifts.
+            family = "gaussian" if looks_gaussian(training, range(self.lags * width)) else "mixture"
+        features = fit_training(training, family, self.seed + depth)
         return StepModel(features, depth, self.static & (depth > 0), blank[-width - 1 : -1])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -187,16 +192,29 @@ class PooledSteps(TableRows):
     name = "the training steps"
 
     def __init__(self, schema: Schema, windows: np.ndarray, blocks: np.ndarray) -> None:
-        # With like steps side by side, evenly spaced uniforms make a stratified sample.
-        spread = np.nanstd(windows, axis=0)
-        points = (windows - np.nanmean(windows, axis=0)) / np.where(spread > 0, spread, 1)
-        order = KDTree(np.nan_to_num(points, nan=-4).round(9), leafsize=1).indices
+        order = _like_with_like(windows)
         super().__init__(Training(schema, windows[order], np.ones(len(order))))
         self.blocks = blocks[order]
 
     def draws(self, count: int, seed: int) -> Params:
         gamma = np.random.default_rng(seed).exponential(size=(count, self.blocks.max() + 1))
         return np.cumsum(gamma[:, self.blocks], axis=1)
+
+
+def _like_with_like(rows: np.ndarray) -> np.ndarray:
+    """An order in which evenly spaced rows are a stratified sample.
+
+    Columns of few values sort first, and a k-d tree of the others breaks their ties.
+    """
+    from scipy import spatial, stats
+
+    counts = np.array([len(np.unique(cells)) for cells in rows.T])
+    few, keys = counts <= _FEW_VALUES, []
+    if not few.all():
+        scores = stats.zscore(rows[:, ~few], nan_policy="omit").round(9)
+        keys.append(spatial.KDTree(np.nan_to_num(scores, nan=-4), leafsize=1).indices.argsort())
+    keys += [rows[:, j] for j in np.argsort(-counts, kind="stable") if few[j]]
+    return np.lexsort(keys)
 
 
 def window_schema(schema: Schema, lags: int) -> Schema:

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,7 +30,8 @@ LENGTH = "length"
 _MOST_MASK_CELLS = 2**27
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """A job for the result's rows at `index`. Its players are the result's first ones."""
 
     index: np.ndarray
@@ -134,9 +134,9 @@ class RunningView(View):
 
     def table(self) -> pd.DataFrame:
         table, labels = self.rows.frame.set_axis(self.sequences.index), self.sequences.step_labels
-        if labels is not None and labels.name not in (None, *table.columns):
-            if not np.array_equal(labels, self.sequences.position):
-                table["step label" if labels.name == "step" else labels.name] = labels.array
+        if labels is not None and not np.array_equal(labels, self.sequences.position):
+            taken = labels.name in (None, *table.columns, *table.index.names)
+            table["step label" if taken else labels.name] = labels.array
         return table
 
     @property
