@@ -1,0 +1,209 @@
+"""The command's options."""
+
+import argparse
+import codecs
+import re
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+from probshap.cli.reading import MISSING
+from probshap.families import FAMILIES
+
+_FLAGS = {"yes": True, "true": True, "no": False, "false": False}
+_EXAMPLE = """example:
+  probshap explain --model model.json --train train.csv --rows explain.csv --index date \\
+      --ordering "trend > cosyear, sinyear > temp, atemp, windspeed, hum" \\
+      --confounding no,yes,no --out study/"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="probshap", description="Causal Shapley values with a posterior.")
+    parser.add_argument("--version", action="version", version=f"probshap {version('probshap')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{explain,demo}")
+    explain = commands.add_parser(
+        "explain",
+        help="explain a model's predictions for the rows of a table",
+        description="Explain a model's predictions, and write values.csv, result.nc and "
+        "report.html.",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    for title, fill in _SECTIONS.items():
+        fill(explain.add_argument_group(title).add_argument)
+    about = "train a model on scikit-learn's diabetes table and explain it"
+    demo = commands.add_parser("demo", help=about, description=about)
+    demo.add_argument(
+        "--out", type=Path, default="probshap-demo", metavar="FOLDER", help="default: %(default)s"
+    )
+    _shared(demo.add_argument)
+    return parser
+
+
+type Add = Callable[..., Any]
+
+
+def _inputs(add: Add) -> None:
+    add("--model", required=True, help="an XGBoost or LightGBM model file, or module:name")
+    table = {"required": True, "type": Path, "metavar": "TABLE"}
+    add("--train", **table, help="the training features: CSV, TSV or Parquet")
+    add("--rows", **table, help="the rows to explain")
+    add("--index", metavar="NAME", help="the column that labels the rows (default: 0, 1, 2, ...)")
+    listed = {"type": names, "metavar": "NAMES", "action": "extend", "default": []}
+    add("--columns", **listed, help="the features (default: the model's and the ordering's)")
+    add("--categorical", **listed, help="columns of categories, where that is not plain to see")
+    add("--weights", metavar="NAME", help="the training table's column of sampling weights")
+
+
+def _assumptions(add: Add) -> None:
+    kinds = ["causal", "conditional", "marginal"]
+    add("--kind", choices=kinds, default="causal", help="default: causal, which needs --ordering")
+    add("--ordering", type=ordering, help='causes before effects, as in "age, sex > bmi > sugar"')
+    add(
+        "--confounding",
+        type=confounding,
+        metavar="FLAGS",
+        help="for each step of the ordering: yes (a hidden cause links its members), no (they "
+        "interact) or a probability",
+    )
+    add("--asymmetric", action="store_true", help="use only orders that respect the ordering")
+    add(
+        "--groups",
+        type=group,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="GROUP",
+        help='columns to explain together, as in "season = cosyear, sinyear"',
+    )
+    add("--family", choices=FAMILIES, metavar="NAME", help=f"one of {', '.join(FAMILIES)}")
+    add("--output", metavar="LABEL", help="the class or output to explain")
+    add("--scale", choices=["probability", "log_odds"], help="applied before averaging")
+    add("--link", choices=["logit"], help="applied after averaging")
+
+
+def _effort(add: Add) -> None:
+    either = argparse.BooleanOptionalAction
+    add("--posterior", action=either, default=True, help="intervals, or one plug-in estimate")
+    add("--draws", type=int, metavar="N", help="posterior draws (default: 100)")
+    add("--samples", type=int, metavar="N", help="Monte Carlo samples per coalition and draw")
+    add("--max-coalitions", type=int, metavar="N", help="the most coalitions to evaluate")
+    add("--tolerance", type=float, metavar="SHARE", help="work until numerical error is this small")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add("--checkpoint", type=Path, metavar="FOLDER", help="keep finished rows, to carry on later")
+
+
+def _text_files(add: Add) -> None:
+    each = {"nargs": "+", "metavar": "CHAR"}
+    add("--separator", **each, type=character, help="default: a comma, or a tab for .tsv")
+    add("--decimal", **each, choices=[".", ","], help="the decimal mark (default: a point)")
+    add("--thousands", **each, type=character, help="the mark between thousands (default: none)")
+    add("--encoding", nargs="+", type=encoding, metavar="NAME", help="default: utf-8")
+    add("--skip-rows", nargs="+", type=count, metavar="N", help="lines above the column names")
+    add(
+        "--missing",
+        nargs="*",
+        default=MISSING,
+        metavar="TEXT",
+        help=f"what marks a missing cell, besides a blank (default: {' '.join(MISSING)})",
+    )
+
+
+def _results(add: Add) -> None:
+    add("--out", required=True, type=Path, metavar="FOLDER", help="where to write the study")
+    add("--decompose", action="store_true", help="split values into direct and indirect parts")
+    add("--sensitivity", action="store_true", help="also try other causal assumptions")
+    add("--prob", type=float, default=0.95, help="each interval's probability (default: 0.95)")
+    add("--title", help="the report's heading")
+    add(
+        "--report-rows",
+        nargs="*",
+        metavar="LABEL",
+        help="show these rows in the report, or all if none is named (default: averages only)",
+    )
+    _shared(add)
+
+
+def _shared(add: Add) -> None:
+    add("--overwrite", action="store_true", help="replace an earlier study in the folder")
+    add(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        default=None if sys.stderr.isatty() else False,
+        help="a progress bar (default: in a terminal, after two seconds)",
+    )
+    add("--traceback", action="store_true", help="show where an error came from")
+
+
+_SECTIONS = {
+    "inputs": _inputs,
+    "assumptions": _assumptions,
+    "effort": _effort,
+    "text tables (one value for both, or two: for --train and --rows)": _text_files,
+    "results": _results,
+}
+
+
+def names(text: str) -> list[str]:
+    """Names between commas."""
+    found = [part.strip().removeprefix('"').removesuffix('"') for part in _split(text, ",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(f"a name is missing in {text!r}")
+    return found
+
+
+def ordering(text: str) -> list[list[str]]:
+    steps = _split(text, "-?>")
+    if not all(step.strip() for step in steps):
+        raise argparse.ArgumentTypeError(f"a step is empty in {text!r}")
+    return [names(step) for step in steps]
+
+
+def group(text: str) -> tuple[str, list[str]]:
+    parts = _split(text, "=")
+    if len(parts) != 2 or len(name := names(parts[0])) != 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 'season = cosyear, sinyear'")
+    return name[0], names(parts[1])
+
+
+def confounding(text: str) -> bool | float | list[bool | float]:
+    try:
+        flags = [_FLAGS[word] if word in _FLAGS else float(word) for word in names(text.lower())]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} must be yes, no or a probability for each step, as in no,yes,0.5"
+        ) from None
+    return flags if len(flags) > 1 else flags[0]
+
+
+def character(text: str) -> str:
+    text = {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1:
+        raise argparse.ArgumentTypeError(f"{text!r} must be one character, 'tab' or 'space'")
+    return text
+
+
+def encoding(text: str) -> str:
+    try:
+        return codecs.lookup(text).name
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{text!r} is unknown; try cp1252 or utf-16") from None
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} must be a number of lines")
+    return int(text)
+
+
+def _split(text: str, mark: str) -> list[str]:
+    """Split at each mark that is outside double quotes."""
+    return re.split(mark + r'(?=(?:[^"]*"[^"]*")*[^"]*$)', text)

@@ -1,0 +1,103 @@
+"""`probshap explain`."""
+
+from argparse import Namespace
+from collections.abc import Hashable
+from functools import partial
+from tempfile import TemporaryFile
+from typing import Any
+
+import pandas as pd
+
+from probshap.checks import listing, require_choice, require_share
+from probshap.cli.inputs import Tables, read_tables
+from probshap.cli.messages import in_options, say
+from probshap.cli.models import load_model, output_label, signature
+from probshap.cli.study import check_folder, show, write_study
+from probshap.explainer import Explainer
+from probshap.families import fit
+from probshap.graphs import ChainGraph
+from probshap.options import read_effort, read_tolerance
+from probshap.results import words
+
+_EFFORT = ("posterior", "draws", "samples", "max_coalitions", "progress")
+
+
+def explain(options: Namespace) -> None:
+    _check(options)
+    model = load_model(options.model)
+    tables = read_tables(options, signature(model))
+    shown = _report_rows(options.report_rows, tables.rows.index)
+    explainer = _explainer(options, model, tables)
+    options.out.mkdir(parents=True, exist_ok=True)
+    TemporaryFile(dir=options.out).close()
+
+    effort = {name: getattr(options, name) for name in _EFFORT}
+    cases = explainer.sensitivity(tables.rows, **effort) if options.sensitivity else None
+    result = explainer(
+        tables.rows,
+        tolerance=options.tolerance,
+        decompose=options.decompose,
+        checkpoint=options.checkpoint,
+        **effort,
+    )
+    check_folder(options.out, options.overwrite)  # Another run may have finished meanwhile.
+    print(in_options(repr(result)))
+    show(f"Mean absolute value over {words.rows(result)}:", result.importance(options.prob))
+    write_study(options.out, result, options.prob, cases, rows=shown, title=options.title)
+    if shown is False:
+        say("note", "The report shows no individual rows; --report-rows adds them.")
+
+
+def _check(options: Namespace) -> None:
+    """Refuse what can be refused before anything is read."""
+    if options.ordering is None:
+        if options.kind == "causal":
+            raise ValueError(
+                'Causal values need --ordering, such as "age, sex > bmi". Without one, choose '
+                "--kind conditional, or --kind marginal as in shap."
+            )
+        if options.confounding is not None:
+            raise ValueError("--confounding needs --ordering, whose steps it describes.")
+    names = pd.Index([name for name, _ in options.groups])
+    if names.has_duplicates:
+        raise ValueError(f"--groups repeats the name {listing(names[names.duplicated()])}.")
+    read_effort(options.posterior, options.draws, options.samples, options.max_coalitions, None)
+    read_tolerance(options.tolerance)
+    require_share("prob", options.prob)
+    check_folder(options.out, options.overwrite)
+
+
+def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
+    def spelled(names: list[str]) -> list[str]:
+        return [tables.spelling.get(name, name) for name in names]
+
+    steps = options.ordering and [spelled(step) for step in options.ordering]
+    make = partial(
+        Explainer,
+        model,
+        graph=steps and ChainGraph(steps, options.confounding),
+        asymmetric=options.asymmetric,
+        groups={name: spelled(members) for name, members in options.groups},
+        output=output_label(model, options.output),
+        scale=options.scale,
+        link=options.link,
+        seed=options.seed,
+    )
+    if options.family is None and tables.weights is None:
+        return make(tables.train, kind=options.kind)
+    make(tables.train, kind="marginal")  # This fits nothing, so mistakes show before the fit.
+    family = options.family or "auto"
+    features = fit(tables.train, family, weights=tables.weights, seed=options.seed)
+    return make(features, kind=options.kind)
+
+
+def _report_rows(texts: list[str] | None, index: pd.Index) -> bool | list[Hashable]:
+    if not texts:
+        return texts is not None
+    labels = {words.label(label): label for label in index}
+    repeated = {words.label(label) for label in index[index.duplicated()]}
+    for text in texts:
+        require_choice("--report-rows", text, labels)
+        if text in repeated:
+            raise ValueError(f"--report-rows names {text!r}, which labels several rows.")
+    return [labels[text] for text in texts]

@@ -1,0 +1,58 @@
+"""Notes, warnings and errors, each as one line that speaks of options and not of Python."""
+
+import re
+import sys
+from typing import Any
+
+_RENAMED = {"graph": "ordering", "data": "train", "X": "rows"}
+_MIRRORED = {
+    "asymmetric", "checkpoint", "confounding", "decompose", "draws", "family", "groups", "kind",
+    "link", "max_coalitions", "model", "ordering", "output", "posterior", "prob", "samples",
+    "scale", "seed", "tolerance", "weights",
+}  # fmt: skip
+_ADVICE = {
+    "`.astype('category')`": "--categorical",
+    "Drop it, move it to the index,": "Leave it out with --columns, make it the --index,",
+    "True or False": "yes or no",
+    "True if": "yes if",
+    "False if": "no if",
+}
+_LONGEST = 600
+
+
+def say(level: str, text: str) -> None:
+    """One line on standard error."""
+    line = " ".join(text.split())
+    line = line if len(line) <= _LONGEST else line[:_LONGEST] + " ..."
+    print(f"probshap: {level}: {line}", file=sys.stderr)
+
+
+def show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    say("warning", in_options(str(message)))
+
+
+def describe_error(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.strerror}: {str(error.filename)!r}."
+    text = in_options(str(error).partition("Stack trace:")[0])
+    if type(error) in (ValueError, TypeError, OSError) and not hasattr(error, "__notes__"):
+        return text
+    culprit = "--model failed with " if hasattr(error, "__notes__") else ""
+    return f"{culprit}{type(error).__name__}: {text.strip().rstrip('.')}. See --traceback."
+
+
+def in_options(text: str) -> str:
+    """The library's message, with its argument names as this command spells them."""
+
+    def option(match: re.Match[str]) -> str:
+        name, value = _RENAMED.get(match[1], match[1]), match[2]
+        if name not in _MIRRORED and match[1] not in _RENAMED:
+            return match[0]
+        flag = f"--{'no-' * (value == 'False')}{name.replace('_', '-')}"
+        return flag if value in (None, "True", "False") else f"{flag} {value}"
+
+    text = re.sub(r"\s+See\s+`\.\w+`\.", "", text)  # These point to attributes of the result.
+    text = re.sub(r"See\s+`\.\w+`,\s+and\s+raise", "Raise", text)
+    for ours, theirs in _ADVICE.items():
+        text = text.replace(ours, theirs)
+    return re.sub(r"`(\w+)(?:='?(\w+)'?)?`", option, text)

@@ -1,0 +1,79 @@
+"""Write a study's folder: the values, the saved result and the report."""
+
+import re
+from collections.abc import Hashable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from probshap.files import replacing
+from probshap.results import Explanation, Sensitivity, words
+
+VALUES, RESULT, REPORT = FILES = ("values.csv", "result.nc", "report.html")
+
+# Where a spreadsheet would start a formula: in front, or after what some take for a cell's end.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=\s*[=+\-@])")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
+
+def check_folder(folder: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds an earlier study, unless asked to `overwrite` it."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"--out {folder} is a file; name a folder.")
+    if not overwrite and (held := [name for name in FILES if (folder / name).exists()]):
+        raise ValueError(
+            f"{folder} already holds {words.series(held)}. Choose another --out, or pass "
+            "--overwrite."
+        )
+
+
+def write_study(
+    folder: Path,
+    result: Explanation,
+    prob: float = 0.95,
+    sensitivity: Sensitivity | None = None,
+    **report: Any,
+) -> None:
+    """No file takes its place until all three are complete."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        drafts = {name: stack.enter_context(replacing(folder / name)) for name in FILES}
+        _values(result, prob, sensitivity).to_csv(drafts[VALUES], index=False)
+        result.save(drafts[RESULT])
+        result.report(drafts[REPORT], prob=prob, sensitivity=sensitivity, **report)
+    print(f"\nWrote {words.series(str(folder / name) for name in FILES)}.")
+
+
+def show(heading: str, table: pd.DataFrame) -> None:
+    """Print a table of estimates, all to the same place."""
+    table = table.dropna(axis=1, how="all")
+    size = table["mean"].abs().max() / 10
+
+    def number(value: float) -> str:
+        return words.number(value, size).replace("\N{MINUS SIGN}", "-")
+
+    print(f"\n{heading}\n{table.to_string(float_format=number, index_names=False)}")
+
+
+def _values(result: Explanation, prob: float, sensitivity: Sensitivity | None) -> pd.DataFrame:
+    table = result.summary(prob)
+    if result.direct is not None and result.indirect is not None:
+        table["direct"] = result.direct.values.ravel()
+        table["indirect"] = result.indirect.values.ravel()
+    if sensitivity is not None:
+        ranges = sensitivity.ranges(prob)
+        for name in ("lowest", "highest", "sign_holds"):
+            table[name] = ranges[name].to_numpy()
+    labels = table.index.names
+    table = table.reset_index()
+    for name in labels:
+        table[name] = table[name].map({own: _as_text(own) for own in table[name].unique()})
+    return table
+
+
+def _as_text(label: Hashable) -> str:
+    """A label that no spreadsheet takes for a formula."""
+    text = words.label(label)
+    return text if _NUMBER.fullmatch(text) else _FORMULA.sub(r"\1'", text)
