@@ -1,17 +1,16 @@
 """One row's distribution at a site of a user's model, on flat arrays."""
 
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import ndtri
 from jax.scipy.stats import multivariate_normal
 from numpyro.distributions import constraints, transforms
 
 from probshap.families import Query, Step
-from probshap.families.normal import draw_normal
+from probshap.families.normal import draw_normal, standard_normal
 
 type Form = Literal["deterministic", "independent", "normal", "joint"]
 
@@ -39,6 +38,22 @@ def pick(array: Any, axis: int | None, row: Any) -> jax.Array:
     return array.ravel()
 
 
+class Noise(NamedTuple):
+    """Uniform numbers, their normal scores, and a key for sites that have no inverse CDF."""
+
+    u: jax.Array
+    z: jax.Array
+    key: jax.Array
+
+    @classmethod
+    def of(cls, u: jax.Array, key: jax.Array) -> "Noise":
+        # Without the barrier, XLA compiles a copy of the quantile function into each of its users.
+        return cls(u, jax.lax.optimization_barrier(standard_normal(u)), key)
+
+    def part(self, span: slice, number: int) -> "Noise":
+        return Noise(self.u[span], self.z[span], jax.random.fold_in(self.key, number))
+
+
 class Law:
     """A site's distribution given its parents. `axis` is the batch axis of rows, if it has one."""
 
@@ -59,7 +74,7 @@ class Law:
 
     def has_quantile(self) -> bool:
         try:
-            _quantile(self.core, jnp.full(self.shape, 0.5))
+            _quantile(self.core, jnp.full(self.shape, 0.5), jnp.zeros(self.shape))
         except (NotImplementedError, ImportError):  # Some inverse CDFs need TensorFlow.
             return False
         return True
@@ -69,20 +84,21 @@ class Law:
         try:
             return self.log_prob(x), jax.tree.leaves(self.core)
         except NotImplementedError:
-            return self.draw(jnp.zeros(0), jax.random.key(0))
+            return self.whole.sample(jax.random.key(0))
 
-    def draw(self, u: jax.Array, key: jax.Array) -> jax.Array:
+    def draw(self, noise: Noise) -> jax.Array:
         """A sample from uniform numbers, or from the key if there are none."""
-        if not u.size:
-            return self._pick(self.whole.sample(key))
-        return self._pick(_quantile(self.core, u.reshape(self.shape)))
+        if not noise.u.size:
+            return self._pick(self.whole.sample(noise.key))
+        u, z = noise.u.reshape(self.shape), noise.z.reshape(self.shape)
+        return self._pick(_quantile(self.core, u, z))
 
-    def draw_given(self, u: jax.Array, key: jax.Array, x: jax.Array, on: jax.Array) -> jax.Array:
+    def draw_given(self, noise: Noise, x: jax.Array, on: jax.Array) -> jax.Array:
         """As `draw`, given the elements that are `on`. A joint form ignores them."""
         if self.form != "normal":
-            return self.draw(u, key)
+            return self.draw(noise)
         query = Query(Step(tuple(range(len(x)))), x[:0], jnp.where(on, x, 0), on, len(x), ~on)
-        return draw_normal(*self._moments(), query, u)
+        return draw_normal(*self._moments(), query, noise.u)
 
     def draw_clamped(self, key: jax.Array, x: jax.Array, on: jax.Array) -> jax.Array:
         """A sample under the intervention that the distribution itself defines."""
@@ -134,14 +150,16 @@ class Law:
         return pick(array, self.axis, self.row)
 
 
-def _quantile(core: Any, u: jax.Array) -> jax.Array:
+def _quantile(core: Any, u: jax.Array, z: jax.Array) -> jax.Array:
     if isinstance(core, dist.TransformedDistribution) and core.base_dist.shape() == core.shape():
-        x = _quantile(unwrap(core.base_dist), u)
+        x = _quantile(unwrap(core.base_dist), u, z)
         for transform in core.transforms:
             x = transform(x)
         return x
+    if type(core) is dist.Normal:
+        return core.loc + core.scale * z
     if isinstance(core, _NORMALS):
-        return core.loc + (core.scale_tril * ndtri(u)[..., None, :]).sum(axis=-1)
+        return core.loc + (core.scale_tril * z[..., None, :]).sum(axis=-1)
     if isinstance(core, dist.DiscreteUniform):
         return core.low + (u * (core.high - core.low + 1)).astype(int)
     if core.event_shape:

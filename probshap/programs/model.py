@@ -1,6 +1,6 @@
 """A user's numpyro model, run for one row at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,8 +15,9 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from probshap.families import Stream
 from probshap.programs.handlers import do
-from probshap.programs.law import Form, Law, one_row, pick, unwrap
+from probshap.programs.law import Form, Law, Noise, one_row, pick, unwrap
 
 ROW = "(row)"
 """A site of our own: which of the call's rows lends its covariates, such as a group index."""
@@ -187,9 +188,6 @@ class RowModel:
             ancestors[i] |= own @ ancestors
         return ancestors
 
-    def key(self, key: jax.Array, name: str) -> jax.Array:
-        return jax.random.fold_in(key, self.sites[name].span.start)
-
     def in_use(self, on: np.ndarray) -> np.ndarray:
         """For masks of set elements (coalitions, elements), which uniforms are then used."""
         driven = [site.uniforms.stop > site.uniforms.start for site in self.sites.values()]
@@ -199,18 +197,31 @@ class RowModel:
         ]
 
     def forward(
-        self, params: Any, key: jax.Array, x: Sites, on: Sites, draw: Callable[..., jax.Array]
+        self,
+        params: Any,
+        stream: Stream,
+        x: jax.Array,
+        on: jax.Array,
+        settable: Iterable[Site],
+        draw: Callable[[Site, Law, Noise], jax.Array],
     ) -> Sites:
-        """Sample ancestrally under `do`. `draw(site, law, key)` gives a site's natural value."""
+        """Sample ancestrally under `do`, with the elements that are `on` set to `x`.
+
+        `draw` gives each site's natural value. The stream's last uniforms are used.
+        """
+        u = stream.u[len(stream.u) - self.uniforms :]
+        noise = Noise.of(u, jax.random.fold_in(stream.key, stream.index))
 
         def visit(name: str, law: Any) -> jax.Array:
-            return draw(self.sites[name], law, self.key(key, name)) if isinstance(law, Law) else law
+            site = self.sites[name]
+            if not isinstance(law, Law):
+                return law
+            return draw(site, law, noise.part(site.uniforms, site.span.start))
 
-        def shaped(flat: Sites) -> Any:
-            return {name: a.reshape(self.sites[name].shape) for name, a in flat.items()}
-
-        own = jax.random.fold_in(key, self.elements.shape[1])
-        return self.call.run(params, visit, own, do(None, shaped(x), shaped(on)))
+        values: Any = {site.name: x[site.span].reshape(site.shape) for site in settable}
+        where = {name: on[self.sites[name].span].reshape(a.shape) for name, a in values.items()}
+        key = jax.random.fold_in(noise.key, len(x))
+        return self.call.run(params, visit, key, do(None, values, where))
 
     def split(self, flat: jax.Array) -> Sites:
         return {name: flat[site.span] for name, site in self.sites.items()}

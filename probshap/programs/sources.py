@@ -17,7 +17,7 @@ from probshap.graphs import ChainGraph, Players
 from probshap.programs.chain import ChainProgram
 from probshap.programs.conditionals import LEAST_BLOCK, Conditional, review
 from probshap.programs.handlers import collect
-from probshap.programs.law import Law
+from probshap.programs.law import Law, Noise
 from probshap.programs.model import Site
 from probshap.programs.program import Program
 from probshap.programs.source import Notes, Source
@@ -132,31 +132,29 @@ class Intervention(_OfProgram):
     ) -> dict[str, jax.Array]:
         model, drawn = self.features.model, {}
 
-        def draw(site: Site, law: Law, key: jax.Array) -> jax.Array:
-            u, own, fixed = stream.u[1:][site.uniforms], x[site.span], on[site.span]
+        def draw(site: Site, law: Law, noise: Noise) -> jax.Array:
+            own, fixed = x[site.span], on[site.span]
             if site.clamps and site.name in self.interacting:
-                value = law.draw_clamped(key, own, fixed)
+                value = law.draw_clamped(noise.key, own, fixed)
             elif site.name in self.interacting:
-                value = law.draw_given(u, key, own, fixed)
+                value = law.draw_given(noise, own, fixed)
             elif self.observation is not None:
-                value = law.draw_given(u, key, own, seen[site.span])
+                value = law.draw_given(noise, own, seen[site.span])
             else:
-                value = law.draw(u, key)
+                value = law.draw(noise)
             drawn[site.name] = jnp.where(fixed, own, value)
             if site.name in self.within:
                 earlier = np.repeat([n in drawn for n in model.sites], model.elements.sum(axis=1))
                 mine = model.elements[list(model.sites).index(site.name)]
-                own_stream = replace(stream, key=model.key(stream.key, site.name))
+                own_stream = replace(stream, key=jax.random.fold_in(stream.key, 2**31 + site.span.start))
                 flat = model.join(model.split(x) | drawn)
                 drawn[site.name] = self.within[site.name].solve(
                     params, flat, on | (earlier & ~mine), mine, own_stream
                 )[0][site.span]
             return drawn[site.name]
 
-        settable = model.sites if self.observation else [s.name for s in self.features.sites]
-        values, where = ({n: a[model.sites[n].span] for n in settable} for a in (x, on))
-        key = jax.random.fold_in(stream.key, stream.index)
-        return model.forward(params, key, values, where, draw)
+        settable = model.sites.values() if self.observation else self.features.sites
+        return model.forward(params, stream, x, on, settable, draw)
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
         first = np.full((len(present), 1), self.by_block)

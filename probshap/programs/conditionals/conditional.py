@@ -17,7 +17,7 @@ from probshap.programs.conditionals.chains import run_chains
 from probshap.programs.conditionals.enumeration import enumerable, enumerate_block
 from probshap.programs.conditionals.target import Given, Target
 from probshap.programs.handlers import report
-from probshap.programs.law import Law
+from probshap.programs.law import Law, Noise
 from probshap.programs.model import RowModel, Site
 
 
@@ -89,7 +89,7 @@ class Conditional:
         active, counted = roles(self.model, on, wanted)
         active &= np.array([site in self.target.state for site in self.model.sites.values()])
         block, u = _whole_block((x, stream.u[0]), stream)
-        key = jax.random.key_data(jax.random.fold_in(stream.key, stream.size + 1))
+        key = jax.random.key_data(stream.key)
         # Chains differ in length, so they run faster one after another than in lockstep.
         solver = sequential_vmap(jax.jit(partial(self.solver, self.target)))
         samples, notes = solver(Given(params, block, on, active, counted), u, key)
@@ -98,20 +98,15 @@ class Conditional:
         return samples[stream.index], on | active @ self.model.elements
 
     def _ancestral(self, params: Any, x: jax.Array, on: jax.Array, stream: Stream) -> jax.Array:
-        model, settable = self.model, self.always | self.sometimes
-        names = [
-            n for n, s in model.sites.items() if settable[s.span].any() or s in self.target.state
-        ]
+        model, known = self.model, self.always | self.sometimes
+        given = list(compress(model.sites.values(), model.elements @ known))
 
-        def draw(site: Site, law: Law, key: jax.Array) -> jax.Array:
-            u = stream.u[1:][site.uniforms]
-            if settable[site.span].any():
-                return law.draw_given(u, key, x[site.span], on[site.span])
-            return law.draw(u, key)
+        def draw(site: Site, law: Law, noise: Noise) -> jax.Array:
+            if site in given:
+                return law.draw_given(noise, x[site.span], on[site.span])
+            return law.draw(noise)
 
-        values, where = ({n: a[model.sites[n].span] for n in names} for a in (x, on))
-        key = jax.random.fold_in(stream.key, stream.index)
-        return model.join(model.forward(params, key, values, where, draw))
+        return model.join(model.forward(params, stream, x, on, given + self.target.state, draw))
 
 
 def roles(model: RowModel, on: Any, wanted: Any) -> tuple[Any, Any]:

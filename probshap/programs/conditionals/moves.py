@@ -8,6 +8,7 @@ import numpy as np
 from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
 
 from probshap.programs.conditionals.target import Given, Point, Target
+from probshap.programs.law import Noise
 
 PARTICLES = 32
 _WINDOW = 16
@@ -37,14 +38,26 @@ def jump(target: Target, given: Given, point: Point, fresh: jax.Array, key: jax.
     between modes and moves discrete sites together, which local moves cannot. A `fresh` chain has
     no current point.
     """
+    if all(site.form != "joint" for site in target.terms):
+        return _resample(target, given, point, fresh, key)
+    return jax.lax.cond(
+        fresh | target.weights_are_exact(given),
+        lambda: _resample(target, given, point, fresh, key),
+        lambda: Jump(point, jnp.zeros(()), jnp.zeros_like(point.z)),
+    )
+
+
+def _resample(target: Target, given: Given, point: Point, fresh: jax.Array, key: jax.Array) -> Jump:
     u = jax.random.uniform(key, (PARTICLES + 1, target.uniforms), minval=1e-15)
-    keys = jax.random.split(jax.random.fold_in(key, 1), PARTICLES)
-    points, weights = jax.vmap(target.propose, (None, 0, 0))(given, u[1:], keys)
+    # Some of JAX's samplers, which the model's sites may call, accept only its own generator.
+    seeds = jax.random.key_data(jax.random.split(jax.random.fold_in(key, 1), PARTICLES))
+    keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
+    points, weights = jax.vmap(target.propose, (None, 0))(given, Noise.of(u[1:], keys))
     weights = jnp.append(weights, jnp.where(fresh, -jnp.inf, target.log_weight(given, point)))
     weights = jnp.exp(weights - jnp.maximum(weights.max(), -1e300))
     below = jnp.cumsum(weights)
     chosen = (below < u[0, 0] * below[-1]).sum()
-    stay = ~fresh & ((chosen == PARTICLES) | ~target.weights_are_exact(given))
+    stay = chosen == PARTICLES
     new = jax.tree.map(lambda old, all_: jnp.where(stay, old, all_[chosen]), point, points)
     return Jump(new, jnp.square(below[-1]) / jnp.square(weights).sum(), points.z.std(axis=0))
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.programs.law import Law
+from probshap.programs.law import Law, Noise
 from probshap.programs.model import RowModel, Site
 
 
@@ -83,14 +83,13 @@ class Target:
     def uniforms(self) -> int:
         return sum(site.size for site in self.state)
 
-    def propose(self, given: Given, u: jax.Array, key: jax.Array) -> tuple[Point, jax.Array]:
+    def propose(self, given: Given, noise: Noise) -> tuple[Point, jax.Array]:
         """An ancestral sample with the evidence set, and its log weight."""
         drawn, place = {}, _places(self.state, "size")
 
         def latent(site: Site, law: Law) -> jax.Array:
-            own = u[place[site.name]][: site.uniforms.stop - site.uniforms.start]
-            key_ = self.model.key(key, site.name)
-            x = law.draw_given(own, key_, given.x[site.span], given.on[site.span])
+            own = place[site.name] if site.uniforms.stop > site.uniforms.start else slice(0)
+            x = law.draw_given(noise.part(own, site.span.start), given.x[site.span], given.on[site.span])
             drawn[site.name] = x if site.discrete else law.unconstrain(x)
             return x
 

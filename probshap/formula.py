@@ -1,0 +1,235 @@
+"""Heskes' formula put to the test, against true intervention on the same program."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from probshap.checks import ReliabilityWarning, require_count, require_share
+from probshap.engine import Effort
+from probshap.explainer import Explainer
+from probshap.games import Game, Meter, Request, SampledGame, Schedule
+from probshap.graphs import ChainGraph
+from probshap.predictors import Predictor, PredictorDraws
+from probshap.programs import Intervention, Program
+
+_REPLICATES = 32
+_BLOCK = 128
+_PILOT = _REPLICATES * _BLOCK
+_POWER = 0.95
+_PLAIN = 2.0  # A gap this many times past the critical one needs no further samples.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FormulaCheck:
+    """Whether Heskes' formula gives what intervention gives.
+
+    Attributes
+    ----------
+    verdict
+        "differs" if some gap is too large to be noise. "agrees" if none is, and every error is
+        small enough that a gap of `tolerance` would have shown. Otherwise "inconclusive".
+    coalitions, features
+        For each row and coalition, or row and feature: the value by `formula` and by `do`, their
+        `gap`, its `mc_error`, and whether it `differs`.
+    tolerance, resolution
+        The gap that was to be found, and the smallest that every comparison would have found 19
+        times in 20. Both are shares of `scale`, the standard deviation of the prediction.
+    alpha
+        The chance of "differs" when the formula is right, over all comparisons together.
+    cautions
+        What speaks against the chains that drew the conditionals.
+    """
+
+    verdict: Literal["agrees", "differs", "inconclusive"]
+    coalitions: pd.DataFrame
+    features: pd.DataFrame
+    scale: float
+    tolerance: float
+    resolution: float
+    alpha: float
+    cautions: list[str]
+
+    def __repr__(self) -> str:
+        table = self.coalitions
+        label = (table["gap"].abs() / table["mc_error"]).argmax()
+        worst, (row, members) = table.iloc[label], table.index[label]
+        detail = {
+            "agrees": f"A gap of {self.resolution:.1%} of the prediction's sd would have shown.",
+            "differs": f"{table['differs'].sum()} of {len(table)} coalition values differ.",
+            "inconclusive": " ".join(self.cautions)
+            or f"Only a gap of {self.resolution:.1%} of the prediction's sd would have shown; "
+            "raise `max_samples` or `tolerance`.",
+        }
+        return (
+            f"Heskes' formula against intervention: {self.verdict}. {detail[self.verdict]}\n"
+            f"The clearest gap is {worst['gap']:.3g} ± {worst['mc_error']:.2g}, in row {row!r} "
+            f"with {members} set."
+        )
+
+
+def check_formula(
+    program: Program,
+    graph: ChainGraph,
+    predictor: Any,
+    X: Any,
+    *,
+    tolerance: float = 0.05,
+    alpha: float = 0.01,
+    max_samples: int = 2**17,
+    max_coalitions: int = 256,
+    groups: Mapping[Hashable, Iterable[Hashable]] | None = None,
+    output: Hashable | None = None,
+    scale: str | None = None,
+    seed: int = 0,
+) -> FormulaCheck:
+    """Compare Heskes' formula on `graph` with true intervention in `program`.
+
+    The formula sees only the program's observational conditionals, as it would see those of data.
+    Where the two differ, causal values on this graph are wrong however much data there is.
+
+    Parameters
+    ----------
+    program, graph
+        The true model, and the assumptions to test.
+    predictor, X
+        A model with one output, and the rows to compare at. A few rows are usually enough.
+    tolerance
+        The smallest gap that must be found, as a share of the prediction's standard deviation.
+    alpha
+        The chance of a false "differs", over all comparisons together.
+    max_samples
+        The most samples for one row and coalition. Each gets only as many as it needs.
+    max_coalitions
+        Beyond this many, coalitions are sampled, and the verdict covers only those.
+    groups, output, scale, seed
+        As for `Explainer`.
+
+    Examples
+    --------
+    >>> import numpyro, numpyro.distributions as dist, probshap as ps
+    >>> def model():
+    ...     rain = numpyro.sample("rain", dist.Normal())
+    ...     numpyro.sample("mud", dist.Normal(rain))
+    >>> program = ps.Program(model, features=["rain", "mud"])
+    >>> graph = ps.ChainGraph([["rain", "mud"]], confounding=True)
+    >>> check_formula(program, graph, lambda X: X["mud"], {"rain": 1.0, "mud": 1.0}).verdict
+    'differs'
+    """
+    if not isinstance(program, Program):
+        raise TypeError(f"`program` must be a ps.Program, which can intervene, not {program!r}.")
+    if isinstance(predictor, PredictorDraws):
+        raise TypeError("`predictor` must be one model, not `PredictorDraws`; pass one of them.")
+    require_share("tolerance", tolerance)
+    require_share("alpha", alpha)
+    most = require_count("max_samples", max_samples, least=_PILOT) // _PILOT
+    require_count("max_coalitions", max_coalitions)
+    explainer = Explainer(
+        predictor, program, graph, groups=groups, output=output, scale=scale, seed=seed
+    )
+    if len(explainer._cases) > 1:
+        raise ValueError("`graph` mixes several graphs; check each of `graph.alternatives()`.")
+    if len(explainer.predictor.outputs) > 1:
+        raise ValueError("`predictor` has several outputs; choose one with `output`.")
+    truth = SampledGame(Intervention(program, explainer.players), seed + 1)
+    return _Comparison(explainer, truth, X, max_coalitions).run(tolerance, alpha, most)
+
+
+class _Comparison:
+    """Stein's two-stage test: a pilot fixes each cell's variance, and so its number of samples.
+
+    The pilot's variance also serves in the final statistic, which is therefore Student's t
+    although the number of samples was chosen from the data.
+    """
+
+    def __init__(self, explainer: Explainer, truth: Game, X: Any, coalitions: int) -> None:
+        self.explainer, self.games = explainer, (explainer._cases[0].game, truth)
+        self.rows, job, self.row_set = explainer._prepare(X, decompose=False)
+        self.predictor: Predictor = job.predictor
+        pattern, _ = next(self.row_set.by_pattern())
+        self.design = job.plans(pattern, (Effort(coalitions=coalitions),))[0].design
+        self.present = self.design.coalitions[:-1] @ job.membership
+        self.diagnostics: dict[str, np.ndarray] = {}
+        self.scale = float(self.predictor.predict(np.ascontiguousarray(explainer._probe.T)).std())
+
+    def run(self, tolerance: float, alpha: float, most: int) -> FormulaCheck:
+        cells = len(self.row_set) * sum(self.design.weights.shape)
+        critical = special.stdtrit(_REPLICATES - 1, 1 - alpha / (2 * cells))
+        reach = critical + special.stdtrit(_REPLICATES - 1, _POWER)
+        blocks = np.ones((len(self.row_set), len(self.present)), dtype=int)
+        means, error = self._evaluate(0 * blocks, blocks)
+        # Replicates of a rare event can all come out alike, which is no proof of precision.
+        error = np.maximum(error, max(self.scale, 1e-12 * np.abs(means).max(), 1e-300) / _PILOT)
+        if (np.abs(means[0] - means[1]) <= _PLAIN * critical * error).all() and self.scale:
+            needed = np.square(reach * error / (tolerance * self.scale))
+            blocks = np.minimum(np.ceil(needed), most).astype(int)
+            more, _ = self._evaluate(np.ones_like(blocks), blocks)
+            means, error = (means + more * (blocks - 1)) / blocks, error / np.sqrt(blocks)
+
+        coalitions, features = self._tables(means, error, critical)
+        resolution = reach * error.max() / self.scale if self.scale else np.inf
+        cautions = self.explainer.features.cautions(self.diagnostics)
+        for caution in cautions:
+            warnings.warn(caution, ReliabilityWarning, stacklevel=3)
+        differs = coalitions["differs"].any() or features["differs"].any()
+        verdict: Any = "differs" if differs else "agrees"
+        if cautions or (not differs and resolution > tolerance):
+            verdict = "inconclusive"
+        return FormulaCheck(
+            verdict, coalitions, features, self.scale, tolerance, resolution, alpha, cautions
+        )
+
+    def _evaluate(self, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Both games' means over these blocks (2, rows, coalitions), and their gap's error."""
+        means, error = np.zeros((2, *start.shape)), np.zeros(start.shape)
+        schedule = Schedule(_REPLICATES, _BLOCK, _BLOCK)
+        for i, (row, unseen) in enumerate(
+            zip(self.row_set.matrix, self.row_set.unseen, strict=True)
+        ):
+            if not (wanted := stop[i] > start[i]).any():
+                continue
+            span = start[i] * _BLOCK, stop[i] * _BLOCK
+            request = Request(self.present, self.present, unseen, *span, None, schedule).take(
+                wanted
+            )
+            both = [
+                game.evaluate(self.predictor, row[None], request, Meter()) for game in self.games
+            ]
+            means[:, i, wanted] = [values.mean[0, 0, 0] for values in both]
+            error[i, wanted] = np.linalg.norm((both[0].noise - both[1].noise)[0, 0, 0], axis=0)
+            for name, worst in (item for values in both for item in values.diagnostics.items()):
+                own = self.diagnostics.setdefault(name, np.zeros(len(start)))
+                own[i] = max(own[i], worst.max())
+        return means, error
+
+    def _tables(
+        self, means: np.ndarray, error: np.ndarray, critical: float
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        players, labels = self.explainer.players, self.rows.frame.index.to_flat_index()
+
+        def table(
+            level: str, names: list[Any], means: np.ndarray, error: np.ndarray
+        ) -> pd.DataFrame:
+            own = pd.Index(names, tupleize_cols=False)
+            index = pd.MultiIndex.from_product([labels, own], names=["row", level])
+            formula, do, error = means[0].ravel(), means[1].ravel(), error.ravel()
+            columns = {"formula": formula, "do": do, "gap": formula - do, "mc_error": error}
+            return pd.DataFrame(
+                columns | {"differs": np.abs(formula - do) > critical * error}, index
+            )
+
+        names, order = list(players.describe()), players.table_order
+        members = [
+            "{" + ", ".join(map(str, compress(names, own))) + "}"
+            for own in self.design.coalitions[:-1, order]
+        ]
+        weights = self.design.weights[order]
+        predictions = self.predictor.predict(np.ascontiguousarray(self.row_set.matrix.T))
+        values = means @ weights[:, :-1].T + predictions * weights[:, -1]
+        spread = np.sqrt(np.square(error) @ np.square(weights[:, :-1]).T)
+        return table("coalition", members, means, error), table("feature", names, values, spread)

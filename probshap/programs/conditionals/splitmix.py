@@ -1,0 +1,40 @@
+"""SplitMix64 (Steele, Lea and Flood 2014) as a JAX random number generator.
+
+NUTS splits its key at every leapfrog step. With JAX's own generators each split is a loop of its
+own, and these take longer to compile and to run than a small model does.
+"""
+
+from math import prod
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.random import define_prng_impl
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _outputs(key: jax.Array, counters: jax.Array) -> jax.Array:
+    z = (key[0].astype(np.uint64) << 32 | key[1]) + (counters.astype(np.uint64) + 1) * _GOLDEN
+    z = (z ^ z >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> 27) * np.uint64(0x94D049BB133111EB)
+    return z ^ z >> 31
+
+
+def _keys(z: jax.Array) -> jax.Array:
+    return (z[..., None] >> np.array([32, 0], dtype=np.uint64)).astype(np.uint32)
+
+
+def _first(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return _outputs(key, jnp.arange(prod(shape)).reshape(shape))
+
+
+SPLITMIX = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: _keys(seed.astype(np.uint64)),
+    split=lambda key, shape: _keys(_first(key, shape)),
+    random_bits=lambda key, width, shape: (_first(key, shape) >> 64 - width).astype(f"uint{width}"),
+    fold_in=lambda key, data: _keys(_outputs(key, ~data.astype(np.uint64) - 1)),
+    name="splitmix64",
+)
+"""Needs 64-bit integers."""
