@@ -13,7 +13,7 @@ from probshap.families.mixture.parameters import Prior, State, update
 
 # Each chain weighs the rows by random numbers of mean 1 and this variance (1 would be the Bayesian
 # bootstrap). A mixture only approximates, and without them its intervals cover too little.
-_BAGGING = 0.5
+_BAGGING = 0.3
 _ROWS_WORTH_THREADS = 4000
 
 
