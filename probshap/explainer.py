@@ -390,14 +390,14 @@ class Explainer:
     ) -> np.ndarray:
         """Repeat the draws with the feature distribution held at its plug-in."""
         players = len(self.players)
-        share = np.ones_like(whole.values[..., :players])
+        variance = whole.variance()[..., :players]
+        share = (variance > 0).astype(float)
         if len(self._covers) > 1:
             assert whole.draws is not None
             frozen = replace(effort, draws=whole.draws.shape[2], frozen=True)
             alone = replace(execution, tolerance=None, checkpoint=None)
             cases = (replace(max(job.cases, key=lambda case: case.probability), probability=1.0),)
             part = solve(replace(job, cases=cases, decompose=False), rows, frozen, alone)
-            variance = whole.variance()[..., :players]
             np.divide(part.variance()[..., :players], variance, share, where=variance > 0)
         share = np.minimum(share, 1)
         return share[:, 0] if share.shape[1] == 1 else np.moveaxis(share, 1, -1)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
@@ -82,6 +83,7 @@ class _Run:
                 unit_scale=True,
                 disable=execution.progress is False,
                 delay=0 if execution.progress else _QUIET_SECONDS,
+                mininterval=0.2 if sys.stderr and sys.stderr.isatty() else _QUIET_SECONDS,
                 leave=False,
             )
         )

@@ -18,6 +18,8 @@ from probshap.programs.handlers import TRACING
 
 _executables: OrderedDict[bytes, Any] = OrderedDict()
 _KEPT_EXECUTABLES = 64
+# The default level unrolls each block of samples, which takes long and gains nothing.
+_OPTIONS = {"xla_backend_optimization_level": 2}
 
 
 class Staged:
@@ -87,9 +89,9 @@ def _compile(jaxpr: Any) -> Any:
     lowered = jax.jit(core.jaxpr_as_fun(jaxpr), keep_unused=True).lower(*jaxpr.in_avals)
     text = lowered.as_text()
     if "callback" in text:  # The text does not say which Python function is called.
-        return lowered.compile()
+        return lowered.compile(_OPTIONS)
     key = hashlib.sha256(text.encode()).digest()
-    _executables[key] = _executables.pop(key, None) or lowered.compile()
+    _executables[key] = _executables.pop(key, None) or lowered.compile(_OPTIONS)
     if len(_executables) > _KEPT_EXECUTABLES:
         _executables.popitem(last=False)
     return _executables[key]

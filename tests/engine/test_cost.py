@@ -64,4 +64,4 @@ def test_a_slow_predictor_is_called_in_small_batches_and_shows_progress(table, c
 
     ps.Explainer(slow, table, kind="marginal")(table[0], progress=True)
     assert max(sizes) <= 512
-    assert "predictions/s" in capsys.readouterr().err
+    assert "Explaining" in capsys.readouterr().err
