@@ -1,7 +1,7 @@
 """The running view on 100 shop visits, against `shap.KernelExplainer` applied step by step.
 
 Both give marginal values of the seven features, against the pooled training steps, and call the
-same LSTM. Compiling is left out. Errors are RMS over the steps of the first visits, from exact values.
+same LSTM. Compiling is left out. Errors are RMS over the first visits, from exact values.
 """
 
 from functools import partial
@@ -84,9 +84,7 @@ def main() -> None:
             seconds, _ = best_time(partial(ours, model, visits, samples), repeats=2)
             label = f"probshap, {form}, `samples={samples}`"
             rows.append([label, f"{error:.4f}", f"{seconds:.2f}", f"{theirs / seconds:.1f}"])
-    print(
-        f"{len(visits)} visits, {len(study.explain)} steps; exact values have RMS {rms(exact):.3f}\n"
-    )
+    print(f"{len(visits)} visits, {len(study.explain)} steps; values of RMS {rms(exact):.3f}\n")
     print_table(rows, ["method", "error", "seconds", "times faster than shap"])
 
 

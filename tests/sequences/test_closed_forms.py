@@ -116,3 +116,11 @@ def test_intervals_cover_the_true_values(by):
         covered.append((table["lower"] < expected) & (expected < table["upper"]))
     # One training set's values are correlated, so only the 40 sets count as independent.
     assert np.mean(covered) == pytest.approx(0.8, abs=2.5 * np.sqrt(0.16 / 40))
+
+
+@pytest.mark.slow
+def test_doubt_about_confounding_mixes_the_two_cases(fit, truth, three):
+    graph = ps.ChainGraph([["a", "b"]], confounding=0.25)
+    result = explain_sequences(linear, fit, three, by="feature", graph=graph, **PLUG_IN)
+    each = [truth.values(three[0], "feature", confounded=flag)[0] for flag in (True, False)]
+    assert_agrees(result, 0, np.average(each, axis=0, weights=[0.25, 0.75]))

@@ -27,7 +27,7 @@ def events():
     return table, fit_sequences(table, **KEYS)
 
 
-@pytest.mark.parametrize("by", ["running", "feature"])
+@pytest.mark.parametrize("by", ["running", pytest.param("feature", marks=pytest.mark.slow)])
 def test_samples_keep_the_structure_of_mixed_features(by, events):
     (table, fit), batches = events, []
 

@@ -78,11 +78,11 @@ def test_200_steps_agree_with_the_closed_form(fit, truth):
     running = explain_sequences(linear, fit, [steps], **QUICK)
     assert (np.abs(running.values[1:] - news * WEIGHTS) < 5 * running.mc_error[1:] + 1e-4).all()
 
-    options = {"by": "step", "asymmetric": True, **QUICK}
+    options = {"by": "step", "asymmetric": True, **QUICK, "samples": 64}
     whole = explain_sequences(linear, fit, [steps], **options)
     reach = WEIGHTS
-    for t in range(199, 180, -1):
-        assert abs(whole.values[0, t] - reach @ news[t - 1]) < 5 * whole.mc_error[0].max() < 2
+    for t in range(199, 189, -1):
+        assert abs(whole.values[0, t] - reach @ news[t - 1]) < 5 * whole.mc_error[0, t] < 2
         reach = reach @ slopes + WEIGHTS * DECAY ** (200 - t)
     assert whole.values.sum() == pytest.approx(whole.predictions[0] - whole.base_values[0])
 

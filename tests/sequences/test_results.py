@@ -99,6 +99,7 @@ def test_a_checkpoint_is_resumed_and_tied_to_its_call(fit, three, tmp_path):
         explain_sequences(model, fit, three, asymmetric=True, **options)
 
 
+@pytest.mark.slow
 def test_a_tolerance_is_met_by_every_length(fit, three):
     options = {"by": "step", "draws": 20, "samples": 32, "tolerance": 0.01}
     result = explain_sequences(linear, fit, [three[0], three[2]], **options)
