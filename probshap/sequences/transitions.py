@@ -9,7 +9,6 @@ import numpy as np
 
 from probshap.checks import require_choice, require_count
 from probshap.families import Family, FeatureModel
-from probshap.families.auto import looks_gaussian
 from probshap.families.base import Params
 from probshap.families.fitting import FAMILIES, fit_training
 from probshap.families.rows import TableRows
@@ -129,6 +128,8 @@ class Transitions:
         training = Training(window_schema(self.schema, self.lags), windows, np.ones(len(windows)))
         family = self.family
         if family == "auto":
+            from probshap.families.auto import looks_gaussian  # It loads scipy.stats.
+
             # The history need not look normal, as it does not in a process that drifts.
             family = "gaussian" if looks_gaussian(training, range(self.lags * width)) else "mixture"
         features = fit_training(training, family, self.seed + depth)
