@@ -20,7 +20,6 @@ import pandas as pd
 from numpyro import sample
 
 import probshap as ps
-from probshap.programs import Program
 
 
 def nonlinear_chain() -> None:
@@ -162,8 +161,8 @@ class World:
     options: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
-    def program(self) -> Program:
-        return Program(self.model, **{"features": list(self.cells)} | self.options)
+    def program(self) -> ps.Program:
+        return ps.Program(self.model, **{"features": list(self.cells)} | self.options)
 
     @property
     def rows(self) -> pd.DataFrame:

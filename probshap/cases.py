@@ -41,7 +41,7 @@ def make_source(
     """The program that draws the absent columns."""
     if isinstance(features, Program):
         if kind == "do":
-            return Intervention(features, players)
+            return Intervention(features, players.columns)
         return Formula(features, steps_of(kind, graph, players))
     if kind == "do":
         raise ValueError(

@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from probshap.checks import ReliabilityWarning, listing
-from probshap.engine import Case, Job, RowSet
+from probshap.engine import Case, Effort
 from probshap.engine.denoise import posterior_variance
 from probshap.engine.estimate import apply_link
 from probshap.games import Game, Meter, Request, SampledGame, Schedule
-from probshap.graphs import ChainGraph, Players
+from probshap.graphs import ChainGraph
 from probshap.options import read_effort
 from probshap.programs import Intervention, Program, causal_graph
+from probshap.programs.conditionals import LEAST_BLOCK
 from probshap.results.tables import interval
 
 if TYPE_CHECKING:
     from probshap.explainer import Explainer
 
 _SAMPLES = {"average": 2**17, "rows": 2**14}  # For each row, over all draws.
-_BLOCK = 64
 _STEP = 1e-4
 
 
@@ -113,50 +113,107 @@ def effect(
             f"An effect needs causal assumptions, but this explainer has kind={explainer.kind!r}. "
             "Build one with kind='causal' and a graph, or with kind='do' and a `Program`."
         )
-    schema = explainer.features.schema
-    column = schema.locate(feature, "feature")
     effort = read_effort(posterior, draws, samples, None, explainer.predictor.draws)
-    table = schema.frame(explainer._probe[:1].T) if X is None else schema.read(X).frame
-    pairs = pd.concat(
-        [_with_value(table, feature, "low", low), _with_value(table, feature, "high", high)]
-    )
-    _, job, rows = explainer._prepare(pairs, decompose=False)
-    rows_of = np.arange(len(pairs)).reshape(2, -1)
-
-    count = effort.draws if explainer._covers else None
-    each = effort.samples or _SAMPLES["average" if X is None else "rows"] // (count or 1)
-    study = _Study(job, each, effort.frozen, len(table))
-    graphs = _graphs(explainer)
-    everywhere = np.ones(len(schema), dtype=bool)
-    for case, graph, own in zip(job.cases, graphs, job._deal(count), strict=True):
-        held = _unaffected(explainer, graph, column) & (X is not None)
-        everywhere &= held
-        game = _observing(explainer, case, held)
-        present = held | (np.arange(len(schema)) == column)
-        study.add(game, case.probability, own, present, rows.matrix[rows_of], rows.unseen[rows_of])
-    cautions = explainer.features.cautions(study.diagnostics) if study.diagnostics else []
-    for caution in cautions:
+    study = _Study(explainer, feature, {"low": low, "high": high}, X, effort)
+    values, error, spread = study.run()
+    for caution in explainer.features.cautions(study.diagnostics) if study.diagnostics else []:
         warnings.warn(caution, ReliabilityWarning, stacklevel=3)
 
-    values, error, spread = study.finish(effort.draws if posterior else None)
-    outputs = job.predictor.outputs
-    labels = pd.Index(["average"]) if X is None else table.index
-    shape = (len(table),) * (X is not None) + (len(outputs),) * (len(outputs) > 1)
+    outputs, schema = study.job.predictor.outputs, explainer.features.schema
+    index = pd.Index(["average"]) if X is None else study.table.index
+    shape: tuple[int, ...] = () if X is None else (len(index),)
     if len(outputs) > 1:
-        labels = pd.MultiIndex.from_product(
-            [labels.to_flat_index(), outputs], names=["row", "output"]
+        index = pd.MultiIndex.from_product(
+            [index.to_flat_index(), outputs], names=["row", "output"]
         )
+        shape += (len(outputs),)
     return Effect(
         feature,
         low,
         high,
         values.reshape(shape),
         error.reshape(shape),
-        None if spread is None else np.moveaxis(spread, -1, 0).reshape(-1, *shape),
-        labels,
-        [schema.names[j] for j in schema.table_order if everywhere[j]],
+        np.moveaxis(spread, -1, 0).reshape(-1, *shape) if posterior else None,
+        index,
+        [schema.names[j] for j in schema.table_order if study.held[:, j].all()],
         explainer._covers if posterior else [],
     )
+
+
+class _Study:
+    """Differences between pairs of rows, which share their random numbers."""
+
+    def __init__(
+        self,
+        explainer: "Explainer",
+        feature: Hashable,
+        ends: dict[str, Any],
+        X: Any,
+        effort: Effort,
+    ) -> None:
+        schema = explainer.features.schema
+        self.explainer, self.effort = explainer, effort
+        self.column = schema.locate(feature, "feature")
+        self.table = schema.frame(explainer._probe[:1].T) if X is None else schema.read(X).frame
+        pairs = pd.concat([_with_value(self.table, feature, *end) for end in ends.items()])
+        _, self.job, self.rows = explainer._prepare(pairs, decompose=False)
+        held = [_unaffected(explainer, graph, self.column) for graph in _graphs(explainer)]
+        self.held = np.array(held) & (X is not None)
+        self.draws = effort.draws if explainer._covers else None
+        usual = _SAMPLES["average" if X is None else "rows"]
+        self.samples = effort.samples or usual // (self.draws or 1)
+        self.diagnostics: dict[str, np.ndarray] = {}
+
+    def run(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Means and errors (rows, outputs), and draws along a further axis."""
+        dealt = zip(self.job.cases, self.held, self.job._deal(self.draws), strict=True)
+        cases: list[Any] = [
+            (case, held, own) for case, held, own in dealt if own is None or len(own)
+        ]
+        gaps, noises = zip(*(self._evaluate(*case) for case in cases), strict=True)
+        if self.draws is None:
+            shares = [case.probability for case, _, _ in cases]
+            mean, error = (np.average(a, axis=0, weights=shares) for a in (gaps, np.sqrt(noises)))
+            return mean[..., 0], error[..., 0], mean.repeat(self.effort.draws or 1, axis=-1)
+        draws = np.dstack(gaps)[..., np.argsort(np.hstack([own for _, _, own in cases]))]
+        mean, raw = draws.mean(axis=-1), draws.var(axis=-1, ddof=1)
+        noise = np.dstack(noises).mean(axis=-1)
+        kept = np.sqrt(posterior_variance(raw, noise, self.draws) / np.where(raw > 0, raw, 1))
+        draws = mean[..., None] + (draws - mean[..., None]) * kept[..., None]
+        return mean, np.sqrt(np.maximum(raw, noise) / self.draws), draws
+
+    def _evaluate(self, case: Case, held: np.ndarray, draws: Any) -> tuple[np.ndarray, np.ndarray]:
+        """One case's differences and their Monte Carlo variances: (rows, outputs, draws)."""
+        job, rows, half = self.job, self.rows, len(self.table)
+        replicates = 16 if draws is None else 2
+        count = 1 << int(max(self.samples / replicates, LEAST_BLOCK) - 1).bit_length()
+        schedule, stop = Schedule(replicates, min(count, 256), count), np.array([count])
+        frozen = self.effort.frozen
+        present = (held | (np.arange(len(held)) == self.column))[None]
+        mean = np.zeros((len(rows), len(job.predictor.outputs), 1 if draws is None else len(draws)))
+        nudged = np.zeros((*mean.shape, replicates))
+        for pattern, index in rows.by_pattern():
+            unseen = np.array(pattern.unseen)
+            request = Request(present, present, unseen, 0 * stop, stop, draws, schedule, frozen)
+            game = self._game(case, held & ~unseen)
+            values = game.evaluate(job.predictor, rows.matrix[index], request, Meter())
+            mean[index] = apply_link(job.link, values.mean[..., 0])
+            nudged[index] = apply_link(job.link, values.mean + _STEP * values.noise[..., 0])
+            for name, worst in values.diagnostics.items():
+                own = self.diagnostics.setdefault(name, np.zeros(half))
+                np.maximum.at(own, index % half, worst[:, 0])
+        noise = (nudged - mean[..., None]) / _STEP
+        return mean[half:] - mean[:half], np.square(noise[half:] - noise[:half]).sum(axis=-1)
+
+    def _game(self, case: Case, held: np.ndarray) -> Game:
+        """In a program, held columns can tell of hidden causes, so they are seen and not set."""
+        program = self.explainer.features
+        if self.explainer.kind != "do" or not isinstance(program, Program):
+            return case.game
+        observed = np.flatnonzero(held).tolist()
+        rest = [j for j in range(len(held)) if not held[j] and j != self.column]
+        source = Intervention(program, [observed, [self.column], rest], observed)
+        return SampledGame(source, self.explainer.seed)
 
 
 def _with_value(table: pd.DataFrame, feature: Hashable, argument: str, value: Any) -> pd.DataFrame:
@@ -190,70 +247,3 @@ def _unaffected(explainer: "Explainer", graph: ChainGraph, column: int) -> np.nd
         if moved & causes or (column in own and not confounded):
             moved |= own
     return ~np.isin(np.arange(len(explainer.features.schema)), list(moved))
-
-
-def _observing(explainer: "Explainer", case: Case, held: np.ndarray) -> Game:
-    """In a program, the held columns can tell of hidden causes, so they are seen and not set."""
-    if explainer.kind != "do" or not isinstance(program := explainer.features, Program):
-        return case.game
-    source = Intervention(program, Players.of(program.schema), np.flatnonzero(held).tolist())
-    return SampledGame(source, explainer.seed)
-
-
-class _Study:
-    """Differences between pairs of rows, which share their random numbers."""
-
-    def __init__(self, job: Job, samples: int, frozen: bool, rows: int) -> None:
-        self.job, self.samples, self.frozen, self.rows = job, samples, frozen, rows
-        self.parts: list[tuple[float, np.ndarray | None, np.ndarray, np.ndarray]] = []
-        self.diagnostics: dict[str, np.ndarray] = {}
-
-    def add(
-        self,
-        game: Game,
-        probability: float,
-        draws: np.ndarray | None,
-        present: np.ndarray,
-        pairs: np.ndarray,
-        unseen: np.ndarray,
-    ) -> None:
-        """Evaluate one case. `pairs` and `unseen` are (2, rows, columns)."""
-        if draws is not None and not len(draws):
-            return
-        replicates = 16 if draws is None else 2
-        count = 1 << int(max(self.samples / replicates, _BLOCK) - 1).bit_length()
-        schedule, span = Schedule(replicates, min(count, 256), count), np.array([[0], [count]])
-        shape = (2 * self.rows, len(self.job.predictor.outputs), 1 if draws is None else len(draws))
-        mean, noise = np.zeros(shape), np.zeros((*shape, replicates))
-        rows = RowSet(
-            np.concatenate(pairs), np.ones((2 * self.rows, 1), bool), np.concatenate(unseen)
-        )
-        for pattern, index in rows.by_pattern():
-            mask = present[None]
-            request = Request(
-                mask, mask, np.array(pattern.unseen), *span, draws, schedule, self.frozen
-            )
-            values = game.evaluate(self.job.predictor, rows.matrix[index], request, Meter())
-            centre = values.mean[..., 0]
-            mean[index] = apply_link(self.job.link, centre)
-            nudged = apply_link(self.job.link, centre[..., None] + _STEP * values.noise[..., 0])
-            noise[index] = (nudged - mean[index][..., None]) / _STEP
-            for name, worst in values.diagnostics.items():
-                own = self.diagnostics.setdefault(name, np.zeros(self.rows))
-                np.maximum.at(own, index % self.rows, worst[:, 0])
-        gap, error = (array[self.rows :] - array[: self.rows] for array in (mean, noise))
-        self.parts.append((probability, draws, gap, np.square(error).sum(axis=-1)))
-
-    def finish(self, wanted: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """Means and errors (rows, outputs), and `wanted` draws along a last axis."""
-        shares, numbers, gaps, noises = zip(*self.parts, strict=True)
-        if numbers[0] is None:
-            mean = np.average(gaps, axis=0, weights=shares)
-            error = np.average(np.sqrt(noises), axis=0, weights=shares)
-            return mean[..., 0], error[..., 0], None if wanted is None else mean.repeat(wanted, -1)
-        draws = np.dstack(gaps)[..., np.argsort(np.concatenate(numbers))]
-        mean, raw, count = draws.mean(axis=-1), draws.var(axis=-1, ddof=1), draws.shape[-1]
-        noise = np.dstack(noises).mean(axis=-1)
-        kept = np.sqrt(posterior_variance(raw, noise, count) / np.where(raw > 0, raw, 1))
-        draws = mean[..., None] + (draws - mean[..., None]) * kept[..., None]
-        return mean, np.sqrt(np.maximum(raw, noise) / count), None if wanted is None else draws

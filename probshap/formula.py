@@ -136,7 +136,7 @@ def check_formula(
         raise ValueError("`graph` mixes several graphs; check each of `graph.alternatives()`.")
     if len(explainer.predictor.outputs) > 1:
         raise ValueError("`predictor` has several outputs; choose one with `output`.")
-    truth = SampledGame(Intervention(program, explainer.players), seed + 1)
+    truth = SampledGame(Intervention(program, explainer.players.columns), seed + 1)
     return _Comparison(explainer, truth, X, max_coalitions).run(tolerance, alpha, most)
 
 

@@ -100,11 +100,11 @@ class Law:
         query = Query(Step(tuple(range(len(x)))), x[:0], jnp.where(on, x, 0), on, len(x), ~on)
         return draw_normal(*self._moments(), query, noise.u)
 
-    def draw_clamped(self, key: jax.Array, x: jax.Array, on: jax.Array) -> jax.Array:
+    def draw_clamped(self, noise: Noise, x: jax.Array, on: jax.Array) -> jax.Array:
         """A sample under the intervention that the distribution itself defines."""
         event = self.core.event_shape
         clamped = self.core.clamp(x.reshape(event), on.reshape(event))
-        return self._pick(jnp.broadcast_to(clamped.sample(key), self.whole.shape()))
+        return self._pick(jnp.broadcast_to(clamped.sample(noise.key), self.whole.shape()))
 
     def log_prob(self, x: jax.Array) -> jax.Array:
         return self._log_terms(x).sum()

@@ -70,13 +70,15 @@ class Program(FeatureModel):
         if kwargs is not None and not isinstance(kwargs, Mapping):
             raise TypeError(f"`kwargs` must map the model's arguments to values, not {kwargs!r}.")
         named = _read_features(features)
-        vectors = {site for site, names in named.items() if names and len(names) > 1}
-        vectors |= named.keys() & (confounding if isinstance(confounding, Mapping) else ())
+        flagged = confounding if isinstance(confounding, Mapping) else ()
+        widths: dict[str, int | None] = {site: None for site in named if site in flagged}
+        widths |= {site: len(names) for site, names in named.items() if names and len(names) > 1}
         draws = None if posterior is None else read_posterior(posterior)
         with TRACING:
-            self.model, self.posterior = survey(model, dict(kwargs or {}), named, vectors, draws)
+            self.model, self.posterior = survey(model, dict(kwargs or {}), named, widths, draws)
         self.inference = "MCMC" if self.posterior else None
         self.sites = [self.model.sites[name] for name in named]
+        self.conditions = all(site.form != "deterministic" and site.box for site in self.sites)
         self.confounding = _read_flags(confounding, [s.name for s in self.sites if s.size > 1])
         self._set_columns([c for site in self.sites for c in _columns(site, named[site.name])])
 

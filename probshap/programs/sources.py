@@ -1,6 +1,6 @@
 """The two ways to run a `Program` under a coalition: by intervention, or by Heskes' formula."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -13,34 +13,38 @@ from numpyro import handlers
 
 from probshap.families import Step, Stream
 from probshap.families.base import Params
-from probshap.graphs import ChainGraph, Players
+from probshap.graphs import ChainGraph
 from probshap.programs.chain import ChainProgram
 from probshap.programs.conditionals import LEAST_BLOCK, Conditional, review
 from probshap.programs.handlers import collect
 from probshap.programs.law import Law, Noise
-from probshap.programs.model import Site
+from probshap.programs.model import Site, Sites
 from probshap.programs.program import Program
 from probshap.programs.source import Notes, Source
 
 _NUMBERS_PER_CALL = 2**22
 _CHAIN_CHUNK = 2**12
+_FEW_PARAMS = 128
 
 
 class _OfProgram(Source):
-    """What both share. The first uniform number picks a draw for the plug-in distribution."""
+    """What both share.
+
+    Under the plug-in distribution, a sample's first uniform number picks its posterior draw. Where
+    chains or many parameters make that too dear, a whole block shares one (`by_block`).
+    """
 
     features: Program
 
     def _configure(self, conditionals: Sequence[Conditional]) -> None:
-        model = self.features.model
-        self.uniforms += 1
-        self.by_block = any(conditional.solver for conditional in conditionals)
-        numbers = self.uniforms + model.elements.shape[1] * model.width
-        numbers += sum(draws[0].size for draws in self.features.posterior.values())
-        self.chunk = min(
-            _CHAIN_CHUNK if self.by_block else self.chunk, _NUMBERS_PER_CALL // numbers
-        )
+        model, posterior = self.features.model, self.features.posterior
+        solving = any(conditional.solver for conditional in conditionals)
+        self.by_block = solving or sum(draws[0].size for draws in posterior.values()) > _FEW_PARAMS
         self.least_block = LEAST_BLOCK if any(c.runs_chains for c in conditionals) else 1
+        self.uniforms += 1
+        # XLA seldom stores a site for all the call's rows, since only one of them is used.
+        numbers = self.uniforms + model.elements.shape[1] * -(-model.width // 32)
+        self.chunk = min(_CHAIN_CHUNK if solving else self.chunk, _NUMBERS_PER_CALL // numbers)
 
     def _resolve(self, params: Params, stream: Stream) -> tuple[Params, Stream]:
         u = jax.random.uniform(stream.key) if self.by_block else stream.u[0]
@@ -83,11 +87,14 @@ class Formula(_OfProgram, ChainProgram):
 class Intervention(_OfProgram):
     """A program under the true `do`-operator.
 
-    Present columns that are `observed` are not set but seen, so that they inform hidden causes.
-    They must not descend from any that is set.
+    `players` lists the columns that are only ever set together. Present columns that are
+    `observed` are seen rather than set, so that they inform hidden causes; they must not descend
+    from any that is set.
     """
 
-    def __init__(self, features: Program, players: Players, observed: Sequence[int] = ()) -> None:
+    def __init__(
+        self, features: Program, players: Sequence[Collection[int]], observed: Sequence[int] = ()
+    ) -> None:
         self.features, model = features, features.model
         self.interacting = {
             site.name for site in features.sites if _interacts(site, features, players)
@@ -110,58 +117,65 @@ class Intervention(_OfProgram):
 
     def intervene(
         self, params: Params, row: jax.Array, present: jax.Array, stream: Stream
-    ) -> tuple[jax.Array | list[jax.Array], Notes]:
+    ) -> tuple[list[jax.Array], Notes]:
         program = self.features
         params, stream = self._resolve(params, stream)
         on = program.spread(present)
         x, seen = jnp.where(on, program.spread(row), 0), jnp.zeros_like(on)
         with handlers.block(), collect() as notes:
-            if self.observation is not None:
-                given = on & self.observation.always
-                causes, seen = self.observation.causes(params, x, given, ~on, stream)
+            if (observation := self.observation) is not None:
+                given, wanted = on & observation.always, program.spread(~present)
+                causes, seen = observation.causes(params, x, given, wanted, stream)
                 x, on = jnp.where(on, x, causes), on | seen
             values = self._forward(params, x, on, seen, stream)
         places = zip(program.site_of, program.element_of, strict=True)
         columns = [values[site.name][i - site.span.start].astype(float) for site, i in places]
-        if self.observation is not None:
+        if self.by_block:  # A discrete site would hide that its evidence was impossible.
             columns = [jnp.where(jnp.isnan(x).any(), jnp.nan, column) for column in columns]
         return columns, notes
 
     def _forward(
         self, params: Params, x: jax.Array, on: jax.Array, seen: jax.Array, stream: Stream
-    ) -> dict[str, jax.Array]:
-        model, drawn = self.features.model, {}
+    ) -> Sites:
+        model = self.features.model
+        drawn: Sites = {}
 
         def draw(site: Site, law: Law, noise: Noise) -> jax.Array:
             own, fixed = x[site.span], on[site.span]
-            if site.clamps and site.name in self.interacting:
-                value = law.draw_clamped(noise.key, own, fixed)
-            elif site.name in self.interacting:
-                value = law.draw_given(noise, own, fixed)
+            if site.name in self.interacting:
+                value = (law.draw_clamped if site.clamps else law.draw_given)(noise, own, fixed)
             elif self.observation is not None:
                 value = law.draw_given(noise, own, seen[site.span])
             else:
                 value = law.draw(noise)
             drawn[site.name] = jnp.where(fixed, own, value)
             if site.name in self.within:
-                earlier = np.repeat([n in drawn for n in model.sites], model.elements.sum(axis=1))
-                mine = model.elements[list(model.sites).index(site.name)]
-                own_stream = replace(stream, key=jax.random.fold_in(stream.key, 2**31 + site.span.start))
-                flat = model.join(model.split(x) | drawn)
-                drawn[site.name] = self.within[site.name].solve(
-                    params, flat, on | (earlier & ~mine), mine, own_stream
-                )[0][site.span]
+                drawn[site.name] = self._complete(site, params, x, on, drawn, stream)
             return drawn[site.name]
 
         settable = model.sites.values() if self.observation else self.features.sites
         return model.forward(params, stream, x, on, settable, draw)
+
+    def _complete(
+        self, site: Site, params: Params, x: jax.Array, on: jax.Array, drawn: Sites, stream: Stream
+    ) -> jax.Array:
+        """Infer the rest of a site from its set elements, given the sites drawn before it."""
+        model, conditional = self.features.model, self.within[site.name]
+        own, earlier = conditional.sometimes, conditional.always
+        sampled = np.array([name in drawn for name in model.sites]) @ model.elements
+        known = (on & (own | earlier)) | (earlier & sampled)
+        stream = replace(stream, key=jax.random.fold_in(stream.key, 2**31 + site.span.start))
+        sample, _ = conditional.solve(
+            params, model.join(model.split(x) | drawn), known, own, stream
+        )
+        return sample[site.span]
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
         first = np.full((len(present), 1), self.by_block)
         return self._with_first([first, self.features.model.in_use(self.features.spread(present))])
 
 
-def _interacts(site: Site, program: Program, players: Players) -> bool:
+def _interacts(site: Site, program: Program, players: Sequence[Collection[int]]) -> bool:
     """Whether setting part of a site can move the rest of it."""
     columns = {j for j, own in enumerate(program.site_of) if own is site}
     flag = program.confounding.get(site.name)
@@ -170,9 +184,7 @@ def _interacts(site: Site, program: Program, players: Players) -> bool:
             f"`confounding` says that the elements of {site.name!r} interact, but it is "
             "deterministic, and has no density to draw the rest of them from. Pass True."
         )
-    if site.form in ("deterministic", "independent") or any(
-        columns <= set(own) for own in players.columns
-    ):
+    if site.form in ("deterministic", "independent") or any(columns <= set(own) for own in players):
         return False
     if flag is None and not site.clamps:
         raise ValueError(

@@ -36,16 +36,16 @@ def survey(
     function: Callable[..., Any],
     kwargs: Mapping[str, Any],
     features: Collection[str],
-    vectors: Collection[str],
+    widths: Mapping[str, int | None],
     posterior: Mapping[str, np.ndarray] | None,
 ) -> tuple[RowModel, dict[str, np.ndarray]]:
     """The model of one row, and the draws of the parameters that all rows share.
 
-    `vectors` are the features that the user has said hold several columns.
+    `widths` holds the features that the user has said have several columns, and how many if known.
     """
     with jax.enable_x64(True):
         seen, graph, takes_keys = _inspect(function, kwargs, features)
-        rows, plates = _find_rows(seen, features, vectors)
+        rows, plates = _find_rows(seen, features, widths)
         axes = _row_axes(seen, graph, features, rows, plates)
         params = _parameters(seen, axes, posterior)
         kept = {name for name, site in seen.items() if site.observed and name not in axes}
@@ -96,7 +96,8 @@ class _Recorder(Messenger):
         shape, dtype = distribution.shape(), np.dtype(dtype_of(distribution))
         if isinstance(core, dist.Delta) and name not in self.features:
             return
-        plates = {frame.name: batch + frame.dim for frame in msg["cond_indep_stack"][::-1]}
+        frames = sorted(msg["cond_indep_stack"], key=lambda frame: frame.dim)
+        plates = {frame.name: batch + frame.dim for frame in frames}
         kind = "factor" if isinstance(core, dist.Unit) else "sample"
         self.seen[name] = _Seen(kind, shape, dtype, batch, plates, msg["is_observed"])
         placeholder = jnp.zeros(shape, dtype)
@@ -142,23 +143,25 @@ def _graph(provenance: Mapping[str, Any]) -> nx.DiGraph:
 
 
 def _find_rows(
-    seen: Mapping[str, _Seen], features: Collection[str], vectors: Collection[str]
+    seen: Mapping[str, _Seen], features: Collection[str], widths: Mapping[str, int | None]
 ) -> tuple[int, frozenset[str]]:
-    """The number of rows, and their plates: the first size that every feature has as an axis."""
+    """The number of rows, and their plates: the leftmost size that every feature has as an axis."""
     own = [seen[name] for name in features]
 
     def fits(size: int) -> bool:
-        several = all(prod(seen[name].shape) > size for name in vectors)
-        return several and all(size in site.shape[: site.batch] for site in own)
+        left = {name: prod(seen[name].shape) // max(size, 1) for name in widths}
+        stated = all(n == widths[name] if widths[name] else n > 1 for name, n in left.items())
+        return stated and all(size in site.shape[: site.batch] for site in own)
 
-    for sites in (own, seen.values()):
+    # Without a plate of their own, only several features or a matrix can be a table.
+    table = len(own) > 1 or len(own[0].shape) > 1
+    for sites in (own, seen.values() if table or own[0].kind == "deterministic" else ()):
         sized = [[(s.shape[axis], plate) for plate, axis in s.plates.items()] for s in sites]
         if size := next((size for each in sized for size, _ in each if fits(size)), 0):
             first = (next((plate for n, plate in each if n == size), None) for each in sized)
             return size, frozenset(filter(None, first))
     leading = {site.shape[0] if site.batch else 0 for site in own}
-    batched = len(own) > 1 or len(own[0].shape) > 1
-    if batched and len(leading) == 1 and fits(size := leading.pop()):
+    if table and len(leading) == 1 and fits(size := leading.pop()):
         return size, frozenset()
     return 1, frozenset()
 

@@ -72,7 +72,9 @@ def run_chains(
         0.0 * moving.z,
     )
     states = jnp.zeros((length + size + 1, split + len(moving.levels) + 1))
-    block = _Block(tuning, states, jnp.zeros(()), jnp.zeros(()), jax.random.wrap_key_data(key, impl=SPLITMIX))
+    block = _Block(
+        tuning, states, jnp.zeros(()), jnp.zeros(()), jax.random.wrap_key_data(key, impl=SPLITMIX)
+    )
 
     def run(number: jax.Array, carry: tuple[_Block, jax.Array]) -> tuple[_Block, jax.Array]:
         block, short = carry

@@ -87,12 +87,13 @@ class Conditional:
         """As `causes`, where `x` holds a possible value for every element."""
         assert self.solver is not None
         active, counted = roles(self.model, on, wanted)
+        known = on & (counted | counted @ self.model.parents) @ self.model.elements
         active &= np.array([site in self.target.state for site in self.model.sites.values()])
         block, u = _whole_block((x, stream.u[0]), stream)
         key = jax.random.key_data(stream.key)
         # Chains differ in length, so they run faster one after another than in lockstep.
         solver = sequential_vmap(jax.jit(partial(self.solver, self.target)))
-        samples, notes = solver(Given(params, block, on, active, counted), u, key)
+        samples, notes = solver(Given(params, block, known, active, counted), u, key)
         if notes:
             report({name: note[stream.index] for name, note in notes.items()} | {"mask": on})
         return samples[stream.index], on | active @ self.model.elements

@@ -89,7 +89,9 @@ class Target:
 
         def latent(site: Site, law: Law) -> jax.Array:
             own = place[site.name] if site.uniforms.stop > site.uniforms.start else slice(0)
-            x = law.draw_given(noise.part(own, site.span.start), given.x[site.span], given.on[site.span])
+            x = law.draw_given(
+                noise.part(own, site.span.start), given.x[site.span], given.on[site.span]
+            )
             drawn[site.name] = x if site.discrete else law.unconstrain(x)
             return x
 

@@ -1,0 +1,214 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from numpyro import sample
+from scipy import special, stats
+from scipy.signal import lfilter
+
+import probshap as ps
+from models.generative import WORLDS
+from probshap.cases import make_source
+from probshap.games import staging
+from probshap.graphs import Players
+from probshap.programs.conditionals import cautions, review
+from tests.truth import Quadratic, assert_within_error, brute_force, intervened_moments
+
+
+def bounded():
+    share = sample("share", dist.Kumaraswamy(2.0, 3.0))
+    sick = sample("sick", dist.Bernoulli(share))
+    sample("test", dist.Normal(2 * sick + share, 0.5))
+
+
+def inside_the_support(X):
+    assert X["share"].between(0, 1, inclusive="neither").all()
+    assert X["sick"].isin([0, 1]).all()
+    return 3 * X["share"] * X["sick"] * X["test"] + X["share"] ** 2 - X["sick"]
+
+
+def by_quadrature(row):
+    nodes, weights = np.polynomial.legendre.leggauss(60)
+
+    def value(present):
+        grid = [((nodes + 1) / 2, weights), ([0, 1], [1, 1]), (1.5 + 5 * nodes, weights)]
+        axes = [([row.iloc[j]], [1]) if j in present else grid[j] for j in range(3)]
+        (share, sick, test), widths = (np.meshgrid(*part) for part in zip(*axes, strict=True))
+        mass = share * (1 - share**2) ** 2 * np.where(sick, share, 1 - share) * np.prod(widths, 0)
+        mass *= stats.norm.pdf(test, 2 * sick + share, 0.5)
+        table = pd.DataFrame({"share": share.ravel(), "sick": sick.ravel(), "test": test.ravel()})
+        return np.average(inside_the_support(table), weights=mass.ravel())
+
+    return brute_force(value, 3)
+
+
+def test_bounded_and_binary_causes_given_a_descendant_agree_with_quadrature():
+    rows = pd.DataFrame({"share": [0.7, 0.2], "sick": [1, 0], "test": [1.4, 2.5]})
+    program = ps.Program(bounded, features=list(rows))
+    explainer = ps.Explainer(inside_the_support, program, kind="conditional")
+    result = explainer(rows, posterior=False, samples=4096, progress=False)
+    assert_within_error(result, [by_quadrature(row) for _, row in rows.iterrows()], 0.02)
+    assert (result.diagnostics["r_hat"] < 1.1).all()
+    assert (result.diagnostics["samples_per_ess"] < 3).all()
+    assert not result.settings["cautions"]
+    alone = explainer(rows[1:], posterior=False, samples=4096, progress=False)
+    np.testing.assert_allclose(alone.values, result.values[1:], rtol=1e-12)
+
+
+def hidden_pair():
+    """Hidden causes of both components, which `noise` makes easy or hard to infer."""
+    noise = sample("noise", dist.HalfNormal())
+    h, g = sample("h", dist.Normal()), sample("g", dist.Normal())
+    sample("a", dist.Normal(h + g, noise))
+    sample("b", dist.Normal(h - 0.5 * g, noise))
+    sample("c", dist.Normal(h, noise))
+
+
+@pytest.mark.slow
+def test_a_later_component_is_drawn_given_each_sample_of_its_parents():
+    f, row, noises = Quadratic(np.random.default_rng(1), 3), np.array([2.0, -1.0, 0.5]), [1, 0.05]
+    program = ps.Program(hidden_pair, {"noise": np.array(noises)}, features=list("abc"))
+    explainer = ps.Explainer(f, program, ps.ChainGraph([["a", "b"], ["c"]], confounding=True))
+    result = explainer(row, draws=2, samples=4096, progress=False)
+    loadings = np.array([[1, 1], [1, -0.5], [1, 0]])
+    for draw, noise in zip(result.draw_array, noises, strict=True):
+        cov = loadings @ loadings.T + noise**2 * np.eye(3)
+
+        def value(present, cov=cov):
+            return f.mean(
+                *intervened_moments(np.zeros(3), cov, [[0, 1], [2]], [1, 1], row, present)
+            )
+
+        assert result.noise.max() < 0.03
+        np.testing.assert_array_less(abs(draw - brute_force(value, 3)), 5 * result.noise)
+
+
+@pytest.mark.parametrize(
+    ("name", "solvers"),
+    [
+        ("nonlinear chain", [None] * 5),
+        ("hidden cause", [None] * 3),
+        ("wrong flag", [None, "run_chains", None]),
+        ("hidden cause across components", [None, "run_chains"]),
+        ("simultaneous equations", [None]),
+    ],
+)
+def test_chains_run_only_where_ancestral_sampling_would_be_wrong(name, solvers):
+    program = WORLDS[name].program
+    source = make_source(program, "causal", WORLDS[name].graph, Players.of(program.schema))
+    assert [c.solver and c.solver.__name__ for c in source.conditionals] == solvers
+
+
+def notes_of(trace):
+    """`trace` is (blocks, samples); each half of a block is a chain."""
+    trace = trace.reshape(1, -1, 1, 2, trace.shape[-1], 1)
+    blank = np.zeros(trace.shape[:-1])
+    return {"trace 0": trace, "divergences 0": blank, "mask 0": blank[..., None] > 0}
+
+
+def worst(notes):
+    return {name: figure.max(axis=1) for name, figure in review(notes).items()}
+
+
+def test_diagnostics_measure_autocorrelation_and_catch_chains_apart():
+    noise = np.random.default_rng(0).normal(size=(64, 1024))
+    sticky = worst(notes_of(lfilter([1], [1, -0.6], noise)))
+    assert sticky["samples_per_ess"] == pytest.approx(1.6 / 0.4, rel=0.15)
+    assert not cautions(sticky)
+    apart = noise[:, :64] + 4 * (np.arange(64) < 32)
+    assert "R-hat reaches" in cautions(worst(notes_of(apart)))[0]
+    frozen = np.repeat(noise[:, :2], 32, axis=1)
+    assert cautions(worst(notes_of(frozen)))
+
+
+@pytest.mark.slow
+def test_chains_stuck_in_separate_modes_never_give_a_quiet_answer():
+    def model():
+        sample("square", dist.Normal(sample("a", dist.Normal(0.5)) ** 2, 1e-4))
+
+    explainer = ps.Explainer(
+        lambda X: X["a"], ps.Program(model, features=["a", "square"]), kind="conditional"
+    )
+    with pytest.warns(ps.ReliabilityWarning, match="unreliable for 1 of 1 rows: R-hat"):
+        result = explainer({"a": 1.0, "square": 1.0}, posterior=False, progress=False)
+    assert result.settings["cautions"]
+    assert result.mc_error.min() > 0.02
+
+
+@pytest.mark.slow
+def test_modes_counts_moving_limits_and_odd_units_are_all_conditioned_rightly():
+    def model():
+        a = sample("a", dist.Normal(0.5e9, 1e9)) / 1e9
+        count = sample("count", dist.Poisson(3.0))
+        limit = sample("limit", dist.Exponential(1e6)) * 1e6
+        below = sample("below", dist.Uniform(0, limit))
+        sample("seen", dist.Normal(jnp.stack([a**2, count, below]), 0.3).to_event(1))
+
+    program = ps.Program(model, features=["a", "count", "limit", "seen"])
+    groups = {"causes": ["a", "count", "limit"], "evidence": ["seen[0]", "seen[1]", "seen[2]"]}
+    explainer = ps.Explainer(
+        lambda X: X[groups["causes"]].to_numpy() * [1e-9, 1, 1e6],
+        program,
+        kind="conditional",
+        groups=groups,
+    )
+    result = explainer([0, 0, 1e-6, 2.0, 4.4, 1.0], posterior=False, samples=2**14, progress=False)
+
+    a, count, below = np.linspace(-6, 6, 2001), np.arange(30), np.linspace(1e-4, 6, 20001)
+    first = np.average(a, weights=stats.norm.pdf(a, 0.5) * stats.norm.pdf(2, a**2, 0.3))
+    second = np.average(
+        count, weights=stats.poisson.pmf(count, 3) * stats.norm.pdf(4.4, count, 0.3)
+    )
+    likelihood = stats.norm.pdf(1, below, 0.3)
+    third = (likelihood @ np.exp(-below)) / (likelihood @ special.exp1(below))
+    truth = (np.array([first, second, third]) - [0.5, 3, 1]) / 2
+    assert result.mc_error.max() < 0.02
+    np.testing.assert_array_less(abs(result.values[0, 1] - truth), 5 * result.mc_error[0, 1])
+
+
+@pytest.mark.slow
+def test_over_200_coalitions_take_one_compilation_and_chunks_of_one_size(monkeypatch):
+    def chain():
+        x = 0.0
+        for j in range(8):
+            x = sample(f"x{j}", dist.Normal(0.7 * x))
+
+    built, original = [], staging.Staged.__init__
+    monkeypatch.setattr(staging.Staged, "__init__", lambda *a: built.append(original(*a)))
+    program = ps.Program(chain, features=[f"x{j}" for j in range(8)])
+    rows = np.random.default_rng(0).normal(size=(3, 8))
+    f = Quadratic(np.random.default_rng(0), 8)
+    result = ps.Explainer(f, program, kind="conditional")(rows, posterior=False, progress=False)
+    assert len(result.coalitions) == 256
+    assert len(built) == 1
+
+    mixing = np.linalg.inv(np.eye(8) - 0.7 * np.eye(8, k=-1))
+    exact = ps.Explainer(f, ps.Gaussian(np.zeros(8), mixing @ mixing.T), kind="conditional")
+    truth = exact(rows, posterior=False, samples=4096, progress=False).values
+    assert_within_error(result, truth, 0.3)
+    assert 0.5 < np.sqrt(np.mean(np.square((result.values - truth) / result.mc_error))) < 1.6
+
+
+@pytest.mark.slow
+def test_impossible_evidence_is_an_error():
+    def model():
+        sample("b", dist.LogNormal(sample("a", dist.Normal())))
+
+    explainer = ps.Explainer(
+        lambda X: X["a"], ps.Program(model, features=["a", "b"]), kind="conditional"
+    )
+    with pytest.raises(ValueError, match="values that the model allows"):
+        explainer({"a": 0.0, "b": -1.0}, posterior=False, progress=False)
+
+
+@pytest.mark.slow
+def test_the_formula_on_a_program_is_itself_a_numpyro_model():
+    world = WORLDS["hidden cause across components"]
+    program = ps.Explainer(world.predict, world.program, world.graph).program
+    samples = numpyro.infer.Predictive(ps.do(program, {"a": 2.0}), num_samples=400)(
+        jax.random.key(0)
+    )
+    assert samples["b"].mean() == pytest.approx(2 * (0.5 + 1 / 1.64), abs=5 * 1.02 / 20)
