@@ -33,7 +33,9 @@ class Sampler:
         self._gaps = np.count_nonzero(np.isnan(rows.scores))
         # A row's weights average 1 over the chains, so they widen the posterior but do not move it.
         shares = self.rng.standard_gamma(1 / _BAGGING, (len(self._own_rngs), len(inside)))
-        self._weights = rows.weights * shares / shares.mean(axis=0)
+        shares /= shares.mean(axis=0)
+        # Uneven weights are worth fewer rows. Else their noise would pass for unlike components.
+        self._weights = rows.weights * shares / np.square(shares).mean()
         self._rows = [rows._replace(weights=weights) for weights in self._weights]
 
     def sweep(self, count: int) -> np.ndarray:
