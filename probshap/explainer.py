@@ -1,21 +1,19 @@
 """The front door: a model, its data and a graph in, explanations out."""
 
-import hashlib
-import json
 import os
 import time
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from probshap import provenance
 from probshap.cases import KINDS, check_kind, make_cases, make_source
-from probshap.checks import ReliabilityWarning, listing, require_choice, require_count
+from probshap.checks import ReliabilityWarning, require_choice, require_count
 from probshap.effects import Effect, effect
 from probshap.engine import (
     Case,
@@ -28,14 +26,23 @@ from probshap.engine import (
     estimate_cost,
     solve,
 )
+from probshap.engine.uncertainty import pooled, predictor_share
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
 from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph, Players
-from probshap.options import read_effort, read_link, read_tolerance, require_flag
+from probshap.options import (
+    check_graph,
+    read_effort,
+    read_link,
+    read_tolerance,
+    require_flag,
+    require_graph,
+)
 from probshap.predictors import Predictor, wrap
-from probshap.programs import Program, Source, causal_graph, steps_of
+from probshap.programs import Program, Source, causal_graph
 from probshap.results import Explanation, build_explanation
+from probshap.rowsets import row_set
 from probshap.tables import Rows, Training
 
 if TYPE_CHECKING:
@@ -101,11 +108,7 @@ class Explainer:
         seed: int = 0,
     ) -> None:
         require_choice("kind", kind, KINDS)
-        if graph is not None and not isinstance(graph, ChainGraph):
-            raise TypeError(
-                f"`graph` must be a ps.ChainGraph, not {graph!r}. Pass an ordering to "
-                "`ps.ChainGraph`, or a networkx or pgmpy graph to `ps.ChainGraph.from_graph`."
-            )
+        require_graph(graph)
         self.kind, self.graph = kind, graph
         self.asymmetric = require_flag("asymmetric", asymmetric)
         self.seed = require_count("seed", seed, least=0)
@@ -120,13 +123,8 @@ class Explainer:
             )
         self.features = data if fitted else TableRows(Training.read(data, argument="data"))
         self.players = Players.of(self.features.schema, groups)
-        if graph is not None:
-            self.players.check(graph)
-        # Whatever can be refused is refused here, before the fit.
-        for _, definite in graph.alternatives() if graph and kind == "causal" else [(1, graph)]:
-            steps_of(kind, definite, self.players)
-            if definite and self.asymmetric:
-                self.players.order(definite)
+        # Whatever can be refused is refused before the fit.
+        check_graph(graph, self.players, kind, self.asymmetric)
         self.predictor = wrap(model, self.features.schema, self._probe, output=output, scale=scale)
         if isinstance(rows := self.features, TableRows) and kind in ("conditional", "causal"):
             self.features = fit_training(rows.training, "auto", self.seed)
@@ -178,10 +176,10 @@ class Explainer:
         """
         started = time.perf_counter()
         effort = read_effort(posterior, draws, samples, max_coalitions, self.predictor.draws)
-        rows, job, row_set = self._prepare(X, decompose)
+        table, job, rows = self._prepare(X, decompose)
         identity = {} if checkpoint is None else self._identity(job.predictor)
         execution = Execution(read_tolerance(tolerance), executor, checkpoint, progress, identity)
-        outcome = solve(job, row_set, self._needed(job, row_set, effort), execution)
+        outcome = solve(job, rows, effort if self._covers else pooled(job, effort), execution)
         extras: dict[str, Any] = {}
         if not posterior:
             outcome.draws = None
@@ -189,12 +187,13 @@ class Explainer:
             shape = (*outcome.values.shape[:2], effort.draws or 1, job.quantities)
             outcome.draws = np.broadcast_to(outcome.values[:, :, None], shape)
         elif "predictor" in self._covers:
-            extras["predictor_share"] = self._predictor_share(
-                job, row_set, effort, outcome, execution
+            alone = len(self._covers) == 1
+            extras["predictor_share"] = predictor_share(
+                job, rows, effort, outcome, execution, alone
             )
         if self.kind == "causal" and self.features.training is not None:
             plug_in = Effort(coalitions=effort.coalitions)
-            extras["find_extrapolation"] = partial(self._extrapolation, job, row_set, plug_in)
+            extras["find_extrapolation"] = partial(self._extrapolation, job, rows, plug_in)
         settings = self._settings | {
             "covers": self._covers if posterior else [],
             "draws": None if outcome.draws is None else outcome.draws.shape[2],
@@ -202,7 +201,7 @@ class Explainer:
             "seconds": time.perf_counter() - started,
         }
         players, outputs = self.players.describe(), job.predictor.outputs
-        return build_explanation(outcome, rows.frame, players, outputs, settings, **extras)
+        return build_explanation(outcome, table.frame, players, outputs, settings, **extras)
 
     def cost(
         self,
@@ -216,8 +215,8 @@ class Explainer:
     ) -> Cost:
         """The predictions, time and memory that a call with these arguments would take."""
         effort = read_effort(posterior, draws, samples, max_coalitions, self.predictor.draws)
-        _, job, row_set = self._prepare(X, decompose)
-        return estimate_cost(job, row_set, self._needed(job, row_set, effort))
+        _, job, rows = self._prepare(X, decompose)
+        return estimate_cost(job, rows, effort if self._covers else pooled(job, effort))
 
     def sensitivity(
         self,
@@ -292,13 +291,7 @@ class Explainer:
 
     @cached_property
     def _covers(self) -> list[str]:
-        """Which uncertainties a posterior holds."""
-        uncertain = {
-            "features": self.features.inference is not None,
-            "predictor": self.predictor.draws is not None,
-            "graph": len(self._cases) > 1,
-        }
-        return [name for name, held in uncertain.items() if held]
+        return provenance.covers(self.features, self.predictor, len(self._cases))
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -310,14 +303,7 @@ class Explainer:
         return {
             "kind": self.kind,
             "asymmetric": self.asymmetric,
-            "graph": graph and graph.describe(),
-            "graph_text": graph and str(graph),
-            "family": features.name,
-            "inference": features.inference,
-            "training_rows": None if training is None else len(training),
-            "training_hash": hashlib.sha256(source.tobytes()).hexdigest()[:16],
-            "predictor": self.predictor.name,
-            "scale": self.predictor.scale,
+            **provenance.describe(features, source, self.predictor, graph),
             "link": self._link_name,
             "seed": self.seed,
         }
@@ -352,55 +338,8 @@ class Explainer:
             require_flag("decompose", decompose),
             self.seed,
         )
-        matters = np.ones(rows.matrix.shape, dtype=bool)
-        for j, value in self.features.constants.items():
-            matters[:, j] = rows.matrix[:, j] != value
-        if self.kind == "marginal" and predictor.used is not None:
-            matters &= predictor.used
-        return rows, job, RowSet(rows.matrix, matters @ membership.T, self._unseen(rows))
-
-    def _unseen(self, rows: Rows) -> np.ndarray:
-        """Mask, and warn of, the cells that the feature model cannot condition on."""
-        unseen = self.features.unseen(rows.matrix)
-        for j in np.flatnonzero(unseen.any(axis=0)):
-            name = rows.schema.names[j]
-            values = listing(rows.frame[name][unseen[:, j]].drop_duplicates().tolist())
-            warnings.warn(
-                f"Column {name!r} holds {values}, which the training data never did. The predictor "
-                "gets it unchanged, but it tells nothing about the other features.",
-                ReliabilityWarning,
-                stacklevel=4,
-            )
-        return unseen & (self.kind != "marginal")
-
-    def _needed(self, job: Job, rows: RowSet, effort: Effort) -> Effort:
-        """If nothing is uncertain, all draws are alike, and their samples serve one estimate."""
-        if self._covers or effort.draws is None:
-            return effort
-        samples = effort.samples
-        if samples is None:
-            pattern, _ = next(
-                RowSet(rows.matrix[:1], rows.live[:1] | True, rows.unseen[:1]).by_pattern()
-            )
-            samples = job.plans(pattern, (effort,))[0].samples
-        return replace(effort, draws=None, samples=min(samples * effort.draws, max(samples, 2**16)))
-
-    def _predictor_share(
-        self, job: Job, rows: RowSet, effort: Effort, whole: Outcome, execution: Execution
-    ) -> np.ndarray:
-        """Repeat the draws with the feature distribution held at its plug-in."""
-        players = len(self.players)
-        variance = whole.variance()[..., :players]
-        share = (variance > 0).astype(float)
-        if len(self._covers) > 1:
-            assert whole.draws is not None
-            frozen = replace(effort, draws=whole.draws.shape[2], frozen=True)
-            alone = replace(execution, tolerance=None, checkpoint=None)
-            cases = (replace(max(job.cases, key=lambda case: case.probability), probability=1.0),)
-            part = solve(replace(job, cases=cases, decompose=False), rows, frozen, alone)
-            np.divide(part.variance()[..., :players], variance, share, where=variance > 0)
-        share = np.minimum(share, 1)
-        return share[:, 0] if share.shape[1] == 1 else np.moveaxis(share, 1, -1)
+        marginal = self.kind == "marginal"
+        return rows, job, row_set(rows, self.features, predictor, membership, marginal)
 
     def _cautions(self, outcome: Outcome) -> list[str]:
         """What the feature model has to say against its own fit or samples."""
@@ -418,13 +357,10 @@ class Explainer:
 
     def _identity(self, predictor: Predictor) -> dict[str, np.ndarray]:
         """What a checkpoint must have been made with."""
-        settings = self._settings | {"players": list(self.players.describe().items())}
         outputs = predictor.predict(np.ascontiguousarray(self._probe.T))
-        identity = {
-            "training data": np.array(settings.pop("training_hash")),
-            "explainer settings": np.array(json.dumps(settings, default=str)),
-            "predictions on the training data": outputs,
-        }
+        players = list(self.players.describe().items())
+        identity = provenance.identity(self._settings | {"players": players})
+        identity["predictions on the training data"] = outputs
         if self._link is not None:
             identity["links"] = np.asarray(self._link(outputs.mean(axis=0)), dtype=float)
         return identity

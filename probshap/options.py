@@ -9,6 +9,8 @@ from scipy import special
 from probshap.checks import require_choice, require_count
 from probshap.engine import Effort
 from probshap.engine.estimate import Link
+from probshap.graphs import ChainGraph, Players
+from probshap.programs import steps_of
 from probshap.thinning import TAKEN_IN_ORDER
 
 DEFAULT_DRAWS = 100
@@ -26,6 +28,25 @@ def require_flag(argument: str, value: Any) -> bool:
     if value not in (True, False):
         raise TypeError(f"`{argument}` must be True or False, not {value!r}.")
     return bool(value)
+
+
+def require_graph(graph: Any) -> None:
+    if graph is not None and not isinstance(graph, ChainGraph):
+        raise TypeError(
+            f"`graph` must be a ps.ChainGraph, not {graph!r}. Pass an ordering to "
+            "`ps.ChainGraph`, or a networkx or pgmpy graph to `ps.ChainGraph.from_graph`."
+        )
+
+
+def check_graph(graph: ChainGraph | None, players: Players, kind: str, asymmetric: bool) -> None:
+    """Refuse a graph that misses columns, flags that the kind needs, or an order of the players."""
+    if graph is None:
+        return
+    players.check(graph)
+    for _, definite in (graph if kind == "causal" else graph.with_confounding(None)).alternatives():
+        steps_of(kind, definite, players)
+        if asymmetric:
+            players.order(definite)
 
 
 def read_tolerance(tolerance: Any) -> float | None:

@@ -20,6 +20,9 @@ from probshap.results.selecting import as_list, find_row
 _PLOTTED_FEATURES = 6
 _PLOTTED_ROWS = 6
 _LISTED_ROWS = 200
+_RARE = (
+    f"Left out, since fewer than {LEAST_ROWS} sequences reach them: the last {{}} steps or cells."
+)
 _WITHHELD = (
     f"The values are left out: an average over fewer than {LEAST_ROWS} rows would give those rows "
     "away. Write the report with rows=True to include them."
@@ -97,14 +100,20 @@ class _Page:
 
     def sections(self) -> dict[str, list[Block]]:
         result, averaged = self.result, self._averaged
-        found = self._per_output(self._findings) if averaged else [blocks.paragraph(_WITHHELD)]
+        if averaged and not self.everyone:
+            result = result.widely_shared(self._unnamed, LEAST_ROWS)
+        found = (
+            self._per_output(self._findings, result) if averaged else [blocks.paragraph(_WITHHELD)]
+        )
         cautions = blocks.bullets(words.cautions(result, for_code=False), "cautions")
+        if hidden := len(self.result.players) - len(result.players):
+            found.append(blocks.paragraph(_RARE.format(hidden)))
         found.insert(int(len(result.outputs) == 1), cautions)
         return {
             "Findings": found,
             "Assumptions": list(background.assumptions(result)),
-            "Plots": self._per_output(self._plots) if averaged else [],
-            "Rows": self._per_output(self._rows),
+            "Plots": self._per_output(self._plots, result) if averaged else [],
+            "Rows": self._per_output(self._rows, self.result),
             "Sensitivity": self._sensitivity_section(),
             "Diagnostics": list(background.diagnostics(result)) if averaged else [],
             "Methods": list(background.methods(result)),
@@ -132,10 +141,12 @@ class _Page:
         apart = sum(np.count_nonzero(~a.isin(b)) for a, b in (hidden, hidden[::-1]))
         return self._safe(len(hidden[1])) and self._safe(int(apart))
 
-    def _per_output(self, section: Callable[[Explanation], Iterator[Block]]) -> list[Block]:
+    def _per_output(
+        self, section: Callable[[Explanation], Iterator[Block]], result: Explanation
+    ) -> list[Block]:
         shown = []
-        for output in self.result.outputs:
-            one = self.result.for_output(output)
+        for output in result.outputs:
+            one = result.for_output(output)
             if (own := list(section(one))) and len(self.result.outputs) > 1:
                 scale = words.scale(one)
                 own.insert(0, blocks.heading(scale[0].upper() + scale[1:]))
@@ -199,7 +210,7 @@ class _Page:
             "under others. A sign holds if every case gives the same one, and flips if two give "
             "opposite ones; a value that is zero within numerical error has neither sign."
         )
-        return [lead, *self._per_output(self._sensitivity)]
+        return [lead, *self._per_output(self._sensitivity, self.result)]
 
     def _sensitivity(self, one: Explanation) -> Iterator[Block]:
         if (cases := self._cases(one)) is not None:

@@ -118,6 +118,10 @@ class Explanation:
         """Whether there are draws, and something uncertain for them to differ by."""
         return self.draw_array is not None and bool(self.settings.get("covers"))
 
+    def widely_shared(self, rows: np.ndarray, least: int) -> "Explanation":
+        """Without players that some, but fewer than `least`, of these rows have."""
+        return self
+
     @property
     def owners(self) -> np.ndarray:
         """For each row, a number for the individual that it tells of. Reports count these."""

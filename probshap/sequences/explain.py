@@ -1,23 +1,28 @@
 """The front door for sequence models."""
 
-import hashlib
-import json
 import os
 import time
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from probshap.checks import ReliabilityWarning, listing, require_choice, require_count
+from probshap import provenance
+from probshap.checks import require_choice, require_count
 from probshap.engine import Execution
 from probshap.families import Family
 from probshap.graphs import ChainGraph, Players
-from probshap.options import read_effort, read_link, read_tolerance, require_flag
-from probshap.programs import steps_of
+from probshap.options import (
+    check_graph,
+    read_effort,
+    read_link,
+    read_tolerance,
+    require_flag,
+    require_graph,
+)
 from probshap.results import build_explanation
 from probshap.results.words import count
+from probshap.rowsets import warn_of_unseen
 from probshap.sequences.explanation import SequenceExplanation
 from probshap.sequences.joining import solve_parts
 from probshap.sequences.predictor import SequenceModel
@@ -126,7 +131,8 @@ def explain_sequences(
         )
     rows = train.schema.read(explained.cells, "sequences")
     players = Players.of(train.schema, groups)
-    graph = _within_a_step(graph, players, kind)
+    check_graph(graph, players, kind, asymmetric=False)
+    graph = graph or ChainGraph([players.schema.table_names], confounding=True)
     wrapped = SequenceModel(model, rows.schema, rows.matrix[: explained.lengths[0]], output, scale)
     wrapped.try_length(rows.matrix[: 1 if by == "running" else explained.lengths.min()])
     effort = read_effort(posterior, draws, samples, max_coalitions, wrapped.draws)
@@ -137,7 +143,7 @@ def explain_sequences(
     pooled = by == "running" and kind == "marginal"
     if not pooled:
         _require_transitions(train, explained)
-    _warn_of_unseen(view)
+    warn_of_unseen(view.rows, view.unseen, stacklevel=3)
 
     parts = list(view.parts())
     settings = _settings(view, parts[0], by, pooled) | {"link": link_name}
@@ -165,23 +171,12 @@ def _check_choices(by: str, kind: str, graph: Any, asymmetric: bool) -> None:
             f"`kind='conditional'` would let later steps inform earlier ones, which `by={by!r}` "
             "does not offer. Use `kind='causal'`, which conditions on the past, or `by='running'`."
         )
-    if graph is not None and not isinstance(graph, ChainGraph):
-        raise TypeError(f"`graph` must be a ps.ChainGraph of one step's features, not {graph!r}.")
+    require_graph(graph)
     if asymmetric and by == "feature":
         raise ValueError(
             "Asymmetric values need an order, but with `by='feature'` each player comes both "
             "before and after the others. Use `by='cell'` and add up, or `asymmetric=False`."
         )
-
-
-def _within_a_step(graph: ChainGraph | None, players: Players, kind: str) -> ChainGraph:
-    """The user's graph, checked before any fit, or else one confounded component."""
-    if graph is None:
-        return ChainGraph([players.schema.table_names], confounding=True)
-    players.check(graph)
-    for _, definite in graph.alternatives():
-        steps_of(kind, definite, players)
-    return graph
 
 
 def _require_transitions(train: Transitions, explained: Sequences) -> None:
@@ -192,25 +187,12 @@ def _require_transitions(train: Transitions, explained: Sequences) -> None:
         )
 
 
-def _warn_of_unseen(view: View) -> None:
-    for j in np.flatnonzero(view.unseen.any(axis=0)):
-        name = view.rows.schema.names[j]
-        values = view.rows.frame[name][view.unseen[:, j]].drop_duplicates().tolist()
-        warnings.warn(
-            f"Feature {name!r} holds {listing(values)}, which no training step did. The model gets "
-            "it unchanged, but it tells nothing about other cells.",
-            ReliabilityWarning,
-            stacklevel=3,
-        )
-
-
 def _settings(view: View, part: Part, by: str, pooled: bool) -> dict[str, Any]:
     train, predictor = view.transitions, part.job.predictor
     features = train.pooled if pooled else train.models[-1].features
     lags = 0 if pooled else train.lags
     uses_graph = view.kind == "causal" or view.asymmetric
     within = f"; within a step, {view.graph}" * (by != "step" and len(view.players) > 1)
-    covers = {"predictor": predictor.draws is not None, "graph": len(part.job.cases) > 1}
     training = np.column_stack([train.matrix, train.position])
     return {
         "by": by,
@@ -219,15 +201,11 @@ def _settings(view: View, part: Part, by: str, pooled: bool) -> dict[str, Any]:
         "lags": None if pooled else lags,
         "kind": view.kind,
         "asymmetric": view.asymmetric,
+        **provenance.describe(features, training, predictor, None),
         "graph": view.graph.describe() if uses_graph and by == "running" else None,
         "graph_text": f"steps in the order of time{within}" if uses_graph else None,
         "family": features.name + f" transitions with {count(lags, 'lag')}" * (not pooled),
-        "inference": features.inference,
-        "training_rows": len(training),
-        "training_hash": hashlib.sha256(training.tobytes()).hexdigest()[:16],
-        "predictor": predictor.name,
-        "scale": predictor.scale,
-        "covers": ["features", *(name for name, held in covers.items() if held)],
+        "covers": provenance.covers(features, predictor, len(part.job.cases)),
         "seed": view.seed,
     }
 
@@ -236,7 +214,6 @@ def _identity(view: View, settings: dict[str, Any]) -> dict[str, np.ndarray]:
     """What a checkpoint must have been made with, beyond what the engine checks."""
     explained = np.column_stack([view.rows.matrix, view.sequences.position])
     fit = {"fit": (view.transitions.family, view.transitions.seed)}
-    return {
-        "explainer settings": np.array(json.dumps(settings | fit, default=str)),
-        "sequences": np.array(hashlib.sha256(explained.tobytes()).hexdigest()),
+    return provenance.identity(settings | fit) | {
+        "sequences": np.array(provenance.digest(explained))
     }

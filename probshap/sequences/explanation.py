@@ -62,6 +62,11 @@ class SequenceExplanation(Explanation):
         """For each row, a number for its sequence."""
         return pd.factorize(self._labels)[0]
 
+    def widely_shared(self, rows: np.ndarray, least: int) -> "SequenceExplanation":
+        reach = self.mask[rows].sum(axis=0)
+        rare = np.flatnonzero((reach > 0) & (reach < least))
+        return self._trimmed(int(rare[0])) if len(rare) else self
+
     @property
     def plot(self) -> "SequencePlots":
         """The plots, such as `result.plot.stacked_force(sequence=0)`."""
@@ -167,15 +172,17 @@ class SequenceExplanation(Explanation):
             return {"whole step": [name for own in players.values() for name in own]}
         return players
 
-    def _trimmed(self) -> "SequenceExplanation":
-        """Without the players that no row has."""
-        count = int(self.mask.any(axis=0).sum())
+    def _trimmed(self, count: int | None = None) -> "SequenceExplanation":
+        """The first `count` players, or by default those that any row has."""
+        count = count or int(self.mask.any(axis=0).sum())
         if count == len(self.players):
             return self
         changes: dict[str, Any] = {
             name: getattr(self, name)[:, :count] for name in ("values", "mc_error", "noise")
         }
-        changes |= {name: self.of(part)._trimmed() for name, part in selecting.parts(self).items()}
+        changes |= {
+            name: self.of(part)._trimmed(count) for name, part in selecting.parts(self).items()
+        }
         players = dict(list(self.players.items())[:count])
         return replace(
             self,

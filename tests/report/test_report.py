@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -184,3 +185,28 @@ def test_notebook_displays_keep_names_as_text():
         assert SCRIPT in page.text
         assert "script" not in page.tags
     assert "<b>a</b>" in Page(ps.compare(both)._repr_html_()).text
+
+
+def test_steps_that_few_sequences_reach_are_left_out_by_default(tmp_path):
+    sequences = [np.full((2, 1), float(i)) for i in range(8)] + [np.full((3, 1), 777.0)]
+    result = ps.explain_sequences(
+        lambda batch: batch[:, -1, 0] * (batch.shape[1] == 3),
+        list(np.random.default_rng(0).normal(size=(40, 3, 1))),
+        sequences,
+        by="step",
+        kind="marginal",
+        family="gaussian",
+        lags=0,
+        posterior=False,
+    )
+    average = f"{np.abs(result.values[:, 2]).mean():.1f}"
+    for rows in (True, False):
+        result.report(tmp_path / "report.html", rows=rows)
+        text = re.sub(
+            r"<(svg|style).*?</\1>|data:[^\"]*",
+            "",
+            (tmp_path / "report.html").read_text(),
+            flags=re.S,
+        )
+        assert (average in text) == rows
+    assert "the last 1 steps" in text

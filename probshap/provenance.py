@@ -1,0 +1,50 @@
+"""What a result records about how it was made, and what a checkpoint must match."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from probshap.families import FeatureModel
+from probshap.graphs import ChainGraph
+from probshap.predictors import Predictor
+
+
+def digest(array: np.ndarray) -> str:
+    return hashlib.sha256(array.tobytes()).hexdigest()[:16]
+
+
+def describe(
+    features: FeatureModel, training: np.ndarray, predictor: Predictor, graph: ChainGraph | None
+) -> dict[str, Any]:
+    """Settings that say what was explained. `training` is whatever identifies the fit."""
+    return {
+        "graph": graph and graph.describe(),
+        "graph_text": graph and str(graph),
+        "family": features.name,
+        "inference": features.inference,
+        "training_rows": None if features.training is None else len(training),
+        "training_hash": digest(training),
+        "predictor": predictor.name,
+        "scale": predictor.scale,
+    }
+
+
+def covers(features: FeatureModel, predictor: Predictor, cases: int) -> list[str]:
+    """Which uncertainties a posterior holds."""
+    uncertain = {
+        "features": features.inference is not None,
+        "predictor": predictor.draws is not None,
+        "graph": cases > 1,
+    }
+    return [name for name, held in uncertain.items() if held]
+
+
+def identity(settings: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The settings, under the names that a refused checkpoint's message uses."""
+    return {
+        "training data": np.array(settings["training_hash"]),
+        "explainer settings": np.array(json.dumps(settings, default=str)),
+    }
