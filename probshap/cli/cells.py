@@ -105,6 +105,8 @@ def _refuse_number(sheet: Sheet, wrong: pd.Series, need: Need) -> NoReturn:
         advice = "Write negative numbers with a minus sign in front."
     elif re.fullmatch(_LIKE_A_NUMBER, cell) and re.search(r"\d[.,'\s]\d+$", cell):
         advice = "Say how numbers are written with --decimal and --thousands, as in --decimal ','."
+    elif list(wrong.index) == [sheet.cells.index[0]]:
+        advice += " If the line holds units, delete it."
     elif need.guessed:
         advice += " If the column holds categories, pass it to --categorical."
     elif len(wrong) > len(sheet.cells) / 2:

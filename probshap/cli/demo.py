@@ -25,7 +25,7 @@ _GRAPH = ChainGraph(
     [["age", "sex"], ["bmi"], ["blood pressure"], ["lipids", "glucose"]],
     confounding=[True, False, False, True],
 )
-_HELD_OUT = 20
+_HELD_OUT = 10
 
 
 def demo(options: Namespace) -> None:

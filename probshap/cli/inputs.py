@@ -141,13 +141,17 @@ def _features(sheet: Sheet, names: list[str], needs: list[Need | None]) -> pd.Da
             )
     if (counts := blank.sum()).any():
         where = ", ".join(f"{name!r} ({n:,})" for name, n in counts[counts > 0].head(8).items())
+        cells = count(int(counts.sum()), "cell")
         first = sheet.place(table.index[blank.any(axis=1)][0])
-        say("note", f"Read {count(counts.sum(), 'cell')} as missing, from {first}: {where}.")
+        say(
+            "note",
+            f"Read {cells} as missing: {where}. The first is in {first}.",
+        )
     return table
 
 
 def _ends_in_summary(sheet: Sheet, table: pd.DataFrame) -> bool:
-    """Whether the last row calls itself a summary, or holds nothing but the sums of the others."""
+    """Whether the last row calls itself a summary, or mostly holds the sums of the others."""
     label = sheet.cells.iloc[:, 0]
     if label.tail(1).str.fullmatch(_SUMMARY_WORD).all() and (label == label.iloc[-1]).sum() == 1:
         return len(table) > 1
@@ -155,7 +159,7 @@ def _ends_in_summary(sheet: Sheet, table: pd.DataFrame) -> bool:
     above, last = numbers.iloc[:-1], numbers.iloc[-1]
     adds_up = np.isclose(last, above.sum(), rtol=_ROUNDING, atol=1e-9 * above.abs().sum())
     stands_out = last.abs() > 2 * above.abs().max()
-    return bool((adds_up | last.isna()).all() and stands_out.any())
+    return bool((adds_up & stands_out).any() and (adds_up | last.isna()).mean() >= 0.5)
 
 
 def _labels(sheet: Sheet, name: str | None) -> pd.Index:

@@ -75,7 +75,7 @@ def _import(source: str) -> Any:
 
 
 def _lightgbm_booster(lightgbm: Any, text: str) -> Any:
-    if "\nend of trees" not in text:  # LightGBM would abort the process.
+    if "\nend of parameters" not in text:  # LightGBM would abort the process.
         raise ValueError("The file is cut short.")
     return lightgbm.Booster(model_str=text)
 

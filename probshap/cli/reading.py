@@ -1,5 +1,6 @@
 """A table file as named columns of cells, which know the line that they came from."""
 
+import csv
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +69,7 @@ class Sheet:
                 return f"The names are on line {lines[0]}: pass --skip-rows {lines[0] - 1}."
             if self.cells.shape[1] == 1:
                 return (
-                    f"Its first line reads as the one field {self.cells.columns[0]!r:.50}: pass "
+                    f"Its first line reads as the one field {self.cells.columns[0][:40]!r}: pass "
                     "the right --separator, such as ';' or tab, or --skip-rows for a title."
                 )
         if spare and (nearest := suggestion(name, spare)).startswith("Did"):
@@ -103,6 +104,7 @@ def _read_text(path: Path, separator: str, format: Format) -> pd.DataFrame:
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
+            engine="python",  # It alone tells a blank field from one that is not there.
         )
     except UnicodeError:
         raise ValueError(
@@ -110,19 +112,27 @@ def _read_text(path: Path, separator: str, format: Format) -> pd.DataFrame:
         ) from None
     except pd.errors.EmptyDataError:
         raise ValueError(
-            f"{path} is empty at line {format.skip_rows + 1}, where the column names should be. "
-            "If they come later, pass --skip-rows."
+            f"{path} is empty{' after --skip-rows' * bool(format.skip_rows)}."
         ) from None
-    except pd.errors.ParserError as error:
+    except (pd.errors.ParserError, csv.Error) as error:
         raise ValueError(
             f"{path} is not a table with {separator!r} between its fields "
-            f"({str(error).rpartition('error: ')[2].strip()}). Pass the right --separator, or "
+            f"({error}). Pass the right --separator, or "
             "--skip-rows for lines above the column names."
         ) from None
     cells = cells.apply(lambda column: column.str.strip())
     cells.index += format.skip_rows + 1
-    body = cells.iloc[1:].set_axis(cells.iloc[0].tolist(), axis=1)
-    return body[(body != "").any(axis=1)]
+    cells = cells[(cells.fillna("") != "").any(axis=1)]
+    if cells.empty:
+        raise ValueError(f"{path} holds only blank lines.")
+    body = cells.iloc[1:].set_axis(cells.iloc[0].fillna("").tolist(), axis=1)
+    if (short := body.loc[:, body.columns != ""].isna().any(axis=1)).any():
+        line = short.idxmax()
+        raise ValueError(
+            f"{path}, line {line} has {body.loc[line].count()} fields, fewer than there are column "
+            "names. Complete the line or delete it, or pass the right --separator."
+        )
+    return body
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:

@@ -1,0 +1,1 @@
+"""Worked studies as Markdown pages, and the script that runs them."""
