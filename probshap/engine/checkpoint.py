@@ -1,7 +1,6 @@
 """Finished batches on disk, so that a rerun carries on. Arrays only: nothing is pickled."""
 
 import os
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +28,7 @@ class Store:
         try:
             with self._path(name).open("rb") as file, np.load(file) as arrays:
                 return dict(arrays)
-        except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
+        except Exception:  # Damage shows as any of a dozen errors, depending on the byte.
             return None
 
     def remove(self, name: str) -> None:

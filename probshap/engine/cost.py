@@ -99,7 +99,10 @@ def excess(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> str |
             return f"`{name}` is {value:,}, and the limit is {most:,}; lower it."
     if not batches:
         return None
-    cost = count_cost(job, batches, efforts)
+    try:
+        cost = count_cost(job, batches, efforts)
+    except ValueError as too_many_weights:
+        return str(too_many_weights)
     largest = max(len(b.index) * _row_bytes(job, b.pattern, efforts) for b in batches)
     if cost.predictions > MOST_PREDICTIONS:
         return (

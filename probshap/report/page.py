@@ -20,7 +20,7 @@ from probshap.results.selecting import as_list, find_row
 _PLOTTED_FEATURES = 6
 _PLOTTED_ROWS = 6
 _LISTED_ROWS = 200
-_RARE = (
+_RARE = f"Left out, as fewer than {LEAST_ROWS} sequences reach them: the last {{}} steps or cells."
     f"Left out, since fewer than {LEAST_ROWS} sequences reach them: the last {{}} steps or cells."
 )
 _WITHHELD = (

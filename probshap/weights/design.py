@@ -12,6 +12,7 @@ from probshap.weights.paired import paired_coalitions
 from probshap.weights.stage import Stage
 
 ENUMERATED_UP_TO = 4096
+MOST_WEIGHTS = 5 * 10**7
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ def make_design(
     orders = [before[np.ix_(players, players)] for players in members]
 
     def sample(i: int, budget: int) -> Stage:
+        if len(before) * budget > MOST_WEIGHTS:
+            raise ValueError(
+                f"{len(before):,} features by {budget:,} coalitions is past the limit of "
+                f"{MOST_WEIGHTS:,} weights. Lower `max_coalitions`, or use `groups`."
+            )
         if orders[i].any():
             return sampled_orders(orders[i], budget, seed)
         return paired_coalitions(prior.strengths()[members[i]], prior.nugget, budget, seed)
