@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probshap.families.host import bare
 from probshap.families.mixture.components import (
     SAFE_FACTORS,
     Mixtures,
@@ -11,7 +12,6 @@ from probshap.families.mixture.components import (
     choose,
     draw_score,
     factorise,
-    kernel,
     rescale,
     step,
     weigh,
@@ -40,7 +40,7 @@ class Randomness(NamedTuple):
     places: np.ndarray
 
 
-@kernel
+@bare
 def allocate(
     mixtures: Mixtures,
     precision: np.ndarray,

@@ -22,10 +22,10 @@ from probshap.families.mixture.lanes import (
     store,
 )
 
-# Kernels allocate nothing, so they can do without reference counts, which would double their time.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
-step = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+# A step is only ever compiled into a kernel. numba's cache of that kernel does not notice when a
+# step in another file is edited: delete this folder's `__pycache__` after such a change.
+_BARE: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+step: Any = numba.njit(error_model="numpy", forceinline=True, **_BARE)
 
 # Products of this many probabilities or precisions are safe from underflow and overflow.
 SAFE_FACTORS = 8
@@ -51,6 +51,7 @@ class Workspace(NamedTuple):
     noise: np.ndarray
     order: np.ndarray
     scores: np.ndarray
+    lane_totals: np.ndarray
     root: np.ndarray
     means: np.ndarray
     residuals: np.ndarray
@@ -58,7 +59,6 @@ class Workspace(NamedTuple):
     height: np.ndarray
     chance: np.ndarray
     running: np.ndarray
-    lane_totals: np.ndarray
 
     @classmethod
     def sized(cls, coordinates: int, components: int, noise: np.ndarray) -> "Workspace":
@@ -67,7 +67,7 @@ class Workspace(NamedTuple):
         memory = memory[-memory.ctypes.data // 8 % LANES :]  # Lanes must not straddle cache lines.
         arrays = np.split(memory, rows * components)[:-1]
         order = np.zeros(coordinates, np.int64)
-        return cls(noise, order, np.zeros(coordinates), *arrays, np.zeros(LANES + 1))
+        return cls(noise, order, np.zeros(coordinates), np.zeros(LANES + 1), *arrays)
 
 
 @step

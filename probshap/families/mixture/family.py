@@ -113,7 +113,8 @@ def _run(
     sampler.meet(rows.take(shuffled))
     variables = max(rows.scores.shape[1] + rows.levels.shape[1], 1)
     states: list[State] = []
-    fits, converged = [], False
+    fits: list[np.ndarray] = []
+    converged = False
     while not converged and len(fits) < max_sweeps // length:
         fits.append(sampler.sweep(length))
         states = [sampler.state, *states[: _KEPT_ROUNDS - 1]]

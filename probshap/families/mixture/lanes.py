@@ -8,9 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# numba supplies an intrinsic's first argument, which type checkers cannot know.
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 
 LANES = 8
 ROUNDER = 1.5 * 2.0**52

@@ -51,7 +51,8 @@ class Encoded(NamedTuple):
     def take(self, rows: np.ndarray) -> "Encoded":
         """Some rows, with those that lack the same scores side by side, which saves work."""
         rows = rows[np.lexsort([rows, *np.packbits(np.isnan(self.scores[rows]), axis=1).T])]
-        return self._make([*(np.ascontiguousarray(part[rows]) for part in self[:-1]), self.rounded])
+        scores, levels, weights, stretches = (np.ascontiguousarray(part[rows]) for part in self[:4])
+        return Encoded(scores, levels, weights, stretches, self.rounded)
 
 
 def encode(training: Training) -> tuple[Layout, Encoded]:

@@ -11,7 +11,8 @@ from jax.scipy.special import ndtri
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.mixture.average import condense
 from probshap.families.mixture.components import Mixtures, components_last
-from probshap.families.mixture.conditional import GIVEN, UNUSED, WANTED, Queries, draw_batch
+from probshap.families.mixture.conditional import Queries, draw_batch
+from probshap.families.mixture.factors import GIVEN, UNUSED, WANTED
 from probshap.families.mixture.lanes import LANES
 from probshap.families.mixture.layout import Layout
 from probshap.families.mixture.parameters import Prior, State, predictive, update
