@@ -67,7 +67,7 @@ def _could_be_normal(cells: np.ndarray) -> bool:
     repeats = np.unique(cells, return_counts=True)[1].max()
     one_sign = cells.min() >= 0 or cells.max() <= 0
     near_zero = abs(cells.mean()) < _SAFE_DISTANCE * cells.std()
-    return repeats <= max(3, 0.02 * len(cells)) and not (one_sign and near_zero)
+    return bool(repeats <= max(3, 0.02 * len(cells)) and not (one_sign and near_zero))
 
 
 def _equally_weighted(weights: np.ndarray, most: int) -> np.ndarray:

@@ -10,7 +10,8 @@ from scipy import stats
 from probshap.families.mixture.allocation import Randomness, Tallies, allocate
 from probshap.families.mixture.average import condense
 from probshap.families.mixture.components import Mixtures, Workspace, components_last
-from probshap.families.mixture.conditional import GIVEN, WANTED, Queries, draw_batch
+from probshap.families.mixture.conditional import Queries, draw_batch
+from probshap.families.mixture.factors import GIVEN, WANTED
 from probshap.families.mixture.layout import encode
 from probshap.families.mixture.margins import Rounding, read_margin
 from probshap.families.mixture.parameters import Prior, State, update
