@@ -115,7 +115,7 @@ class FeatureModel(ABC):
     convergence
         Figures of an iterative fit, among them "converged".
     conditions
-        False if `draw` can only give whole rows, with nothing given.
+        False if `draw` cannot take any columns as given; `check` then looks at margins only.
     """
 
     name: str = "custom"

@@ -82,7 +82,7 @@ def _sampler(features: FeatureModel, step: Step) -> Callable[..., jax.Array]:
         query = Query(step, jnp.zeros(0), x, fixed, len(features.schema), absent)
         return features.draw(params, query, Stream(u, jax.random.key(seed), i, _BLOCK))
 
-    mapped = jax.vmap(one, (None, None, None, None, 0, None, 0))  # samples
+    mapped: Any = jax.vmap(one, (None, None, None, None, 0, None, 0))  # samples
     mapped = jax.vmap(mapped, (0, None, None, None, 0, 0, None))  # draws
     mapped = jax.vmap(mapped, (None, None, None, 0, 0, 0, None))  # rows
     return jax.jit(lambda *arguments: mapped(*arguments, jnp.arange(_BLOCK)))

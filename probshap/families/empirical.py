@@ -126,7 +126,8 @@ def _pick(batch: Batch, space: _Space, sharpness: float, neighbours: float) -> N
             weights[draw, row] = max(batch.weights[draw, rows[row]], _LEAST_WEIGHT)
     distance, nearness = np.empty(size, np.float32), np.empty(size, np.float32)
     sums, lanes = np.zeros(size + _LANES, np.float32), np.zeros(_LANES + 1, np.float32)
-    x, given, query, draw = batch.x, np.full(len(batch.places), np.inf), -1, -1
+    x, given = batch.x, np.full(len(batch.places), np.inf)
+    query = drawn = none = np.intp(-1)
     for sample in range(at.shape[1]):
         if query != at[QUERY, sample]:
             query, changed = np.intp(at[QUERY, sample]), sample == 0
@@ -136,10 +137,10 @@ def _pick(batch: Batch, space: _Space, sharpness: float, neighbours: float) -> N
             if changed:
                 _measure(space, given, distance)
                 _weigh(distance, sharpness, neighbours, nearness)
-                draw = -1
-        if draw != at[DRAW, sample]:
-            draw = np.intp(at[DRAW, sample])
-            _add_up(nearness, weights[draw], sums, lanes)
+                drawn = none
+        if drawn != at[DRAW, sample]:
+            drawn = np.intp(at[DRAW, sample])
+            _add_up(nearness, weights[drawn], sums, lanes)
         out[at[OUT, sample]] = rows[_search(sums, lanes, u[at[UNIFORM, sample]])]
 
 
@@ -186,7 +187,7 @@ def _weigh(distance: np.ndarray, sharpness: float, neighbours: float, out: np.nd
             mass += w
         if mass >= neighbours or sharpness < 1e-20:
             return
-        sharpness /= min(max((neighbours / mass) ** 2, 1.5), 4)
+        sharpness /= min(max((neighbours / float(mass)) ** 2, 1.5), 4.0)
 
 
 @bare

@@ -11,6 +11,8 @@ from scipy.special import ndtr, ndtri
 from probshap.families.host import bare, on_host
 from probshap.tables import Training
 
+type Columns = Sequence[int] | np.ndarray
+
 _REACH, _STEPS = 4.0, 512
 _GRID = np.linspace(-_REACH, _REACH, _STEPS + 1)
 _KNOTS = 128
@@ -66,7 +68,7 @@ class Scale:
 
 class _Knots(NamedTuple):
     values: np.ndarray
-    count: np.ndarray
+    sizes: np.ndarray
     stepped: np.ndarray
     whole: np.ndarray
 
@@ -89,15 +91,15 @@ class Scales:
         scores, inverse, cells = zip(*(scale.weigh(weights) for scale in self.each), strict=True)
         return Margins(_padded(scores), _padded(inverse)), list(cells)
 
-    def scores(self, margins: Margins, columns: Sequence[int], values: jax.Array) -> jax.Array:
+    def scores(self, margins: Margins, columns: Columns, values: jax.Array) -> jax.Array:
         """The scores of some columns' values: zero for a blank, and level beyond the range."""
         return self._map(_to_scores, margins.scores, columns, values)
 
-    def values(self, margins: Margins, columns: Sequence[int], scores: jax.Array) -> jax.Array:
+    def values(self, margins: Margins, columns: Columns, scores: jax.Array) -> jax.Array:
         """Some columns' quantiles at standard normal scores."""
         return self._map(_to_values, margins.inverse, columns, scores)
 
-    def _map(self, loop: Any, table: Any, columns: Sequence[int], x: jax.Array) -> jax.Array:
+    def _map(self, loop: Any, table: Any, columns: Columns, x: jax.Array) -> jax.Array:
         if not len(columns):
             return x
         out = jax.ShapeDtypeStruct(x.shape, x.dtype)
@@ -113,7 +115,7 @@ def _padded(rows: Iterable[np.ndarray]) -> np.ndarray:
 
 
 @bare(inline="always")
-def _count_below(ordered: np.ndarray, size: int, value: float) -> int:
+def _count_below(ordered: np.ndarray, size: int, value: float) -> np.intp:
     """How many of the first `size` numbers are at most `value`."""
     count, size = np.uintp(0), size + 1
     while size > 1:
@@ -129,7 +131,7 @@ def _to_scores(
 ) -> None:
     for draw in range(len(at)):
         for c, j in enumerate(columns):
-            values, table, last = knots.values[j], scores[draw, j], knots.count[j] - 1
+            values, table, last = knots.values[j], scores[draw, j], knots.sizes[j] - 1
             previous, score = np.nan, 0.0
             for sample in range(at.shape[2]):
                 value = x[at[draw, 0, sample], c]
@@ -148,7 +150,7 @@ def _to_values(
 ) -> None:
     for draw in range(len(at)):
         for c, j in enumerate(columns):
-            values, table, last = knots.values[j], inverse[draw, j], knots.count[j] - 1
+            values, table, last = knots.values[j], inverse[draw, j], knots.sizes[j] - 1
             stepped, whole = knots.stepped[j], knots.whole[j]
             for sample in range(at.shape[2]):
                 score = z[at[draw, 0, sample], c]

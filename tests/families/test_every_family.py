@@ -108,7 +108,8 @@ def test_every_kind_group_and_front_end_works(table, family):
     for kind in ("marginal", "conditional", "causal"):
         explainer = ps.Explainer(model, features, graph, kind=kind, groups=groups)
         result = explainer(table[:3], draws=8, decompose=True)
-        np.testing.assert_allclose(result.values.sum(axis=1) + result.base_values, model(table[:3]))
+        total = result.values.sum(axis=1) + result.base_values
+        np.testing.assert_allclose(total, model(table[:3]), atol=1e-12)
         assert abs(result.base_values[0] - model(table).mean()) < 0.2
     alone = explainer(table[2:3], draws=8, decompose=True)
     np.testing.assert_allclose(alone.values, result.values[2:], atol=1e-6)

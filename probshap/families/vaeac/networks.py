@@ -11,6 +11,8 @@ from probshap.families.vaeac.coding import Coding, Examples, normal, target_scor
 type Layers = list[tuple[jax.Array, jax.Array]]
 
 _LEAST_SPREAD = 0.02
+# Several latent samples tighten the bound (Burda et al. 2016); a loose one blurs the model.
+_PARTICLES = 4
 
 
 class Networks(NamedTuple):
@@ -54,7 +56,7 @@ def decode(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each number's mean and spread, and each state's logit."""
     (weight, bias), *rest = networks.decoder
-    output = _apply(rest, jax.nn.relu(latent @ weight + (bias + context)))
+    output = _apply(rest, jax.nn.hard_silu(latent @ weight + (bias + context)))
     numbers = len(coding.number_owner)
     logits = jnp.clip(output[2 * numbers :], -30, 30)
     return output[:numbers], _positive(output[numbers : 2 * numbers]), logits
@@ -69,22 +71,39 @@ def loss(networks: Networks, coding: Coding, row: Examples, noise: jax.Array) ->
     rate, chance, spread_out, u = jnp.split(noise, cuts)
     given, inputs = chance < rate, jnp.asarray(row.inputs)
     centre, spread, context = encode(networks, coding, inputs, given)
-    # The proposal is written relative to the prior, which makes their divergence simple.
+    # The proposal is written relative to the prior, which simplifies their ratio of densities.
     shift, ratio = jnp.split(_apply(networks.proposal, _with_mask(coding, inputs, given)), 2)
-    ratio = _positive(ratio)
-    divergence = jnp.sum((shift**2 + ratio**2 - 1) / 2 - jnp.log(ratio))
-    latent = centre + spread * (shift + ratio * normal(u))
+    ratio, scores = _positive(ratio), target_scores(row, spread_out)
 
-    mean, deviation, logits = decode(networks, coding, latent, context)
-    misfit = ((target_scores(row, spread_out) - mean) / deviation) ** 2 / 2 + jnp.log(deviation)
-    numbers = jnp.sum(misfit * row.filled * ~given[coding.number_owner])
+    def log_weight(z: jax.Array) -> jax.Array:
+        relative = shift + ratio * z
+        outputs = decode(networks, coding, centre + spread * relative, context)
+        densities = jnp.sum((z**2 - relative**2) / 2 + jnp.log(ratio))
+        return densities - _surprise(coding, row, scores, ~given, *outputs)
+
+    return -jax.nn.logmeanexp(jax.vmap(log_weight)(normal(u).reshape(_PARTICLES, -1)))
+
+
+def _surprise(
+    coding: Coding,
+    row: Examples,
+    scores: jax.Array,
+    hidden: jax.Array,
+    mean: jax.Array,
+    deviation: jax.Array,
+    logits: jax.Array,
+) -> jax.Array:
+    """Minus the log density of a row's hidden cells, up to a constant."""
+    numbers = ((scores - mean) / deviation) ** 2 / 2 + jnp.log(deviation)
     together = (coding.state_owner[:, None] == coding.state_owner).astype(np.float32)
-    surprise = jnp.log(jnp.exp(logits) @ together) - logits
-    return divergence + numbers + jnp.sum(surprise * row.states * ~given[coding.state_owner])
+    states = jnp.log(jnp.exp(logits) @ together) - logits
+    return jnp.sum(numbers * row.filled * hidden[coding.number_owner]) + jnp.sum(
+        states * row.states * hidden[coding.state_owner]
+    )
 
 
 def noise_size(coding: Coding, latent: int) -> int:
-    return 1 + coding.width + len(coding.number_owner) + latent
+    return 1 + coding.width + len(coding.number_owner) + _PARTICLES * latent
 
 
 def _with_mask(coding: Coding, inputs: jax.Array, given: jax.Array) -> jax.Array:
@@ -93,7 +112,7 @@ def _with_mask(coding: Coding, inputs: jax.Array, given: jax.Array) -> jax.Array
 
 def _apply(layers: Layers, x: jax.Array) -> jax.Array:
     for weight, bias in layers[:-1]:
-        x = jax.nn.relu(x @ weight + bias)
+        x = jax.nn.hard_silu(x @ weight + bias)
     return x @ layers[-1][0] + layers[-1][1]
 
 

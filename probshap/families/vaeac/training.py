@@ -11,7 +11,7 @@ from probshap.families.vaeac.coding import Coding, Examples
 from probshap.families.vaeac.networks import Networks, loss, noise_size
 
 ROUND = 100
-_BATCH = 64
+_BATCH = 128
 _RATE = 4e-3
 _CHECKED_ROWS = 4096
 _PATIENCE = 10
