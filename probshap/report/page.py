@@ -21,8 +21,6 @@ _PLOTTED_FEATURES = 6
 _PLOTTED_ROWS = 6
 _LISTED_ROWS = 200
 _RARE = f"Left out, as fewer than {LEAST_ROWS} sequences reach them: the last {{}} steps or cells."
-    f"Left out, since fewer than {LEAST_ROWS} sequences reach them: the last {{}} steps or cells."
-)
 _WITHHELD = (
     f"The values are left out: an average over fewer than {LEAST_ROWS} rows would give those rows "
     "away. Write the report with rows=True to include them."
