@@ -101,7 +101,7 @@ class Explainer:
         *,
         kind: str = "causal",
         asymmetric: bool = False,
-        groups: Mapping[Hashable, Iterable[Hashable]] | None = None,
+        groups: Mapping[Any, Iterable[Hashable]] | None = None,
         output: Hashable | None = None,
         scale: str | None = None,
         link: str | Callable[[np.ndarray], np.ndarray] | None = None,

@@ -95,7 +95,7 @@ def make_plan(
     )
     shown, joins = present, None
     if decompose and not case.all_direct:
-        joins = players, coalitions = np.nonzero(design.joining)  # type: ignore[assignment]
+        joins = players, coalitions = np.nonzero(design.joining)
         own = np.minimum(counts, counts[1:].max(initial=0) or counts[0])
         shown = np.vstack([present, present[coalitions] | membership[players]])
         present = np.vstack([present, present[coalitions]])

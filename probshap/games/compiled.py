@@ -48,7 +48,7 @@ def predict_chunk(
     """As `sample_chunk`, with a JAX predictor's block means: (rows, slots, draws, 2, outputs)."""
     samples, notes = sample_chunk(source, shape, inputs, rows)
 
-    def means(samples: jax.Array, version: jax.Array) -> jax.Array:
+    def means(samples: jax.Array, version: Any) -> jax.Array:
         outputs = traced(jnp.moveaxis(samples, 1, 0).reshape(samples.shape[1], -1), version)
         return outputs.astype(float).reshape(shape.rows, shape.slots, 2, shape.block, -1).mean(3)
 

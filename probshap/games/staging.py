@@ -29,7 +29,7 @@ class Staged:
         with TRACING, jax.enable_x64(True):
             traced, shapes = jax.make_jaxpr(function, return_shape=True)(shared, rows)
             self._constants = jax.device_put(list(traced.consts))
-            self._outputs = jax.tree.structure(shapes)
+            self._outputs: Any = jax.tree.structure(shapes)
             first, second = _split(traced.jaxpr, len(jax.tree.leaves(rows)))
             # Inputs that the second stage needs as they are bypass the first.
             self._passed = [first.invars.index(v) for v in second.invars if v in first.invars]
