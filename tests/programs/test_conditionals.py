@@ -120,6 +120,8 @@ def test_diagnostics_measure_autocorrelation_and_catch_chains_apart():
     assert not cautions(sticky)
     apart = noise[:, :64] + 4 * (np.arange(64) < 32)
     assert "R-hat reaches" in cautions(worst(notes_of(apart)))[0]
+    seldom = noise[:, :64] + 30 * (np.arange(64) < 32) * (np.arange(64) == 0)[:, None]
+    assert cautions(worst(notes_of(seldom)))
     frozen = np.repeat(noise[:, :2], 32, axis=1)
     assert cautions(worst(notes_of(frozen)))
 
@@ -212,3 +214,40 @@ def test_the_formula_on_a_program_is_itself_a_numpyro_model():
         jax.random.key(0)
     )
     assert samples["b"].mean() == pytest.approx(2 * (0.5 + 1 / 1.64), abs=5 * 1.02 / 20)
+
+
+@pytest.mark.slow
+def test_a_covariate_of_the_call_and_a_simplex_are_inferred_as_hidden_causes():
+    def model(group):
+        level = sample("level", dist.Normal(jnp.zeros(2)))
+        with numpyro.plate("rows", len(group)):
+            shares = sample("shares", dist.Dirichlet(jnp.ones(2)))
+            sample("a", dist.Normal(level[group] + shares[:, 0], 0.5))
+            sample("b", dist.Normal(level[group] - 2 * shares[:, 1], 0.1))
+
+    kwargs = {"group": np.array([0, 0, 0, 1] * 10)}
+    program = ps.Program(model, {"level": [[0.0, 2.0]]}, features=["a", "b"], kwargs=kwargs)
+    explainer = ps.Explainer(lambda X: X["b"], program, kind="conditional")
+    result = explainer({"a": 1.6, "b": 0.0}, posterior=False, samples=2**14, progress=False)
+    level, share = np.meshgrid([0, 0, 0, 2], (np.arange(1000) + 0.5) / 1000)
+    b = level - 2 * (1 - share)
+    worth = {(): b.mean(), (0,): np.average(b, weights=stats.norm.pdf(1.6, level + share, 0.5))}
+    assert_within_error(result, brute_force(lambda s: worth.get(tuple(s), 0), 2), 0.01)
+
+
+@pytest.mark.slow
+def test_discrete_causes_too_many_to_enumerate_get_gibbs_steps():
+    def model():
+        faults = sample("faults", dist.Bernoulli(0.1).expand([14]).to_event(1))
+        sample("load", dist.Normal(faults.sum(), 0.5))
+        sample("first", dist.Normal(faults[:3].sum(), 0.1))
+
+    program = ps.Program(model, features=["load", "first"])
+    explainer = ps.Explainer(lambda X: X["first"], program, kind="conditional")
+    result = explainer({"load": 8.0, "first": 0.0}, posterior=False, samples=2**13, progress=False)
+    count = np.arange(15)
+    total = np.average(
+        count, weights=stats.binom.pmf(count, 14, 0.1) * stats.norm.pdf(8, count, 0.5)
+    )
+    worth = {(): 0.3, (0,): total * 3 / 14}
+    assert_within_error(result, brute_force(lambda s: worth.get(tuple(s), 0), 2), 0.03)

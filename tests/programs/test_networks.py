@@ -68,7 +68,7 @@ def test_a_discrete_network_agrees_with_variable_elimination(network, kind):
 def test_enumeration_follows_each_sample_of_the_parents(network):
     graph = ps.ChainGraph([["a"], ["b"], ["c"]])
     explainer = ps.Explainer(f, ps.Program.from_pgmpy(network), graph)
-    result = explainer(ROW, posterior=False, samples=2**13, progress=False)
+    result = explainer(ROW, posterior=False, samples=2**16, progress=False)
     infer = VariableElimination(network)
 
     def value(present):

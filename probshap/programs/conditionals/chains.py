@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from numpyro.infer.hmc_util import dual_averaging, welford_covariance
 
+from probshap.programs.conditionals import splitmix
 from probshap.programs.conditionals.moves import Glide, glide, jump, sweep
-from probshap.programs.conditionals.splitmix import SPLITMIX
 from probshap.programs.conditionals.target import Given, Point, Target
 
 LEAST_BLOCK = 64
@@ -72,9 +72,7 @@ def run_chains(
         0.0 * moving.z,
     )
     states = jnp.zeros((length + size + 1, split + len(moving.levels) + 1))
-    block = _Block(
-        tuning, states, jnp.zeros(()), jnp.zeros(()), jax.random.wrap_key_data(key, impl=SPLITMIX)
-    )
+    block = _Block(tuning, states, jnp.zeros(()), jnp.zeros(()), splitmix.wrap(key))
 
     def run(number: jax.Array, carry: tuple[_Block, jax.Array]) -> tuple[_Block, jax.Array]:
         block, short = carry

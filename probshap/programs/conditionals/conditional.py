@@ -96,7 +96,8 @@ class Conditional:
         samples, notes = solver(Given(params, block, known, active, counted), u, key)
         if notes:
             report({name: note[stream.index] for name, note in notes.items()} | {"mask": on})
-        return samples[stream.index], on | active @ self.model.elements
+        inferred = active @ self.model.elements
+        return jnp.where(inferred, samples[stream.index], x), on | inferred
 
     def _ancestral(self, params: Any, x: jax.Array, on: jax.Array, stream: Stream) -> jax.Array:
         model, known = self.model, self.always | self.sometimes

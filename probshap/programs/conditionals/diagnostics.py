@@ -42,16 +42,17 @@ def _mixing(trace: np.ndarray) -> tuple[float, float]:
         return 1.0, 1.0
     # Only the two chains of a pair share a target, so each pair is put on a scale of its own.
     pairs = (pairs - pairs.mean(axis=(1, 2), keepdims=True)) * varying
-    pairs /= np.where(varying, pairs.std(axis=(1, 2), keepdims=True), 1)
+    within = np.sqrt(pairs.var(axis=2, keepdims=True).mean(axis=1, keepdims=True))
+    if (varying & (within < pairs.std(axis=(1, 2), keepdims=True) / _LARGEST**2)).any():
+        return _LARGEST, _LARGEST
+    pairs /= np.where(varying, within, 1)
     pairs += (np.sqrt(2) - 1) * pairs.mean(axis=2, keepdims=True)  # Centring hid half the gap.
     chains = pairs.reshape(-1, *pairs.shape[2:])
     halves = chains.reshape(2 * len(chains), -1, chains.shape[-1])
     between = halves.mean(axis=1).var(axis=0) / (halves.var(axis=(0, 1)) + 1e-12)
     slowest = chains[:, :, between.argmax()]
-    if between.max() > 0.999:
-        return _LARGEST, _LARGEST
     r_hat, ess = array_stats.rhat(slowest, method="split"), array_stats.ess(slowest, method="mean")
-    return float(r_hat), slowest.size / float(ess)
+    return min(float(r_hat), _LARGEST), slowest.size / float(ess)
 
 
 def cautions(diagnostics: dict[str, np.ndarray]) -> list[str]:

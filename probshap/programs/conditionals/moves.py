@@ -54,7 +54,7 @@ def _resample(target: Target, given: Given, point: Point, fresh: jax.Array, key:
     keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
     points, weights = jax.vmap(target.propose, (None, 0))(given, Noise.of(u[1:], keys))
     weights = jnp.append(weights, jnp.where(fresh, -jnp.inf, target.log_weight(given, point)))
-    weights = jnp.exp(weights - jnp.maximum(weights.max(), -1e300))
+    weights = jnp.exp(weights - jnp.maximum(weights.max(), jnp.finfo(weights.dtype).min))
     below = jnp.cumsum(weights)
     chosen = (below < u[0, 0] * below[-1]).sum()
     stay = chosen == PARTICLES

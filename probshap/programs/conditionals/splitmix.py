@@ -29,7 +29,7 @@ def _first(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return _outputs(key, jnp.arange(prod(shape)).reshape(shape))
 
 
-SPLITMIX = define_prng_impl(
+_SPLITMIX = define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: _keys(seed.astype(np.uint64)),
     split=lambda key, shape: _keys(_first(key, shape)),
@@ -37,4 +37,9 @@ SPLITMIX = define_prng_impl(
     fold_in=lambda key, data: _keys(_outputs(key, ~data.astype(np.uint64) - 1)),
     name="splitmix64",
 )
-"""Needs 64-bit integers."""
+
+
+def wrap(data: jax.Array) -> jax.Array:
+    """A key from two 32-bit words. Where JAX has no 64-bit integers, it is an ordinary one."""
+    wide = jax.dtypes.canonicalize_dtype(np.uint64) == np.uint64
+    return jax.random.wrap_key_data(data, impl=_SPLITMIX if wide else "threefry2x32")
