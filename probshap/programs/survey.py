@@ -150,7 +150,8 @@ def _find_rows(
 
     def fits(size: int) -> bool:
         left = {name: prod(seen[name].shape) // max(size, 1) for name in widths}
-        stated = all(n == widths[name] if widths[name] else n > 1 for name, n in left.items())
+        exact = {name for name, width in widths.items() if width in seen[name].shape}
+        stated = all(n == widths[name] if name in exact else n > 1 for name, n in left.items())
         return stated and all(size in site.shape[: site.batch] for site in own)
 
     # Without a plate of their own, only several features or a matrix can be a table.

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -87,7 +89,7 @@ def test_false_alarms_come_at_the_stated_rate():
     """With no leak the hidden cause is still inferred, so the chains' errors are on trial too."""
     graph, row, alpha = ps.ChainGraph(["a", "b"]), {"a": 1.0, "b": 0.0}, 0.05
     found = verdicts(leaky(0.0), graph, lambda X: X["b"] + np.sin(X["a"] * X["b"]), row, alpha)
-    print("false alarms", (found == "differs").sum(), (found == "inconclusive").sum())
+    print(Counter(found.tolist()))
     assert (found == "differs").sum() <= stats.binom.ppf(0.999, 100, alpha)
     assert "inconclusive" not in found
 
@@ -96,5 +98,5 @@ def test_false_alarms_come_at_the_stated_rate():
 def test_a_gap_of_a_twentieth_of_the_sd_is_found_nine_times_in_ten():
     graph, row = ps.ChainGraph(["a", "b"]), {"a": 1.0, "b": 0.0}
     found = verdicts(leaky(0.05), graph, lambda X: X["b"], row, 0.01)
-    print("found", (found == "differs").sum())
+    print(Counter(found.tolist()))
     assert (found == "differs").sum() >= 90
