@@ -10,7 +10,7 @@ import pandas as pd
 
 from probshap.checks import listing, require_choice, require_share
 from probshap.cli.inputs import Tables, read_tables
-from probshap.cli.messages import in_options, say
+from probshap.cli.messages import holding_notes, in_options, say
 from probshap.cli.models import load_model, output_label, signature
 from probshap.cli.study import check_folder, show, write_study
 from probshap.explainer import Explainer
@@ -24,12 +24,13 @@ _EFFORT = ("posterior", "draws", "samples", "max_coalitions", "progress")
 
 def explain(options: Namespace) -> None:
     _check(options)
-    model = load_model(options.model)
-    tables = read_tables(options, signature(model))
-    shown = _report_rows(options.report_rows, tables.rows.index)
-    explainer = _explainer(options, model, tables)
-    options.out.mkdir(parents=True, exist_ok=True)
-    TemporaryFile(dir=options.out).close()
+    with holding_notes():
+        model = load_model(options.model)
+        tables = read_tables(options, signature(model))
+        shown = _report_rows(options.report_rows, tables.rows.index)
+        explainer = _explainer(options, model, tables)
+        options.out.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=options.out).close()  # A folder that cannot be written fails now.
 
     effort = {name: getattr(options, name) for name in _EFFORT}
     cases = explainer.sensitivity(tables.rows, **effort) if options.sensitivity else None
@@ -71,11 +72,11 @@ def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
     def spelled(names: list[str]) -> list[str]:
         return [tables.spelling.get(name, name) for name in names]
 
-    steps = options.ordering and [spelled(step) for step in options.ordering]
+    steps = [spelled(step) for step in options.ordering or ()]
     make = partial(
         Explainer,
         model,
-        graph=steps and ChainGraph(steps, options.confounding),
+        graph=ChainGraph(steps, options.confounding) if steps else None,
         asymmetric=options.asymmetric,
         groups={name: spelled(members) for name, members in options.groups},
         output=output_label(model, options.output),

@@ -2,6 +2,9 @@
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 _RENAMED = {"graph": "ordering", "data": "train", "X": "rows"}
@@ -14,17 +17,34 @@ _ADVICE = {
     "`.astype('category')`": "--categorical",
     "Drop it, move it to the index,": "Leave it out with --columns, make it the --index,",
     "True or False": "yes or no",
-    "True if": "yes if",
+    "True to `ChainGraph` if": "yes if",
     "False if": "no if",
 }
 _LONGEST = 600
+_HELD: ContextVar[list[tuple[str, str]] | None] = ContextVar("held", default=None)
 
 
 def say(level: str, text: str) -> None:
     """One line on standard error."""
+    if (held := _HELD.get()) is not None:
+        held.append((level, text))
+        return
     line = " ".join(text.split())
     line = line if len(line) <= _LONGEST else line[:_LONGEST] + " ..."
     print(f"probshap: {level}: {line}", file=sys.stderr)
+
+
+@contextmanager
+def holding_notes() -> Iterator[None]:
+    """Say things only once the block has succeeded, so that a mistake's line stands alone."""
+    held: list[tuple[str, str]] = []
+    token = _HELD.set(held)
+    try:
+        yield
+    finally:
+        _HELD.reset(token)
+    for level, text in held:
+        say(level, text)
 
 
 def show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

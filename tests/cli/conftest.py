@@ -27,7 +27,7 @@ class Run:
     def error(self):
         """The one line of a refusal."""
         assert self.status == 2
-        (line,) = [line for line in self.err.splitlines() if not line.startswith("probshap: note")]
+        (line,) = self.err.splitlines()
         assert line.startswith("probshap: error: ")
         return line
 

@@ -87,7 +87,9 @@ def test_a_failure_while_writing_leaves_the_earlier_study_whole(quick, monkeypat
         raise OSError(28, "No space left on device", "report.html")
 
     monkeypatch.setattr(ps.Explanation, "report", fail)
-    assert "No space left" in quick("--seed", "1").error
+    run = quick("--seed", "1")
+    assert run.status == 2
+    assert "No space left" in run.err.splitlines()[-1]
     assert {path: path.read_bytes() for path in Path("study").iterdir()} == before
 
 
@@ -108,7 +110,10 @@ def test_text_cannot_become_a_formula(quick, shops):
         ([*CAUSAL, "size > staff"], "--ordering omits 'growth'"),
         ([*CAUSAL, "size > > staff"], "a step is empty"),
         ([*CAUSAL, "size > size, staff, growth"], "--ordering repeats 'size'"),
-        ([*CAUSAL, "size > staff, growth"], "--confounding"),
+        (
+            [*CAUSAL, "size > staff, growth"],
+            "--confounding for the component 'staff', 'growth': pass yes",
+        ),
         ([*CAUSAL, "size > staff, growth", "--confounding", "no,no,no"], "3 flags for 2"),
         (["--confounding", "maybe"], "yes, no or a probability"),
         (["--confounding", "yes"], "needs --ordering"),

@@ -60,6 +60,16 @@ def test_an_xgboost_classifier_keeps_its_categories(quick, people):
     assert "Did you mean 'EU'?" in error
 
 
+def test_a_blank_flag_reaches_xgboost_as_missing(quick, people):
+    table, score = people
+    model = xgboost.XGBRegressor(n_estimators=5, enable_categorical=True).fit(table, score)
+    model.save_model("model.json")
+    rows = table[:4].assign(member=pd.array([True, None, False, True]))
+    rows.to_csv("rows.csv", index=False)
+    sums = quick().values.groupby("row")["mean"].sum()
+    np.testing.assert_allclose(np.diff(sums), np.diff(model.predict(rows)), atol=1e-5)
+
+
 def test_xgboost_categories_may_be_bare_codes(quick, people):
     table, score = people
     table = table[["net pay"]].assign(region=table["region"].cat.codes.astype(int))
