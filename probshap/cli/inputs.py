@@ -43,9 +43,6 @@ def read_tables(options: Namespace, model: Signature) -> Tables:
     first = _features(train, order, [needs.get(name) for name in order])
     known = {name: need for name, need in needs.items() if need != Need("category")}
     second = _features(rows, own, [known.get(name) or Need.like(first[name]) for name in order])
-    # A blank among plain flags would make them objects, which the boosting libraries refuse.
-    flags = [name for name, theirs in zip(order, own, strict=True) if second[theirs].hasnans]
-    first = first.astype({name: "boolean" for name in flags if first[name].dtype == bool})
     weights = _weights(train, options.weights)
     _note_unused(train.names + rows.names, {*order, *own, label, *_bookkeeping(options, train)})
 

@@ -153,10 +153,17 @@ def _direct_and_indirect(
     indirect_noise = np.maximum(total_noise[..., :-1] + direct_noise - 2 * covariance, 0)
     deviation = gain.mean(axis=2) - direct.mean(axis=2)[..., players]
     sampling = summed(np.square(deviation) * design.joining_variance[plan.joins])
-    zero = np.zeros_like(sampling)
+    zero, split = np.zeros_like(sampling), np.isin(np.arange(sampling.shape[-1]), players)
+    total, total_noise, total_sampling = (a[..., :-1] for a in (total, total_noise, total_sampling))
+    direct = np.where(split, direct, total)
     return [
-        (direct, direct_noise, zero, sampling),
-        (total[..., :-1] - direct, indirect_noise, zero, sampling + total_sampling[..., :-1]),
+        (
+            direct,
+            np.where(split, direct_noise, total_noise),
+            zero,
+            np.where(split, sampling, total_sampling),
+        ),
+        (total - direct, indirect_noise * split, zero, (sampling + total_sampling) * split),
     ]
 
 

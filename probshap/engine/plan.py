@@ -56,7 +56,8 @@ class Plan:
     """What to evaluate for one case and one kind of row.
 
     The request lists the design's coalitions but the full one. With a decomposition, one more
-    entry follows for each pair in `joins`: that coalition's samples, with that player shown.
+    entry follows for each pair in `joins`: that coalition's samples, with that player shown. A
+    player without such pairs has no indirect part.
     """
 
     design: Design
@@ -94,8 +95,9 @@ def make_plan(
         design.weights[:, :-1], 1 - present.mean(axis=1), samples, posterior, earlier
     )
     shown, joins = present, None
-    if decompose and not case.all_direct:
-        joins = players, coalitions = np.nonzero(design.joining)
+    moving = design.joining * ~case.game.inert(membership)[:, None] if decompose else None
+    if moving is not None and moving.any() and not case.all_direct:
+        joins = players, coalitions = np.nonzero(moving)
         own = np.minimum(counts, counts[1:].max(initial=0) or counts[0])
         shown = np.vstack([present, present[coalitions] | membership[players]])
         present = np.vstack([present, present[coalitions]])

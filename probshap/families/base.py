@@ -112,6 +112,9 @@ class FeatureModel(ABC):
         None if the parameters are known.
     training
         The rows that it was fitted to, if any. `fit` sets it.
+    effort
+        Scales the default samples in each posterior draw of a large game. A wide posterior
+        hides more noise.
     convergence
         Figures of an iterative fit, among them "converged".
     conditions
@@ -122,6 +125,7 @@ class FeatureModel(ABC):
     inference: str | None = "exact"
     schema: Schema
     training: Training | None = None
+    effort: float = 1.0
     convergence: Mapping[str, float | bool] = MappingProxyType({})
     conditions: bool = True
 

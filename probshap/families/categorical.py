@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import null_space
 
 from probshap.families.base import FeatureModel, Params, require_positive
-from probshap.families.host import kernel
 from probshap.families.picking import QUERY, UNIFORM, Batch, RowPicker, pick_in_groups
+from probshap.kernels import kernel
 from probshap.tables import Training
 
 MOST_CELLS = 100_000

@@ -9,8 +9,9 @@ from scipy.linalg import solve_triangular
 from probshap.checks import require_count
 from probshap.families.base import FeatureModel, require_positive, require_rows
 from probshap.families.embedding import Lineup
-from probshap.families.host import bare, kernel
+from probshap.families.host import bare
 from probshap.families.picking import DRAW, OUT, QUERY, UNIFORM, Batch, RowPicker
+from probshap.kernels import kernel
 from probshap.tables import Training
 
 # Consecutive rows are stored this far apart, so that running sums advance many at a time.

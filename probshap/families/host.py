@@ -6,21 +6,10 @@ from math import prod
 from typing import Any
 
 import jax
-import numba
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-
-def kernel(function: Any = None, **options: Any) -> Any:
-    """Compile with numba, and keep the result on disk if any cache folder is writable."""
-    if function is None:
-        return partial(kernel, **options)
-    jit = partial(numba.njit, nogil=True, error_model="numpy", **options)
-    try:
-        return jit(cache=True)(function)
-    except RuntimeError:
-        return jit()(function)
-
+from probshap.kernels import kernel
 
 # For loops that allocate nothing: counting references to their arrays would outweigh their work.
 bare = partial(kernel, _nrt=False)

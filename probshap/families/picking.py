@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
-from probshap.families.host import kernel, on_host
+from probshap.families.host import on_host
 from probshap.families.memo import Memo
+from probshap.kernels import kernel
 from probshap.tables import Schema
 
 # The rows of `Batch.at`.

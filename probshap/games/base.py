@@ -209,6 +209,10 @@ class Game(ABC):
         """A rough measure of how much each player interacts, which guides sampled weights."""
         return np.ones(len(membership))
 
+    def inert(self, membership: np.ndarray) -> np.ndarray:
+        """A mask of the players known to move no other column, and so to have no indirect part."""
+        return np.zeros(len(membership), dtype=bool)
+
     def finish(self, values: Values, counts: np.ndarray) -> Values:
         """Adjust pooled values for the number of samples behind them."""
         return values

@@ -17,7 +17,7 @@ from probshap.games.compiled import predict_chunk, sample_chunk
 from probshap.games.metering import Meter
 from probshap.games.staging import Staged
 from probshap.predictors import Predictor
-from probshap.programs import Source
+from probshap.programs import ChainProgram, Source
 from probshap.programs.handlers import TRACING
 
 
@@ -33,7 +33,10 @@ class SampledGame(Game):
         return type(self), (self.source, self.seed)
 
     def default_samples(self, coalitions: int, posterior: bool) -> int:
-        return allocation.default_samples(coalitions, posterior)
+        samples = allocation.default_samples(coalitions, posterior)
+        if posterior and samples <= 32:
+            return max(int(samples * self.source.features.effort), min(samples, 8))
+        return samples
 
     def schedule(
         self,
@@ -50,6 +53,15 @@ class SampledGame(Game):
         self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
     ) -> Values:
         return _Evaluation(self, predictor, rows, request, meter).run()
+
+    def inert(self, membership: np.ndarray) -> np.ndarray:
+        if not isinstance(self.source, ChainProgram):
+            return super().inert(membership)
+        inert = np.ones(len(membership), dtype=bool)
+        for step in self.source.steps:
+            informing = step.parents if step.confounded else step.parents + step.columns
+            inert &= membership[:, step.columns].all(axis=1) | ~membership[:, informing].any(axis=1)
+        return inert
 
     def shape(self, request: Request, by_draw: bool) -> Shape:
         """The one shape of a request's chunks."""

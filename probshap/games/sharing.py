@@ -90,7 +90,7 @@ class _Shielded(FeatureModel):
 
     def __init__(self, inner: FeatureModel) -> None:
         self.inner, self.schema, self.training = inner, inner.schema, inner.training
-        self.name = inner.name
+        self.name, self.effort = inner.name, inner.effort
 
     @property
     def constants(self) -> dict[int, float]:

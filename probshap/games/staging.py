@@ -8,6 +8,7 @@ does that work once, without any family having to say which work it is.
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -33,7 +34,7 @@ class Staged:
             first, second = _split(traced.jaxpr, len(jax.tree.leaves(rows)))
             # Inputs that the second stage needs as they are bypass the first.
             self._passed = [first.invars.index(v) for v in second.invars if v in first.invars]
-            self._first, self._second = _compile(first), _compile(second)
+            self._first, self._second = _compile(first, second)
 
     def prepare(self, shared: Any) -> list[jax.Array]:
         with jax.enable_x64(True):
@@ -84,14 +85,23 @@ def _part(jaxpr: Any, inputs: Sequence[Any], outputs: Sequence[Any], equations: 
     )
 
 
-def _compile(jaxpr: Any) -> Any:
-    """Data are arguments, so explainers of the same shape share one executable."""
-    lowered = jax.jit(core.jaxpr_as_fun(jaxpr), keep_unused=True).lower(*jaxpr.in_avals)
-    text = lowered.as_text()
-    if "callback" in text:  # The text does not say which Python function is called.
-        return lowered.compile(_OPTIONS)
-    key = hashlib.sha256(text.encode()).digest()
-    _executables[key] = _executables.pop(key, None) or lowered.compile(_OPTIONS)
-    if len(_executables) > _KEPT_EXECUTABLES:
+def _compile(*jaxprs: Any) -> list[Any]:
+    """Compile side by side, since XLA uses one core for each."""
+    with ThreadPoolExecutor() as pool:
+        functions = (jax.jit(core.jaxpr_as_fun(jaxpr), keep_unused=True) for jaxpr in jaxprs)
+        lowered = (f.lower(*jaxpr.in_avals) for f, jaxpr in zip(functions, jaxprs, strict=True))
+        executables = list(pool.map(_executable, lowered))
+    while len(_executables) > _KEPT_EXECUTABLES:
         _executables.popitem(last=False)
-    return _executables[key]
+    return executables
+
+
+def _executable(lowered: Any) -> Any:
+    """Data are arguments, so explainers of the same shape share one executable."""
+    with jax.enable_x64(True):
+        text = lowered.as_text()
+        if "callback" in text:  # The text does not say which Python function is called.
+            return lowered.compile(_OPTIONS)
+        key = hashlib.sha256(text.encode()).digest()
+        _executables[key] = executable = _executables.pop(key, None) or lowered.compile(_OPTIONS)
+        return executable

@@ -86,7 +86,10 @@ class Column:
         elif self.kind == "integer" and not self._holds_integers(self.encode(cells)):
             column = replace(self, kind="continuous", dtype=np.dtype(np.float64))
         if not column.holds_missing and cells.hasnans:
-            column = replace(column, dtype=np.dtype(object if self.has_levels else np.float64))
+            # The boosting libraries take pandas' nullable flags, but not objects.
+            column = replace(
+                column, dtype=pd.BooleanDtype() if self.has_levels else np.dtype(float)
+            )
         return column
 
     def encode(self, cells: pd.Series) -> np.ndarray:

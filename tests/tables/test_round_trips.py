@@ -121,7 +121,7 @@ def test_one_row_is_encoded_as_in_a_batch(row):
         (pd.Categorical(["b", "a"], ["b", "a"]), pd.Categorical(["A", "a"], ["b", "a", "A"])),
         (pd.Series([1, 2]), pd.Series([1.5, 2])),
         (pd.Series([1, 2]), pd.Series([np.nan, 2])),
-        (pd.Series([True, False]), pd.Series([np.nan, True], dtype=object)),
+        (pd.Series([True, False]), pd.Series([None, True], dtype="boolean")),
     ],
 )
 def test_what_training_never_held_arrives_unchanged(training, new):

@@ -60,6 +60,13 @@ def test_parts_add_up_in_every_draw(result):
     assert not result.indirect.base_values.any()
 
 
+def test_a_feature_that_causes_nothing_has_no_indirect_part(features, train):
+    graph = ps.ChainGraph([["a"], ["b", "c"]], confounding=True)
+    indirect = ps.Explainer(f, features, graph)(train[:2], decompose=True).indirect
+    assert indirect.draws.sel(feature="a").all()
+    assert not indirect.draws.sel(feature=["b", "c"]).any()
+
+
 def test_values_are_linear_in_the_predictor(features, train, result):
     other = ps.Explainer(g, features, GRAPH)(train[:6])
     both = ps.Explainer(lambda X: 2 * f(X) - g(X), features, GRAPH)(train[:6])

@@ -22,8 +22,7 @@ from probshap.families.mixture.lanes import (
     store,
 )
 
-# A step is only ever compiled into a kernel. numba's cache of that kernel does not notice when a
-# step in another file is edited: delete this folder's `__pycache__` after such a change.
+# A step is only ever compiled into a kernel.
 _BARE: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 step: Any = numba.njit(error_model="numpy", forceinline=True, **_BARE)
 

@@ -27,6 +27,7 @@ class MixturePosterior(FeatureModel):
 
     name = "mixture"
     inference = "MCMC"
+    effort = 0.5
 
     def __init__(
         self,

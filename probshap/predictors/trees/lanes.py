@@ -6,15 +6,15 @@ an array and a number of bytes, without bounds checks.
 
 import operator
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from probshap import kernels
 
 # Their type stubs know neither every option nor that an intrinsic's callers omit `typing`.
 njit: Any = numba.njit
@@ -23,23 +23,14 @@ intrinsic: Any = numba.extending.intrinsic
 _BYTE, _LANE, _INDEX, _WORD = map(ir.IntType, (8, 16, 32, 64))
 
 
-_SOURCES = crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"no_cfunc_wrapper": True, "_nrt": False}
 
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that allocates nothing; keep it on disk if any cache is writable."""
-    # numba notices changes to a function's own file only, so the others go into its name.
-    function.__qualname__ += f"_{_SOURCES:08x}"
-    try:
-        return njit(function, cache=True, nogil=True, **_OPTIONS)
-    except RuntimeError:
-        return njit(function, nogil=True, **_OPTIONS)
+kernel = kernels.kernel(**_OPTIONS)  # For functions that allocate nothing.
 
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return njit(function, no_cpython_wrapper=True, **_OPTIONS)
+    return njit(function, no_cpython_wrapper=True, error_model="numpy", **_OPTIONS)
 
 
 def aligned_zeros(count: int) -> np.ndarray:
