@@ -1,5 +1,6 @@
 """What the benchmarks share: reference data, timing, the floor and tables."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -31,6 +32,8 @@ def best_time(function, repeats=3):
 
 def new_process(script, *arguments):
     """The wall time and the peak resident bytes of a Python script."""
+    for folder in ("probshap", "models"):  # As an installation would have done.
+        compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
     report = "\nfrom benchmarks.common import peak_memory\nprint(peak_memory())"
     command = [sys.executable, "-c", script + report, *map(str, arguments)]
     seconds, output = best_time(lambda: subprocess.check_output(command, text=True), 1)

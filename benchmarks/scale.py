@@ -34,15 +34,12 @@ def wide():
     model, features = xgboost.Booster(model_file=folder / "model.json"), ps.fit(train, "gaussian")
     baseline, hidden = floor(model, train, SHAPR_WIDE_SAMPLES), Counted(model.inplace_predict)
     rows = [("floor", f"{baseline:.2f}", "", "", "")]
-    for name, predictor, effort in [
-        ("default effort", model, {}),
-        ("512 coalitions of 32 samples", model, {"max_coalitions": 512, "samples": 32}),
-        ("default effort, plain function", hidden, {}),
+    for name, predictor in [
+        ("default effort", model),
+        ("default effort, plain function", hidden),
     ]:
         explainer = ps.Explainer(predictor, features, simulated.graph(train))
-        seconds, result = best_time(
-            partial(explainer, X, posterior=False, progress=False, **effort), 4
-        )
+        seconds, result = best_time(partial(explainer, X, posterior=False, progress=False), 4)
         error, predicted = rms(result.values - truth), result.settings["predictions"]
         rows.append(
             (name, f"{seconds:.3f}", f"{baseline / seconds:.0f}", f"{error:.3f}", f"{predicted:,}")

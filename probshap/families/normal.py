@@ -22,7 +22,10 @@ def draw_normal(mean: jax.Array, cov: jax.Array, query: Query, u: jax.Array) -> 
     step, product = query.step, _unrolled if query.width <= _UNROLLED_WIDTH else jnp.matmul
     own, parents = np.array(step.columns), np.array(step.parents, dtype=int)
     slopes, root = _regress(cov, own, parents)
-    gain, root = _condition(root, query.fixed, query.absent)
+    gain = root
+    # Sorting a confounded component only suits the Sobol points, which a large one does not repay.
+    if len(own) > 1 and not (step.confounded and len(own) > _UNROLLED_WIDTH):
+        gain, root = _condition(root, query.fixed, query.absent)
     intercept = _take(mean, own) - (slopes * _take(mean, parents)).sum(axis=1)
     x = intercept + product(root, standard_normal(u))
     shift = product(slopes, query.parent_values) if len(parents) else 0.0
@@ -55,8 +58,6 @@ def _condition(root: jax.Array, fixed: jax.Array, absent: jax.Array) -> tuple[ja
     next, so that they depend on their own uniform numbers alone.
     """
     size = len(root)
-    if size == 1:
-        return root, root
     rank = jnp.where(fixed, 0, jnp.where(absent, size, 2 * size)) + np.arange(size)
     place = (rank[:, None] > rank).sum(axis=1)
     order = ((place == np.arange(size)[:, None]) * np.arange(size)).sum(axis=1)

@@ -13,9 +13,7 @@ def default_samples(coalitions: int, posterior: bool) -> int:
     """A fixed budget for each row, which grows slowly once there are many coalitions."""
     if posterior:
         return int(np.clip(max(4096 / coalitions, 256 / coalitions**0.5), 4, 128))
-    if coalitions <= 128:
-        return min(8192 // coalitions, 1024)
-    return int(max(1024 / coalitions**0.5, 16)) if coalitions > 256 else 64
+    return int(np.clip((8192 if coalitions <= 128 else 16384) / coalitions, 8, 1024))
 
 
 def allocate(

@@ -28,8 +28,13 @@ class Jitted(BlackBox):
         return self.choice.of_values(values.reshape(samples.shape[1], -1).T).T
 
     def _returned(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> Any:
+        # Each new size would be compiled, so sizes are rounded up to a few.
+        count = samples.shape[1]
+        size = max(256, 1 << (count - 1).bit_length())
         with jax.enable_x64(True):
-            return jax.device_get(self._apply(function, samples, draw))
+            padded = np.pad(samples, [(0, 0), (0, size - count)], mode="edge")
+            outputs = np.asarray(self._apply(function, padded, draw))
+        return outputs[: count + len(outputs) - size] if outputs.ndim else outputs
 
     def _apply(self, function: Callable[..., Any], samples: Any, draw: Any) -> Any:
         table = self._array(samples)

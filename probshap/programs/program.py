@@ -109,6 +109,10 @@ class Program(FeatureModel):
     def draws(self, count: int, seed: int) -> Params:
         return {name: d[thin(np.arange(count), len(d))] for name, d in self.posterior.items()}
 
+    def typical_rows(self, count: int, seed: int = 0) -> np.ndarray:
+        with TRACING:
+            return super().typical_rows(count, seed)
+
     def plug_in(self) -> Params:
         """No one draw: samples range over the posterior.
 
