@@ -51,7 +51,7 @@ def wide():
 
 def measure(features, rows, posterior):
     """One call in this process, after a first one on a single row has compiled the program."""
-    table, target = simulated.simulate(features, max(rows, 2000))
+    table, target = simulated.simulate(features, 100_000 if features < 100 else 2000)
     model = simulated.booster(table[:2000], target[:2000])
     explainer = ps.Explainer(model, ps.fit(table[:2000], "gaussian"), simulated.graph(table))
     first, _ = best_time(lambda: explainer(table[:1], posterior=posterior, progress=False), 1)

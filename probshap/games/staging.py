@@ -19,8 +19,13 @@ from probshap.programs.handlers import TRACING
 
 _executables: OrderedDict[bytes, Any] = OrderedDict()
 _KEPT_EXECUTABLES = 64
-# The default level unrolls each block of samples, which takes long and gains nothing.
-_OPTIONS = {"xla_backend_optimization_level": 2}
+_OPTIONS = {
+    # The default level unrolls each block of samples, which takes long and gains nothing.
+    "xla_backend_optimization_level": 2,
+    # We run one call on each core, so XLA's own threads would only get in the way.
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 class Staged:
