@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.checks import require_count
+from probshap.precision import float64
 from probshap.tables import Column, Schema, Training
 
 type Params = Any
@@ -188,7 +189,7 @@ class FeatureModel(ABC):
             query = Query(step, jnp.zeros(0), jnp.zeros(len(none)), none, width, ~none)
             return self.draw(params, query, Stream(u, key))
 
-        with jax.enable_x64(True):
+        with float64():
             keys = jax.random.split(jax.random.key(seed), count)
             rows[:, step.columns] = jax.jit(jax.vmap(one, (None, 0, 0)))(self.plug_in(), u, keys)
         return rows

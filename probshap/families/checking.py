@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
+from probshap.precision import float64
 
 _DRAWS, _BLOCK, _ROWS_PER_CALL = 16, 8, 32
 _MARGIN_SAMPLES = 4000
@@ -53,7 +54,7 @@ def _predictive(
     features: FeatureModel, step: Step, matrix: np.ndarray, rng: np.random.Generator
 ) -> Callable[[int], np.ndarray]:
     """A function from a member to its samples (rows, samples), given each row's other cells."""
-    with jax.enable_x64(True):
+    with float64():
         params = jax.device_put(features.draws(_DRAWS, int(rng.integers(2**31))))
     sampler, cells = _sampler(features, step), matrix[:, step.columns]
     patterns, label = np.unique(
@@ -69,7 +70,7 @@ def _predictive(
                 values = np.where(fixed, cells[np.resize(rows, _ROWS_PER_CALL)], 0)
                 u = rng.uniform(1e-12, 1, (*shape, _BLOCK, features.uniforms(step)))
                 seeds = rng.integers(2**31, size=shape)
-                with jax.enable_x64(True):
+                with float64():
                     drawn = np.asarray(sampler(params, fixed, absent, values, u, seeds))
                 samples[rows] = drawn[: len(rows), :, :, member].reshape(len(rows), -1)
         return samples

@@ -3,10 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-import jax
-
 from probshap.checks import require_choice, require_count
 from probshap.families.base import Family, FeatureModel
+from probshap.precision import float64
 from probshap.tables import Training
 
 # Each lives in the module of its name, which is imported only when it is asked for.
@@ -64,7 +63,7 @@ def fit_training(training: Training, family: str | Family, seed: int) -> Feature
             f"`family` must be a name, or an object with a method `fit(training, seed)`, not "
             f"{family!r}."
         )
-    with jax.enable_x64(True):
+    with float64():
         features = family.fit(training, seed)
     features.training = training
     return features

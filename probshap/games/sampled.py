@@ -16,6 +16,7 @@ from probshap.games.chunks import Chunk, Inputs, Shape, Slots
 from probshap.games.compiled import predict_chunk, sample_chunk
 from probshap.games.metering import Meter
 from probshap.games.staging import Staged
+from probshap.precision import float64
 from probshap.predictors import Predictor
 from probshap.programs import ChainProgram, Source
 from probshap.programs.handlers import TRACING
@@ -70,7 +71,7 @@ class SampledGame(Game):
     def parameters(self, request: Request) -> Params:
         """The feature model's parameters for each of a request's draws."""
         features, draws = self.source.features, request.feature_draws
-        with TRACING, jax.enable_x64(True):
+        with TRACING, float64():
             if draws is None:
                 return repeat(features.plug_in(), request.draw_count)
             if (count := int(draws.max()) + 1) > self._drawn[0]:

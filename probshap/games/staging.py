@@ -15,6 +15,7 @@ import jax
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from probshap.precision import float64
 from probshap.programs.handlers import TRACING
 
 _executables: OrderedDict[bytes, Any] = OrderedDict()
@@ -32,7 +33,7 @@ class Staged:
     """`function(shared, rows)` as `finish(prepare(shared), rows)`, for these shapes."""
 
     def __init__(self, function: Callable[[Any, Any], Any], shared: Any, rows: Any) -> None:
-        with TRACING, jax.enable_x64(True):
+        with TRACING, float64():
             traced, shapes = jax.make_jaxpr(function, return_shape=True)(shared, rows)
             self._constants = jax.device_put(list(traced.consts))
             self._outputs: Any = jax.tree.structure(shapes)

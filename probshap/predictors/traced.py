@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probshap.precision import float64
 from probshap.predictors.blackbox import BlackBox
 
 
@@ -31,7 +32,7 @@ class Jitted(BlackBox):
         # Each new size would be compiled, so sizes are rounded up to a few.
         count = samples.shape[1]
         size = max(256, 1 << (count - 1).bit_length())
-        with jax.enable_x64(True):
+        with float64():
             padded = np.pad(samples, [(0, 0), (0, size - count)], mode="edge")
             outputs = np.asarray(self._apply(function, padded, draw))
         return outputs[: count + len(outputs) - size] if outputs.ndim else outputs

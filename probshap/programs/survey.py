@@ -16,6 +16,7 @@ from numpyro.ops.provenance import eval_provenance
 from numpyro.primitives import Messenger
 
 from probshap.checks import listing, suggestion
+from probshap.precision import float64
 from probshap.programs.law import Law, one_row, unwrap
 from probshap.programs.model import ROW, Call, RowModel, Site, dtype_of, expanded
 
@@ -43,7 +44,7 @@ def survey(
 
     `widths` holds the features that the user has said have several columns, and how many if known.
     """
-    with jax.enable_x64(True):
+    with float64():
         seen, graph, takes_keys = _inspect(function, kwargs, features)
         rows, plates = _find_rows(seen, features, widths)
         axes = _row_axes(seen, graph, features, rows, plates)
