@@ -58,7 +58,8 @@ def marginal(features, budget):
         seconds, values = best_time(lambda: method(predict, background, X, budget), 1)
         return seconds, rms(values - truth) ** 2, predict.rows
 
-    ladder = [run(ours, int(b)) for b in np.geomspace(max(budget / 8, 4 * features), budget, 10)]
+    budgets = np.geomspace(max(budget / 8, 4 * features), budget, 10).astype(int)
+    ladder = [run(ours, int(b)) for b in budgets]
     _, our_error, our_rows = ladder[-1]
     peers = {"shap KernelExplainer": kernel}
     peers |= {f"shapiq {name}": partial(with_shapiq, one) for name, one in SHAPIQ.items()}
@@ -66,9 +67,11 @@ def marginal(features, budget):
         seconds, error, rows = run(method, budget)
         # The cheapest of our runs from which on all are at least as accurate.
         worse = [i for i, (_, own, _) in enumerate(ladder) if own > error]
-        level = ladder[max(worse, default=-1) + 1 :]
-        speed = f"{seconds / level[0][0]:.1f}" if level else "not reached"
-        yield features, budget, name, f"{our_rows / rows:.2f}", f"{our_error / error:.2f}", speed
+        speeds = ["not reached"] * 2
+        if (level := max(worse, default=-1) + 1) < len(ladder):
+            kernel_seconds, _ = best_time(partial(ours, model, background, X, int(budgets[level])))
+            speeds = [f"{seconds / own:.1f}" for own in (ladder[level][0], kernel_seconds)]
+        yield features, budget, name, f"{our_rows / rows:.2f}", f"{our_error / error:.2f}", *speeds
 
 
 def conditional():
@@ -102,7 +105,8 @@ def main():
     with warnings.catch_warnings(action="ignore"):
         rows = [row for game in [(15, 1024), (30, 2048), (100, 2048)] for row in marginal(*game)]
         columns = ["features", "coalitions", "peer", "our predictions / theirs"]
-        print_table(rows, [*columns, "our squared error / theirs", "times faster at equal error"])
+        columns += ["our squared error / theirs", "times faster at equal error"]
+        print_table(rows, [*columns, "the same, given the booster itself"])
         conditional()
 
 
