@@ -150,7 +150,7 @@ class _Switched(dist.Distribution):
         super().__init__(natural.batch_shape, natural.event_shape, validate_args=False)
 
     @property
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Any:
         return self.natural.support
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:

@@ -166,7 +166,7 @@ class Intervention(_OfProgram):
         known = (on & (own | earlier)) | (earlier & sampled)
         stream = replace(stream, key=jax.random.fold_in(stream.key, 2**31 + site.span.start))
         sample, _ = conditional.solve(
-            params, model.join(model.split(x) | drawn), known, own, stream
+            params, model.join(model.split(x) | drawn), known, jnp.asarray(own), stream
         )
         return sample[site.span]
 

@@ -89,8 +89,7 @@ def glide(
 ) -> Glide:
     """One transition of numpyro's NUTS. Known coordinates get no momentum, and so stay put."""
     if not target.continuous:
-        energy = target.energy(given, point)
-        return Glide(point, energy, point.z, jnp.ones(()), jnp.array(False))
+        return Glide(point, target.energy(given, point), point.z, jnp.ones(()), jnp.array(False))
     moving = target.moving(given).z
 
     def energy(z: jax.Array) -> jax.Array:

@@ -29,11 +29,15 @@ def _first(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return _outputs(key, jnp.arange(prod(shape)).reshape(shape))
 
 
+def _bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
+    return (_first(key, shape) >> 64 - width).astype(f"uint{width}")
+
+
 _SPLITMIX = define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: _keys(seed.astype(np.uint64)),
     split=lambda key, shape: _keys(_first(key, shape)),
-    random_bits=lambda key, width, shape: (_first(key, shape) >> 64 - width).astype(f"uint{width}"),
+    random_bits=_bits,
     fold_in=lambda key, data: _keys(_outputs(key, ~data.astype(np.uint64) - 1)),
     name="splitmix64",
 )
