@@ -38,7 +38,7 @@ _SPLITMIX = define_prng_impl(
     seed=lambda seed: _keys(seed.astype(np.uint64)),
     split=lambda key, shape: _keys(_first(key, shape)),
     random_bits=_bits,
-    fold_in=lambda key, data: _keys(_outputs(key, ~data.astype(np.uint64) - 1)),
+    fold_in=lambda key, data: _keys(_outputs(key, ~jax.numpy.asarray(data, np.uint64) - 1)),
     name="splitmix64",
 )
 
