@@ -30,6 +30,7 @@ def test_a_forking_pool_is_refused_rather_than_left_to_hang(explainer, table):
         explainer(table[:8], executor=pool)
 
 
+@pytest.mark.long
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_numbers(table, tmp_path):
     distributed = pytest.importorskip("distributed")
     home, calls, died = os.getpid(), [], tmp_path / "died"

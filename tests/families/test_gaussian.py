@@ -15,6 +15,7 @@ def table():
     return rng.multivariate_normal(*random_normal(rng, 2), 15)
 
 
+@pytest.mark.long
 def test_nuts_on_the_same_model_agrees_with_the_conjugate_posterior(table):
     features = ps.fit(table, "gaussian")
     mcmc = MCMC(NUTS(features.model), num_warmup=400, num_samples=4000, progress_bar=False)

@@ -9,6 +9,8 @@ import probshap as ps
 from probshap.families import VaeacFamily
 from tests.families.probing import conditional, each_draw
 
+pytestmark = pytest.mark.long
+
 ROWS = 3000
 
 

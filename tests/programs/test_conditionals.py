@@ -45,6 +45,7 @@ def by_quadrature(row):
     return brute_force(value, 3)
 
 
+@pytest.mark.long
 def test_bounded_and_binary_causes_given_a_descendant_agree_with_quadrature():
     rows = pd.DataFrame({"share": [0.7, 0.2], "sick": [1, 0], "test": [1.4, 2.5]})
     program = ps.Program(bounded, features=list(rows))

@@ -7,6 +7,8 @@ from models import shop
 from probshap.families.mixture import MixtureFamily
 from probshap.sequences import explain_sequences, fit_sequences
 
+pytestmark = pytest.mark.long
+
 OPTIONS = {"groups": shop.GROUPS, "by": "step", "progress": False}
 VISIT = np.c_[np.eye(4)[[1, 3, 2, 3]], [0, -0.5, -0.3, 0], [0, 1, 0, 0.5], [0, 0.3, 0.8, 0.2]]
 """An offer, a cart, a product and another cart."""

@@ -35,6 +35,7 @@ def posterior(study, explainer):
 @pytest.mark.parametrize(
     "name", ["causal", "conditional", "marginal", "asymmetric_causal", "asymmetric_conditional"]
 )
+@pytest.mark.long
 def test_plug_in_values_match_the_reference(study, features, reference, name):
     *asymmetric, kind = name.split("_")
     explainer = ps.Explainer(
@@ -49,17 +50,20 @@ def test_marginal_values_on_the_table_are_exact(study, reference):
     np.testing.assert_allclose(result.values, reference("empirical_marginal"), atol=0.01)
 
 
+@pytest.mark.long
 def test_noise_does_not_pass_for_uncertainty(posterior, reference):
     assert rms(posterior.sd) == pytest.approx(
         rms(reference("gaussian_causal_posterior_sd")), rel=0.1
     )
 
 
+@pytest.mark.long
 def test_many_more_samples_hardly_narrow_the_intervals(study, explainer, posterior):
     precise = explainer(study.explain[::12], samples=512)
     assert np.mean(posterior.sd[::12] < 1.2 * precise.sd) >= 0.9
 
 
+@pytest.mark.long
 def test_the_result_says_that_interventions_leave_the_data(posterior):
     assert posterior.extrapolation["trend"] > 0.3
     assert "leave the region" in repr(posterior)
