@@ -8,15 +8,12 @@ from functools import lru_cache
 
 import numpy as np
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+from probshap.hashing import splitmix
 
 
 def mix(state: np.ndarray, item: np.ndarray | int) -> np.ndarray:
     """Hash `item` into a uint64 `state`, by the SplitMix64 finaliser."""
-    z = state + (np.atleast_1d(item).astype(np.uint64) + np.uint64(1)) * _GOLDEN
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    return splitmix(state, np.atleast_1d(item))
 
 
 def coalition_states(present: np.ndarray, seed: int) -> np.ndarray:

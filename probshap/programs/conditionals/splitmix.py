@@ -11,14 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+from probshap.hashing import splitmix
 
 
 def _outputs(key: jax.Array, counters: jax.Array) -> jax.Array:
-    z = (key[0].astype(np.uint64) << 32 | key[1]) + (counters.astype(np.uint64) + 1) * _GOLDEN
-    z = (z ^ z >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ z >> 27) * np.uint64(0x94D049BB133111EB)
-    return z ^ z >> 31
+    return splitmix(key[0].astype(np.uint64) << 32 | key[1], counters)
 
 
 def _keys(z: jax.Array) -> jax.Array:
@@ -38,7 +35,7 @@ _SPLITMIX = define_prng_impl(
     seed=lambda seed: _keys(seed.astype(np.uint64)),
     split=lambda key, shape: _keys(_first(key, shape)),
     random_bits=_bits,
-    fold_in=lambda key, data: _keys(_outputs(key, ~jax.numpy.asarray(data, np.uint64) - 1)),
+    fold_in=lambda key, data: _keys(_outputs(key, ~jnp.asarray(data, np.uint64) - 1)),
     name="splitmix64",
 )
 
