@@ -19,17 +19,21 @@ def on_host(function: Callable[..., None], out: jax.ShapeDtypeStruct, *arguments
     """`function(out, at, *arrays)` fills `out`. Each array has one first axis for all its entries.
 
     `at` is (entries of the first argument, the other arguments and then `out`, samples): where
-    each sample finds its own entry. Samples keep the order in which they are mapped.
+    each sample finds its own entry. Samples keep the order in which they are mapped. An argument
+    may be a pytree whose arrays are all mapped alike.
     """
-
-    def call(_: Any, *buffers: Any) -> None:
-        result, *arrays = map(np.asarray, buffers)
-        batch = result.shape[: result.ndim - len(out.shape)]
-        at = _entries(batch, *(array.shape[: len(batch)] for array in arrays))
-        function(result.reshape(-1, *out.shape), at, *(_flat(a, len(batch)) for a in arrays))
-
     # Unlike `pure_callback`, this copies nothing and keeps float64 on XLA's own threads.
-    return buffer_callback(call, out, vmap_method="expand_dims")(*arguments)
+    call = buffer_callback(partial(call_flat, function, out.ndim), out, vmap_method="expand_dims")
+    return call(*arguments)
+
+
+def call_flat(function: Callable[..., None], rank: int, _: Any, out: Any, *arguments: Any) -> None:
+    """The callback of `on_host`. The last `rank` axes of `out` are one sample's."""
+    out, axes = np.asarray(out), len(out.shape) - rank
+    shapes = (jax.tree.leaves(argument)[0].shape[:axes] for argument in arguments)
+    at = _entries(out.shape[:axes], *shapes)
+    flat = jax.tree.map(lambda buffer: _flat(np.asarray(buffer), axes), arguments)
+    function(out.reshape(-1, *out.shape[axes:]), at, *flat)
 
 
 def _flat(array: np.ndarray, axes: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The mixture's kernels against closed forms, and how it reads columns."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from probshap.families.host import call_flat
 from probshap.families.mixture.allocation import Randomness, Tallies, allocate
 from probshap.families.mixture.average import condense
 from probshap.families.mixture.components import Mixtures, Workspace, components_last
@@ -61,7 +63,7 @@ def test_samples_follow_the_closed_form_conditional_for_every_mask(layout, c):
     roles = np.where(masks, GIVEN, WANTED)[:, None]
     queries = Queries(np.zeros((1, 1, 0)), row[None, None], roles, stats.norm.ppf(u[..., :4]), u)
     out, batched = np.zeros((16, size, 4)), Mixtures(*(p[None] for p in components_last(mixtures)))
-    draw_batch(layout, np.arange(4), None, out, batched, queries)
+    call_flat(partial(draw_batch, layout, np.arange(4)), 1, None, out, batched, *queries)
 
     mean, cov, levels = mixtures.mean[0], mixtures.cov[0], mixtures.levels[0]
     for mask, samples in zip(masks, out, strict=True):
@@ -94,7 +96,7 @@ def test_a_sample_does_not_depend_on_its_neighbours(layout):
     def draw(picked):
         out, shared = np.zeros((len(picked), 2)), np.array([[[0.3, 0]], [[GIVEN, WANTED]]])
         queries = Queries(parents[picked], *shared, stats.norm.ppf(u[picked, :2]), u[picked])
-        draw_batch(layout, columns, None, out, mixtures, queries)
+        call_flat(partial(draw_batch, layout, columns), 1, None, out, mixtures, *queries)
         return out[:, 1]
 
     np.testing.assert_array_equal(draw(range(size)), [draw([i])[0] for i in range(size)])

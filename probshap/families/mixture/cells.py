@@ -29,6 +29,8 @@ def state_of(layout: Layout, j: int, value: float) -> int:
     start, size = item(layout.atom_start, j), atom_count(layout, j)
     if size == 0 or np.isnan(value):
         return max(size - 1, 0)
+    if 0 <= value < size and item(layout.atoms, start + int(value)) == value:
+        return int(value)  # A category's code needs no search.
     at = _below(layout.atoms, start, size, value)
     if layout.coordinate[j] >= 0:
         return at - start if layout.atoms[at] == value else size

@@ -61,12 +61,16 @@ class Workspace(NamedTuple):
 
     @classmethod
     def sized(cls, coordinates: int, components: int, noise: np.ndarray) -> "Workspace":
-        rows = np.cumsum([coordinates * (coordinates + 1) // 2, *[coordinates + 1] * 3, 1, 1, 1])
-        memory = np.zeros(rows[-1] * components + LANES)
-        memory = memory[-memory.ctypes.data // 8 % LANES :]  # Lanes must not straddle cache lines.
-        arrays = np.split(memory, rows * components)[:-1]
+        rows = [coordinates * (coordinates + 1) // 2, *[coordinates + 1] * 3, 1, 1, 1]
+        arrays = aligned([count * components for count in rows])
         order = np.zeros(coordinates, np.int64)
         return cls(noise, order, np.zeros(coordinates), np.zeros(LANES + 1), *arrays)
+
+
+def aligned(sizes: list[int]) -> list[np.ndarray]:
+    """Arrays of zeros in which no lanes straddle a cache line."""
+    memory = np.zeros(sum(sizes) + LANES)
+    return np.split(memory[-memory.ctypes.data // 8 % LANES :], np.cumsum(sizes))[:-1]
 
 
 @step

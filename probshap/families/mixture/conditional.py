@@ -4,10 +4,9 @@ Neighbouring samples mostly share their mask, and often their given values. The 
 what has changed, which array code cannot do: a missing parent changes the mask of one sample.
 """
 
-from functools import lru_cache
-from math import prod
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from probshap.families.host import bare
@@ -17,10 +16,10 @@ from probshap.families.mixture.components import (
     Workspace,
     choose,
     draw_score,
-    factorise,
     step,
     weigh,
 )
+from probshap.families.mixture.factorisations import Factorisations, recall
 from probshap.families.mixture.factors import GIVEN, WANTED, Known, draw_states, weigh_states
 from probshap.families.mixture.lanes import item
 from probshap.families.mixture.layout import Layout
@@ -44,44 +43,22 @@ class Queries(NamedTuple):
 
 
 def draw_batch(
-    layout: Layout, columns: np.ndarray, _: Any, out: Any, mixtures: Mixtures, queries: Queries
+    layout: Layout, columns: np.ndarray, out: np.ndarray, at: np.ndarray, *arguments: Any
 ) -> None:
-    """The callback. `columns` lists members, then parents; the buffers broadcast to `out`."""
-    out = np.asarray(out)
-    batch, members = out.shape[:-1], out.shape[-1]
-    shapes = tuple(array.shape[: len(batch)] for array in (mixtures.weight, *queries))
-    entries, strides = _runs(shapes)
-    mixtures = Mixtures(*(_flat(array, len(batch)) for array in mixtures))
-    queries = Queries(*(_flat(array, len(batch)) for array in queries))
-    known = Known.sized(layout, len(columns))
-    work = Workspace.sized(len(columns), mixtures.weight.shape[1], layout.noise)
-    samples = out if out.dtype == np.float64 else np.zeros(out.shape)
-    runs = samples.reshape(len(entries), -1, members)
-    _draw_all(layout, columns, mixtures, queries, entries, strides, known, work, runs)
-    if samples is not out:
-        out[...] = samples
+    """For `on_host`, whose `arguments` are `Mixtures` and then the fields of `Queries`.
 
-
-def _flat(buffer: Any, axes: int) -> np.ndarray:
-    """A read-only float64 view with the leading `axes` as one, so that one signature serves."""
-    array = np.asarray(buffer).astype(np.float64, order="C", copy=False)
-    array = array.reshape(prod(array.shape[:axes]), *array.shape[axes:])
-    array.flags.writeable = False
-    return array
-
-
-@lru_cache(maxsize=16)
-def _runs(shapes: tuple[tuple[int, ...], ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Cut a batch into runs that share their mixture, values and roles.
-
-    Returns the entry of each argument at which each run starts, and its stride within runs.
+    `columns` lists a step's members, then its parents.
     """
-    mixture, _, values, roles, *_ = shapes
-    if any(shape[-1:] != (1,) for shape in (mixture, values, roles)):
-        shapes = tuple((*shape, 1) for shape in shapes)
-    firsts = (np.arange(0, prod(shape), shape[-1]).reshape(shape[:-1]) for shape in shapes)
-    entries = np.stack(np.broadcast_arrays(*firsts), axis=-1).reshape(-1, len(shapes))
-    return np.ascontiguousarray(entries), np.array([int(shape[-1] > 1) for shape in shapes])
+    if out.dtype != np.float64:  # A user's own call of the program.
+        wide, *arguments = jax.tree.map(np.float64, (out, *arguments))  # type: ignore[assignment]
+        draw_batch(layout, columns, wide, at, *arguments)
+        out[...] = wide
+        return
+    mixtures, queries = arguments[0], Queries(*arguments[1:])
+    coordinates, components = np.count_nonzero(layout.coordinate[columns] >= 0), mixtures.weight[0]
+    work = Workspace.sized(coordinates, len(components), layout.noise)
+    known, kept = Known.sized(layout, len(columns)), Factorisations.like(work)
+    _draw_all(layout, columns, mixtures, queries, at, known, kept, work, out)
 
 
 @bare
@@ -90,40 +67,43 @@ def _draw_all(
     columns: np.ndarray,
     mixtures: Mixtures,
     queries: Queries,
-    entries: np.ndarray,
-    strides: np.ndarray,
+    at: np.ndarray,
     known: Known,
+    kept: Factorisations,
     work: Workspace,
     out: np.ndarray,
 ) -> None:
-    """A run of samples starts at `entries` of each argument, and moves on by `strides`."""
-    runs, length, members = out.shape
+    """One mixture after another, so that its parameters stay in the processor's cache."""
+    members = out.shape[1]
     parents, uniforms = len(columns) - members, queries.uniforms.shape[1]
-    given = total = which = np.intp(-1)
-    for run in range(runs):
-        mixture, at_parents, at_values, at_roles, at_normals, at_uniforms = entries[run]
-        wanted = False
-        for m in range(members):
-            wanted |= queries.roles[at_roles, m] == WANTED
-        if not wanted:
-            continue
-        change: Any = np.intp(_MASK if mixture != which else _NOTHING)
-        which = mixture
-        for m in range(members):
-            role, value = int(queries.roles[at_roles, m]), queries.values[at_values, m]
-            change = max(change, _read(layout, columns, m, role, value, known))
-        start: Any = np.intp(0) if change else given
+    given = total = start = np.intp(0)
+    wanted = False
+    for which in range(len(at)):
+        change: Any = np.intp(_MASK)
+        last_values = last_roles = np.intp(-1)
+        for sample in range(at.shape[2]):
+            at_values, at_roles = np.intp(at[which, 1, sample]), np.intp(at[which, 2, sample])
+            if at_values != last_values or at_roles != last_roles:
+                last_values, last_roles, wanted = at_values, at_roles, False
+                for m in range(members):
+                    role = np.intp(item(queries.roles, at_roles * members + m))
+                    value = item(queries.values, at_values * members + m)
+                    wanted |= role == WANTED
+                    news = _read(layout, columns, m, role, value, known)
+                    if news != _NOTHING:
+                        change, start = max(change, news), 0
+            if not wanted:
+                continue
 
-        for sample in range(length):
+            at_parents = np.intp(at[which, 0, sample]) * parents - members
             for p in range(members, len(columns)):
-                value = item(queries.parent_values, at_parents * parents + p - members)
+                value = item(queries.parent_values, at_parents + p)
                 news = _read(layout, columns, p, np.intp(GIVEN), value, known)
                 if news != _NOTHING:
                     change, start = max(change, news), min(start, item(known.slots, p))
             if change == _MASK:
                 given, total = _arrange(layout, columns, known, work)
-                factorise(mixtures, which, given, total, work)
-                start = 0
+                work, start = recall(mixtures, which, given, total, kept, work), 0
             if change >= _STATE:
                 weigh_states(layout, columns, mixtures, which, known, work)
             if change:
@@ -132,21 +112,18 @@ def _draw_all(
                 weigh(start, given, work)
             change, start = _NOTHING, given
 
+            at_normals, at_uniforms = np.intp(at[which, 3, sample]), np.intp(at[which, 4, sample])
+            own = out[at[which, 5, sample]]
             k = choose(item(queries.uniforms, at_uniforms * uniforms + members), work)
             doubt = _doubt(mixtures.weight[which, k] * layout.size, k, given, work)
             for i in range(given, total):
                 m = item(known.places, i)
                 normal = item(queries.normals, at_normals * members + m)
                 score, centre = draw_score(k, i, given, normal, doubt, work)
-                out[run, sample, m] = value_of(
-                    layout, item(columns, m), score, centre * (given > 0)
-                )
+                own[m] = value_of(layout, item(columns, m), score, centre * (given > 0))
             if len(known.drawn):
                 chances, u = mixtures.levels[which], queries.uniforms[at_uniforms]
-                draw_states(layout, columns, chances, k, u, known, out[run, sample])
-            at_parents += strides[1]
-            at_normals += strides[4]
-            at_uniforms += strides[5]
+                draw_states(layout, columns, chances, k, u, known, own)
 
 
 @step

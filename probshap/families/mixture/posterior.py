@@ -5,10 +5,9 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
-from jax.scipy.special import ndtri
 
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
+from probshap.families.host import on_host
 from probshap.families.mixture.average import condense
 from probshap.families.mixture.components import Mixtures, components_last
 from probshap.families.mixture.conditional import Queries, draw_batch
@@ -16,6 +15,7 @@ from probshap.families.mixture.factors import GIVEN, UNUSED, WANTED
 from probshap.families.mixture.lanes import LANES
 from probshap.families.mixture.layout import Layout
 from probshap.families.mixture.parameters import Prior, State, predictive, update
+from probshap.families.normal import standard_normal
 from probshap.tables import Schema
 
 # Sorting copies the parameters for each step, which does not pay for more numbers than this.
@@ -60,12 +60,11 @@ class MixturePosterior(FeatureModel):
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
         step = query.step
         roles = jnp.where(query.fixed, GIVEN, jnp.where(query.absent, WANTED, UNUSED)).astype(float)
-        normals = ndtri(stream.u[: len(step.columns)])
+        normals = standard_normal(stream.u[: len(step.columns)])
         queries = Queries(query.parent_values, query.values, roles, normals, stream.u)
         callback = partial(draw_batch, self.layout, np.array([*step.columns, *step.parents]))
-        # Unlike `pure_callback`, this copies nothing and keeps float64 on XLA's own threads.
-        call = buffer_callback(callback, roles, vmap_method="expand_dims")
-        return call(self._sorted(params, step), queries)
+        out = jax.ShapeDtypeStruct(roles.shape, roles.dtype)
+        return on_host(callback, out, self._sorted(params, step), *queries)
 
     def _sorted(self, params: Mixtures, step: Step) -> Mixtures:
         """Line the components up along the axis on which they differ most in a step's columns.
