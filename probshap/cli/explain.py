@@ -11,7 +11,8 @@ import pandas as pd
 from probshap.checks import listing, require_choice, require_share
 from probshap.cli.inputs import Tables, read_tables
 from probshap.cli.messages import holding_notes, in_options, say
-from probshap.cli.models import load_model, output_label, signature
+from probshap.cli.models import load_model, output_label
+from probshap.cli.signature import signature
 from probshap.cli.study import check_folder, show, write_study
 from probshap.explainer import Explainer
 from probshap.families import fit

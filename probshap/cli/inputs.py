@@ -9,8 +9,8 @@ import pandas as pd
 from probshap.checks import listing
 from probshap.cli.cells import Need, convert
 from probshap.cli.messages import say
-from probshap.cli.models import Signature, needs_of
 from probshap.cli.reading import Format, Sheet, read_sheet
+from probshap.cli.signature import Signature, needs_of
 from probshap.results.words import count
 
 _SUMMARY_WORD = r"(?i)(grand |sub)?(totals?|sum|average|mean):?"
@@ -143,10 +143,7 @@ def _features(sheet: Sheet, names: list[str], needs: list[Need | None]) -> pd.Da
         where = ", ".join(f"{name!r} ({n:,})" for name, n in counts[counts > 0].head(8).items())
         cells = count(int(counts.sum()), "cell")
         first = sheet.place(table.index[blank.any(axis=1)][0])
-        say(
-            "note",
-            f"Read {cells} as missing: {where}. The first is in {first}.",
-        )
+        say("note", f"Read {cells} as missing: {where}. The first is in {first}.")
     return table
 
 
