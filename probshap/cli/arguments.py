@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from probshap.cli.reading import MISSING
 from probshap.families import FAMILIES
+from probshap.results.words import capital
 
 _FLAGS = {"yes": True, "true": True, "no": False, "false": False}
 _EXAMPLE = """example:
@@ -21,7 +22,7 @@ _EXAMPLE = """example:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+        raise ValueError(f"{capital(message)}. See `{self.prog} --help`.")
 
 
 def make_parser() -> argparse.ArgumentParser:

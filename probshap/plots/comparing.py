@@ -6,9 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from probshap.checks import require_share
 from probshap.plots import dependence, overview, picking, style
-from probshap.plots.row import figures
 from probshap.results import Comparison, Explanation, Sensitivity, words
 from probshap.results.comparison import share_draws
 from probshap.results.selecting import find_row
@@ -27,12 +25,12 @@ def bar(
 ) -> Axes:
     """A bar for each result: each feature's mean absolute value, or its value in one `row`."""
     comparison, whole = _narrowed(comparison, row, output)
-    series = _series(comparison, whole)
+    series, covers = _series(comparison, whole), _covers(comparison, prob)
     order = picking.largest(np.nanmax([abs(s.mean) for s in series.values()], 0), max_features)
     labels, first = _labels(comparison, whole), comparison.reference
     shown = {label: values[order] for label, values in series.items()}
     ax = overview.grouped_bars(ax, [labels[j] for j in order], shown, prob)
-    notes = _covers(comparison, prob), picking.left_out(len(order), len(labels))
+    notes = covers, picking.left_out(len(order), len(labels))
     return style.finish(ax, _title("Shapley values", first, whole), _xlabel(first, whole), *notes)
 
 
@@ -57,10 +55,8 @@ def differences(
         gap = Posterior(gap.mean, own.draws - other.draws)
         covers = style.covers(a, prob, "Lines are paired")
     order = picking.largest(np.abs(gap.mean), max_features)
-    gap, ax = gap[order], style.lanes(ax, [names[k] for k in order])
-    ax.barh(range(len(order)), gap.mean, 0.62, color=style.by_sign(gap.mean), alpha=0.85)
-    style.whiskers(ax, range(len(order)), *gap.bounds(prob))
-    style.margin(ax, figures(gap, prob, np.abs(gap.mean).max()))
+    ax = style.lanes(ax, [names[k] for k in order])
+    style.bars(ax, gap[order], prob, signed=True)
     title = " less ".join(map(words.label, comparison.labels(label, reference)))
     kind = f"Difference in {'mean absolute ' * whole}contribution"
     shown = picking.left_out(len(order), len(names))
@@ -111,10 +107,8 @@ def scatter(
     holders = {label: each for label, each in results.items() if feature in each.players}
     first, sampled = picking.sample(next(iter((holders or results).values())), max_rows)
     cells = dependence.against(first, feature, x)
-    ax, colors = (
-        style.axes(ax, 4.4),
-        dict(zip(results, overview.palette(len(results)), strict=True)),
-    )
+    colors = dict(zip(results, overview.palette(len(results)), strict=True))
+    ax = style.axes(ax, 4.4)
     places = dependence.along(ax, cells)
     for label, result in holders.items():
         some, _ = picking.sample(result, max_rows)
@@ -205,7 +199,7 @@ def _labels(comparison: Comparison, whole: bool) -> list[str]:
 
 
 def _title(text: str, first: Explanation, whole: bool) -> str:
-    rows = words.count(len(first), "row") if whole else f"row {words.label(first.table.index[0])}"
+    rows = words.rows(first) if whole else f"row {words.label(first.table.index[0])}"
     return f"{text}, {rows}"
 
 
@@ -215,7 +209,6 @@ def _xlabel(first: Explanation, whole: bool) -> str:
 
 def _covers(comparison: Comparison, prob: float, marks: str = "Lines are") -> str:
     """What the intervals cover: once if it is the same for all results, or else for each."""
-    require_share("prob", prob)
     labels: dict[str, list[str]] = {}
     for label, result in comparison.results.items():
         labels.setdefault(style.covers(result, prob, marks), []).append(label)

@@ -6,20 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba, to_rgba_array
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgba_array
 
 from probshap.checks import listing, require_choice, require_count
 from probshap.plots import picking, style
+from probshap.plots.bins import LEAST_ROWS, MOST_LEVELS, bin_rows, common_levels
 from probshap.results import Explanation, words
-from probshap.results.peers import as_levels, as_numbers
+from probshap.results.cells import as_levels, as_numbers, player_cells
 from probshap.results.selecting import find_feature, find_row
 from probshap.results.tables import mean_by_group
-
-LEAST_ROWS = 5
-"""The fewest rows that an average may have if it is not to give any of them away."""
-
-_MOST_LEVELS = 12
-_GREY = "#999999"
 
 
 def scatter(
@@ -68,7 +64,7 @@ def profile(
     cells, covers = against(result, feature, x), style.covers(result, prob)
     kept = np.delete(np.arange(len(result)), [find_row(result, row, "without") for row in without])
     groups = np.full(len(result), -1)
-    groups[kept], centres = _bins(
+    groups[kept], centres = bin_rows(
         cells.iloc[kept], result.owners[kept], require_count("bins", bins)
     )
     if not len(centres):
@@ -89,14 +85,9 @@ def profile(
     return finish(ax, result, feature, cells, style.heading(result), note, covers)
 
 
-def can_profile(cells: pd.Series, owners: np.ndarray) -> bool:
-    """Whether a column has enough rows for a profile of two points or more."""
-    return len(cells) >= 2 * LEAST_ROWS and len(_bins(cells, owners, 10)[1]) > 1
-
-
 def against(result: Explanation, feature: Hashable, x: Hashable) -> pd.Series:
     """The cells for the x axis."""
-    cells = picking.column(result, find_feature(result, feature))
+    cells = player_cells(result)[find_feature(result, feature)]
     if x is not None:
         require_choice("x", x, result.table.columns)
         return result.table[x]
@@ -112,7 +103,7 @@ def along(ax: Axes, cells: pd.Series, spread: bool = True) -> np.ndarray:
     """Lay out the x axis, and place the cells on it. Missing ones stand apart, on the right."""
     jitter = np.random.default_rng(0).uniform(-1, 1, len(cells)) * spread
     if as_levels(cells) is not None:
-        codes, labels = _common_levels(cells, _MOST_LEVELS + 1)
+        codes, labels = common_levels(cells, MOST_LEVELS + 1)
         if len(labels) > 6:
             texts = [style.plain(label, width=22, lines=1) for label in labels]
             ax.set_xticks(
@@ -160,64 +151,15 @@ def finish(
 
 def _key(ax: Axes, cells: pd.Series) -> np.ndarray:
     """A colour for each cell, and the legend or colour bar that explains them."""
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
-
     if as_levels(cells) is not None or cells.isna().all():
-        codes, labels = _common_levels(cells, 7)
+        codes, labels = common_levels(cells, 7)
         colors = [*style.SERIES[: len(labels)]]
         if cells.hasnans:
-            colors[-1] = _GREY
+            colors[-1] = style.GREY
         style.legend(ax, [style.dot(color) for color in colors], labels, cells.name)
         return to_rgba_array(colors)[codes]
     numbers = as_numbers(cells)
     scale = ScalarMappable(Normalize(np.nanmin(numbers), np.nanmax(numbers)), style.SEQUENTIAL)
     name = words.label(cells.name) + " (grey: missing)" * cells.hasnans
     style.colorbar(ax, scale, style.plain(name, width=40))
-    return np.where(np.isnan(numbers)[:, None], to_rgba(_GREY), scale.to_rgba(numbers))
-
-
-def _common_levels(cells: pd.Series, most: int, least: int = 1) -> tuple[np.ndarray, list[str]]:
-    """Codes and labels, with the rarer categories as one, and missing cells last."""
-    levels = as_levels(cells)
-    if levels is None:
-        return np.zeros(len(cells), dtype=int), ["missing"]
-    codes = np.asarray(levels.codes)
-    counts = np.bincount(codes[codes >= 0], minlength=len(levels.categories))
-    common = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= least)]
-    room = most - cells.hasnans
-    kept = np.sort(common if np.count_nonzero(counts) <= room else common[: room - 1])
-    labels = [words.label(name) for name in levels.categories[kept]]
-    labels += ["(others)"] * bool(len(kept) < np.count_nonzero(counts))
-    labels += ["missing"] * cells.hasnans
-    place = np.full(len(counts) + 1, len(kept))
-    place[kept], place[-1] = np.arange(len(kept)), len(labels) - 1
-    return place[codes], labels
-
-
-def _bins(cells: pd.Series, owners: np.ndarray, bins: int) -> tuple[np.ndarray, pd.Series]:
-    """Each row's bin, and what stands for each bin. A row whose bin is too small is in bin -1."""
-    if as_levels(cells) is not None:
-        groups, labels = _common_levels(cells, _MOST_LEVELS, LEAST_ROWS)
-        centres = pd.Series(pd.Categorical(labels, list(dict.fromkeys(labels))))
-    else:
-        numbers = as_numbers(cells)
-        groups = _number_bins(numbers, bins)
-        centres = pd.Series(numbers).groupby(groups).mean()
-    large = pd.Series(owners).groupby(groups).nunique().to_numpy() >= LEAST_ROWS
-    return np.where(large, np.cumsum(large) - 1, -1)[groups], centres[large]
-
-
-def _number_bins(numbers: np.ndarray, bins: int) -> np.ndarray:
-    """Bins of about equal counts that keep equal numbers together, then one for missing cells."""
-    known = np.sort(numbers[~np.isnan(numbers)])
-    size = max(len(known) // bins, LEAST_ROWS)
-    if np.count_nonzero(np.diff(known)) < bins:
-        size = LEAST_ROWS
-    starts, start = [], 0
-    while start + size <= len(known):
-        start = int(np.searchsorted(known, known[start + size - 1], side="right"))
-        if len(known) - start >= max(size // 2, LEAST_ROWS):
-            starts.append(known[start])
-    groups = np.searchsorted(starts[: bins - 1], numbers, side="right")
-    return np.where(np.isnan(numbers), min(len(starts), bins - 1) + bool(len(known)), groups)
+    return style.by_level(np.where(np.isnan(numbers), np.nan, scale.norm(numbers)))

@@ -11,14 +11,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba
 from matplotlib.patches import Patch
 
-from probshap.checks import require_share
 from probshap.plots import picking, style
-from probshap.plots.row import figures
 from probshap.results import Explanation, words
-from probshap.results.peers import as_levels, as_numbers
+from probshap.results.cells import as_levels, as_numbers, player_cells
 from probshap.results.tables import Posterior
 
-_UNORDERED = "#999999"
 _SWARM_BINS = 90
 
 
@@ -45,11 +42,8 @@ def bar(
         ax = grouped_bars(ax, labels, series, prob)
         ax.get_legend().set_title(words.output_noun(result))  # type: ignore[union-attr]
     else:
-        means, ax = means[order], style.lanes(ax, labels)
-        colors = style.by_sign(means.mean) if signed else style.NEGATIVE
-        ax.barh(range(len(order)), means.mean, 0.62, color=colors, alpha=0.85)
-        style.whiskers(ax, range(len(order)), *means.bounds(prob))
-        style.margin(ax, figures(means, prob, np.abs(means.mean).max(), signed))
+        ax = style.lanes(ax, labels)
+        style.bars(ax, means[order], prob, signed)
     xlabel = style.contribution(result, f"Mean{'' if signed else ' absolute'} contribution")
     shown = picking.left_out(len(order), len(names))
     return style.finish(
@@ -71,13 +65,14 @@ def beeswarm(
     covers = style.covers(result, prob, "Hollow dots have zero inside their")
     order, names = picking.most_important(result, max_features), picking.names(result)
     some, sampled = picking.sample(result, max_rows)
-    shades = [shade(picking.column(some, j)) for j in order]
+    columns = player_cells(some)
+    shades = [_shade(columns[j]) for j in order]
     labels = [names[j] + ends for j, (_, ends) in zip(order, shades, strict=True)]
     ax = style.lanes(ax, labels, lane=0.45 if len(labels) <= 15 else 0.3)
     values = picking.cells(some)[order]
     for lane, (levels, _) in enumerate(shades):
-        swarm(ax, lane, values[lane], colors_of(levels), np.ptp(values.mean), prob)
-    value_bar(ax)
+        swarm(ax, lane, values[lane], style.by_level(levels), np.ptp(values.mean), prob)
+    _value_bar(ax)
     grey = any(np.isnan(levels).any() for levels, _ in shades)
     notes = ["Grey is a missing cell, a group or an unordered category." * grey, sampled]
     shown = picking.left_out(len(order), len(names))
@@ -102,7 +97,7 @@ def direct_indirect(
         raise ValueError("This result has no direct and indirect parts; pass `decompose=True`.")
     parts = {"Total": result, "Direct": result.direct, "Indirect": result.indirect}
     sizes = np.sum([np.abs(part.values).mean(axis=0) for part in parts.values()], axis=0)
-    order = picking.largest(sizes, max_features)
+    order, covers = picking.largest(sizes, max_features), style.covers(result, prob)
     series = {name: picking.averaged(part, whole)[order] for name, part in parts.items()}
     names = picking.names(result) if whole else picking.named_values(result)
     ax = grouped_bars(ax, [names[j] for j in order], series, prob, ["#AAAAAA", *style.SERIES])
@@ -112,7 +107,7 @@ def direct_indirect(
         style.contribution(result, "Mean absolute contribution" if whole else "Contribution"),
         "The indirect part acts through other features.",
         "Parts of opposite sign cancel, so these means need not add up." * whole,
-        style.covers(result, prob),
+        covers,
         picking.left_out(len(order), len(names)),
     )
 
@@ -125,7 +120,6 @@ def grouped_bars(
     colors: Sequence[Any] | None = None,
 ) -> Axes:
     """In each lane, a bar with its interval for each of the series."""
-    require_share("prob", prob)
     ax = style.lanes(ax, labels, lane=0.14 + 0.13 * len(series))
     height, keys = 0.78 / len(series), []
     for k, (values, color) in enumerate(
@@ -146,7 +140,7 @@ def palette(count: int) -> list[Any]:
     return list(colormaps[style.SEQUENTIAL](np.linspace(0, 1, count)))
 
 
-def shade(cells: pd.Series | None) -> tuple[np.ndarray, str]:
+def _shade(cells: pd.Series | None) -> tuple[np.ndarray, str]:
     """Cells on a scale from 0 to 1 (NaN if they have no order), and what the ends of a pair are."""
     levels = None if cells is None else as_levels(cells)
     count = 0 if levels is None else len(levels.categories)
@@ -166,13 +160,7 @@ def shade(cells: pd.Series | None) -> tuple[np.ndarray, str]:
     return (np.clip((numbers - low) / (high - low), 0, 1) if high > low else 0 * numbers + 0.5), ""
 
 
-def colors_of(levels: np.ndarray) -> np.ndarray:
-    return np.where(
-        np.isnan(levels)[:, None], to_rgba(_UNORDERED), colormaps[style.SEQUENTIAL](levels)
-    )
-
-
-def value_bar(ax: Axes) -> None:
+def _value_bar(ax: Axes) -> None:
     scale = ScalarMappable(Normalize(0, 1), style.SEQUENTIAL)
     bar = style.colorbar(ax, scale, "Feature's value")
     bar.set_ticks([0, 1], labels=["low", "high"])

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 
 import numpy as np
-import pandas as pd
 
 from probshap.checks import require_count
 from probshap.plots import style
 from probshap.results import Explanation, tables, words
+from probshap.results.cells import player_cells
 from probshap.results.selecting import find_row
 from probshap.results.tables import Posterior
 
@@ -67,15 +67,9 @@ def names(result: Explanation) -> list[str]:
 def named_values(row: Explanation) -> list[str]:
     """For one row, such as "age = 31". A group has its name alone."""
     return [
-        f"{name} = {style.cell(row.table[own[0]].iloc[0])}" if len(own) == 1 else name
-        for name, own in zip(names(row), row.players.values(), strict=True)
+        name if own is None else f"{name} = {style.cell(own.iloc[0])}"
+        for name, own in zip(names(row), player_cells(row), strict=True)
     ]
-
-
-def column(result: Explanation, feature: int) -> pd.Series | None:
-    """A player's cells; None for a group."""
-    own = list(result.players.values())[feature]
-    return result.table[own[0]] if len(own) == 1 else None
 
 
 def sample(result: Explanation, max_rows: int) -> tuple[Explanation, str]:

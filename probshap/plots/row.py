@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from probshap.plots import picking, style
-from probshap.results import Explanation, words
+from probshap.results import Explanation
 from probshap.results.tables import Posterior
 
 
@@ -38,8 +38,8 @@ def waterfall(
         ax.get_yticklabels()[lane].set_fontweight("bold")
     ax.use_sticky_edges = False
 
-    first, last = (figures(point, prob, size, signed=False) for point in (start, end))
-    style.margin(ax, [*first, *figures(values, prob, size), *last])
+    first, last = (style.figures(point, prob, size, signed=False) for point in (start, end))
+    style.margin(ax, [*first, *style.figures(values, prob, size), *last])
     return style.finish(ax, style.heading(one, 0), style.scale(one), covers)
 
 
@@ -75,7 +75,7 @@ def force(
         ax.annotate("", (middle, -0.45), (slot, -1.4), textcoords=at, arrowprops=line)
         ax.text(slot, -1.5, texts[j], transform=at, ha="center", va="top", fontsize="small")
     for name, point, y in (("Base value", start, 1.85), ("Prediction", end, 0.85)):
-        (figure,) = figures(point, prob, np.abs(values).max(), signed=False)
+        (figure,) = style.figures(point, prob, np.abs(values).max(), signed=False)
         _flag(ax, f"{name} {figure}", point, y, prob)
     return style.finish(ax, style.heading(one, 0), style.scale(one), covers)
 
@@ -97,18 +97,9 @@ def forest(
     labels = picking.named_values(one)
     ax = style.lanes(ax, [labels[j] for j in order])
     _arviz_forest(ax, values, prob)
-    style.margin(ax, figures(values, prob, np.abs(values.mean).max()))
+    style.margin(ax, style.figures(values, prob, np.abs(values.mean).max()))
     shown = picking.left_out(len(order), len(labels))
     return style.finish(ax, style.heading(one, 0), style.contribution(one), covers, shown)
-
-
-def figures(values: Posterior, prob: float, size: float, signed: bool = True) -> list[str]:
-    """Such as "+120  [98, 141]", all to the same decimal place."""
-    texts = []
-    for mean, lower, upper in zip(values.mean, *values.bounds(prob), strict=True):
-        low, high = words.number(lower, size), words.number(upper, size)
-        texts.append(words.number(mean, size, signed) + f"  [{low}, {high}]" * (low != high))
-    return texts
 
 
 def _folded(one: Explanation, max_features: int) -> tuple[Posterior, list[str]]:
@@ -129,7 +120,7 @@ def _ends(one: Explanation) -> tuple[Posterior, Posterior]:
 def _forces(one: Explanation, max_features: int, prob: float) -> tuple[np.ndarray, list[str]]:
     """Values and their labels from left to right, so that the largest meet at the prediction."""
     values, labels = _folded(one, max_features)
-    numbers = figures(values, prob, np.abs(values.mean).max())
+    numbers = style.figures(values, prob, np.abs(values.mean).max())
     order = np.lexsort((values.mean, values.mean < 0))
     texts = [[*numbers[j].split("  "), style.plain(labels[j], width=18, lines=3)] for j in order]
     return values.mean[order], ["\n".join(lines) for lines in texts]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -15,13 +15,13 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator
 
-from probshap.checks import require_share
 from probshap.results import Explanation, words
+from probshap.results.tables import Posterior
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 POSITIVE, NEGATIVE = "#D55E00", "#0072B2"
 SERIES = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
-INK, MUTED, FAINT = "#222222", "#666666", "#DDDDDD"
+INK, MUTED, GREY, FAINT = "#222222", "#666666", "#999999", "#DDDDDD"
 DIVERGING = LinearSegmentedColormap.from_list(
     "probshap", ["#003F66", NEGATIVE, "#9CCBE6", "#F7F7F7", "#F2BB90", POSITIVE, "#7A3300"]
 )
@@ -110,13 +110,35 @@ def letters(texts: Iterable[str]) -> int:
     return max(len(line) for text in texts for line in text.split("\n"))
 
 
+def by_level(levels: np.ndarray) -> np.ndarray:
+    """A colour for each number from 0 to 1, and grey for NaN."""
+    return colormaps[SEQUENTIAL].with_extremes(bad=GREY)(levels)
+
+
 def by_sign(values: np.ndarray) -> list[str]:
     return [POSITIVE if value >= 0 else NEGATIVE for value in values]
 
 
-def whiskers(ax: Axes, y: Any, lower: Any, upper: Any, color: Any = INK) -> Artist:
+def whiskers(ax: Axes, y: Any, lower: Any, upper: Any) -> None:
     """Horizontal intervals. NaN bounds draw nothing."""
-    return ax.hlines(y, lower, upper, color=color, linewidth=1.3, zorder=3, label="_intervals")
+    ax.hlines(y, lower, upper, color=INK, linewidth=1.3, zorder=3, label="_intervals")
+
+
+def bars(ax: Axes, values: Posterior, prob: float, signed: bool) -> None:
+    """A bar in each lane, with its interval, and its figures in the margin."""
+    y, colors = range(len(values.mean)), by_sign(values.mean) if signed else NEGATIVE
+    ax.barh(y, values.mean, 0.62, color=colors, alpha=0.85)
+    whiskers(ax, y, *values.bounds(prob))
+    margin(ax, figures(values, prob, np.abs(values.mean).max(), signed))
+
+
+def figures(values: Posterior, prob: float, size: float, signed: bool = True) -> list[str]:
+    """Such as "+120  [98, 141]", all to the same decimal place."""
+    texts = []
+    for mean, lower, upper in zip(values.mean, *values.bounds(prob), strict=True):
+        low, high = words.number(lower, size), words.number(upper, size)
+        texts.append(words.number(mean, size, signed) + f"  [{low}, {high}]" * (low != high))
+    return texts
 
 
 def margin(ax: Axes, texts: Iterable[str]) -> None:
@@ -143,9 +165,9 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Iterable[Hashable], title: 
     )
 
 
-def dot(color: Any, marker: str = "o") -> Line2D:
+def dot(color: Any) -> Line2D:
     """A legend's key."""
-    return Line2D([], [], color=color, marker=marker, linestyle="", markersize=5)
+    return Line2D([], [], color=color, marker="o", linestyle="", markersize=5)
 
 
 def colorbar(ax: Axes, mappable: Any, label: str) -> Any:
@@ -166,13 +188,12 @@ def contribution(result: Explanation, kind: str = "Contribution", width: int = 6
 
 def scale(result: Explanation) -> str:
     """An axis label for predictions themselves."""
-    text = words.scale(result)
-    return plain(text[0].upper() + text[1:], width=50, lines=3)
+    return plain(words.capital(words.scale(result)), width=50, lines=3)
 
 
 def covers(result: Explanation, prob: float, marks: str = "Lines are") -> str:
     """A caption's sentence on what the intervals cover. `marks` is how it begins."""
-    level = f"{100 * require_share('prob', prob):.4g}%"
+    level = words.level(prob)
     if result.draw_array is None:
         return "Plug-in estimate, without intervals."
     if not result.has_posterior:

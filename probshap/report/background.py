@@ -9,6 +9,7 @@ from probshap.report import blocks
 from probshap.report.blocks import Block
 from probshap.results import Explanation, words
 from probshap.results.steps import components
+from probshap.results.tables import rms
 
 _KINDS = {
     "marginal": "The unknown features are drawn without regard to the known ones. A feature gets "
@@ -21,7 +22,7 @@ _KINDS = {
     "do": "The unknown features are drawn from the analyst's own generative model, in which the "
     "known ones are set by intervention. The values are as right as that model's causal structure.",
 }
-_SOURCES = {"marginal": "Lundberg and Lee 2017", "conditional": "Aas et al. 2021"}
+_PAPERS = {"marginal": "Lundberg and Lee 2017", "conditional": "Aas et al. 2021"}
 _REFERENCES = {
     "Aas et al. 2021": "Aas, K., Jullum, M. and Løland, A. (2021). Explaining individual "
     "predictions when features are dependent: more accurate approximations to Shapley values. "
@@ -72,10 +73,10 @@ def assumptions(result: Explanation) -> Iterator[Block]:
 
 def diagnostics(result: Explanation) -> Iterator[Block]:
     """Figures over all rows, of which none can be traced to one row."""
-    error, size = _rms(result.mc_error), _rms(result.values)
+    error, size = rms(result.mc_error), rms(result.values)
     lines = [("Typical size of a value", size), ("Typical numerical error", error)]
     if result.has_posterior:
-        lines.insert(1, ("Typical posterior standard deviation", _rms(result.sd)))
+        lines.insert(1, ("Typical posterior standard deviation", rms(result.sd)))
     shown = [(name, words.number(figure)) for name, figure in lines]
     if result.has_posterior:
         shown.append(("Intervals made rough by numerical noise", words.share(result.noisy.mean())))
@@ -137,7 +138,7 @@ def _link(flag: bool | float | None) -> str:
 
 def _method_sentences(result: Explanation) -> Iterator[str]:
     settings, title = result.settings, words.title(result)
-    sources = ["Shapley 1953", _SOURCES.get(settings["kind"], "Heskes et al. 2020")]
+    sources = ["Shapley 1953", _PAPERS.get(settings["kind"], "Heskes et al. 2020")]
     sources += ["Frye et al. 2020"] * settings["asymmetric"]
     yield (
         f"We computed {title[0].lower()}{title[1:]} ({'; '.join(sources)}) of the "
@@ -152,7 +153,7 @@ def _method_sentences(result: Explanation) -> Iterator[str]:
         f"We {'sampled' if settings['coalitions_sampled'] else 'enumerated'} "
         f"{words.count(settings['coalitions'], 'coalition')}, with a mean of "
         f"{words.count(settings['samples'], 'sample')} each{' per draw' * result.has_posterior}; "
-        f"the root mean square numerical error was {words.number(_rms(result.mc_error))}."
+        f"the root mean square numerical error was {words.number(rms(result.mc_error))}."
     )
     if result.direct is not None:
         yield "Each value was split into direct and indirect parts (Heskes et al. 2020)."
@@ -170,7 +171,3 @@ def _method_sentences(result: Explanation) -> Iterator[str]:
 
 def _series(names: Iterable[Hashable]) -> str:
     return words.series(map(words.quoted, names), most=100)
-
-
-def _rms(array: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(array))))

@@ -10,7 +10,7 @@ from probshap.plots import picking
 from probshap.report import blocks
 from probshap.report.blocks import Block
 from probshap.results import Explanation, Sensitivity, tables, words
-from probshap.results.peers import as_levels, as_numbers
+from probshap.results.cells import as_levels, as_numbers, player_cells
 
 _LEADING = 3
 _STRONG_TREND = 0.7
@@ -27,7 +27,7 @@ class Findings:
         self.sizes = sizes[self.order]
         self.labels = [result.feature_names[j] for j in self.order]
         self.names = [words.quoted(label) for label in self.labels]
-        self.level = f"{100 * prob:.4g}%"
+        self.level = words.level(prob)
 
     def sentences(self, sensitivity: Sensitivity | None) -> list[str]:
         if not self.sizes.mean.any():
@@ -86,7 +86,7 @@ class Findings:
                 yield f"Higher values of {words.series(names)} go with a {verb} contribution."
 
     def _trend(self, feature: int) -> float:
-        cells = picking.column(self.result, feature)
+        cells = player_cells(self.result)[feature]
         if cells is None or as_levels(cells) is not None:
             return 0.0
         pairs = pd.DataFrame(np.c_[as_numbers(cells), self.result.values[:, feature]])

@@ -11,10 +11,11 @@ import numpy as np
 from probshap.checks import require_share
 from probshap.files import replacing
 from probshap.plots import Plots, picking
-from probshap.plots.dependence import LEAST_ROWS, can_profile
+from probshap.plots.bins import LEAST_ROWS, can_profile
 from probshap.report import background, blocks, findings
 from probshap.report.blocks import Block
 from probshap.results import Explanation, Sensitivity, words
+from probshap.results.cells import player_cells
 from probshap.results.selecting import as_list, find_row
 
 _PLOTTED_FEATURES = 6
@@ -146,8 +147,7 @@ class _Page:
         for output in result.outputs:
             one = result.for_output(output)
             if (own := list(section(one))) and len(self.result.outputs) > 1:
-                scale = words.scale(one)
-                own.insert(0, blocks.heading(scale[0].upper() + scale[1:]))
+                own.insert(0, blocks.heading(words.capital(words.scale(one))))
             shown += own
         return shown
 
@@ -169,9 +169,9 @@ class _Page:
             yield self._picture("Every row's values, by feature", Plots(one).beeswarm)
             yield self._picture("Every row's values, as colours", Plots(one).heatmap)
         most = _PLOTTED_FEATURES if len(self.result.outputs) == 1 else _PLOTTED_FEATURES // 3
-        named = list(one.table.index[self.named])
+        named, columns = list(one.table.index[self.named]), player_cells(one)
         for j in picking.most_important(one, most):
-            name, cells = one.feature_names[j], picking.column(one, j)
+            name, cells = one.feature_names[j], columns[j]
             label = f"The values of {words.label(name)} against the feature itself"
             if cells is None or len(one) == 1 or not one.values[:, j].any():
                 continue
@@ -202,7 +202,7 @@ class _Page:
             return []
         if not self._sensitivity_is_safe:
             return [blocks.paragraph(_WITHHELD)]
-        rows = words.count(len(self.sensitivity.comparison.reference), "row")
+        rows = words.rows(self.sensitivity.comparison.reference)
         lead = blocks.paragraph(
             f"Data cannot settle causal assumptions, so the values of {rows} were also computed "
             "under others. A sign holds if every case gives the same one, and flips if two give "

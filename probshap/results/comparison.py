@@ -79,11 +79,12 @@ class Comparison:
         values, signs = self.stack(lambda result: result.values), self.stack(tables.signs)
         sizes, lines = self.sizes(), []
         for i, result in enumerate(self.results.values()):
-            both = [j for j, name in enumerate(self.feature_names) if self._common(result, name)]
+            same = [_same_player(result, self.reference, name) for name in self.feature_names]
+            both = np.flatnonzero(same)
             line = {name: result.settings.get(name) for name in ("kind", "asymmetric", "family")}
-            if both:
+            if len(both):
                 line |= {
-                    "difference": np.sqrt(np.mean((values[i] - values[0])[:, both] ** 2)),
+                    "difference": tables.rms((values[i] - values[0])[:, both]),
                     "sign_flips": np.mean((signs[i] * signs[0])[:, both] < 0),
                     "rank_changes": np.count_nonzero(np.diff(rank(sizes[[0, i]][:, both]), axis=0)),
                 }
@@ -190,11 +191,8 @@ class Comparison:
         return table_html(self._heading(), self.summary())
 
     def _heading(self) -> str:
-        rows, first = words.count(len(self.reference), "row"), next(iter(self.results))
+        rows, first = words.rows(self.reference), next(iter(self.results))
         return f"{len(self.results)} results for {rows}, set against {first!r}."
-
-    def _common(self, result: Explanation, name: Hashable) -> bool:
-        return _same_player(result, self.reference, name)
 
     def _side_by_side(self, stacked: np.ndarray, per_row: bool) -> pd.DataFrame:
         columns = dict(zip(self.results, stacked, strict=True))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.results import selecting, statements, steps, tables, words
+from probshap.results.cells import player_cells
 from probshap.results.versions import library_versions
 
 if TYPE_CHECKING:
@@ -96,10 +97,8 @@ class Explanation:
     @cached_property
     def data(self) -> np.ndarray:
         """Each player's value in each row. A group's is NaN, since it has several."""
-        cells = [
-            self.table[columns[0]].to_numpy() if len(columns) == 1 else np.full(len(self), np.nan)
-            for columns in self.players.values()
-        ]
+        blank = np.full(len(self), np.nan)
+        cells = [blank if own is None else own.to_numpy() for own in player_cells(self)]
         numeric = all(column.dtype.kind in "iuf" for column in cells)
         return np.stack(cells, axis=1, dtype=None if numeric else object)
 
@@ -258,7 +257,7 @@ class Explanation:
 
     def to_shap(self, prob: float = 0.95) -> "shap.Explanation":
         """A `shap.Explanation` for shap's own plots, whose waterfall shows the intervals."""
-        from probshap.results.peers import to_shap
+        from probshap.results.for_shap import to_shap
 
         return to_shap(self, prob)
 

@@ -111,7 +111,7 @@ class Sensitivity:
         return table_html(self._heading(), self.summary())
 
     def _heading(self) -> str:
-        rows = words.count(len(self.comparison.reference), "row")
+        rows = words.rows(self.comparison.reference)
         cases = words.count(len(self.results), "set")
         return f"Mean absolute Shapley values of {rows} under {cases} of assumptions."
 

@@ -112,6 +112,10 @@ def rounding(result: "Explanation") -> np.ndarray:
     return _ROUNDING * np.expand_dims(size, 1)
 
 
+def rms(array: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(array))))
+
+
 def signs(result: "Explanation") -> np.ndarray:
     """Each value's sign, which is 0 where numerical error alone could account for the value."""
     clear = np.abs(result.values) > _STANDARD_ERRORS * result.mc_error + rounding(result)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probshap.checks import listing
+from probshap.checks import listing, require_share
+from probshap.results.tables import rms
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 NOTABLE_EXTRAPOLATION = 0.1
 
 _KINDS = {"do": "interventional (do)"}
-_SOURCES = {
+_UNCERTAINTIES = {
     "features": "uncertainty in the feature distribution",
     "predictor": "uncertainty in the predictor",
     "graph": "the stated doubt about the causal graph",
@@ -37,6 +38,11 @@ def label(name: Hashable) -> str:
     return str(name)
 
 
+def capital(text: str) -> str:
+    """With a capital first letter. Unlike `str.capitalize`, it leaves the others as they are."""
+    return text[0].upper() + text[1:]
+
+
 def quoted(name: Hashable) -> str:
     """A label for use in a sentence."""
     return f"\N{LEFT DOUBLE QUOTATION MARK}{label(name)}\N{RIGHT DOUBLE QUOTATION MARK}"
@@ -48,6 +54,11 @@ def share(part: float) -> str:
     if 0 < part < 0.01:
         return "under 1%"
     return "over 99%" if 0.99 < part < 1 else f"{part:.0%}"
+
+
+def level(prob: float) -> str:
+    """An interval's probability, such as "95%"."""
+    return f"{100 * require_share('prob', prob):.4g}%"
 
 
 def series(names: Iterable[Hashable], most: int = 12) -> str:
@@ -80,7 +91,7 @@ def chance(probability: float, draws: int) -> str:
 
 def uncertainties(result: "Explanation") -> str:
     """What the posterior covers."""
-    return series(_SOURCES[name] for name in result.settings["covers"])
+    return series(_UNCERTAINTIES[name] for name in result.settings["covers"])
 
 
 def title(result: "Explanation") -> str:
@@ -88,8 +99,7 @@ def title(result: "Explanation") -> str:
     settings = result.settings
     order = "asymmetric" if settings["asymmetric"] else "symmetric"
     text = f"{order} {_KINDS.get(settings['kind'], settings['kind'])} Shapley values"
-    text = text if settings["part"] == "total" else f"{settings['part']} parts of {text}"
-    return text[0].upper() + text[1:]
+    return capital(text if settings["part"] == "total" else f"{settings['part']} parts of {text}")
 
 
 def output_noun(result: "Explanation") -> str:
@@ -133,7 +143,7 @@ def method(result: "Explanation") -> list[str]:
         *([f"Graph: {settings['graph_text']}."] if settings["graph_text"] else []),
         f"Feature distribution: {settings['family']}{posterior}{source}.",
         f"{settings['coalitions']:,} coalitions {how}, with {settings['samples']:,} samples each "
-        f"on average; the typical numerical error is {np.sqrt(np.mean(result.mc_error**2)):.2g}.",
+        f"on average; the typical numerical error is {rms(result.mc_error):.2g}.",
     ]
 
 
