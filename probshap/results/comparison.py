@@ -265,8 +265,11 @@ def _aligned(label: str, result: Any, first: Explanation) -> Explanation:
 
 
 def _same_cells(a: pd.Series, b: pd.Series) -> bool:
-    """Whether two columns agree, whatever their dtypes."""
-    if all(pd.api.types.is_numeric_dtype(cells) for cells in (a, b)):
+    """Whether two columns agree. One model may take as codes what another takes as labels."""
+    numeric = [pd.api.types.is_numeric_dtype(cells) for cells in (a, b)]
+    if all(numeric):
         x, y = (cells.to_numpy(float, na_value=np.nan) for cells in (a, b))
         return np.allclose(x, y, rtol=1e-6, atol=0, equal_nan=True)
-    return np.array_equal(pd.factorize(a)[0], pd.factorize(b)[0])
+    (first, ours), (second, theirs) = pd.factorize(a), pd.factorize(b)
+    spelled = any(numeric) or list(map(words.label, ours)) == list(map(words.label, theirs))
+    return spelled and np.array_equal(first, second)

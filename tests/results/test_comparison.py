@@ -101,6 +101,16 @@ def test_unlike_results_are_refused(other, error, message):
         ps.compare({"own": around(OWN), "other": other(around(OWN))})
 
 
+def test_rows_that_differ_only_in_a_category_are_refused():
+    def person(sex):
+        return around(np.ones((1, 1)), table=pd.DataFrame({"sex": sex}))
+
+    with pytest.raises(ValueError, match="differ in the column 'sex'"):
+        ps.compare({"her": person(["F"]), "him": person(["M"])})
+    forms = {"text": ["F"], "category": pd.Categorical(["F"], ["M", "F"]), "code": [1]}
+    assert len(ps.compare({name: person(sex) for name, sex in forms.items()}).results) == 3
+
+
 def test_compare_needs_two_labelled_results():
     with pytest.raises(TypeError, match="must map labels to results"):
         ps.compare([around(OWN), around(OWN)])
