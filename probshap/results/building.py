@@ -1,7 +1,8 @@
 """Label the engine's arrays."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ def build_explanation(
     players: Mapping[Hashable, list[Hashable]],
     outputs: tuple[Hashable, ...],
     settings: Mapping[str, Any],
-    **extras: Any,
+    *,
+    predictor_share: np.ndarray | None = None,
+    find_extrapolation: Callable[[], pd.Series] | None = None,
 ) -> Explanation:
     """`players` maps each player, in the outcome's order, to its columns in `table`."""
     count = len(players)
@@ -69,5 +72,7 @@ def build_explanation(
         coalition_values=arrange(outcome.coalition_values),
         row_msev=outcome.msev,
         diagnostics=pd.DataFrame(outcome.diagnostics, table.index) if outcome.diagnostics else None,
-        **extras,
+        predictor_share=predictor_share,
+        # Results that are taken from this one share the answer, which costs a run of the engine.
+        find_extrapolation=None if find_extrapolation is None else cache(find_extrapolation),
     )

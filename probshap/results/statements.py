@@ -44,9 +44,10 @@ def prob_more_important(result: "Explanation") -> pd.DataFrame:
     order = np.argsort(-sizes.mean, kind="stable")
     draws = sizes[order].draws
     assert draws is not None
-    ahead = draws[:, :, None] - draws[:, None] > tables.rounding(result).mean()
+    zero = tables.rounding(result).mean()
+    ahead = [(own[:, None] - draws > zero).mean(axis=0) for own in draws.T]
     names = tables.flat_index(result.feature_names, "feature")[order]
-    return pd.DataFrame(ahead.mean(axis=0), names, names.rename("than"))
+    return pd.DataFrame(np.array(ahead), names, names.rename("than"))
 
 
 def top_reasons(result: "Explanation", count: int, by: str) -> pd.DataFrame:
