@@ -12,9 +12,11 @@ from pandas.api import types
 from probshap.checks import listing, suggestion
 from probshap.cli.messages import say
 from probshap.cli.reading import Format, Sheet
+from probshap.results.records import TEXT
 
 _FLAGS = {"true": True, "false": False}
 _LIKE_A_NUMBER = "[-+(\N{MINUS SIGN}]?[$€£]?[.,]?[0-9][0-9.,' \xa0\u202f]*([eE][-+]?[0-9]+)?[-)%]?"
+_THOUSANDS = "[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2}[.][0-9]{3}"
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,25 @@ def convert(sheet: Sheet, name: str, need: Need | None) -> pd.Series:
     return cells if cells.dtype == "category" else cells.astype(pd.CategoricalDtype(levels_held))
 
 
+def require_clear_points(sheet: Sheet, names: list[str]) -> None:
+    """Refuse numbers such as 1.234, if nothing says which of its two meanings the point has.
+
+    Where commas part the fields, the decimal mark is a point.
+    """
+    format = sheet.format
+    if format.separator in (None, ",") or format.decimal or format.thousands:
+        return
+    cells = sheet.cells[names].stack().astype(TEXT)
+    pointed = cells[cells.str.contains(r"\.\d")]
+    if len(pointed) and pointed.str.fullmatch(_THOUSANDS).all():
+        line, name = pointed.index[0]
+        raise ValueError(
+            f"{sheet.place(line)}: column {name!r} holds {pointed.iloc[0]!r}, and every point in "
+            "the features could mark decimals or thousands. Pass --decimal . for decimals, or "
+            "--decimal , --thousands . for thousands."
+        )
+
+
 def _holds_numbers(cells: pd.Series) -> bool:
     kinds = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")
     return types.infer_dtype(cells) in kinds
@@ -75,7 +96,7 @@ def _parse(cells: pd.Series, format: Format) -> pd.Series:
     text = cells.str.replace("\N{MINUS SIGN}", "-")
     if format.thousands:
         mark = "[ \xa0\u202f]" if format.thousands.isspace() else re.escape(format.thousands)
-        grouped = rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+({re.escape(format.decimal)}\d*)?"
+        grouped = rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+({re.escape(format.decimal or '.')}\d*)?"
         text = text.mask(text.str.fullmatch(grouped), text.str.replace(mark, "", regex=True))
     if format.decimal == ",":  # A point is then no decimal mark, and must not pass for one.
         text = text.str.translate(str.maketrans(",.", ".,"))
@@ -86,7 +107,7 @@ def _numbers(sheet: Sheet, cells: pd.Series, need: Need) -> pd.Series:
     if _holds_numbers(cells):
         numbers = cells
     else:
-        text = cells.astype(str)
+        text = cells.astype(TEXT)
         flags = text.str.lower().map(_FLAGS)
         if flags.count() > text.count() / 2:
             numbers = flags.astype("boolean" if flags.hasnans else bool)
@@ -124,7 +145,7 @@ def _categories(sheet: Sheet, cells: pd.Series, need: Need) -> pd.Series:
         cells = _numbers(sheet, cells, Need("number")).astype(object)
     else:
         spelled = {str(level).strip(): level for level in levels} | {str(v): v for v in levels}
-        cells = cells.astype(str).map(lambda cell: spelled.get(cell, cell)).astype(object)
+        cells = cells.astype(TEXT).map(lambda cell: spelled.get(cell, cell)).astype(object)
     if len(new := cells[cells.notna() & ~cells.isin(levels)].drop_duplicates()):
         trouble = (
             f"{sheet.place(new.index[0])}: column {cells.name!r} holds {listing(new, 3)}, which "

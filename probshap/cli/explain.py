@@ -15,10 +15,12 @@ from probshap.cli.models import load_model, output_label
 from probshap.cli.signature import signature
 from probshap.cli.study import check_folder, show, write_study
 from probshap.explainer import Explainer
-from probshap.families import fit
+from probshap.families.fitting import fit_training
+from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph
 from probshap.options import read_effort, read_tolerance
 from probshap.results import words
+from probshap.tables import Training
 
 _EFFORT = ("posterior", "draws", "samples", "max_coalitions", "progress")
 
@@ -44,7 +46,7 @@ def explain(options: Namespace) -> None:
     )
     check_folder(options.out, options.overwrite)  # Another run may have finished meanwhile.
     print(in_options(repr(result)))
-    show(f"Mean absolute value over {words.rows(result)}:", result.importance(options.prob))
+    show(f"Mean absolute value for your {words.rows(result)}:", result.importance(options.prob))
     write_study(options.out, result, options.prob, cases, rows=shown, title=options.title)
     if shown is False:
         say("note", "The report shows no individual rows; --report-rows adds them.")
@@ -85,12 +87,11 @@ def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
         link=options.link,
         seed=options.seed,
     )
-    if options.family is None and tables.weights is None:
-        return make(tables.train, kind=options.kind)
-    make(tables.train, kind="marginal")  # This fits nothing, so mistakes show before the fit.
-    family = options.family or "auto"
-    features = fit(tables.train, family, weights=tables.weights, seed=options.seed)
-    return make(features, kind=options.kind)
+    training = Training.read(tables.train, tables.weights, "data")
+    if options.family is None:
+        return make(TableRows(training), kind=options.kind)
+    make(TableRows(training), kind="marginal")  # This fits nothing, so mistakes show early.
+    return make(fit_training(training, options.family, options.seed), kind=options.kind)
 
 
 def _report_rows(texts: list[str] | None, index: pd.Index) -> bool | list[Hashable]:

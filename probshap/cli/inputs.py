@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.checks import listing
-from probshap.cli.cells import Need, convert
+from probshap.cli.cells import Need, convert, require_clear_points
 from probshap.cli.messages import say
 from probshap.cli.reading import Format, Sheet, read_sheet
 from probshap.cli.signature import Signature, needs_of
@@ -77,7 +77,7 @@ def _formats(options: Namespace) -> list[Format]:
         Format(missing=options.missing, **{name: v[i] for name, v in given.items() if v})
         for i in (0, -1)
     ]
-    if any(format.thousands == format.decimal for format in formats):
+    if any(format.thousands == (format.decimal or ".") for format in formats):
         raise ValueError("--thousands and --decimal must differ, as in --thousands . --decimal ,")
     return formats
 
@@ -129,6 +129,7 @@ def _features(sheet: Sheet, names: list[str], needs: list[Need | None]) -> pd.Da
     table = pd.DataFrame({name: convert(sheet, name, need) for name, need in pairs})
     blank = table.isna()
     if not sheet.typed:
+        require_clear_points(sheet, list(table.select_dtypes("number")))
         if len(names) > 1 and (empty := blank.all(axis=1)).any():
             raise ValueError(
                 f"{sheet.place(table.index[empty][0])} holds none of the features. If it is a "

@@ -72,7 +72,6 @@ def in_options(text: str) -> str:
         return flag if value in (None, "True", "False") else f"{flag} {value}"
 
     text = re.sub(r"\s+See\s+`\.\w+`\.", "", text)  # These point to attributes of the result.
-    text = re.sub(r"See\s+`\.\w+`,\s+and\s+raise", "Raise", text)
     for ours, theirs in _ADVICE.items():
         text = text.replace(ours, theirs)
     return re.sub(r"`(\w+)(?:='?(\w+)'?)?`", option, text)

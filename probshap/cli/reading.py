@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from probshap.checks import listing, suggestion
+from probshap.results.records import TEXT
 
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null")
 
@@ -20,7 +21,7 @@ class Format:
     """How a text table is written. Nothing of this is guessed."""
 
     separator: str | None = None
-    decimal: str = "."
+    decimal: str | None = None
     thousands: str | None = None
     encoding: str = "utf-8"
     skip_rows: int = 0
@@ -100,7 +101,7 @@ def _read_text(path: Path, separator: str, format: Format) -> pd.DataFrame:
             encoding=format.encoding,
             skiprows=format.skip_rows,
             header=None,
-            dtype=str,
+            dtype=TEXT,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,

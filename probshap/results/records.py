@@ -13,6 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+TEXT = pd.StringDtype(na_value=np.nan)
+"""What pandas 3 calls "str". Before it, that name turns a missing cell into a word."""
+
 
 def encode(value: Any) -> Any:
     """`value` as something that `json.dumps` takes."""
@@ -122,7 +125,7 @@ _TYPES: dict[str, tuple[Any, Callable[[Any], Any], Callable[..., Any]]] = {
     "strings": (
         (pd.arrays.StringArray, pd.arrays.ArrowStringArray),
         lambda s: (s.to_numpy(object, na_value=None).tolist(), str(s.dtype)),
-        pd.array,
+        lambda cells, dtype: pd.array(cells, TEXT if dtype == "str" else dtype),
     ),
     "zoned": (
         pd.arrays.DatetimeArray,

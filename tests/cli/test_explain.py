@@ -67,6 +67,16 @@ def test_weights_and_sensitivity_mirror_python(quick, shops):
     np.testing.assert_allclose(run.values["lowest"], ranges["lowest"], atol=1e-12)
 
 
+def test_weights_alone_weigh_the_rows_of_the_table(quick, shops):
+    model, table = shops
+    train = table.assign(weight=np.arange(60) % 3)[6:]
+    train.to_csv("train.csv", index=False)
+    repeated = train.loc[train.index.repeat(train["weight"]), FEATURES]
+    expected = ps.Explainer(model, repeated, kind="marginal")(table[:6], posterior=False)
+    values = quick("--weights", "weight", "--no-posterior").values
+    np.testing.assert_allclose(values["mean"], expected.values.ravel(), atol=1e-6)
+
+
 def test_an_unused_column_stays_if_the_ordering_names_it(quick):
     values = quick("--ordering", "sales > size, staff, growth").values
     assert values.loc[values["feature"] == "sales", "mean"].tolist() == [0] * 6

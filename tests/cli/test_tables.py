@@ -40,6 +40,7 @@ SAME = {
     "capitals": (str.upper, []),
     "trailing separator": (lambda text: text.replace("\n", ",\n"), []),
     "typographic minus": (lambda text: text.replace("-", "\N{MINUS SIGN}"), []),
+    "semicolons": (lambda text: text.replace(",", ";"), ["--separator", ";"]),
     "tabs": (lambda text: text.replace(",", "\t"), ["--separator", "tab"]),
     "title": (lambda text: "Shops\n\n" + text, ["--skip-rows", "2"]),
     "decimal commas": (european, EUROPEAN),
@@ -92,6 +93,18 @@ def test_an_unlabelled_row_of_totals_is_refused(quick, shops):
     totals = ",".join(f"{total:.2f}" for total in shops[1][:6].iloc[:, 1:].sum())
     rewrite(lambda text: f"{text},{totals}\n", names=["rows.csv"])
     assert "rows.csv, line 8 looks like a row of totals" in quick().error
+
+
+def test_points_that_may_mark_thousands_are_asked_about(quick, shops):
+    model, table = shops
+    whole = table.round().astype(dict.fromkeys(FEATURES, int))
+    for name, part in (("train.csv", whole[6:]), ("rows.csv", whole[:6])):
+        part = part.assign(size=[f"{size:,}".replace(",", ".") for size in part["size"]])
+        part.to_csv(name, sep=";", index=False)
+    assert re.search("train.csv, line 2: column 'size'.*--thousands", quick(*EUROPEAN[:2]).error)
+    expected = ps.Explainer(model, whole[6:][FEATURES], kind="marginal")(whole[:6])
+    quick(*EUROPEAN, "--thousands", ".").matches(expected)
+    assert quick(*EUROPEAN[:2], "--decimal", ".").status == 0
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
