@@ -14,7 +14,7 @@ from probshap.plots import picking, style
 from probshap.plots.bins import LEAST_ROWS, MOST_LEVELS, bin_rows, common_levels
 from probshap.results import Explanation, words
 from probshap.results.cells import as_levels, as_numbers, player_cells
-from probshap.results.selecting import find_feature, find_row
+from probshap.results.selecting import as_list, find_feature, find_row
 from probshap.results.tables import mean_by_group
 
 
@@ -62,7 +62,8 @@ def profile(
     """
     result = result.for_output(output)
     cells, covers = against(result, feature, x), style.covers(result, prob)
-    kept = np.delete(np.arange(len(result)), [find_row(result, row, "without") for row in without])
+    omitted = [find_row(result, row, "without") for row in as_list(without)]
+    kept = np.delete(np.arange(len(result)), omitted)
     groups = np.full(len(result), -1)
     groups[kept], centres = bin_rows(
         cells.iloc[kept], result.owners[kept], require_count("bins", bins)
@@ -73,8 +74,8 @@ def profile(
     means = mean_by_group(picking.cells(result)[j : j + 1], groups)[0]
     ax = style.axes(ax, 3.5)
     places = along(ax, centres, spread=False)
-    if as_levels(centres) is None:
-        known = centres.notna().to_numpy()
+    known = centres.notna().to_numpy()
+    if as_levels(centres) is None and known.sum() > 2:  # Two points would look like a trend.
         ax.plot(places[known], means.mean[known], color=style.NEGATIVE, linewidth=1, alpha=0.5)
     ax.vlines(places, *means.bounds(prob), color=style.INK, linewidth=1.3, zorder=3)
     ax.plot(places, means.mean, "o", color=style.NEGATIVE, markersize=5)

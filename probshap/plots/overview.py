@@ -46,9 +46,7 @@ def bar(
         style.bars(ax, means[order], prob, signed)
     xlabel = style.contribution(result, f"Mean{'' if signed else ' absolute'} contribution")
     shown = picking.left_out(len(order), len(names))
-    return style.finish(
-        ax, style.heading(result), xlabel, f"Over {words.rows(result)}.", covers, shown
-    )
+    return style.finish(ax, style.heading(result), xlabel, covers, words.these_rows(result), shown)
 
 
 def beeswarm(
@@ -74,7 +72,8 @@ def beeswarm(
         swarm(ax, lane, values[lane], style.by_level(levels), np.ptp(values.mean), prob)
     _value_bar(ax)
     grey = any(np.isnan(levels).any() for levels, _ in shades)
-    notes = ["Grey is a missing cell, a group or an unordered category." * grey, sampled]
+    notes = ["Grey is a missing cell, a group or an unordered category." * grey]
+    notes.append(sampled or f"{words.rows(result)}.")
     shown = picking.left_out(len(order), len(names))
     return style.finish(
         ax, style.heading(result), style.contribution(result), covers, *notes, shown
@@ -108,6 +107,7 @@ def direct_indirect(
         "The indirect part acts through other features.",
         "Parts of opposite sign cancel, so these means need not add up." * whole,
         covers,
+        words.these_rows(result) * whole,
         picking.left_out(len(order), len(names)),
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from probshap.plots import Plots
 from probshap.report import blocks
 from probshap.report.blocks import Block
-from probshap.results import Explanation, words
+from probshap.results import Explanation, Sensitivity, words
 from probshap.results.steps import components
 from probshap.results.tables import rms
 
@@ -23,6 +23,11 @@ _KINDS = {
     "known ones are set by intervention. The values are as right as that model's causal structure.",
 }
 _PAPERS = {"marginal": "Lundberg and Lee 2017", "conditional": "Aas et al. 2021"}
+_FAMILIES = {
+    "gaussian": "multivariate normal",
+    "mixture": "a Bayesian mixture model for columns of mixed types",
+    "program": "our own model in NumPyro; Phan et al. 2019",
+}
 _REFERENCES = {
     "Aas et al. 2021": "Aas, K., Jullum, M. and Løland, A. (2021). Explaining individual "
     "predictions when features are dependent: more accurate approximations to Shapley values. "
@@ -38,6 +43,8 @@ _REFERENCES = {
     "Software 4(33), 1143.",
     "Lundberg and Lee 2017": "Lundberg, S. M. and Lee, S.-I. (2017). A unified approach to "
     "interpreting model predictions. Advances in Neural Information Processing Systems 30.",
+    "Phan et al. 2019": "Phan, D., Pradhan, N. and Jankowiak, M. (2019). Composable effects for "
+    "flexible and accelerated probabilistic programming in NumPyro. arXiv:1912.11554.",
     "Rubin 1981": "Rubin, D. B. (1981). The Bayesian bootstrap. The Annals of Statistics 9(1), "
     "130\N{EN DASH}134.",
     "Shapley 1953": "Shapley, L. S. (1953). A value for n-person games. In Contributions to the "
@@ -104,8 +111,12 @@ def diagnostics(result: Explanation) -> Iterator[Block]:
         yield blocks.table(head, ((name, words.share(share)) for name, share in largest))
 
 
-def methods(result: Explanation) -> Iterator[Block]:
+def methods(result: Explanation, sensitivity: Sensitivity | None) -> Iterator[Block]:
     text = " ".join(_method_sentences(result))
+    if sensitivity is not None:
+        rows = words.rows(sensitivity.comparison.reference)
+        cases = words.count(len(sensitivity.results), "set")
+        text += f" As a sensitivity analysis, we explained {rows} under {cases} of assumptions."
     yield blocks.paragraph(text)
     yield blocks.heading("References")
     yield blocks.bullets((full for key, full in _REFERENCES.items() if key in text), "references")
@@ -145,10 +156,12 @@ def _method_sentences(result: Explanation) -> Iterator[str]:
         f"{words.scale(result)} of the model ({settings['predictor']}) for {words.rows(result)}, "
         f"with probshap {result.versions.get('probshap', '')} and seed {settings['seed']}."
     )
-    if settings.get("graph_text"):
-        yield f"The assumed causal structure was {settings['graph_text']}."
+    if graph := settings.get("graph_text"):
+        key = ", where features may cause all that follow a > sign" * (" > {" in graph)
+        yield f"The assumed causal structure was {graph}{key}."
     rows = f", learnt from {settings['training_rows']:,} rows" if settings["training_rows"] else ""
-    yield f"Unknown features came from the feature distribution ({settings['family']}{rows})."
+    family = _FAMILIES.get(settings["family"], settings["family"])
+    yield f"Unknown features came from the feature distribution ({family}{rows})."
     yield (
         f"We {'sampled' if settings['coalitions_sampled'] else 'enumerated'} "
         f"{words.count(settings['coalitions'], 'coalition')}, with a mean of "
@@ -165,7 +178,8 @@ def _method_sentences(result: Explanation) -> Iterator[str]:
         f"Values were computed for each of {settings['draws']} posterior draws"
         f"{f' (inference: {inference})' * bool(inference)}. We report their means and equal-tailed "
         "intervals (ArviZ; Kumar et al. 2019), which allow for the finite number of draws and "
-        f"cover {words.uncertainties(result)}."
+        f"cover {words.uncertainties(result)}. Intervals of averages take the explained rows as "
+        "given."
     )
 
 

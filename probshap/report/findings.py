@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from probshap.report import blocks
 from probshap.report.blocks import Block
 from probshap.results import Explanation, Sensitivity, tables, words
 from probshap.results.cells import as_levels, as_numbers, player_cells
+from probshap.results.steps import components
 
 _LEADING = 3
 _STRONG_TREND = 0.7
@@ -25,6 +27,7 @@ class Findings:
         self.result, self.prob = result, prob
         self.order = np.argsort(-sizes.mean, kind="stable")
         self.sizes = sizes[self.order]
+        self.row_errors = tables.error_over_rows(result)[self.order]
         self.labels = [result.feature_names[j] for j in self.order]
         self.names = [words.quoted(label) for label in self.labels]
         self.level = words.level(prob)
@@ -33,16 +36,19 @@ class Findings:
         if not self.sizes.mean.any():
             return ["No feature moves the prediction in these rows."]
         robust = [] if sensitivity is None else sensitivity_sentences(sensitivity)[:1]
-        return [*self._leaders(), *self._trends(), *self._indirect(), *self._signs(), *robust]
+        found = self._leaders(), self._other_rows(), self._trends(), self._indirect(), self._signs()
+        return [*chain(*found), *robust]
 
     def table(self) -> Block:
         mean, total = self.sizes.mean, self.sizes.mean.sum() or 1.0
+        errors = self.row_errors[~np.isnan(self.row_errors)]
         columns = {
             "Feature": self.labels,
             "Mean absolute value": [self._number(size) for size in mean],
             f"{self.level} interval": self._intervals(),
+            "Standard error over rows": list(map(self._number, errors)),
             "Share of all": [words.share(size / total) for size in mean],
-            "Chance that it outranks the next": self._chances(),
+            "Chance that it outranks the next in these rows": self._chances(),
         }
         columns = {name: cells for name, cells in columns.items() if cells}
         return blocks.table(list(columns), zip(*columns.values(), strict=True))
@@ -71,12 +77,20 @@ class Findings:
         )
         if len(names) > 1:
             chance = "".join(
-                f" The chance that these two are in this order is {c}." for c in self._chances()[:1]
+                f" In these rows, the chance of this order is {c}." for c in self._chances()[:1]
             )
             yield f"Next comes {names[1]}, with {self._number(mean[1])}.{chance}"
         if len(names) > _LEADING:
             share = words.share(mean[:_LEADING].sum() / mean.sum())
             yield f"Together, {words.series(names[:_LEADING])} get {share} of all the credit."
+
+    def _other_rows(self) -> Iterator[str]:
+        if not np.isnan(error := self.row_errors[0]):
+            yield (
+                f"{words.these_rows(self.result)} If they are a random sample, the figure for "
+                f"{self.names[0]} in the whole population has a further standard error of "
+                f"{self._number(error)}."
+            )
 
     def _trends(self) -> Iterator[str]:
         """Among the leaders, those whose value rises or falls steadily with the feature's own."""
@@ -118,12 +132,13 @@ def sensitivity_sentences(sensitivity: Sensitivity) -> list[str]:
     table, cases = sensitivity.summary(), len(sensitivity.results)
     names, worst = [words.quoted(name) for name in table.index], table["worst_rank"].iloc[0]
     rank = "stays the most important" if worst == 1 else f"falls as low as rank {worst}"
+    rows = words.rows(sensitivity.comparison.reference)
     spread = (table["highest"] - table["lowest"]).to_numpy().argmax()
     line = table.iloc[spread]
     lowest, highest = (words.number(line[end], line["highest"]) for end in ("lowest", "highest"))
     return [
-        f"Across {words.count(cases, 'set')} of causal assumptions, {names[0]} {rank}. Over all "
-        f"rows and features, {words.share(table['sign_holds'].mean())} of the values keep their "
+        f"Across {words.count(cases, 'set')} of causal assumptions, tried on {rows}, {names[0]} "
+        f"{rank}. Of those rows' values, {words.share(table['sign_holds'].mean())} keep their "
         f"sign, and {words.share(table['sign_flips'].mean())} flip it.",
         f"{names[spread]} depends most on the assumptions: its mean absolute value runs from "
         f"{lowest} ({line['lowest_under']}) to {highest} ({line['highest_under']}).",
@@ -147,6 +162,7 @@ def sensitivity_tables(sensitivity: Sensitivity) -> list[Block]:
     cases = [
         [
             line.Index,
+            _confounded(sensitivity.results[line.Index]),
             words.number(line.difference, size),
             words.share(line.sign_flips),
             line.rank_changes,
@@ -157,8 +173,17 @@ def sensitivity_tables(sensitivity: Sensitivity) -> list[Block]:
     changes = ["Typical change in a value", "Values that change sign", "Features that change rank"]
     return [
         blocks.table(["Feature", "Mean absolute value", "Range", "Rank", *signs], features),
-        blocks.table(["Other assumptions", *changes], cases),
+        blocks.table(["Other assumptions", "Sharing a hidden cause", *changes], cases, texts=2),
     ]
+
+
+def _confounded(case: Explanation) -> str:
+    """Which features a causal case takes to share a hidden cause."""
+    if case.settings["kind"] != "causal" or not case.settings.get("graph"):
+        return ""
+    parts = components(case.settings["graph"])
+    shared = [words.series(members) for members, flag, _ in parts if flag and len(members) > 1]
+    return "; ".join(shared) or "none"
 
 
 def reasons_table(result: Explanation) -> Block:

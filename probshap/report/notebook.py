@@ -12,7 +12,7 @@ def explanation_html(result: Explanation) -> str:
         lead = f"Values for row {words.label(result.table.index[0])}:"
         frame = result.summary().droplevel("row").sort_values("mean", key=abs, ascending=False)
     else:
-        lead, frame = "Mean absolute values:", result.importance()
+        lead, frame = f"Mean absolute values over these {words.rows(result)}:", result.importance()
     shown = [
         blocks.paragraph(lead),
         blocks.frame_table(frame if result.has_posterior else frame[["mean", "mc_error"]], 12),

@@ -115,7 +115,7 @@ class _Page:
             "Rows": self._per_output(self._rows, self.result),
             "Sensitivity": self._sensitivity_section(),
             "Diagnostics": list(background.diagnostics(result)) if averaged else [],
-            "Methods": list(background.methods(result)),
+            "Methods": list(background.methods(result, self.sensitivity)),
         }
 
     def _safe(self, unnamed: int) -> bool:

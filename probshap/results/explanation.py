@@ -176,7 +176,10 @@ class Explanation:
         return tables.summary(self, prob)
 
     def importance(self, prob: float = 0.95) -> pd.DataFrame:
-        """As `summary`, for each player's mean absolute value over the rows, largest first."""
+        """As `summary`, for each player's mean absolute value over the rows, largest first.
+
+        The intervals are for these very rows. They leave out how other rows would differ.
+        """
         return tables.importance(self, prob)
 
     def prob_positive(self, *, output: Hashable = None) -> pd.DataFrame:
@@ -193,7 +196,10 @@ class Explanation:
         return statements.prob_outranks(self.for_output(output), a, b, by)
 
     def prob_more_important(self, *, output: Hashable = None) -> pd.DataFrame:
-        """The probability that each line's feature has a larger `importance` than each column's."""
+        """The probability that each line's feature has a larger `importance` than each column's.
+
+        Like that, it is for these very rows.
+        """
         return statements.prob_more_important(self.for_output(output))
 
     def top_reasons(

@@ -45,7 +45,7 @@ def find_row(result: "Explanation", row: Hashable, argument: str = "row") -> int
     fault = f"matches {len(found)} rows" if len(found) else "is not the label of a row"
     raise ValueError(
         f"`{argument}={row!r}` {fault}. Name one row (the labels begin {listing(index[:3])}), or "
-        "pick by position with `result.take([0])`."
+        "pick by position first, as in `result.take([0]).plot.waterfall()`."
     )
 
 

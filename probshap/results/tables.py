@@ -89,6 +89,13 @@ def mean_over_rows(result: "Explanation", absolute: bool) -> Posterior:
     return Posterior(np.mean(draws, axis=0), np.asarray(draws))
 
 
+def error_over_rows(result: "Explanation") -> np.ndarray:
+    """Each importance's standard error if the rows are a random sample; NaN for one individual."""
+    sizes = pd.DataFrame(np.abs(result.values))
+    by_owner = (sizes - sizes.mean()).groupby(result.owners).sum()
+    return by_owner.std().to_numpy() * np.sqrt(len(by_owner)) / len(result)
+
+
 def mean_by_group(cells: Posterior, groups: np.ndarray) -> Posterior:
     """From (rows, k) to (groups, k). Groups count from 0, and a row in group -1 is left out."""
     from scipy import sparse

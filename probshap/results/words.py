@@ -155,9 +155,10 @@ def cautions(result: "Explanation", for_code: bool = True) -> list[str]:
         outcome = "was met" if settings["tolerance_met"] else "was NOT met"
         notes.append(f"The tolerance of {settings['tolerance']:g} {outcome}.")
     if (noisy := result.noisy).any():
+        remedy = f" See `.noisy`. `samples={4 * settings['samples']}` would about halve the noise."
         notes.append(
-            f"For {noisy.sum():,} of {noisy.size:,} values the interval's width is rough, since "
-            f"numerical noise outweighs it.{' See `.noisy`, and raise `samples`.' * for_code}"
+            f"For {noisy.sum():,} of {noisy.size:,} values the interval's width is rough, and errs "
+            f"on the wide side, since numerical noise outweighs it.{remedy * for_code}"
         )
     if (shares := result.extrapolation) is not None and (shares > NOTABLE_EXTRAPOLATION).any():
         notable = shares[shares > NOTABLE_EXTRAPOLATION].nlargest(8)
@@ -177,6 +178,11 @@ def nouns(result: "Explanation") -> list[str]:
 def rows(result: "Explanation") -> str:
     """Such as "144 rows"."""
     return count(len(result), nouns(result)[0])
+
+
+def these_rows(result: "Explanation") -> str:
+    """What an average over the rows does not show."""
+    return f"Averages are for the {rows(result)} explained; others would give other figures."
 
 
 def heading(result: "Explanation") -> str:

@@ -12,7 +12,16 @@ from matplotlib import pyplot
 import probshap as ps
 from probshap.report import findings
 from tests.report.pages import Page
-from tests.results.samples import MATH, SCRIPT, around, causal, classes, from_draws, plug_in
+from tests.results.samples import (
+    MATH,
+    SCRIPT,
+    around,
+    causal,
+    classes,
+    from_draws,
+    plug_in,
+    with_graph,
+)
 
 
 def write(result, folder, **options):
@@ -44,6 +53,17 @@ def test_findings_come_first_and_sources_are_cited(full):
     assert "These share a hidden cause" in page.text
     assert "Heskes, T." in page.text
     assert "Frye" not in page.text
+
+
+def test_the_sensitivity_says_what_was_tried_and_on_how_many_rows(tmp_path):
+    result = patients()
+    flags = {"own": False, "other": True}
+    graphs = {label: ps.ChainGraph([["age", "ward"]], flag) for label, flag in flags.items()}
+    cases = {label: with_graph(result.take(slice(6)), graph) for label, graph in graphs.items()}
+    text = write(result, tmp_path, sensitivity=ps.Sensitivity(cases)).text
+    assert "2 sets of causal assumptions, tried on 6 rows" in text
+    assert "we explained 6 rows under 2 sets" in text
+    assert "age and ward" in text
 
 
 def test_the_page_needs_nothing_else(full):
@@ -147,12 +167,14 @@ def test_a_plug_in_report_claims_no_intervals(tmp_path):
 def test_findings_state_the_numbers():
     table = pd.DataFrame({"a": np.arange(20.0), "b": np.arange(20.0)})
     means = np.c_[np.tile([1.0, 3.0], 10), -np.arange(1, 21)]
-    first, second, trend, signs = findings.Findings(
+    first, second, others, trend, signs = findings.Findings(
         around(means, sd=0.01, table=table), 0.9
     ).sentences(None)
     assert first.startswith("“b” matters most")
     assert first.endswith("by 10.5 (90% interval 10.5 to 10.5).")
     assert second.startswith("Next comes “a”, with 2.0.")
+    assert others.startswith("Averages are for the 20 rows explained")
+    assert others.endswith(f"standard error of {pd.Series(means[:, 1]).sem():.1f}.")
     assert trend == "Higher values of “b” go with a lower contribution."
     assert signs.endswith("100% of the 90% intervals exclude zero.")
 

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import arviz as az
 import numpy as np
@@ -49,6 +50,14 @@ def test_importance_takes_the_mean_absolute_value_within_each_draw():
     assert list(table.index) == ["b", "c", "a"]
     np.testing.assert_allclose(table["mean"], each.mean(axis=0))
     np.testing.assert_allclose(table["sd"], each.std(axis=0, ddof=1))
+
+
+def test_repeating_an_individual_does_not_shrink_the_error_over_rows(monkeypatch):
+    means = np.random.default_rng(0).normal(size=(30, 2))
+    expected = pd.DataFrame(np.abs(means)).sem()
+    np.testing.assert_allclose(tables.error_over_rows(around(means)), expected)
+    monkeypatch.setattr(ps.Explanation, "owners", np.arange(90) // 3)
+    np.testing.assert_allclose(tables.error_over_rows(around(means.repeat(3, axis=0))), expected)
 
 
 def test_a_plug_in_estimate_has_no_intervals():
@@ -109,6 +118,13 @@ def test_the_repr_says_what_was_computed_and_what_intervals_cover():
     assert all(name in text for name in CLASSES)
     assert "Intervals cover uncertainty in the feature distribution, over 100" in text
     assert "plug-in estimate, without intervals" in repr(plug_in())
+
+
+def test_a_rough_interval_comes_with_a_number_of_samples_to_try():
+    result = around(np.ones((1, 2)), sd=0.1, samples=16)
+    (caution,) = words.cautions(replace(result, noise=np.array([[0.1, 0.5]])))
+    assert caution.startswith("For 1 of 2 values")
+    assert "`samples=64`" in caution
 
 
 def test_a_result_survives_pickling():
