@@ -1,23 +1,32 @@
 """Write a file whole or not at all."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
-    path = Path(path)
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {str(path)!r}: its folder does not exist.")
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+    """Yield a path to write to, which takes the place of `path` only if the block succeeds.
+
+    As with a plain write, a link is followed, and an earlier file's permissions stay.
+    """
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {os.fspath(path)!r}: its folder does not exist.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {os.fspath(path)!r}: it is a folder or a device. Name a file.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
+        draft.touch(0o600 if target.exists() else 0o666)
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, draft)
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ import json
 import os
 import zlib
 from collections.abc import Hashable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from probshap.engine import outcome
 from probshap.files import replacing
 from probshap.results import records, tables
 from probshap.results.explanation import Explanation
+from probshap.results.netcdf import Check, write_netcdf
 from probshap.results.selecting import parts
 from probshap.results.tree import LAYOUT, place, variables
 
@@ -33,26 +35,13 @@ _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns":
 
 
 def save(result: Explanation, path: str | os.PathLike[str]) -> None:
-    import h5netcdf
-
     with replacing(path) as draft:
         fields = {name: getattr(result, name) for name in _SHARED + _OWN}
         fields["find_extrapolation"] = result.extrapolation
         settings = {name: part.settings for name, part in parts(result).items()}
         record = {"fields": records.encode(fields), "parts": records.encode(settings)}
         record["class"] = type(result).__name__
-        with h5netcdf.File(draft, "w") as file:
-            record["checksums"] = {
-                each[0]: _write(file, result, *each) for each in variables(result)
-            }
-            text = json.dumps(record).encode()
-            group = file.create_group("probshap")
-            group.dimensions["byte"] = len(text)
-            group.create_variable("record", ("byte",), data=np.frombuffer(text, np.uint8))
-            group.attrs["checksum"] = np.uint32(zlib.crc32(text))
-            file.attrs["probshap_format"] = np.int32(FORMAT)
-            file.attrs["settings"] = json.dumps(result.settings, default=str, skipkeys=True)
-            file.attrs["versions"] = json.dumps(result.versions)
+        write_netcdf(draft, partial(_fill, result, record))
 
 
 def load(path: str | os.PathLike[str]) -> Explanation:
@@ -95,8 +84,25 @@ def load(path: str | os.PathLike[str]) -> Explanation:
     raise ValueError(f"{name} is not a result that `save` wrote: it has no format version.")
 
 
+def _fill(result: Explanation, record: dict[str, Any], file: "h5netcdf.File", check: Check) -> None:
+    checksums = {each[0]: _write(file, check, result, *each) for each in variables(result)}
+    text = json.dumps(record | {"checksums": checksums}).encode()
+    group = file.create_group("probshap")
+    group.dimensions["byte"] = len(text)
+    group.create_variable("record", ("byte",), data=np.frombuffer(text, np.uint8))
+    group.attrs["checksum"] = np.uint32(zlib.crc32(text))
+    file.attrs["probshap_format"] = np.int32(FORMAT)
+    file.attrs["settings"] = json.dumps(result.settings, default=str, skipkeys=True)
+    file.attrs["versions"] = json.dumps(result.versions)
+
+
 def _write(
-    file: "h5netcdf.File", result: Explanation, path: str, array: np.ndarray, dims: tuple[str, ...]
+    file: "h5netcdf.File",
+    check: Check,
+    result: Explanation,
+    path: str,
+    array: np.ndarray,
+    dims: tuple[str, ...],
 ) -> int:
     """Write an array a block of rows at a time, and return its checksum."""
     home, name = path.split("/")
@@ -113,8 +119,10 @@ def _write(
     if drawn:
         for rows, block in tables.blocks(array):
             variable[0, :, rows] = block
+            check()
     else:
         variable[...] = array
+        check()
     return _checksum(array, drawn)
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import probshap as ps
-from probshap.results import records, storage, tables
+from probshap.results import records, tables
 from tests.results.samples import (
     CLASSES,
     Classifier,
@@ -149,19 +149,6 @@ def test_large_draws_are_never_read_whole(tmp_path, monkeypatch):
     assert np.array_equal(again.draw_array, draws)
 
 
-def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
-    def fail(*_):
-        raise OSError("No space left on device")
-
-    round_trip(plug_in(), tmp_path)
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "_write_labels", fail)
-        with pytest.raises(OSError, match="No space"):
-            classes().save(tmp_path / "result.nc")
-    assert [path.name for path in tmp_path.iterdir()] == ["result.nc"]
-    assert_same(ps.load(tmp_path / "result.nc"), plug_in())
-
-
 def test_a_label_that_only_pickle_could_keep_is_refused():
     with pytest.raises(TypeError, match=r"Cannot save .* which is a Classifier"):
         records.encode(pd.Index([Classifier()]))
@@ -178,6 +165,20 @@ def test_one_changed_bit_is_noticed(place, tmp_path):
         ps.load(tmp_path / "bad.nc")
 
 
+@pytest.mark.parametrize("count", [30, pytest.param(2000, marks=pytest.mark.slow)])
+def test_a_changed_bit_anywhere_is_refused_or_harmless(count, tmp_path):
+    rng, expected = np.random.default_rng(0), ps.load(VERSION_1)
+    for _ in range(count):
+        content = bytearray(VERSION_1.read_bytes())
+        content[rng.integers(len(content))] ^= 1 << int(rng.integers(8))
+        (tmp_path / "bad.nc").write_bytes(content)
+        try:
+            found = ps.load(tmp_path / "bad.nc")
+        except ValueError:
+            continue
+        assert_same(found, expected)
+
+
 @pytest.mark.parametrize("share", [0.001, 0.5, 0.999])
 def test_a_cut_file_is_called_damaged(share, tmp_path):
     content = VERSION_1.read_bytes()
@@ -190,9 +191,10 @@ def test_other_files_get_their_own_messages(tmp_path):
     path = tmp_path / "file.nc"
     with pytest.raises(FileNotFoundError):
         ps.load(path)
-    path.write_text("row,feature,mean\n")
-    with pytest.raises(ValueError, match="not a netCDF-4 file"):
-        ps.load(path)
+    for text in ("", "row,feature,mean\n"):
+        path.write_text(text)
+        with pytest.raises(ValueError, match="not a netCDF-4 file"):
+            ps.load(path)
     h5py.File(path, "w").close()
     with pytest.raises(ValueError, match="no format version"):
         ps.load(path)

@@ -1,0 +1,76 @@
+"""Write a netCDF file so that a full disk or Ctrl-C is an ordinary error.
+
+Once a write has failed, HDF5 cannot close its file and later crashes the process. So it is given a
+file whose writes never fail, and runs in a thread, which Ctrl-C does not reach.
+"""
+
+import io
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import h5netcdf
+
+type Check = Callable[[], None]
+
+
+def write_netcdf(path: Path, fill: Callable[["h5netcdf.File", Check], None]) -> None:
+    """Call `fill(file, check)`. It should often call `check`, which raises if it must stop."""
+    import h5netcdf
+
+    disk = _Disk(path)
+
+    def work() -> None:
+        with disk, h5netcdf.File(disk, "w") as file:
+            fill(file, disk.check)
+        disk.check()
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(work).result()
+        except KeyboardInterrupt as interruption:
+            disk.error = interruption
+            raise
+
+
+class _Disk(io.FileIO):
+    """After an `error` it keeps what is written in memory, since HDF5 may read it back."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "r+")
+        self.error: BaseException | None = None
+        self.unwritten: list[tuple[int, bytes]] = []
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data)
+        try:
+            while left and not self.error:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.error = error
+        if left:
+            self.unwritten.append((self.tell(), bytes(left)))
+        return len(data)
+
+    def readinto(self, buffer: Any) -> int:
+        start, view = self.tell(), memoryview(buffer)
+        count = super().readinto(view) or 0
+        view[count:] = bytes(len(view) - count)
+        for place, data in self.unwritten:
+            low, high = max(place, start), min(place + len(data), start + len(view))
+            if low < high:
+                view[low - start : high - start] = data[low - place : high - place]
+        return len(view)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0
