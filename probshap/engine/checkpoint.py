@@ -2,6 +2,8 @@
 
 import os
 from pathlib import Path
+from typing import BinaryIO
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -10,7 +12,8 @@ from probshap.engine.ledger import Ledger
 from probshap.files import replacing
 
 FORMAT = 1
-_IDENTITY = "probshap-checkpoint"
+# Without its identity a folder's work is worthless, so that is kept twice.
+_IDENTITIES = ("probshap-checkpoint", "probshap-checkpoint-copy")
 
 
 class Store:
@@ -27,7 +30,7 @@ class Store:
         """None if the file is absent or damaged: either way, its work is done again."""
         try:
             with self._path(name).open("rb") as file, np.load(file) as arrays:
-                return dict(arrays)
+                return dict(arrays) if _is_whole(file, arrays.zip) else None
         except Exception:  # Damage shows as any of a dozen errors, depending on the byte.
             return None
 
@@ -52,20 +55,29 @@ class Store:
             raise ValueError(f"{where} is a file; a checkpoint is a folder.")
         self.folder.mkdir(parents=True, exist_ok=True)
         identity = {"format": np.array(FORMAT)} | identity
-        if (saved := self.read(_IDENTITY)) is None:
+        copies = {name: self.read(name) for name in _IDENTITIES}
+        if (saved := next(filter(None, copies.values()), None)) is None:
             if any(path.suffix != ".part" for path in self.folder.iterdir()):
                 raise ValueError(
                     f"{where} holds other files, or a damaged checkpoint; name a new folder."
                 )
-            self.write(_IDENTITY, identity)
         elif changed := [n for n, a in identity.items() if not _alike(a, saved.get(n))]:
             raise ValueError(
                 f"{where} was made with other {changed[0]}. Repeat that call exactly to carry "
                 "on, or name a new folder."
             )
+        for name, copy in copies.items():
+            if not copy:
+                self.write(name, saved or identity)
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.npz"
+
+
+def _is_whole(file: BinaryIO, archive: ZipFile) -> bool:
+    """Reading alone misses damage that shortens an array's shape, or the list of arrays."""
+    file.seek(-12, os.SEEK_END)  # Where a zip file states its number of members.
+    return int.from_bytes(file.read(2), "little") == len(archive.filelist) and not archive.testzip()
 
 
 def _alike(ours: np.ndarray, saved: np.ndarray | None) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import probshap as ps
+from probshap.engine.checkpoint import Store
 
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
@@ -80,6 +81,31 @@ def test_damaged_batches_are_done_again_and_foreign_folders_are_left_alone(model
         explainer(table[:8], checkpoint=tmp_path)
 
 
+def test_no_changed_bit_passes_for_other_arrays(tmp_path):
+    store, arrays = Store(tmp_path), {"draws": np.arange(3000.0), "noise": np.ones(2)}
+    store.write("batch", arrays)
+    content = (path := tmp_path / "batch.npz").read_bytes()
+    for place in [*range(130), *range(-150, 0)]:  # The first array's header, and the index.
+        for bit in (1, 64):
+            changed = bytearray(content)
+            changed[place] ^= bit
+            path.write_bytes(changed)
+            if (found := store.read("batch")) is not None:
+                np.testing.assert_equal(found, arrays)
+
+
+@pytest.mark.parametrize("name", ["probshap-checkpoint", "probshap-checkpoint-copy"])
+def test_one_identity_file_is_enough_to_carry_on(name, model, table, tmp_path):
+    explainer = ps.Explainer(model, table, kind="marginal")
+    whole = explainer(table[:8], checkpoint=tmp_path)
+    (tmp_path / f"{name}.npz").write_bytes(b"")
+    with pytest.raises(ValueError, match="made with other rows"):
+        explainer(table[1:9], checkpoint=tmp_path)
+    work, model.samples = model.samples, 0
+    np.testing.assert_array_equal(explainer(table[:8], checkpoint=tmp_path).values, whole.values)
+    assert model.samples < work / 4
+
+
 def test_a_full_disk_loses_no_finished_batch(model, table, tmp_path, monkeypatch):
     explainer, save = ps.Explainer(model, table, kind="marginal"), np.savez
 
@@ -93,6 +119,6 @@ def test_a_full_disk_loses_no_finished_batch(model, table, tmp_path, monkeypatch
         patch.setattr(np, "savez", fill_up)
         with pytest.raises(OSError, match="No space"):
             explainer(table[:8], checkpoint=tmp_path)
-    assert len(list(tmp_path.iterdir())) == 4
+    assert len(list(tmp_path.iterdir())) == 2 + 3
     resumed = explainer(table[:8], checkpoint=tmp_path)
     np.testing.assert_allclose(resumed.values, explainer(table[:8]).values, atol=1e-12)
