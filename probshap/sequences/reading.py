@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.checks import listing, suggestion
-from probshap.tables.containers import as_frame
+from probshap.tables.containers import as_array, as_frame
 
 _FORMS = (
     "a list of arrays of steps by features, a pair `(padded, lengths)`, or a long table with "
@@ -79,12 +79,12 @@ def read_sequences(
     if hasattr(data, "columns"):
         return _read_long(as_frame(data, argument), argument, identifier, step)
     if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) == 3:
-        return _read_padded(np.asarray(data[0]), np.asarray(data[1]), argument)
+        return _read_padded(as_array(data[0]), np.asarray(data[1]), argument)
     if isinstance(data, Mapping | pd.Series):
         labels = pd.Index(list(data.keys()), tupleize_cols=False)
         return _read_list([each for _, each in data.items()], labels, argument)
     if hasattr(data, "shape") and len(data.shape) == 3:
-        _refuse_padding(array := np.asarray(data), argument)
+        _refuse_padding(array := as_array(data), argument)
         return _read_padded(array, np.full(len(array), array.shape[1]), argument)
     if isinstance(data, list | tuple) or np.ndim(data) == 1:
         return _read_list(list(data), pd.RangeIndex(len(data)), argument)
@@ -102,7 +102,7 @@ def _read_list(items: list[Any], labels: pd.Index, argument: str) -> Sequences:
         twice = listing(labels[labels.duplicated()].unique().tolist())
         raise ValueError(f"`{argument}` has more than one sequence labelled {twice}; relabel them.")
     named = all(hasattr(item, "columns") for item in items)
-    items = [item if named else np.asarray(item) for item in items]
+    items = [item if named else as_array(item) for item in items]
     for label, item in zip(labels.tolist(), items, strict=True):
         if len(item.shape) != 2 or not all(item.shape):
             raise ValueError(

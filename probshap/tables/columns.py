@@ -93,7 +93,7 @@ class Column:
         return column
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        """The cells as float64."""
+        """The cells as float64, after the rounding that the predictor will see."""
         if self.has_levels:
             codes = self._codes(cells)
             return np.where(codes < 0, np.nan, codes)
@@ -105,6 +105,8 @@ class Column:
             raise TypeError(
                 f"Column {self.name!r} holds numbers in the training table but not here: {error}."
             ) from None
+        if self.kind == "continuous" and self.dtype.kind == "f":
+            values = self.numbers(values).astype(np.float64, copy=False)
         if (infinite := np.isinf(values)).any():
             raise ValueError(
                 f"Column {self.name!r} is infinite in row {listing(cells.index[infinite], 3)}. "

@@ -60,7 +60,7 @@ def as_frame(table: Any, argument: str) -> pd.DataFrame:
     elif _is_polars(table):
         frame = _from_polars(table)
     else:
-        array = np.asarray(table)
+        array = as_array(table)
         if array.ndim != 2:
             raise TypeError(
                 f"`{argument}` must be a DataFrame or an array of rows by columns, not "
@@ -76,6 +76,16 @@ def as_frame(table: Any, argument: str) -> pd.DataFrame:
         twice = frame.columns[frame.columns.duplicated()].unique()
         raise ValueError(f"`{argument}` has more than one column named {listing(twice)}; rename.")
     return frame
+
+
+def as_array(cells: Any) -> np.ndarray:
+    """As `np.asarray`, but a masked cell is missing, and a number beside text stays a number."""
+    if isinstance(cells, np.ma.MaskedArray) and np.ma.is_masked(cells):
+        return np.where(
+            cells.mask, np.nan, cells if cells.dtype.kind in "iuf" else cells.astype(object)
+        )
+    array = np.asarray(cells)
+    return np.asarray(cells, dtype=object) if array.dtype.kind == "U" else array
 
 
 def _is_polars(table: Any) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from probshap.checks import listing, suggestion
 from probshap.tables.columns import Column
-from probshap.tables.containers import Container, as_frame
+from probshap.tables.containers import Container, as_array, as_frame
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Schema:
         """Match a table, or one row, to these columns: by name, or by position for arrays."""
         frame = self._align(table, argument)
         schema = replace(self, columns=tuple(c.admit(frame[c.name]) for c in self.columns))
-        return Rows(schema.encode(frame), schema, frame)
+        return Rows(schema.encode(frame), schema, frame.copy())
 
     def _build(self, container: Container, samples: np.ndarray) -> Any:
         columns = [self.columns[j] for j in self.table_order]
@@ -80,7 +80,7 @@ class Schema:
         if isinstance(table, pd.Series):
             table = table.to_frame().T.infer_objects()
         elif not hasattr(table, "columns") and np.ndim(table) == 1:
-            table = np.asarray(table, dtype=getattr(table, "dtype", object))[None]
+            table = as_array(table if hasattr(table, "dtype") else np.array(table, object))[None]
         frame = as_frame(table, argument)
         if "array" in (self.container.kind, Container.of(table).kind):
             if frame.shape[1] != len(self):
@@ -107,7 +107,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows to explain: encoded, under a schema widened to hold them, and as they came."""
+    """Rows to explain: encoded, under a schema widened to hold them, and a copy as they came."""
 
     matrix: np.ndarray
     schema: Schema

@@ -157,3 +157,20 @@ def test_training_rows_do_not_depend_on_the_order_of_rows_or_columns():
 def test_an_integer_that_arithmetic_has_blurred_is_rounded(name):
     column = Training.read(pd.DataFrame({name: COLUMNS[name]})).schema.columns[0]
     assert list(column.decode(np.array([2.9999999, 4.0000001]))) == [3, 4]
+
+
+def test_a_list_of_rows_keeps_numbers_and_flags_beside_text():
+    X = pd.DataFrame({"x": [1.5, 2.0], "text": ["a", "b"], "flag": [True, False]})
+    pd.testing.assert_frame_equal(round_trip(X, X.to_numpy().tolist()), X)
+
+
+@pytest.mark.parametrize("dtype", [float, int])
+def test_a_masked_cell_is_missing(dtype):
+    X = np.ma.masked_equal(np.array([[1, -999], [2, 3]], dtype), -999)
+    np.testing.assert_array_equal(round_trip(X), [[1, np.nan], [2, 3]])
+    np.testing.assert_array_equal(round_trip(X, X[0]), [[1, np.nan]])
+
+
+def test_a_typed_number_matches_the_single_precision_cell_that_it_stands_for():
+    training = Training.read(pd.DataFrame({"x": [0.1, 0.1]}, dtype=np.float32))
+    assert training.schema.read({"x": 0.1}).matrix[0, 0] == training.constants[0]
