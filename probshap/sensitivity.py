@@ -1,14 +1,17 @@
 """List the causal assumptions to compare, and give them games that share their work."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from probshap.cases import make_cases
+from probshap.checks import ReliabilityWarning, listing
 from probshap.engine import Case
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
+from probshap.families.regression import Regressions
 from probshap.families.rows import TableRows
 from probshap.games import SampledGame
 from probshap.games.sharing import SharedWork
@@ -34,8 +37,12 @@ class Variant(NamedTuple):
 def variants(
     explainer: "Explainer", orderings: Iterable[Any] | Mapping[str, Any]
 ) -> dict[str, Variant]:
-    """Each labelled set of assumptions, the explainer's own first."""
-    assumptions = _assumptions(explainer, orderings)
+    """Each labelled set of assumptions, the explainer's own first.
+
+    One that the user did not name is left out, with a warning, if it cannot be computed.
+    """
+    usual = _usual(explainer)
+    named = _named(orderings, explainer, usual)
     features, players, seed = explainer.features, explainer.players, explainer.seed
     fitted = features
     if isinstance(features, TableRows):
@@ -49,51 +56,73 @@ def variants(
 
     def variant(kind: str, graph: ChainGraph | None, asymmetric: bool) -> Variant:
         own = features if kind == "marginal" else fitted
-        if kind == "conditional" and asymmetric and graph and not graph.is_sparse:
+        if kind == "conditional" and asymmetric and graph and _corollary_holds(own, graph):
             # These are the asymmetric causal values without confounding (Heskes' corollary).
             cases = make_cases(own, "causal", graph.with_confounding(False), players, True, seed)
         else:
             cases = make_cases(own, kind, graph, players, asymmetric, seed)
         return Variant(own, kind, graph, asymmetric, tuple(map(shared, cases)))
 
-    return {label: variant(*assumed) for label, assumed in assumptions.items()}
+    found, refused = {}, {}
+    for label, assumed in (usual | named).items():
+        try:
+            found[label] = variant(*assumed)
+        except ValueError as error:
+            if label in named:
+                raise
+            refused[label] = error
+    if refused:
+        reason = f"`sensitivity` cannot compute {listing(refused)}. {next(iter(refused.values()))}"
+        if len(found) < 2:
+            raise ValueError(reason)
+        warnings.warn(f"{reason} It goes on without.", ReliabilityWarning, stacklevel=3)
+    return found
 
 
-def _assumptions(
-    explainer: "Explainer", orderings: Iterable[Any] | Mapping[str, Any]
-) -> dict[str, Assumptions]:
+def _corollary_holds(features: FeatureModel, graph: ChainGraph) -> bool:
+    """It needs one plain ordering, and a family that draws samples."""
+    one = len(graph.with_confounding(None).alternatives()) == 1
+    return one and not graph.is_sparse and not isinstance(features, Regressions)
+
+
+def _usual(explainer: "Explainer") -> dict[str, Assumptions]:
+    """The explainer's own, Heskes' five frameworks, and the other patterns of confounding."""
+
     def name(kind: str, asymmetric: bool) -> str:
         return f"asymmetric {kind}" if asymmetric else kind
 
     graph, players, own_order = explainer.graph, explainer.players, explainer.asymmetric
-    found = {name(explainer.kind, own_order): (explainer.kind, graph, own_order)}
-    frameworks = [("marginal", False), ("conditional", False)]
+    frameworks = [(explainer.kind, own_order), ("marginal", False), ("conditional", False)]
+    patterns = {}
     if graph is not None:
-        definite = all(graph.confounding[i] is not None for i in _flagged(graph, players))
-        frameworks += [("causal", False)] * definite
-        if _has_order(graph, players):
-            frameworks += [("conditional", True)] + [("causal", True)] * definite
-    for kind, asymmetric in frameworks:
-        found.setdefault(name(kind, asymmetric), (kind, graph, asymmetric))
-    others = dict(_patterns(name("causal", own_order), graph, players)) if graph else {}
-    for label, other in _read_orderings(orderings, players).items():
-        if label in found:
-            raise ValueError(f"`orderings` uses the label {label!r} of a framework; rename it.")
-        open_flags = any(other.confounding[i] is None for i in _flagged(other, players))
-        others |= dict(_patterns(label, other, players)) if open_flags else {label: other}
-    return found | {label: ("causal", other, own_order) for label, other in others.items()}
+        definite = not _lacks_flags(graph, players)
+        frameworks += [("causal", False)] * definite + [("conditional", True)]
+        frameworks += [("causal", True)] * definite
+        patterns = dict(_patterns(name("causal", own_order), graph, players))
+    found = {name(kind, asymmetric): (kind, graph, asymmetric) for kind, asymmetric in frameworks}
+    return found | {label: ("causal", other, own_order) for label, other in patterns.items()}
 
 
-def _read_orderings(orderings: Any, players: Players) -> dict[str, ChainGraph]:
+def _named(orderings: Any, explainer: "Explainer", taken: Container[str]) -> dict[str, Assumptions]:
+    """The user's other graphs. One without flags stands for all its patterns."""
     if not isinstance(orderings, Mapping):
         listed = [orderings] if isinstance(orderings, ChainGraph) else orderings
         orderings = {f"ordering {i}": ordering for i, ordering in enumerate(listed, start=1)}
-    graphs = {}
-    for label, ordering in orderings.items():
+    graphs, players = {}, explainer.players
+    for label, ordering in zip(map(str, orderings), orderings.values(), strict=True):
+        if label in taken:
+            raise ValueError(f"`orderings` uses the label {label!r} of a framework; rename it.")
         graph = ordering if isinstance(ordering, ChainGraph) else ChainGraph(ordering)
         players.check(graph)
-        graphs[str(label)] = graph
-    return graphs
+        open_flags = _lacks_flags(graph, players)
+        graphs |= dict(_patterns(label, graph, players)) if open_flags else {label: graph}
+    return {label: ("causal", graph, explainer.asymmetric) for label, graph in graphs.items()}
+
+
+def _lacks_flags(graph: ChainGraph, players: Players) -> bool:
+    """Edges of unknown direction need no flag, since they stand for DAGs."""
+    each = (definite for _, definite in graph.alternatives())
+    return any(own.confounding[i] is None for own in each for i in _flagged(own, players))
 
 
 def _flagged(graph: ChainGraph, players: Players) -> list[int]:
@@ -116,12 +145,3 @@ def _patterns(label: str, graph: ChainGraph, players: Players) -> Iterator[tuple
             flags = [chosen.get(i, False) for i in range(len(graph.components))]
             words = ",".join("yes" if flag else "no" for flag in flags)
             yield f"{label}, confounding {words}", graph.with_confounding(flags)
-
-
-def _has_order(graph: ChainGraph, players: Players) -> bool:
-    try:
-        for _, definite in graph.with_confounding(None).alternatives():
-            players.order(definite)
-    except ValueError:  # Groups make the order cyclic.
-        return False
-    return True

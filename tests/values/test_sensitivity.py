@@ -1,4 +1,7 @@
+import networkx as nx
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import probshap as ps
@@ -45,6 +48,30 @@ def test_every_case_matches_its_closed_form_and_shared_work_is_done_once():
         truth = brute_force(value, 4, respects(ORDERING if asymmetric else EVERYTHING))
         assert_within_error(found.results[label], [truth], 0.02)
     assert sum(sizes) < 0.8 * sum(r.settings["predictions"] for r in found.results.values())
+
+
+def test_a_case_that_would_condition_on_a_deterministic_site_is_left_out_by_name():
+    def model():
+        numpyro.deterministic("b", 2 * numpyro.sample("a", dist.Normal()))
+
+    explainer = ps.Explainer(lambda X: X["b"], ps.Program(model, features=["a", "b"]), kind="do")
+    with pytest.warns(ps.ReliabilityWarning, match="cannot compute 'conditional'.*deterministic"):
+        found = explainer.sensitivity({"a": 1.0, "b": 2.0}, posterior=False)
+    assert list(found.results) == ["do", "marginal"]
+    assert_within_error(found.results["do"], [[1, 1]], 0.01)
+    assert_within_error(found.results["marginal"], [[0, 2]], 0.01)
+
+
+@pytest.mark.slow
+def test_edges_of_unknown_direction_mean_the_same_in_every_case():
+    rng = np.random.default_rng(0)
+    features, f = ps.Gaussian(*random_normal(rng, 3)), Quadratic(rng, 3)
+    graph = ps.ChainGraph.from_graph(nx.path_graph(3), undirected="unknown")
+    row, options = 2 * rng.normal(size=3), {"posterior": False, "samples": 8192}
+    found = ps.Explainer(f, features, graph, kind="marginal").sensitivity(row, **options).results
+    for label, kind in [("asymmetric conditional", "conditional"), ("asymmetric causal", "causal")]:
+        alone = ps.Explainer(f, features, graph, kind=kind, asymmetric=True)(row, **options)
+        np.testing.assert_allclose(found[label].values, alone.values, atol=1e-9)
 
 
 def test_a_misspelt_ordering_is_refused():
