@@ -17,7 +17,7 @@ from numpyro.primitives import Messenger
 
 from probshap.checks import listing, suggestion
 from probshap.precision import float64
-from probshap.programs.law import Law, one_row, unwrap
+from probshap.programs.law import Law, one_row, pick, unwrap
 from probshap.programs.model import ROW, Call, RowModel, Site, dtype_of, expanded
 
 
@@ -58,7 +58,10 @@ def survey(
                 "rows. Pass draws for every such parameter."
             )
         call = Call(function, kwargs, {name: axes.get(name) for name in drawn}, rows, plates)
-        model = _describe(call, {name: draws[0] for name, draws in params.items()})
+        first = {name: draws[0] for name, draws in params.items()}
+        if rows > 1 and any(graph.in_degree(name) for name in drawn):
+            _require_separate_rows(call, seen, first)
+        model = _describe(call, first)
     return replace(model, takes_keys=takes_keys), params
 
 
@@ -224,6 +227,47 @@ def _drawn(seen: Mapping[str, _Seen], graph: nx.DiGraph, features: Collection[st
                 "without observations."
             )
     return [name for name in seen if name in drawn]
+
+
+def _require_separate_rows(
+    call: Call, seen: Mapping[str, _Seen], params: Mapping[str, Any]
+) -> None:
+    """Change the sites of all rows but one, and see whether that row's distributions move."""
+    rng, row = np.random.default_rng(0), call.rows // 2
+
+    def anything(site: _Seen) -> np.ndarray:
+        """Values that most supports hold."""
+        u = rng.uniform(0.1, 0.9, site.shape)
+        return (u if np.dtype(site.dtype).kind == "f" else u.round()).astype(site.dtype)
+
+    @jax.jit
+    def natural(inputs: dict[str, Any]) -> dict[str, jax.Array]:
+        found, recorder = {}, _Recorder(call.axes, inputs)
+        with handlers.block(), handlers.seed(rng_seed=0), handlers.trace() as trace, recorder:
+            call.function(**call.kwargs)
+        for name, axis in call.axes.items():
+            own = recorder.natural[name]
+            if seen[name].kind == "sample" and isinstance(own, tuple):  # It has a density.
+                own = unwrap(trace[name]["fn"]).log_prob(inputs[name])
+            found[name] = pick(own, axis, row)
+        return found
+
+    valued = ("sample", "deterministic")
+    before = {name: anything(site) for name, site in seen.items() if site.kind in valued} | {
+        **params
+    }
+    after = dict(before)
+    for name, axis in call.axes.items():
+        if axis is not None:
+            after[name] = anything(seen[name])
+            after[name].swapaxes(0, axis)[row] = before[name].swapaxes(0, axis)[row]
+    old, new = natural(before), natural(after)
+    if mixed := [n for n in old if not np.allclose(old[n], new[n], 1e-9, 0, equal_nan=True)]:
+        raise ValueError(
+            f"In `model`, a row's {listing(mixed)} depends on other rows, as through "
+            "`x - x.mean()`, so one row cannot be drawn alone. Compute such statistics from the "
+            "training data, and pass them in `kwargs`."
+        )
 
 
 def _describe(call: Call, params: Mapping[str, Any]) -> RowModel:

@@ -1,4 +1,4 @@
-"""What `Program` makes of the many ways to write a model. Nothing here is compiled."""
+"""What `Program` makes of the many ways to write a model. Nothing here is sampled."""
 
 import jax
 import jax.numpy as jnp
@@ -124,6 +124,18 @@ def tilted():
     numpyro.factor("tilt", -(sample("a", dist.Normal()) ** 4))
 
 
+def centred():
+    with numpyro.plate("rows", 50):
+        a = sample("a", dist.Normal())
+        sample("b", dist.Bernoulli(logits=a - a.mean()))
+        numpyro.deterministic("share", a / a.sum())
+
+
+def lagged():
+    k = sample("k", dist.Poisson(jnp.ones(50)))
+    sample("b", dist.Normal(jnp.cumsum(k)))
+
+
 def looping():
     scan(lambda x, _: (sample("a", dist.Normal(x)), None), 0.0, None, length=2)
 
@@ -145,6 +157,9 @@ def looping():
         (vectors, {"features": ["x"], "confounding": "yes"}, ValueError, "cannot be 'yes'"),
         (untraceable, {"features": ["b"]}, TypeError, "JAX cannot trace"),
         (tilted, {"features": ["a"]}, ValueError, "factor 'tilt' reweights 'a'"),
+        (centred, {"features": ["a", "b"]}, ValueError, "'b' depends on other rows"),
+        (centred, {"features": ["a", "share"]}, ValueError, "'share' depends on other rows"),
+        (lagged, {"features": ["k", "b"]}, ValueError, "'b' depends on other rows"),
         (looping, {"features": ["a"]}, ValueError, "`scan` or `cond`"),
         (None, {"features": ["a"]}, TypeError, "must be a numpyro model"),
     ],
