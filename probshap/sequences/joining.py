@@ -9,9 +9,12 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from probshap.engine import Effort, Execution, Outcome, solve
+from probshap.engine.job import Arrays
+from probshap.engine.outcome import Collector
 from probshap.sequences.views import Part
 
 _QUIET_SECONDS = 2.0
+_NUMBERS_AT_ONCE = 2**20
 
 
 def solve_parts(parts: Sequence[Part], effort: Effort, execution: Execution) -> Outcome:
@@ -26,52 +29,49 @@ def solve_parts(parts: Sequence[Part], effort: Effort, execution: Execution) -> 
         leave=False,
     ) as bar:
         for number, part in enumerate(parts):
-            folder = execution.checkpoint and _subfolder(execution.checkpoint, number)
+            folder = execution.checkpoint and Path(execution.checkpoint, f"part-{number}")
             own = replace(execution, checkpoint=folder)
             outcomes.append(solve(part.job, part.rows, effort, own))
             bar.update(len(part.index))
     return _join(parts, outcomes, rows)
 
 
-def _subfolder(checkpoint: Any, number: int) -> Path:
-    return Path(checkpoint) / f"part-{number}"
-
-
 def _join(parts: Sequence[Part], outcomes: Sequence[Outcome], rows: int) -> Outcome:
     first, players = outcomes[0], len(parts[0].job.membership)
-    shape = (rows, *first.values.shape[1:])
+    _, outputs, quantities = first.values.shape
     count = max(0 if each.draws is None else each.draws.shape[2] for each in outcomes)
     alike = all(np.array_equal(each.coalitions, first.coalitions) for each in outcomes)  # type: ignore[arg-type]
-    valued = alike and all(each.coalition_values is not None for each in outcomes)
-    order = np.argsort(np.concatenate([part.index for part in parts]))
-
-    def stacked(name: str) -> np.ndarray:
-        return np.concatenate([getattr(each, name) for each in outcomes])[order]
-
-    values, mc_error, noise = np.zeros((3, *shape))
-    draws = np.zeros((*shape[:2], count, shape[2])) if count else None
+    coalitions = first.coalitions if alike else None
+    collector = Collector((rows, outputs, quantities), count or None, coalitions)
+    size = max(_NUMBERS_AT_ONCE // (outputs * quantities * max(count, 1)), 1)
     for part, each in zip(parts, outcomes, strict=True):
-        place = np.s_[
-            part.index[:, None], ..., _places(len(part.job.membership), players, shape[2])
-        ]
-        for whole, own in ((values, each.values), (mc_error, each.mc_error), (noise, each.noise)):
-            whole[place] = np.moveaxis(own, -1, 1)
-        if draws is not None and each.draws is not None:
-            # A tolerance doubles some jobs' draws. Repeating the others' keeps their means.
-            repeated = each.draws[:, :, np.arange(count) % each.draws.shape[2]]
-            draws[place] = np.moveaxis(repeated, -1, 1)
-    return Outcome(
-        values=values,
-        mc_error=mc_error,
-        noise=noise,
-        predictions=stacked("predictions"),
-        msev=stacked("msev"),
-        draws=draws,
-        coalitions=first.coalitions if alike else None,
-        coalition_values=stacked("coalition_values") if valued else None,
-        diagnostics={},
-        work=_joint_work([each.work for each in outcomes]),
-    )
+        places = _places(len(part.job.membership), players, quantities)
+        for start in range(0, len(part.index), size):
+            some = slice(start, start + size)
+            collector.add(part.index[some], _batch(each, some, places, quantities, count))
+    return replace(collector.finish(), work=_joint_work([each.work for each in outcomes]))
+
+
+def _batch(own: Outcome, some: slice, places: np.ndarray, quantities: int, count: int) -> Arrays:
+    """Some rows of a job's outcome, among all the result's quantities and `count` draws."""
+
+    def widened(array: np.ndarray) -> np.ndarray:
+        whole = np.zeros((*array.shape[:-1], quantities))
+        whole[..., places] = array
+        return whole
+
+    draws = own.values[some, :, None]
+    if own.draws is not None:
+        # A tolerance doubles some jobs' draws. Repeating the others' keeps their means.
+        draws = own.draws[some][:, :, np.arange(count) % own.draws.shape[2]]
+    kept = {} if own.coalition_values is None else {"coalition_values": own.coalition_values[some]}
+    return kept | {
+        "draws": widened(draws),
+        "noise": widened(own.noise[some]),
+        "variance in all": widened(np.square(own.mc_error[some])),
+        "predictions": own.predictions[some],
+        "msev": own.msev[some],
+    }
 
 
 def _places(own: int, players: int, quantities: int) -> np.ndarray:

@@ -80,6 +80,13 @@ def test_cells_can_be_read_step_by_step(results, three):
     np.testing.assert_allclose(steps.predictions[[2, 3, 5]], result.predictions)
 
 
+def test_large_draws_go_to_disk(fit, three, results, monkeypatch):
+    monkeypatch.setattr("probshap.engine.outcome.DRAWS_IN_MEMORY", 0)
+    result = explain_sequences(linear, fit, three, by="cell", draws=20, samples=32, decompose=True)
+    assert isinstance(result.draw_array, np.memmap)
+    np.testing.assert_array_equal(result.indirect.draw_array, results["cell"].indirect.draw_array)
+
+
 def test_a_checkpoint_is_resumed_and_tied_to_its_call(fit, three, tmp_path):
     counts, three = [], three * 4
 
