@@ -108,7 +108,8 @@ def _named(orderings: Any, explainer: "Explainer", taken: Container[str]) -> dic
     if not isinstance(orderings, Mapping):
         listed = [orderings] if isinstance(orderings, ChainGraph) else orderings
         orderings = {f"ordering {i}": ordering for i, ordering in enumerate(listed, start=1)}
-    graphs, players = {}, explainer.players
+    players = explainer.players
+    graphs: dict[str, ChainGraph] = {}
     for label, ordering in zip(map(str, orderings), orderings.values(), strict=True):
         if label in taken:
             raise ValueError(f"`orderings` uses the label {label!r} of a framework; rename it.")
