@@ -71,6 +71,7 @@ def test_threads_may_make_an_explainers_first_calls(family):
         np.testing.assert_allclose(result.draw_array, alone(rows, **own).draw_array, 0, 1e-12)
 
 
+@pytest.mark.long
 def test_threads_may_share_a_result_and_a_file(tmp_path):
     shared, alone = (make("gaussian")(table()[:3], **QUICK) for _ in range(2))
     uses = [lambda: shared.extrapolation, shared.summary, lambda: shared.save(tmp_path / "r.nc")]

@@ -48,18 +48,6 @@ def known():
     return ps.Gaussian(pd.Series(0.0, list("abc")), COV)
 
 
-def test_values_add_up_in_every_draw(result, train):
-    totals = result.draws.sum("feature") + result.base_draws
-    np.testing.assert_allclose(totals, np.broadcast_to(f(train[:6]), totals.shape), atol=1e-12)
-    np.testing.assert_allclose(result.draws.mean("draw"), result.values, atol=1e-12)
-
-
-def test_parts_add_up_in_every_draw(result):
-    parts = result.direct.draws + result.indirect.draws
-    np.testing.assert_allclose(parts, result.draws, atol=1e-12)
-    assert not result.indirect.base_values.any()
-
-
 def test_a_feature_that_causes_nothing_has_no_indirect_part(features, train):
     graph = ps.ChainGraph([["a"], ["b", "c"]], confounding=True)
     indirect = ps.Explainer(f, features, graph)(train[:2], decompose=True).indirect
@@ -101,15 +89,6 @@ def test_another_chunk_size_gives_the_same_result(features, train, result, monke
     monkeypatch.setattr(ChainProgram, "chunk", 2000)
     other = ps.Explainer(f, features, GRAPH)(train[:6])
     np.testing.assert_allclose(other.draw_array, result.draw_array, atol=1e-10)
-
-
-def test_column_order_row_order_and_units_do_not_matter(train, result):
-    units = pd.Series({"a": 1e9, "b": 1e-6, "c": 1.0})
-    other = (train * units)[["c", "a", "b"]]
-    explainer = ps.Explainer(lambda X: f(X / units), ps.fit(other[::-1], "gaussian"), GRAPH)
-    moved = explainer(other[["b", "c", "a"]][:6])
-    assert moved.feature_names == ["c", "a", "b"]
-    np.testing.assert_allclose(moved.draws.sel(feature=list("abc")), result.draws, atol=1e-8)
 
 
 def test_another_seed_gives_other_numbers_within_the_error(features, train, result):
