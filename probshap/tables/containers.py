@@ -98,6 +98,8 @@ def _from_polars(table: Any) -> pd.DataFrame:
     def convert(cells: Any) -> Any:
         if isinstance(cells.dtype, pl.Enum):
             return pd.Categorical(cells.to_list(), categories=cells.dtype.categories.to_list())
+        if isinstance(cells.dtype, pl.Categorical):
+            return pd.Categorical(cells.to_numpy())
         if cells.null_count() and (cells.dtype.is_integer() or cells.dtype == pl.Boolean):
             return pd.array(cells.to_list())
         return cells.to_numpy()

@@ -174,3 +174,8 @@ def test_a_masked_cell_is_missing(dtype):
 def test_a_typed_number_matches_the_single_precision_cell_that_it_stands_for():
     training = Training.read(pd.DataFrame({"x": [0.1, 0.1]}, dtype=np.float32))
     assert training.schema.read({"x": 0.1}).matrix[0, 0] == training.constants[0]
+
+
+def test_a_polars_category_may_have_many_levels():
+    X = pl.DataFrame({"town": [f"town {i}" for i in range(40)]}, {"town": pl.Categorical})
+    assert_frame_equal(round_trip(X), X)
