@@ -71,6 +71,8 @@ class Call:
         How many rows the call has, and the plates that run over them.
     narrow
         Whether the model still runs when those plates are cut to one row.
+    order
+        The row that each value of the site `ROW` stands for, if not its own.
     """
 
     function: Callable[..., Any]
@@ -79,6 +81,7 @@ class Call:
     rows: int = 1
     plates: frozenset[str] = frozenset()
     narrow: bool = False
+    order: np.ndarray | None = None
 
     def run(
         self,
@@ -92,7 +95,8 @@ class Call:
         seeded = handlers.seed(rng_seed=0 if key is None else key)
         with handlers.block(), seeded, outer or nullcontext(), visitor:
             if ROW in self.axes:
-                visitor.row = numpyro.sample(ROW, dist.DiscreteUniform(0, self.rows - 1))
+                place = numpyro.sample(ROW, dist.DiscreteUniform(0, self.rows - 1))
+                visitor.row = place if self.order is None else jnp.asarray(self.order)[place]
             self.function(**self.kwargs)
         return visitor.values
 

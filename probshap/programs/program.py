@@ -1,5 +1,6 @@
 """A user's numpyro model as a feature distribution."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from probshap.checks import listing, require_choice
 from probshap.families import FeatureModel, Query, Step, Stream
@@ -67,15 +69,14 @@ class Program(FeatureModel):
     ) -> None:
         if not callable(model):
             raise TypeError(f"`model` must be a numpyro model, which is a function, not {model!r}.")
-        if kwargs is not None and not isinstance(kwargs, Mapping):
-            raise TypeError(f"`kwargs` must map the model's arguments to values, not {kwargs!r}.")
+        kwargs = _read_kwargs(model, {} if kwargs is None else kwargs)
         named = _read_features(features)
         flagged = confounding if isinstance(confounding, Mapping) else ()
         widths: dict[str, int | None] = {site: None for site in named if site in flagged}
         widths |= {site: len(names) for site, names in named.items() if names and len(names) > 1}
         draws = None if posterior is None else read_posterior(posterior)
         with TRACING:
-            self.model, self.posterior = survey(model, dict(kwargs or {}), named, widths, draws)
+            self.model, self.posterior = survey(model, kwargs, named, widths, draws)
         self.inference = "MCMC" if self.posterior else None
         self.sites = [self.model.sites[name] for name in named]
         self.conditions = all(site.form != "deterministic" and site.box for site in self.sites)
@@ -175,6 +176,21 @@ class Program(FeatureModel):
 
     def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
         return cautions(diagnostics)
+
+
+def _read_kwargs(model: Callable[..., Any], kwargs: Any) -> dict[str, Any]:
+    """Copies of the arrays, since the model is traced again at later calls."""
+    if not isinstance(kwargs, Mapping):
+        raise TypeError(f"`kwargs` must map the model's arguments to values, not {kwargs!r}.")
+    try:
+        inspect.signature(model, follow_wrapped=False).bind(**kwargs)
+    except TypeError as error:
+        raise TypeError(
+            f"`model` cannot be called with `kwargs`: {error}. Pass the arguments that it was "
+            "fitted with, but for the observations, as in `kwargs={'school': school}`."
+        ) from None
+    mutable = np.ndarray | pd.Series | pd.DataFrame
+    return {name: own.copy() if isinstance(own, mutable) else own for name, own in kwargs.items()}
 
 
 def _read_features(features: Any) -> dict[str, list[Hashable] | None]:

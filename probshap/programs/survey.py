@@ -1,7 +1,7 @@
 """Read a user's model: its rows, its parameters, its sites and what each depends on."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -9,28 +9,16 @@ import jax
 import jax.numpy as jnp
 import networkx as nx
 import numpy as np
-import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.distributions import constraints
 from numpyro.ops.provenance import eval_provenance
-from numpyro.primitives import Messenger
 
 from probshap.checks import listing, suggestion
 from probshap.precision import float64
-from probshap.programs.law import Law, one_row, pick, unwrap
-from probshap.programs.model import ROW, Call, RowModel, Site, dtype_of, expanded
-
-
-@dataclass(frozen=True)
-class _Seen:
-    """A site as the model's author wrote it. `plates` maps each plate to its axis."""
-
-    kind: str
-    shape: tuple[int, ...]
-    dtype: Any
-    batch: int
-    plates: dict[str, int]
-    observed: bool = False
+from probshap.programs.law import Law, one_row
+from probshap.programs.model import ROW, Call, RowModel, Site
+from probshap.programs.recording import Recorder, Seen
+from probshap.programs.rows import RowTrials
 
 
 def survey(
@@ -59,63 +47,22 @@ def survey(
             )
         call = Call(function, kwargs, {name: axes.get(name) for name in drawn}, rows, plates)
         first = {name: draws[0] for name, draws in params.items()}
+        trials = RowTrials(call, seen, first)
         if rows > 1 and any(graph.in_degree(name) for name in drawn):
-            _require_separate_rows(call, seen, first)
+            trials.require_separate()
         model = _describe(call, first)
+        if ROW in model.sites:
+            model = replace(model, call=replace(model.call, order=trials.like_with_like()))
     return replace(model, takes_keys=takes_keys), params
-
-
-class _Recorder(Messenger):
-    """Notes every site, gives it a value from `inputs`, and keeps what it would have been."""
-
-    def __init__(self, features: Collection[str], inputs: Mapping[str, Any]) -> None:
-        self.features, self.inputs, self.takes_keys = features, inputs, False
-        self.seen: dict[str, _Seen] = {}
-        self.natural: dict[str, Any] = {}
-        super().__init__()
-
-    def process_message(self, msg: Any) -> None:
-        kind, name = msg["type"], msg.get("name")
-        self.takes_keys |= kind == "prng_key"
-        if kind == "control_flow":
-            raise ValueError(
-                "`model` has sites inside numpyro's `scan` or `cond`, which cannot be set one by "
-                "one. Write the loop in Python, or the branch with `jnp.where`."
-            )
-        if kind == "plate":
-            msg.update(args=(msg["args"][0], None), value=jnp.arange(msg["args"][0]))
-        elif kind == "param":
-            self.seen[name] = _Seen(kind, (), float, 0, {})
-        elif kind == "sample":
-            self._sample(msg, expanded(msg))
-        elif kind == "deterministic" and name in self.features:
-            value = jnp.asarray(msg["value"])
-            self.seen[name] = _Seen(kind, value.shape, value.dtype, value.ndim, {})
-            self.natural[name], msg["value"] = value, self.inputs.get(name, value)
-        elif kind == "deterministic":
-            self.seen[name] = _Seen("hidden", (), float, 0, {})
-
-    def _sample(self, msg: Any, distribution: Any) -> None:
-        name, core, batch = msg["name"], unwrap(distribution), len(distribution.batch_shape)
-        shape, dtype = distribution.shape(), np.dtype(dtype_of(distribution))
-        if isinstance(core, dist.Delta) and name not in self.features:
-            return
-        frames = sorted(msg["cond_indep_stack"], key=lambda frame: frame.dim)
-        plates = {frame.name: batch + frame.dim for frame in frames}
-        kind = "factor" if isinstance(core, dist.Unit) else "sample"
-        self.seen[name] = _Seen(kind, shape, dtype, batch, plates, msg["is_observed"])
-        placeholder = jnp.zeros(shape, dtype)
-        self.natural[name] = Law(distribution, None, 0).reads(placeholder)
-        msg["value"] = self.inputs.get(name, placeholder)
 
 
 def _inspect(
     function: Callable[..., Any], kwargs: Mapping[str, Any], features: Collection[str]
-) -> tuple[dict[str, _Seen], nx.DiGraph, bool]:
+) -> tuple[dict[str, Seen], nx.DiGraph, bool]:
     recorders = []
 
     def run(**inputs: Any) -> dict[str, Any]:
-        recorders.append(recorder := _Recorder(features, inputs))
+        recorders.append(recorder := Recorder(features, inputs))
         with handlers.block(), handlers.seed(rng_seed=0), recorder:
             function(**kwargs)
         return recorder.natural
@@ -131,6 +78,11 @@ def _inspect(
             "branches, and JAX arrays for tables that a site indexes."
         ) from error
     known = [name for name, site in seen.items() if site.kind not in ("param", "factor")]
+    if given := [name for name in features if name not in known and name in kwargs]:
+        raise ValueError(
+            f"`features` names {listing(given)}, which is an argument of `model` and no site. To "
+            "make a group a feature, draw it at a `Categorical` site with `obs=`."
+        )
     if unknown := [name for name in features if name not in known]:
         raise ValueError(
             f"`features` names {listing(unknown)}, but `model` has no such site. "
@@ -147,7 +99,7 @@ def _graph(provenance: Mapping[str, Any]) -> nx.DiGraph:
 
 
 def _find_rows(
-    seen: Mapping[str, _Seen], features: Collection[str], widths: Mapping[str, int | None]
+    seen: Mapping[str, Seen], features: Collection[str], widths: Mapping[str, int | None]
 ) -> tuple[int, frozenset[str]]:
     """The number of rows, and their plates: the leftmost size that every feature has as an axis."""
     own = [seen[name] for name in features]
@@ -172,7 +124,7 @@ def _find_rows(
 
 
 def _row_axes(
-    seen: Mapping[str, _Seen],
+    seen: Mapping[str, Seen],
     graph: nx.DiGraph,
     features: Collection[str],
     rows: int,
@@ -193,7 +145,7 @@ def _row_axes(
 
 
 def _parameters(
-    seen: Mapping[str, _Seen], axes: Collection[str], posterior: Mapping[str, np.ndarray] | None
+    seen: Mapping[str, Seen], axes: Collection[str], posterior: Mapping[str, np.ndarray] | None
 ) -> dict[str, np.ndarray]:
     params = {}
     shared = [n for n, site in seen.items() if site.kind in ("sample", "param") and n not in axes]
@@ -216,7 +168,7 @@ def _parameters(
     return params
 
 
-def _drawn(seen: Mapping[str, _Seen], graph: nx.DiGraph, features: Collection[str]) -> list[str]:
+def _drawn(seen: Mapping[str, Seen], graph: nx.DiGraph, features: Collection[str]) -> list[str]:
     """The features and their ancestors, in the model's order."""
     drawn = set(features).union(*(nx.ancestors(graph, name) for name in features))
     for name, site in seen.items():
@@ -227,47 +179,6 @@ def _drawn(seen: Mapping[str, _Seen], graph: nx.DiGraph, features: Collection[st
                 "without observations."
             )
     return [name for name in seen if name in drawn]
-
-
-def _require_separate_rows(
-    call: Call, seen: Mapping[str, _Seen], params: Mapping[str, Any]
-) -> None:
-    """Change the sites of all rows but one, and see whether that row's distributions move."""
-    rng, row = np.random.default_rng(0), call.rows // 2
-
-    def anything(site: _Seen) -> np.ndarray:
-        """Values that most supports hold."""
-        u = rng.uniform(0.1, 0.9, site.shape)
-        return (u if np.dtype(site.dtype).kind == "f" else u.round()).astype(site.dtype)
-
-    @jax.jit
-    def natural(inputs: dict[str, Any]) -> dict[str, jax.Array]:
-        found, recorder = {}, _Recorder(call.axes, inputs)
-        with handlers.block(), handlers.seed(rng_seed=0), handlers.trace() as trace, recorder:
-            call.function(**call.kwargs)
-        for name, axis in call.axes.items():
-            own = recorder.natural[name]
-            if seen[name].kind == "sample" and isinstance(own, tuple):  # It has a density.
-                own = unwrap(trace[name]["fn"]).log_prob(inputs[name])
-            found[name] = pick(own, axis, row)
-        return found
-
-    valued = ("sample", "deterministic")
-    before = {name: anything(site) for name, site in seen.items() if site.kind in valued} | {
-        **params
-    }
-    after = dict(before)
-    for name, axis in call.axes.items():
-        if axis is not None:
-            after[name] = anything(seen[name])
-            after[name].swapaxes(0, axis)[row] = before[name].swapaxes(0, axis)[row]
-    old, new = natural(before), natural(after)
-    if mixed := [n for n in old if not np.allclose(old[n], new[n], 1e-9, 0, equal_nan=True)]:
-        raise ValueError(
-            f"In `model`, a row's {listing(mixed)} depends on other rows, as through "
-            "`x - x.mean()`, so one row cannot be drawn alone. Compute such statistics from the "
-            "training data, and pass them in `kwargs`."
-        )
 
 
 def _describe(call: Call, params: Mapping[str, Any]) -> RowModel:

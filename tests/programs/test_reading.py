@@ -1,4 +1,4 @@
-"""What `Program` makes of the many ways to write a model. Nothing here is sampled."""
+"""What `Program` makes of the many ways to write a model."""
 
 import jax
 import jax.numpy as jnp
@@ -136,6 +136,12 @@ def lagged():
     sample("b", dist.Normal(jnp.cumsum(k)))
 
 
+def grouped(school):
+    effect = sample("effect", dist.Normal(jnp.zeros(8)))
+    with numpyro.plate("pupils", len(school)):
+        sample("score", dist.Normal(effect[school], 0.1))
+
+
 def looping():
     scan(lambda x, _: (sample("a", dist.Normal(x)), None), 0.0, None, length=2)
 
@@ -160,6 +166,8 @@ def looping():
         (centred, {"features": ["a", "b"]}, ValueError, "'b' depends on other rows"),
         (centred, {"features": ["a", "share"]}, ValueError, "'share' depends on other rows"),
         (lagged, {"features": ["k", "b"]}, ValueError, "'b' depends on other rows"),
+        (grouped, {"features": ["score"]}, TypeError, "missing .* 'school'.*`kwargs="),
+        (grouped, {"features": ["school"], "kwargs": {"school": np.arange(8)}}, ValueError, "obs="),
         (looping, {"features": ["a"]}, ValueError, "`scan` or `cond`"),
         (None, {"features": ["a"]}, TypeError, "must be a numpyro model"),
     ],
@@ -190,6 +198,16 @@ def test_a_value_that_a_discrete_site_cannot_take_is_refused():
     for value in (3, -1, 0.5):
         with pytest.raises(ValueError, match="takes only whole numbers from 0 to 2"):
             program.unseen(program.schema.read(pd.DataFrame({"k": [value]})).matrix)
+
+
+def test_samples_spread_evenly_over_groups_in_any_order_and_outlast_a_change_to_them():
+    school = np.random.default_rng(0).permutation(1000) % 8
+    posterior = {"effect": np.arange(8.0)[None]}
+    program = ps.Program(grouped, posterior, features=["score"], kwargs={"school": school})
+    school[:] = 0
+    explainer = ps.Explainer(lambda X: X["score"].round(), program, kind="do")
+    result = explainer({"score": 0.0}, posterior=False, samples=128)
+    np.testing.assert_allclose(result.base_values, 3.5)
 
 
 def test_building_a_program_leaves_precision_and_handlers_alone():
