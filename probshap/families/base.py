@@ -120,6 +120,9 @@ class FeatureModel(ABC):
         Figures of an iterative fit, among them "converged".
     conditions
         False if `draw` cannot take any columns as given; `check` then looks at margins only.
+    additive
+        True if `draw` is linear in the given values and the uniforms' normal quantiles together,
+        which lets explained rows share most of the work.
     """
 
     name: str = "custom"
@@ -129,6 +132,7 @@ class FeatureModel(ABC):
     effort: float = 1.0
     convergence: Mapping[str, float | bool] = MappingProxyType({})
     conditions: bool = True
+    additive: bool = False
 
     @abstractmethod
     def draws(self, count: int, seed: int) -> Params:

@@ -66,6 +66,7 @@ class Gaussian(_Normal):
     """
 
     inference = None
+    additive = True
 
     def __init__(self, mean: Any, cov: Any) -> None:
         names, mean, cov = _read_parameters(mean, cov)
@@ -101,6 +102,7 @@ class GaussianPosterior(_Normal):
 
     def __init__(self, training: Training) -> None:
         self.schema, self.size = training.schema, training.effective_size
+        self.additive = all(column.kind != "integer" for column in self.schema.columns)
         weights = training.weights / len(training)
         self.centre = weights @ training.matrix
         self.spread = np.sqrt(weights @ np.square(training.matrix - self.centre))

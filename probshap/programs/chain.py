@@ -11,10 +11,14 @@ from numpyro import handlers
 from probshap.checks import listing
 from probshap.families import FeatureModel, Step, Stream
 from probshap.families.base import Params
+from probshap.families.normal import take
 from probshap.graphs import ChainGraph, Players
 from probshap.programs.component import Component
 from probshap.programs.handlers import collect, do, supply
 from probshap.programs.source import Notes, Source
+
+# Up to this many columns, a sample is too cheap for `additive` to repay its compilation.
+_NARROW = 10
 
 
 def steps_of(kind: str, graph: ChainGraph | None, players: Players) -> tuple[Step, ...]:
@@ -52,32 +56,41 @@ class ChainProgram(Source):
         steps = [Step(varying(s.columns), varying(s.parents), s.confounded) for s in steps]
         self.steps = tuple(step for step in steps if step.columns)
         self.sites = [str(name) for name in features.schema.names]
+        drawn = {j for step in self.steps for j in step.columns}
+        self.undrawn = [j for j in range(len(self.sites)) if j not in drawn]
         self.uniforms = sum(map(features.uniforms, self.steps))
+        self.additive = features.additive and len(drawn) > _NARROW
 
     def __call__(self, params: Params = None) -> dict[str, jax.Array]:
         if params is None:
             params = jax.tree.map(jnp.asarray, self.features.plug_in())
+        x: dict[int, jax.Array] = {}
+
+        def record(columns: Sequence[int], values: jax.Array) -> jax.Array:
+            """Give each column its site, at which a handler may put another value."""
+            own = dict(zip(columns, jnp.unstack(values), strict=True))
+            x.update({j: numpyro.deterministic(self.sites[j], own[j]) for j in own})
+            return values if all(x[j] is own[j] for j in own) else jnp.array([x[j] for j in own])
+
         # A column that no step draws is a constant, or an input for `do` to set.
-        drawn, constants = {j for s in self.steps for j in s.columns}, self.features.constants
-        x = {
-            j: numpyro.deterministic(site, jnp.asarray(constants.get(j, 0.0), dtype=float))
-            for j, site in enumerate(self.sites)
-            if j not in drawn
-        }
+        constants = [self.features.constants.get(j, 0.0) for j in self.undrawn]
+        known = record(self.undrawn, jnp.array(constants))  # `x` as one vector, for speed.
         for i, step in enumerate(self.steps):
-            parents = jnp.array([x[j] for j in step.parents], dtype=float)
+            place = {j: k for k, j in enumerate(x)}
+            parents = take(known, np.array([place[j] for j in step.parents], dtype=int))
             component = Component(self.features, params, step, parents)
             members = jnp.asarray(numpyro.sample(f"component[{i}]", component))
-            for j, value in zip(step.columns, jnp.unstack(members), strict=True):
-                x[j] = numpyro.deterministic(self.sites[j], value)
+            known = jnp.concatenate([known, record(step.columns, members)])
         return {self.sites[j]: jnp.asarray(x[j]) for j in self.features.schema.table_order}
 
     def intervene(
         self, params: Params, row: jax.Array, present: jax.Array, stream: Stream
     ) -> tuple[list[jax.Array], Notes]:
-        values = dict(zip(self.sites, jnp.unstack(row), strict=True))
+        sites = {self.sites[j]: np.array(j) for j in self.undrawn}
+        sites |= {f"component[{i}]": np.array(step.columns) for i, step in enumerate(self.steps)}
+        values, where = ({site: take(a, j) for site, j in sites.items()} for a in (row, present))
         with handlers.block(), collect() as notes, supply(stream):
-            sample = do(self, values, where=jnp.unstack(present))(params)  # type: ignore[arg-type]
+            sample = do(self, values, where)(params)  # type: ignore[arg-type]
         return [sample[site] for site in self.sites], notes
 
     def in_use(self, present: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 
 from probshap.checks import require_choice
@@ -27,8 +28,8 @@ class Component(dist.Distribution):
     ) -> None:
         self.features, self.params, self.step = features, params, step
         self.parent_values = parent_values
-        self.values: list[Any] = [0.0] * len(step.columns)
-        self.on: list[Any] = [False] * len(step.columns)
+        self.values: Any = np.zeros(len(step.columns))
+        self.on: Any = None
         self.stream: Stream | None = None
         super().__init__(event_shape=(len(step.columns),), validate_args=False)
 
@@ -40,19 +41,21 @@ class Component(dist.Distribution):
     def uniforms(self) -> int:
         return self.features.uniforms(self.step)
 
+    def clamp(self, values: Any, where: Any) -> "Component":
+        """This component with its members set to `values`, where the mask says so."""
+        other, where = copy(self), jnp.broadcast_to(jnp.asarray(where, bool), self.event_shape)
+        other.values = jnp.where(where, jnp.asarray(values, float), self.values)
+        other.on = where if self.on is None else self.on | where
+        return other
+
     def intervened(self, values: Mapping[str, Any], where: Mapping[str, Any]) -> "Component":
         """This component with those of its members that `values` names set."""
-        other = copy(self)
-        other.values, other.on = list(self.values), list(self.on)
-        for i, site in enumerate(self.sites):
-            if site in values:
-                value = _encode(self.features.schema.columns[self.step.columns[i]], values[site])
-                untouched = self.on[i] is False
-                other.values[i] = (
-                    value if untouched else jnp.where(where[site], value, self.values[i])
-                )
-                other.on[i] = where[site] if untouched else self.on[i] | where[site]
-        return other
+        if not any(site in values for site in self.sites):
+            return self
+        columns = (self.features.schema.columns[j] for j in self.step.columns)
+        each = zip(self.sites, columns, strict=True)
+        cells = [_encode(column, values[site]) if site in values else 0.0 for site, column in each]
+        return self.clamp(cells, [where.get(site, False) for site in self.sites])
 
     def driven_by(self, stream: Stream) -> "Component":
         """This component with its randomness decided."""
@@ -73,14 +76,17 @@ class Component(dist.Distribution):
         return samples.reshape(self.shape(sample_shape))
 
     def _draw(self, stream: Stream) -> jax.Array:
-        values, on = jnp.array(self.values, dtype=float), jnp.array(self.on, dtype=bool)
+        values, on = self.values, jnp.zeros(self.event_shape, bool) if self.on is None else self.on
         # Heskes' formula: a set member informs the others only if they interact.
         if self.step.confounded or len(on) == 1:
             fixed, given = jnp.zeros_like(on), jnp.zeros(len(on))
         else:
             fixed, given = on, jnp.where(on, values, 0)
         query = Query(self.step, self.parent_values, given, fixed, len(self.features.schema), ~on)
-        return jnp.where(on, values, self.features.draw(self.params, query, stream))
+        drawn = jnp.broadcast_to(self.features.draw(self.params, query, stream), on.shape)
+        # `jnp.where` would tie a tangent to the values, so that rows could not share it.
+        members = jax.lax.select(on, jnp.asarray(values, float), drawn.astype(float))
+        return jax.lax.optimization_barrier(members)  # Or XLA compiles a copy for each column.
 
 
 def _encode(column: Column, value: Any) -> Any:

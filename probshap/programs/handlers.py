@@ -86,8 +86,10 @@ class do(Messenger):
         self._sites.add(name := msg["name"])
         if isinstance(component := msg.get("fn"), Component):
             # Interacting members must be drawn given the set ones, so this cannot wait.
+            if name in self.values:
+                component = component.clamp(self.values[name], self.where[name])
             msg["fn"] = component.intervened(self.values, self.where)
-            self._absorbed.update(component.sites)
+            self._absorbed.update([name, *component.sites])
         elif name in self.values and name not in self._absorbed:
             _set_site(msg, self.values[name], self.where[name])
 

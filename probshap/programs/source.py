@@ -25,12 +25,16 @@ class Source(ABC):
         How many samples one compiled call should make, at most. Lower it if samples are dear.
     least_block
         The fewest samples that may share a block, and so a key.
+    additive
+        Whether a sample is linear in the row and the uniforms' normal quantiles together. Rows
+        then share their samples' deviations from the mean.
     """
 
     features: FeatureModel
     uniforms: int
     chunk: int = 2**14
     least_block: int = 1
+    additive: bool = False
 
     @abstractmethod
     def intervene(

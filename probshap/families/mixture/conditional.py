@@ -50,13 +50,13 @@ def draw_batch(
     `columns` lists a step's members, then its parents.
     """
     if out.dtype != np.float64:  # A user's own call of the program.
-        wide, *arguments = jax.tree.map(np.float64, (out, *arguments))  # type: ignore[assignment]
+        wide, *arguments = jax.tree.map(np.float64, (out, *arguments))
         draw_batch(layout, columns, wide, at, *arguments)
         out[...] = wide
         return
     mixtures, queries = arguments[0], Queries(*arguments[1:])
-    coordinates, components = np.count_nonzero(layout.coordinate[columns] >= 0), mixtures.weight[0]
-    work = Workspace.sized(coordinates, len(components), layout.noise)
+    coordinates = int((layout.coordinate[columns] >= 0).sum())
+    work = Workspace.sized(coordinates, mixtures.weight.shape[1], layout.noise)
     known, kept = Known.sized(layout, len(columns)), Factorisations.like(work)
     _draw_all(layout, columns, mixtures, queries, at, known, kept, work, out)
 
@@ -76,7 +76,8 @@ def _draw_all(
     """One mixture after another, so that its parameters stay in the processor's cache."""
     members = out.shape[1]
     parents, uniforms = len(columns) - members, queries.uniforms.shape[1]
-    given = total = start = np.intp(0)
+    given: Any = np.intp(0)
+    total = start = given
     wanted = False
     for which in range(len(at)):
         change: Any = np.intp(_MASK)

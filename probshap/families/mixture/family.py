@@ -1,17 +1,18 @@
 """Fit the mixture: how large, with how many chains and sweeps, and whether they were enough."""
 
-import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from probshap.checks import ReliabilityWarning, require_count
+from probshap.checks import require_count, warn_of
 from probshap.families.base import FeatureModel, require_rows
 from probshap.families.mixture.lanes import LANES
 from probshap.families.mixture.layout import Encoded, Layout, encode
 from probshap.families.mixture.parameters import State
 from probshap.families.mixture.posterior import MixturePosterior
 from probshap.families.mixture.sampler import Sampler
+from probshap.progress import on_terminal, progress_bar
 from probshap.tables import Training
 
 # Sweeps come in rounds. Each round ends with a state that may be kept, and a test of convergence.
@@ -70,15 +71,12 @@ class MixtureFamily:
         chains = self.chains or int(np.clip(affordable, 4, 32))
         length = int(np.clip(_ROUND * affordable / 2, 3, _ROUND))
         sampler = Sampler(layout, rows, chains, components, seed)
-        states, convergence = _run(sampler, rows, length, self.max_sweeps)
+        with progress_bar("Fitting the mixture", "sweeps", None if on_terminal() else False) as bar:
+            states, convergence = _run(sampler, rows, length, self.max_sweeps, bar.update)
         if not convergence["converged"]:
-            warnings.warn(
-                f"The mixture was still changing after {convergence['sweeps']} sweeps, so its "
-                "intervals may be off. Fit again with "
-                f"`family=MixtureFamily(max_sweeps={4 * max(self.max_sweeps, 100)})`.",
-                ReliabilityWarning,
-                stacklevel=4,
-            )
+            more = f"`family=MixtureFamily(max_sweeps={4 * max(self.max_sweeps, 100)})`"
+            changing = f"The mixture was still changing after {convergence['sweeps']} sweeps"
+            warn_of([f"{changing}, so its intervals may be off. Fit again with {more}."])
         return MixturePosterior(training.schema, layout, sampler.prior, states, convergence)
 
 
@@ -97,7 +95,7 @@ def _sweep_work(layout: Layout, rows: Encoded, components: int) -> float:
 
 
 def _run(
-    sampler: Sampler, rows: Encoded, length: int, max_sweeps: int
+    sampler: Sampler, rows: Encoded, length: int, max_sweeps: int, report: Callable[[int], object]
 ) -> tuple[State, dict[str, float | bool]]:
     """Sweep, in rounds of this length, until the likelihood levels off.
 
@@ -117,6 +115,7 @@ def _run(
     converged = False
     while not converged and len(fits) < max_sweeps // length:
         fits.append(sampler.sweep(length))
+        report(length)
         states = [sampler.state, *states[: _KEPT_ROUNDS - 1]]
         drift = abs(fits[-1].mean() - fits[-len(states)].mean())
         tolerance = max(fits[-1].std(axis=1, ddof=1).mean(), _NEGLIGIBLE_DRIFT * variables)
