@@ -72,7 +72,7 @@ def effective_size(explainer, row, outputs):
     stop = np.full(len(CASES), SAMPLES // 2)
     schedule = Schedule(32, 128, SAMPLES // 2 * 31)
     request = Request(present, present, present[0] & False, 0 * stop, stop, None, schedule)
-    game = explainer._cases[0].game
+    game = explainer._question.cases[0].game
     values = game.evaluate(explainer.predictor, row.to_numpy()[None], request, Meter())
     variance = np.square(values.noise[0, 0, 0]).sum(axis=0) * 16
     return np.exp(np.log(np.var(outputs, axis=1) / variance).mean())

@@ -1,5 +1,7 @@
 """Argument checks and the wording that error messages share."""
 
+import os
+import warnings
 from collections.abc import Hashable, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -37,6 +39,12 @@ def require_count(argument: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
+def require_flag(argument: str, value: object) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"`{argument}` must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def require_share(argument: str, value: object) -> float:
     """Return `value` as a float, if it lies strictly between 0 and 1."""
     if not isinstance(value, Real) or not 0 < float(value) < 1:
@@ -46,3 +54,10 @@ def require_share(argument: str, value: object) -> float:
 
 class ReliabilityWarning(UserWarning):
     """A fit or a result needs a second look; the message says why."""
+
+
+def warn_of(cautions: Iterable[str]) -> None:
+    """Give each as a warning, at the user's own line."""
+    package = os.path.dirname(__file__) + os.sep
+    for caution in cautions:
+        warnings.warn(caution, ReliabilityWarning, skip_file_prefixes=(package,))

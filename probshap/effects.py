@@ -1,29 +1,24 @@
 """The causal effect of moving one feature on the prediction."""
 
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probshap.checks import ReliabilityWarning, listing
+from probshap.checks import listing, warn_of
 from probshap.engine import Case, Effort
 from probshap.engine.denoise import posterior_variance
-from probshap.engine.estimate import apply_link
+from probshap.engine.estimate import linked
 from probshap.games import Game, Meter, Request, SampledGame, Schedule
 from probshap.graphs import ChainGraph
-from probshap.options import read_effort
 from probshap.programs import Intervention, Program, causal_graph
 from probshap.programs.conditionals import LEAST_BLOCK
+from probshap.question import Question
 from probshap.results.tables import interval
 
-if TYPE_CHECKING:
-    from probshap.explainer import Explainer
-
 _SAMPLES = {"average": 2**17, "rows": 2**14}  # For each row, over all draws.
-_STEP = 1e-4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,53 +68,26 @@ class Effect:
         )
 
 
-def effect(
-    explainer: "Explainer",
+def find_effect(
+    question: Question,
     feature: Hashable,
     low: Any,
     high: Any,
-    X: Any = None,
-    *,
-    posterior: bool = True,
-    draws: int | None = None,
-    samples: int | None = None,
+    X: Any,
+    posterior: bool,
+    effort: Effort,
 ) -> Effect:
-    """The causal effect on the prediction of setting `feature` to `high` rather than `low`.
-
-    Unlike a Shapley value, it does not depend on the value that a row happens to have.
-
-    Parameters
-    ----------
-    explainer
-        One of the kind "causal" or "do".
-    feature, low, high
-        A column, and the two values to set it to.
-    X
-        Without it, the effect is the average over the population. With it, each row gets the
-        effect given its own values of the columns that `feature` cannot affect.
-    posterior, draws, samples
-        As for an explainer's call. `samples` counts for each draw.
-
-    Examples
-    --------
-    >>> import probshap as ps
-    >>> features = ps.Gaussian([0, 0], [[1, 0.5], [0.5, 1]])
-    >>> explainer = ps.Explainer(lambda X: 2 * X[:, 1], features, ps.ChainGraph([[0], [1]]))
-    >>> float(effect(explainer, 0, low=0, high=1).values.round(2))
-    1.0
-    """
-    if explainer.kind not in ("causal", "do"):
+    """See `Explainer.effect`."""
+    if question.kind not in ("causal", "do"):
         raise ValueError(
-            f"An effect needs causal assumptions, but this explainer has kind={explainer.kind!r}. "
+            f"An effect needs causal assumptions, but this explainer has kind={question.kind!r}. "
             "Build one with kind='causal' and a graph, or with kind='do' and a `Program`."
         )
-    effort = read_effort(posterior, draws, samples, None, explainer.predictor.draws)
-    study = _Study(explainer, feature, {"low": low, "high": high}, X, effort)
+    study = _Study(question, feature, {"low": low, "high": high}, X, effort)
     values, error, spread = study.run()
-    for caution in explainer.features.cautions(study.diagnostics) if study.diagnostics else []:
-        warnings.warn(caution, ReliabilityWarning, stacklevel=3)
+    warn_of(question.features.cautions(study.diagnostics) if study.diagnostics else [])
 
-    outputs, schema = study.job.predictor.outputs, explainer.features.schema
+    outputs, schema = study.job.predictor.outputs, question.features.schema
     index = pd.Index(["average"]) if X is None else study.table.index
     shape: tuple[int, ...] = () if X is None else (len(index),)
     if len(outputs) > 1:
@@ -136,7 +104,7 @@ def effect(
         np.moveaxis(spread, -1, 0).reshape(-1, *shape) if posterior else None,
         index,
         [schema.names[j] for j in schema.table_order if study.held[:, j].all()],
-        explainer._covers if posterior else [],
+        question.covers if posterior else [],
     )
 
 
@@ -145,28 +113,28 @@ class _Study:
 
     def __init__(
         self,
-        explainer: "Explainer",
+        question: Question,
         feature: Hashable,
         ends: dict[str, Any],
         X: Any,
         effort: Effort,
     ) -> None:
-        schema = explainer.features.schema
-        self.explainer, self.effort = explainer, effort
+        schema = question.features.schema
+        self.question, self.effort = question, effort
         self.column = schema.locate(feature, "feature")
-        self.table = schema.frame(explainer._probe[:1].T) if X is None else schema.read(X).frame
+        self.table = schema.frame(question.probe[:1].T) if X is None else schema.read(X).frame
         pairs = pd.concat([_with_value(self.table, feature, *end) for end in ends.items()])
-        _, self.job, self.rows = explainer._prepare(pairs, decompose=False)
-        held = [_unaffected(explainer, graph, self.column) for graph in _graphs(explainer)]
+        _, self.job, self.rows = question.prepare(pairs)
+        held = [_unaffected(question, graph, self.column) for graph in _graphs(question)]
         self.held = np.array(held) & (X is not None)
-        self.draws = effort.draws if explainer._covers else None
+        self.draws = effort.draws if question.covers else None
         usual = _SAMPLES["average" if X is None else "rows"]
         self.samples = effort.samples or usual // (self.draws or 1)
         self.diagnostics: dict[str, np.ndarray] = {}
 
     def run(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Means and errors (rows, outputs), and draws along a further axis."""
-        dealt = zip(self.job.cases, self.held, self.job._deal(self.draws), strict=True)
+        dealt = zip(self.job.cases, self.held, self.job.deal(self.draws), strict=True)
         cases: list[Any] = [
             (case, held, own) for case, held, own in dealt if own is None or len(own)
         ]
@@ -191,29 +159,27 @@ class _Study:
         frozen = self.effort.frozen
         present = (held | (np.arange(len(held)) == self.column))[None]
         mean = np.zeros((len(rows), len(job.predictor.outputs), 1 if draws is None else len(draws)))
-        nudged = np.zeros((*mean.shape, replicates))
+        noise = np.zeros((*mean.shape, replicates))
         for pattern, index in rows.by_pattern():
             unseen = np.array(pattern.unseen)
             request = Request(present, present, unseen, 0 * stop, stop, draws, schedule, frozen)
             game = self._game(case, held & ~unseen)
             values = game.evaluate(job.predictor, rows.matrix[index], request, Meter())
-            mean[index] = apply_link(job.link, values.mean[..., 0])
-            nudged[index] = apply_link(job.link, values.mean + _STEP * values.noise[..., 0])
+            mean[index], noise[index] = (a[..., 0] for a in linked(job.link, values, False))
             for name, worst in values.diagnostics.items():
                 own = self.diagnostics.setdefault(name, np.zeros(half))
                 np.maximum.at(own, index % half, worst[:, 0])
-        noise = (nudged - mean[..., None]) / _STEP
         return mean[half:] - mean[:half], np.square(noise[half:] - noise[:half]).sum(axis=-1)
 
     def _game(self, case: Case, held: np.ndarray) -> Game:
         """In a program, held columns can tell of hidden causes, so they are seen and not set."""
-        program = self.explainer.features
-        if self.explainer.kind != "do" or not isinstance(program, Program):
+        program = self.question.features
+        if self.question.kind != "do" or not isinstance(program, Program):
             return case.game
         observed = np.flatnonzero(held).tolist()
         rest = [j for j in range(len(held)) if not held[j] and j != self.column]
         source = Intervention(program, [observed, [self.column], rest], observed)
-        return SampledGame(source, self.explainer.seed)
+        return SampledGame(source, self.question.seed)
 
 
 def _with_value(table: pd.DataFrame, feature: Hashable, argument: str, value: Any) -> pd.DataFrame:
@@ -224,21 +190,21 @@ def _with_value(table: pd.DataFrame, feature: Hashable, argument: str, value: An
     return table
 
 
-def _graphs(explainer: "Explainer") -> list[ChainGraph]:
-    """The graph of each of the explainer's cases."""
-    if explainer.kind == "do" and isinstance(explainer.features, Program):
-        return [causal_graph(explainer.features)] * len(explainer._cases)
-    assert explainer.graph is not None
-    return [graph for _, graph in explainer.graph.alternatives()]
+def _graphs(question: Question) -> list[ChainGraph]:
+    """The graph of each of the question's cases."""
+    if question.kind == "do" and isinstance(question.features, Program):
+        return [causal_graph(question.features)] * len(question.cases)
+    assert question.graph is not None
+    return [graph for _, graph in question.graph.alternatives()]
 
 
-def _unaffected(explainer: "Explainer", graph: ChainGraph, column: int) -> np.ndarray:
+def _unaffected(question: Question, graph: ChainGraph, column: int) -> np.ndarray:
     """A mask of the columns that setting `column` cannot move."""
     moved = {column}
     for members, confounded, parents in zip(
         graph.components, graph.confounding, graph.parents, strict=True
     ):
-        own, causes = (set(explainer.players.expand(names)) for names in (members, parents))
+        own, causes = (set(question.players.expand(names)) for names in (members, parents))
         if column in own and len(own) > 1 and confounded is None:
             raise ValueError(
                 f"The effect of one of {listing(members)} needs `confounding` for them: True if a "
@@ -246,4 +212,4 @@ def _unaffected(explainer: "Explainer", graph: ChainGraph, column: int) -> np.nd
             )
         if moved & causes or (column in own and not confounded):
             moved |= own
-    return ~np.isin(np.arange(len(explainer.features.schema)), list(moved))
+    return ~np.isin(np.arange(len(question.features.schema)), list(moved))

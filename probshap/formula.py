@@ -1,6 +1,5 @@
 """Heskes' formula put to the test, against true intervention on the same program."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import compress
@@ -10,13 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probshap.checks import ReliabilityWarning, require_count, require_share
+from probshap.checks import require_count, require_share, warn_of
 from probshap.engine import Effort
 from probshap.explainer import Explainer
 from probshap.games import Game, Meter, Request, SampledGame, Schedule
 from probshap.graphs import ChainGraph
 from probshap.predictors import Predictor, PredictorDraws
 from probshap.programs import Intervention, Program
+from probshap.question import Question
 
 _REPLICATES = 32
 _BLOCK = 128
@@ -66,10 +66,14 @@ class FormulaCheck:
             or f"Only a gap of {self.resolution:.1%} of the prediction's sd would have shown; "
             "raise `max_samples` or `tolerance`.",
         }
+        sequel = {
+            "agrees": " Chance explains that.",
+            "differs": " Explain with `kind='do'`, or mend the graph.",
+        }
         return (
             f"Heskes' formula against intervention: {self.verdict}. {detail[self.verdict]}\n"
             f"The clearest gap is {worst['gap']:.3g} ± {worst['mc_error']:.2g}, in row {row!r} "
-            f"with {members} set."
+            f"with {members} set.{sequel.get(self.verdict, '')}"
         )
 
 
@@ -129,15 +133,15 @@ def check_formula(
     require_share("alpha", alpha)
     most = require_count("max_samples", max_samples, least=_PILOT) // _PILOT
     require_count("max_coalitions", max_coalitions)
-    explainer = Explainer(
+    question = Explainer(
         predictor, program, graph, groups=groups, output=output, scale=scale, seed=seed
-    )
-    if len(explainer._cases) > 1:
+    )._question
+    if len(question.cases) > 1:
         raise ValueError("`graph` mixes several graphs; check each of `graph.alternatives()`.")
-    if len(explainer.predictor.outputs) > 1:
+    if len(question.predictor.outputs) > 1:
         raise ValueError("`predictor` has several outputs; choose one with `output`.")
-    truth = SampledGame(Intervention(program, explainer.players.columns), seed + 1)
-    return _Comparison(explainer, truth, X, max_coalitions).run(tolerance, alpha, most)
+    truth = SampledGame(Intervention(program, question.players.columns), seed + 1)
+    return _Comparison(question, truth, X, max_coalitions).run(tolerance, alpha, most)
 
 
 class _Comparison:
@@ -147,15 +151,15 @@ class _Comparison:
     although the number of samples was chosen from the data.
     """
 
-    def __init__(self, explainer: Explainer, truth: Game, X: Any, coalitions: int) -> None:
-        self.explainer, self.games = explainer, (explainer._cases[0].game, truth)
-        self.rows, job, self.row_set = explainer._prepare(X, decompose=False)
+    def __init__(self, question: Question, truth: Game, X: Any, coalitions: int) -> None:
+        self.question, self.games = question, (question.cases[0].game, truth)
+        self.rows, job, self.row_set = question.prepare(X)
         self.predictor: Predictor = job.predictor
         pattern, _ = next(self.row_set.by_pattern())
         self.design = job.plans(pattern, (Effort(coalitions=coalitions),))[0].design
         self.present = self.design.coalitions[:-1] @ job.membership
         self.diagnostics: dict[str, np.ndarray] = {}
-        self.scale = float(self.predictor.predict(np.ascontiguousarray(explainer._probe.T)).std())
+        self.scale = float(self.predictor.predict(np.ascontiguousarray(question.probe.T)).std())
 
     def run(self, tolerance: float, alpha: float, most: int) -> FormulaCheck:
         cells = len(self.row_set) * sum(self.design.weights.shape)
@@ -173,9 +177,8 @@ class _Comparison:
 
         coalitions, features = self._tables(means, error, critical)
         resolution = reach * error.max() / self.scale if self.scale else np.inf
-        cautions = self.explainer.features.cautions(self.diagnostics)
-        for caution in cautions:
-            warnings.warn(caution, ReliabilityWarning, stacklevel=3)
+        cautions = self.question.features.cautions(self.diagnostics)
+        warn_of(cautions)
         differs = coalitions["differs"].any() or features["differs"].any()
         verdict: Any = "differs" if differs else "agrees"
         if cautions or (not differs and resolution > tolerance):
@@ -210,7 +213,7 @@ class _Comparison:
     def _tables(
         self, means: np.ndarray, error: np.ndarray, critical: float
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        players, labels = self.explainer.players, self.rows.frame.index.to_flat_index()
+        players, labels = self.question.players, self.rows.frame.index.to_flat_index()
 
         def table(
             level: str, names: list[Any], means: np.ndarray, error: np.ndarray

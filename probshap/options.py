@@ -6,14 +6,39 @@ from typing import Any
 
 from scipy import special
 
-from probshap.checks import require_choice, require_count
+from probshap.cases import definite_graphs
+from probshap.checks import require_choice, require_count, require_flag
 from probshap.engine import Effort
 from probshap.engine.estimate import Link
 from probshap.graphs import ChainGraph, Players
-from probshap.programs import steps_of
+from probshap.programs import Program, steps_of
 from probshap.thinning import TAKEN_IN_ORDER
 
 DEFAULT_DRAWS = 100
+KINDS = {
+    "marginal": "ignores the known features when it draws the others, as shap does",
+    "conditional": "draws the others given the known ones, whatever causes what",
+    "causal": "draws the others as if the known ones had been set, which needs a graph",
+    "do": "sets the known ones in your own numpyro program",
+}
+
+
+def check_kind(kind: str, data: Any, graph: ChainGraph | None, asymmetric: bool) -> None:
+    """Refuse a kind that lacks the graph or the program that it needs."""
+    require_choice("kind", kind, KINDS)
+    if kind == "do" and not isinstance(data, Program):
+        raise ValueError(
+            "`kind='do'` intervenes in your own numpyro model, so `data` must be a `ps.Program`. "
+            "For a table, use `kind='causal'` with a graph."
+        )
+    if kind == "causal" and graph is None:
+        kinds = "\n".join(f"  kind={name!r} {meaning}." for name, meaning in KINDS.items())
+        raise ValueError(
+            "Causal values need `graph`, such as ps.ChainGraph([['age'], ['bmi']]). Pass one, or "
+            f"choose another kind:\n{kinds}"
+        )
+    if asymmetric and graph is None and kind != "do":
+        raise ValueError("`asymmetric=True` needs `graph`, which says what comes first.")
 
 
 def read_link(link: Any) -> tuple[Link | None, str | None]:
@@ -22,12 +47,6 @@ def read_link(link: Any) -> tuple[Link | None, str | None]:
         return link, link and getattr(link, "__name__", "link").replace("<lambda>", "link")
     require_choice("link", link, ["logit"])
     return special.logit, link
-
-
-def require_flag(argument: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise TypeError(f"`{argument}` must be True or False, not {value!r}.")
-    return bool(value)
 
 
 def require_graph(graph: Any) -> None:
@@ -43,14 +62,15 @@ def check_graph(graph: ChainGraph | None, players: Players, kind: str, asymmetri
     if graph is None:
         return
     players.check(graph)
-    for _, definite in (graph if kind == "causal" else graph.with_confounding(None)).alternatives():
+    for _, definite in definite_graphs(graph, kind):
         steps_of(kind, definite, players)
         if asymmetric:
             players.order(definite)
 
 
 def read_tolerance(tolerance: Any) -> float | None:
-    if tolerance is not None and not (isinstance(tolerance, Real) and float(tolerance) > 0):
+    number = isinstance(tolerance, Real) and not isinstance(tolerance, bool)
+    if tolerance is not None and not (number and tolerance > 0):
         raise ValueError(f"`tolerance` must be a positive share, such as 0.01, not {tolerance!r}.")
     return None if tolerance is None else float(tolerance)
 

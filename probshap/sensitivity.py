@@ -1,13 +1,12 @@
 """List the causal assumptions to compare, and give them games that share their work."""
 
-import warnings
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from probshap.cases import make_cases
-from probshap.checks import ReliabilityWarning, listing
+from probshap.checks import listing, warn_of
 from probshap.engine import Case
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
@@ -17,33 +16,23 @@ from probshap.games import SampledGame
 from probshap.games.sharing import SharedWork
 from probshap.graphs import ChainGraph, Players
 from probshap.programs import ChainProgram
-
-if TYPE_CHECKING:
-    from probshap.explainer import Explainer
+from probshap.question import Question
 
 MOST_PATTERNS = 64
 
 type Assumptions = tuple[str, ChainGraph | None, bool]
 
 
-class Variant(NamedTuple):
-    features: FeatureModel
-    kind: str
-    graph: ChainGraph | None
-    asymmetric: bool
-    cases: tuple[Case, ...]
-
-
 def variants(
-    explainer: "Explainer", orderings: Iterable[Any] | Mapping[str, Any]
-) -> dict[str, Variant]:
+    question: Question, orderings: Iterable[Any] | Mapping[str, Any]
+) -> dict[str, Question]:
     """Each labelled set of assumptions, the explainer's own first.
 
     One that the user did not name is left out, with a warning, if it cannot be computed.
     """
-    usual = _usual(explainer)
-    named = _named(orderings, explainer, usual)
-    features, players, seed = explainer.features, explainer.players, explainer.seed
+    usual = _usual(question)
+    named = _named(orderings, question, usual)
+    features, players, seed = question.features, question.players, question.seed
     fitted = features
     if isinstance(features, TableRows):
         fitted = fit_training(features.training, "auto", seed)
@@ -54,14 +43,17 @@ def variants(
             return replace(case, game=work.game(case.game.source.steps))
         return case
 
-    def variant(kind: str, graph: ChainGraph | None, asymmetric: bool) -> Variant:
+    def variant(kind: str, graph: ChainGraph | None, asymmetric: bool) -> Question:
         own = features if kind == "marginal" else fitted
         if kind == "conditional" and asymmetric and graph and _corollary_holds(own, graph):
             # These are the asymmetric causal values without confounding (Heskes' corollary).
             cases = make_cases(own, "causal", graph.with_confounding(False), players, True, seed)
         else:
             cases = make_cases(own, kind, graph, players, asymmetric, seed)
-        return Variant(own, kind, graph, asymmetric, tuple(map(shared, cases)))
+        cases = tuple(map(shared, cases))
+        return replace(
+            question, features=own, kind=kind, graph=graph, asymmetric=asymmetric, cases=cases
+        )
 
     found, refused = {}, {}
     for label, assumed in (usual | named).items():
@@ -75,7 +67,7 @@ def variants(
         reason = f"`sensitivity` cannot compute {listing(refused)}. {next(iter(refused.values()))}"
         if len(found) < 2:
             raise ValueError(reason)
-        warnings.warn(f"{reason} It goes on without.", ReliabilityWarning, stacklevel=3)
+        warn_of([f"{reason} It goes on without."])
     return found
 
 
@@ -85,14 +77,14 @@ def _corollary_holds(features: FeatureModel, graph: ChainGraph) -> bool:
     return one and not graph.is_sparse and not isinstance(features, Regressions)
 
 
-def _usual(explainer: "Explainer") -> dict[str, Assumptions]:
+def _usual(question: Question) -> dict[str, Assumptions]:
     """The explainer's own, Heskes' five frameworks, and the other patterns of confounding."""
 
     def name(kind: str, asymmetric: bool) -> str:
         return f"asymmetric {kind}" if asymmetric else kind
 
-    graph, players, own_order = explainer.graph, explainer.players, explainer.asymmetric
-    frameworks = [(explainer.kind, own_order), ("marginal", False), ("conditional", False)]
+    graph, players, own_order = question.graph, question.players, question.asymmetric
+    frameworks = [(question.kind, own_order), ("marginal", False), ("conditional", False)]
     patterns = {}
     if graph is not None:
         definite = not _lacks_flags(graph, players)
@@ -103,12 +95,12 @@ def _usual(explainer: "Explainer") -> dict[str, Assumptions]:
     return found | {label: ("causal", other, own_order) for label, other in patterns.items()}
 
 
-def _named(orderings: Any, explainer: "Explainer", taken: Container[str]) -> dict[str, Assumptions]:
+def _named(orderings: Any, question: Question, taken: Container[str]) -> dict[str, Assumptions]:
     """The user's other graphs. One without flags stands for all its patterns."""
     if not isinstance(orderings, Mapping):
         listed = [orderings] if isinstance(orderings, ChainGraph) else orderings
         orderings = {f"ordering {i}": ordering for i, ordering in enumerate(listed, start=1)}
-    players = explainer.players
+    players = question.players
     graphs: dict[str, ChainGraph] = {}
     for label, ordering in zip(map(str, orderings), orderings.values(), strict=True):
         if label in taken:
@@ -117,7 +109,7 @@ def _named(orderings: Any, explainer: "Explainer", taken: Container[str]) -> dic
         players.check(graph)
         open_flags = _lacks_flags(graph, players)
         graphs |= dict(_patterns(label, graph, players)) if open_flags else {label: graph}
-    return {label: ("causal", graph, explainer.asymmetric) for label, graph in graphs.items()}
+    return {label: ("causal", graph, question.asymmetric) for label, graph in graphs.items()}
 
 
 def _lacks_flags(graph: ChainGraph, players: Players) -> bool:

@@ -23,6 +23,8 @@ _BYTES_PER_BATCH = 2**29
 _ROWS_PER_BATCH = 256
 _COPIES = 3
 _PILOT_SECONDS = 1.0
+_UNITS = (86400, "days"), (3600, "hours"), (60, "minutes")
+_LONG = 3600
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,11 @@ class Cost:
 
     def __str__(self) -> str:
         disk = f", {self.disk / 1e6:,.0f} MB of disk" if self.disk else ""
+        size, unit = next((pair for pair in _UNITS if self.seconds >= 2 * pair[0]), (1, "s"))
+        advice = ". `posterior=False` and `samples=4` save the most" * (self.seconds > _LONG)
         return (
-            f"{self.predictions:,} predictions, about {self.seconds:,.1f} s, "
-            f"{self.memory / 1e6:,.0f} MB of memory{disk}"
+            f"{self.predictions:,} predictions, about {float(f'{self.seconds / size:.2g}'):,g} "
+            f"{unit}, {self.memory / 1e6:,.0f} MB of memory{disk}{advice}"
         )
 
 

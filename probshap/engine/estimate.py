@@ -55,6 +55,15 @@ def apply_link(link: Link | None, values: np.ndarray) -> np.ndarray:
     return linked
 
 
+def linked(link: Link | None, values: Values, common_noise: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the noise of `values` on the link's scale."""
+    mean, noise = values.mean, values.noise
+    if link is not None:
+        at = (mean.mean(axis=2, keepdims=True) if common_noise else mean)[:, :, :, None]
+        noise = (apply_link(link, at + _STEP * noise) - apply_link(link, at)) / _STEP
+    return apply_link(link, mean), noise
+
+
 def weigh(
     plan: Plan,
     values: Values,
@@ -64,12 +73,9 @@ def weigh(
     decompose: bool,
 ) -> Estimate:
     """`predictions` is (rows, outputs, draws), and stands for the full coalition."""
-    design, mean, noise = plan.design, values.mean, values.noise
-    if link is not None:
-        at = (mean.mean(axis=2, keepdims=True) if common_noise else mean)[:, :, :, None]
-        noise = (apply_link(link, at + _STEP * noise) - apply_link(link, at)) / _STEP
+    design, (mean, noise) = plan.design, linked(link, values, common_noise)
     last = len(design.coalitions) - 1
-    mean, full = apply_link(link, mean), apply_link(link, predictions)[..., None]
+    full = apply_link(link, predictions)[..., None]
     own, own_noise = mean[..., :last], noise[..., :last]
     weights = np.vstack([design.weights, np.eye(1, last + 1)])
     draws = _times(own, weights[:, :-1]) + full * weights[:, -1]
@@ -144,8 +150,9 @@ def _direct_and_indirect(
         return (terms.reshape(-1, len(players)) @ by_player).reshape(*terms.shape[:-1], -1)
 
     chance = design.joining[plan.joins]
-    gain = mean[..., last:] - mean[..., coalitions]
-    gain_noise = (noise[..., last:] - noise[..., coalitions]) * chance
+    shown = np.s_[..., last : last + len(players)]
+    gain = mean[shown] - mean[..., plan.unshown]
+    gain_noise = (noise[shown] - noise[..., plan.unshown]) * chance
     direct = summed(gain * chance)
     direct_noise = summed(_mean_square(gain_noise))
     together = (gain_noise * noise[..., coalitions]).sum(axis=3).mean(axis=2)

@@ -98,7 +98,7 @@ class Job:
                 earlier = self.plans(pattern, efforts[:-1]) if len(efforts) > 1 else {}
                 self._plans[pattern, efforts] = {
                     i: self._plan(i, pattern, efforts[-1], draws, earlier.get(i))
-                    for i, draws in enumerate(self._deal(efforts[-1].draws))
+                    for i, draws in enumerate(self.deal(efforts[-1].draws))
                     if draws is None or len(draws)
                 }
             return self._plans[pattern, efforts]
@@ -158,7 +158,7 @@ class Job:
             schedule,
         )  # fmt: skip
 
-    def _deal(self, draws: int | None) -> list[np.ndarray | None]:
+    def deal(self, draws: int | None) -> list[np.ndarray | None]:
         """Each case's draws, in even proportion however many are taken."""
         if draws is None:
             return [None] * len(self.cases)
@@ -193,14 +193,25 @@ class Job:
         columns = np.ascontiguousarray(rows.T)
         return np.dstack([self.predictor.predict(columns, int(v)) for v in versions])[:, :, which]
 
+    def _chance_variance(self, draws: np.ndarray, effort: Effort) -> Any:
+        """The part of the draws' variance that moves their mean from one seed to the next."""
+        count, models, one = draws.shape[2], self.predictor.draws or 1, len(self.cases) == 1
+        if one and models == 1 and self.cases[0].game.centred_draws and self.link is None:
+            return 0
+        # Going through all of a predictor's draws equally often leaves none of them to chance.
+        if one and count % models == 0 and effort.frozen:
+            return 0
+        if count % models or count == models:
+            return draws.var(axis=2, ddof=1)
+        cycles = draws.reshape(*draws.shape[:2], -1, models, draws.shape[3])
+        return cycles.var(axis=2, ddof=1).mean(axis=2)
+
     def _summarise(self, estimate: Estimate, task: Task) -> Arrays:
         """Means, errors and draws, with the players in the results' order."""
         draws, noise, players = estimate.draws, estimate.noise, len(self.membership)
         count, between = draws.shape[2], np.zeros_like(noise)
         if count > 1:
-            all_known = len(self.cases) == 1 and self.predictor.draws is None
-            if not (all_known and self.cases[0].game.centred_draws and self.link is None):
-                between = np.maximum(draws.var(axis=2, ddof=1) - noise, 0) / count
+            between = np.maximum(self._chance_variance(draws, task.efforts[-1]) - noise, 0) / count
             draws = denoise(draws, noise, players)
         starts = [0, players + 1, 2 * players + 1] if self.decompose else [0]
         order = np.insert(np.add.outer(starts, self.order).ravel(), players, players)

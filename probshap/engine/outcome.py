@@ -71,6 +71,7 @@ class Collector:
             diagnostics={},
             work={},
         )
+        self.unkept = () if kept else ("coalition_values",)
         self._shape = (rows, outputs, draws or 0, quantities)
         self._file: IO[bytes] | None = None
         if 8 * np.prod(self._shape, dtype=float) > DRAWS_IN_MEMORY:

@@ -1,6 +1,6 @@
 """Turn settings into the coalitions to evaluate and the samples that each gets."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -57,18 +57,20 @@ class Plan:
 
     The request lists the design's coalitions but the full one. With a decomposition, one more
     entry follows for each pair in `joins`: that coalition's samples, with that player shown. A
-    player without such pairs has no indirect part.
+    player without such pairs has no indirect part. `unshown` says, for each pair, which entry has
+    the same samples without the player.
     """
 
     design: Design
     request: Request
     samples: int
-    joins: tuple[np.ndarray, np.ndarray] | None
+    joins: tuple[np.ndarray, np.ndarray] | None = None
+    unshown: np.ndarray | None = None
 
     @cached_property
     def shared(self) -> np.ndarray:
-        """A mask of the entries that are the same for all rows."""
-        return ~self.request.shown.any(axis=1)
+        """A mask of the entry that is worked out once for all rows: the empty coalition."""
+        return ~self.request.shown.any(axis=1) & (np.arange(len(self.request)) == 0)
 
     @property
     def numbers_per_row(self) -> int:
@@ -94,13 +96,25 @@ def make_plan(
     counts, schedule = case.game.schedule(
         design.weights[:, :-1], 1 - present.mean(axis=1), samples, posterior, earlier
     )
-    shown, joins = present, None
-    moving = design.joining * ~case.game.inert(membership)[:, None] if decompose else None
-    if moving is not None and moving.any() and not case.all_direct:
-        joins = players, coalitions = np.nonzero(moving)
-        own = np.minimum(counts, counts[1:].max(initial=0) or counts[0])
-        shown = np.vstack([present, present[coalitions] | membership[players]])
-        present = np.vstack([present, present[coalitions]])
-        counts = np.concatenate([counts, own[coalitions]])
-    request = Request(present, shown, unseen, 0 * counts, counts, draws, schedule, effort.frozen)
-    return Plan(design, request, samples, joins)
+    request = Request(present, present, unseen, 0 * counts, counts, draws, schedule, effort.frozen)
+    plan = Plan(design, request, samples)
+    if not decompose or case.all_direct:
+        return plan
+    return _with_joins(plan, membership, ~case.game.inert(membership))
+
+
+def _with_joins(plan: Plan, membership: np.ndarray, moving: np.ndarray) -> Plan:
+    """Add the entries that the direct parts of the `moving` players need."""
+    joins = players, coalitions = np.nonzero(plan.design.joining * moving[:, None])
+    if not len(players):
+        return plan
+    own, unshown = np.arange(len(plan.request)), coalitions
+    # No row can afford the many samples of the shared entry, so a short copy stands in for it.
+    copied = np.flatnonzero(plan.shared)
+    request = plan.request.take(np.r_[own, coalitions, copied])
+    request.shown[len(own) : len(own) + len(players)] |= membership[players]
+    if len(copied):
+        most = plan.request.stop[1:].max(initial=0) or plan.request.stop[0]
+        request.stop[1:] = np.minimum(request.stop[1:], most)
+        unshown = np.where(coalitions == 0, len(request) - 1, coalitions)
+    return replace(plan, request=request, joins=joins, unshown=unshown)

@@ -2,28 +2,24 @@
 
 import hashlib
 import os
-import sys
 import tempfile
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from probshap.checks import ReliabilityWarning
+from probshap.checks import warn_of
 from probshap.engine.checkpoint import Store
 from probshap.engine.cost import Batch, checked_batches, count_cost, excess
-from probshap.engine.job import Arrays, Job, RowSet, Task
-from probshap.engine.outcome import COALITION_VALUES_KEPT, Collector, Outcome
+from probshap.engine.job import Arrays, Job, Pattern, RowSet, Task
+from probshap.engine.outcome import Collector, Outcome
 from probshap.engine.plan import Effort, Plan
 from probshap.engine.tolerance import MOST_ROUNDS, Shortfall
 from probshap.engine.workers import Workers, check_executor
 from probshap.games import Meter
-
-_QUIET_SECONDS = 2.0
+from probshap.progress import progress_bar
 
 
 @dataclass(frozen=True)
@@ -35,6 +31,7 @@ class Execution:
     checkpoint: str | os.PathLike[str] | None = None
     progress: bool | None = None
     identity: Mapping[str, np.ndarray] = field(default_factory=dict)
+    label: str = "Explaining"
 
 
 def solve(job: Job, rows: RowSet, effort: Effort, execution: Execution) -> Outcome:
@@ -43,7 +40,8 @@ def solve(job: Job, rows: RowSet, effort: Effort, execution: Execution) -> Outco
     cap = effort.coalitions
     if execution.tolerance is not None and cap is not None:
         # The cap is for later rounds: the first one starts no higher than it would without it.
-        usual = _Run.largest(job, rows, replace(effort, coalitions=None))
+        uncapped = (replace(effort, coalitions=None),)
+        usual = _largest(job, (pattern for pattern, _ in rows.by_pattern()), uncapped)
         effort = replace(effort, coalitions=min(cap, len(usual.design.coalitions)))
     small = any(
         x is not None for x in (execution.tolerance, execution.executor, execution.checkpoint)
@@ -61,13 +59,14 @@ def solve(job: Job, rows: RowSet, effort: Effort, execution: Execution) -> Outco
     if shortfall is not None:
         outcome.work |= {"tolerance": execution.tolerance, "tolerance_met": shortfall.met}
         if not shortfall.met:
-            warnings.warn(
-                f"`tolerance={execution.tolerance}` was not met within the limits: the worst "
-                f"error is {shortfall.worst:.2g} of its row's spread.",
-                ReliabilityWarning,
-                stacklevel=4,
-            )
+            unmet = f"`tolerance={execution.tolerance}` was not met within the limits"
+            warn_of([f"{unmet}: the worst error is {shortfall.worst:.2g} of its row's spread."])
     return outcome
+
+
+def _largest(job: Job, patterns: Iterable[Pattern], efforts: tuple[Effort, ...]) -> Plan:
+    plans = (plan for pattern in patterns for plan in job.plans(pattern, efforts).values())
+    return max(plans, key=lambda plan: len(plan.request))
 
 
 class _Run:
@@ -76,28 +75,19 @@ class _Run:
     ) -> None:
         self.job, self.rows, self.batches, self.execution = job, rows, batches, execution
         self.patterns = list(dict.fromkeys(batch.pattern for batch in batches))
-        self.bar = stack.enter_context(
-            tqdm(
-                desc="Explaining",
-                unit=" predictions",
-                unit_scale=True,
-                disable=execution.progress is False,
-                delay=0 if execution.progress else _QUIET_SECONDS,
-                mininterval=0.2 if sys.stderr and sys.stderr.isatty() else _QUIET_SECONDS,
-                leave=False,
-            )
-        )
-        self.meter = Meter(self.bar.update)
+        bar = progress_bar(execution.label, "predictions", execution.progress, unit_scale=True)
+        self.bar = stack.enter_context(bar)
+        self.meter = Meter(self._count)
         self.workers = Workers(job, execution.executor, self.meter)
         folder = execution.checkpoint
         if folder is None and execution.tolerance is not None:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
         self.store = None if folder is None else Store(folder)
 
-    @staticmethod
-    def largest(job: Job, rows: RowSet, effort: Effort) -> Plan:
-        plans = (job.plans(pattern, (effort,)).values() for pattern, _ in rows.by_pattern())
-        return max((plan for each in plans for plan in each), key=lambda plan: len(plan.request))
+    def _count(self, predictions: int) -> None:
+        if not self.bar.disable and not self.bar.n:
+            self.bar.unpause()  # Compilation says nothing of the time that remains.
+        self.bar.update(predictions)
 
     def plans(self, efforts: tuple[Effort, ...]) -> list[Plan]:
         return [plan for p in self.patterns for plan in self.job.plans(p, efforts).values()]
@@ -126,7 +116,7 @@ class _Run:
         shape = (len(self.rows), len(job.predictor.outputs), job.quantities)
         collector = Collector(shape, efforts[-1].draws, self._common_coalitions(efforts))
         shortfall = None if tolerance is None else Shortfall(tolerance, len(job.membership))
-        for batch, arrays in self._results(efforts):
+        for batch, arrays in self._results(efforts, collector.unkept):
             collector.add(batch.index, arrays)
             if shortfall is not None:
                 shortfall.add(arrays)
@@ -138,7 +128,7 @@ class _Run:
         """The next round's effort, if any is allowed and would add to the work."""
         if len(efforts) >= MOST_ROUNDS:
             return None
-        plan = max(self.plans(efforts), key=lambda plan: len(plan.request))
+        plan = _largest(self.job, self.patterns, efforts)
         coalitions = efforts[-1].coalitions or len(plan.design.coalitions)
         current = replace(efforts[-1], samples=plan.samples, coalitions=coalitions)
         done = count_cost(self.job, self.batches, efforts).predictions
@@ -167,7 +157,9 @@ class _Run:
         same = all(np.array_equal(first, other) for other in others)
         return first[:, self.job.order] if same else None
 
-    def _results(self, efforts: tuple[Effort, ...]) -> Iterator[tuple[Batch, Arrays]]:
+    def _results(
+        self, efforts: tuple[Effort, ...], unkept: Container[str]
+    ) -> Iterator[tuple[Batch, Arrays]]:
         """Each batch's results, from the checkpoint where it has them."""
         store, now, missing = self.store, len(efforts), []
         saving = store is not None and self.execution.checkpoint is not None
@@ -188,9 +180,7 @@ class _Run:
             if store and growing:
                 store.write_ledgers(f"ledger-{now}-{b}", ledgers)
             if store and saving:
-                kept = arrays["coalition_values"].size * len(self.rows) / len(arrays["msev"])
-                unkept = {"coalition_values": np.zeros(0)} if kept > COALITION_VALUES_KEPT else {}
-                store.write(f"values-{now}-{b}", arrays | unkept)
+                store.write(f"values-{now}-{b}", {n: arrays[n] for n in arrays if n not in unkept})
             if store and growing:
                 store.remove(f"ledger-{now - 1}-{b}")
             yield self.batches[b], arrays

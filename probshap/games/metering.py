@@ -1,16 +1,19 @@
 """Count predictions as they are made, pace slow predictors, and use all cores for fast ones."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from concurrent import futures
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
 from probshap.predictors import Predictor
 
 _SECONDS_PER_CALL = 0.5
+_FEEDERS = 4
 
 
 class Meter:
@@ -21,11 +24,13 @@ class Meter:
     ) -> None:
         self.report, self.threads = report, threads or available_cores()
         self.call_size = 512
-        self._lock, self._cancelled = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._stopped: futures.Future[None] = futures.Future()
+        self._inbox: SimpleQueue[Any] | None = None
 
     def tick(self, predictions: int) -> None:
-        if self._cancelled:
-            raise CancelledError
+        if self._stopped.done():
+            raise futures.CancelledError
         if self.report is not None:
             with self._lock:
                 self.report(predictions)
@@ -35,26 +40,47 @@ class Meter:
         return (_Counted if predictor.threadsafe else _Paced)(predictor, self)
 
     def run[T](self, work: Callable[[T], None], items: Iterable[T], parallel: bool) -> None:
-        """Do the work for every item. An error or Ctrl-C stops all threads at their next tick."""
+        """Do the work for every item. An error or Ctrl-C stops all threads at their next tick.
+
+        If the predictor is not `parallel`, a few threads prepare its batches while it runs.
+        """
         items = list(items)
-        if not parallel or self.threads == 1 or len(items) == 1:
+        if self.threads == 1 or len(items) == 1:
             for item in items:
                 work(item)
             return
-        with ThreadPoolExecutor(self.threads) as pool:
-            try:
-                for future in as_completed([pool.submit(work, item) for item in items]):
-                    future.result()
-            except BaseException:
-                self._cancelled = True
-                pool.shutdown(cancel_futures=True)
-                raise
+        inbox = self._inbox = SimpleQueue[Any]()
+        pool = futures.ThreadPoolExecutor(self.threads if parallel else min(self.threads, _FEEDERS))
+        try:
+            for item in items:
+                pool.submit(work, item).add_done_callback(inbox.put)
+            for _ in items:
+                while not isinstance(message := inbox.get(), futures.Future):
+                    message()
+                message.result()
+        except BaseException:
+            self._stopped.set_result(None)
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+            self._inbox = None
+
+    def in_caller[T](self, function: Callable[[], T]) -> T:
+        """Call `function` in the thread that called `run`, as a user's own code expects."""
+        if self._inbox is None:
+            return function()
+        answer: futures.Future[Any] = futures.Future()
+        self._inbox.put(lambda: answer.set_result(function()))
+        futures.wait([answer, self._stopped], return_when=futures.FIRST_COMPLETED)
+        self.tick(0)
+        return answer.result()
 
 
 def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """It heeds a container's quota, unlike the standard library's counts."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 class _Paced(Predictor):
@@ -64,6 +90,9 @@ class _Paced(Predictor):
         self.inner, self.meter = inner, meter
 
     def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:
+        return self.meter.in_caller(partial(self._predict, samples, draw))
+
+    def _predict(self, samples: np.ndarray, draw: int) -> np.ndarray:
         parts, done = [], 0
         while done < samples.shape[1]:
             started = time.perf_counter()

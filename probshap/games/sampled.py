@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -55,6 +56,28 @@ class SampledGame(Game):
     ) -> Values:
         return _Evaluation(self, predictor, rows, request, meter).run()
 
+    def peek(self, predictor: Predictor, rows: np.ndarray, request: Request, most: int) -> Any:
+        """Up to `most` of each coalition's first samples: (rows, columns, coalitions, samples).
+
+        They come from the program that `evaluate` compiled for this request.
+        """
+        shape = self.shape(request, _by_draw(predictor))
+        draws = None if request.draws is None else request.draws[: shape.draws]
+        stop, schedule = 0 * request.stop + shape.block, replace(request.schedule, replicates=2)
+        request = replace(request, stop=stop, draws=draws, schedule=schedule)
+        slots, params = Slots(request, self.source, shape, self.seed), self.parameters(request)
+
+        def samples(chunk: Chunk) -> np.ndarray:
+            inputs = slots.inputs(chunk, params, request.versions(predictor))
+            tiles = (out for _, out, _ in self.staged(shape, inputs).over(inputs, rows))
+            flat = (
+                t[:, :, : len(chunk.slots)].reshape(*t.shape[:2], len(chunk.slots), -1)
+                for t in tiles
+            )
+            return np.concatenate([tile[..., :most].copy() for tile in flat])
+
+        return np.concatenate([samples(chunk) for chunk in slots.chunks()], axis=2)
+
     def inert(self, membership: np.ndarray) -> np.ndarray:
         if not isinstance(self.source, ChainProgram):
             return super().inert(membership)
@@ -90,6 +113,11 @@ class SampledGame(Game):
             return self._staged[key]
 
 
+def _by_draw(predictor: Predictor) -> bool:
+    """Whether each draw's samples go to another model."""
+    return predictor.draws is not None and predictor.traced is None
+
+
 class _Evaluation:
     """One request's work, and the sums that its chunks add to."""
 
@@ -104,8 +132,7 @@ class _Evaluation:
         self.game, self.predictor, self.rows = game, predictor, rows
         self.request, self.meter = request, meter
         self.watched = meter.watch(predictor)
-        by_draw = predictor.draws is not None and predictor.traced is None
-        self.shape = game.shape(request, by_draw)
+        self.shape = game.shape(request, _by_draw(predictor))
         self.slots = Slots(request, game.source, self.shape, game.seed)
         self.params, self.versions = game.parameters(request), request.versions(predictor)
         cells = len(request) * request.schedule.replicates // 2
@@ -148,15 +175,13 @@ class _Evaluation:
             self.sums[place] += sums.transpose(0, 4, 2, 3, 1)
 
     def _tiles(self, staged: Staged, inputs: Inputs, chunk: Chunk, span: range) -> Iterator[Any]:
-        """The compiled program's output for each tile of rows, without the padding."""
-        prepared = staged.prepare(inputs)
-        for start in span[:: self.shape.rows]:
-            tile = self.rows[start : min(start + self.shape.rows, span.stop)]
-            padded = np.resize(tile, (self.shape.rows, tile.shape[1]))
-            output, notes = staged.finish(prepared, padded)
+        """The compiled program's output for each tile of rows, once its notes are reviewed."""
+        start = span.start
+        for tile, output, notes in staged.over(inputs, self.rows[span.start : span.stop]):
             if notes:
                 self._review(notes, start, len(tile), chunk)
-            yield tile, np.asarray(output)[: len(tile)]
+            start += len(tile)
+            yield tile, output
 
     def _inside(self, inputs: Inputs, chunk: Chunk, span: range) -> Iterator[np.ndarray]:
         """Block means (rows, slots, draws, 2, outputs) from a predictor inside the program."""

@@ -7,11 +7,12 @@ does that work once, without any family having to say which work it is.
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
@@ -33,14 +34,23 @@ class Staged:
     """`function(shared, rows)` as `finish(prepare(shared), rows)`, for these shapes."""
 
     def __init__(self, function: Callable[[Any, Any], Any], shared: Any, rows: Any) -> None:
+        self._tile = rows.shape
         with TRACING, float64():
             traced, shapes = jax.make_jaxpr(function, return_shape=True)(shared, rows)
             self._constants = jax.device_put(list(traced.consts))
             self._outputs: Any = jax.tree.structure(shapes)
-            first, second = _split(traced.jaxpr, len(jax.tree.leaves(rows)))
+            first, second = _split(traced.jaxpr)
             # Inputs that the second stage needs as they are bypass the first.
             self._passed = [first.invars.index(v) for v in second.invars if v in first.invars]
             self._first, self._second = _compile(first, second)
+
+    def over(self, shared: Any, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+        """Each tile of any number of rows, and the function's two outputs for it."""
+        prepared = self.prepare(shared)
+        for start in range(0, len(rows), self._tile[0]):
+            tile = rows[start : start + self._tile[0]]
+            output, notes = self.finish(prepared, np.resize(tile, self._tile))
+            yield tile, np.asarray(output)[: len(tile)], notes
 
     def prepare(self, shared: Any) -> list[jax.Array]:
         with jax.enable_x64(True):
@@ -49,12 +59,12 @@ class Staged:
 
     def finish(self, prepared: Sequence[jax.Array], rows: Any) -> Any:
         with jax.enable_x64(True):
-            return self._outputs.unflatten(self._second(*prepared, *jax.tree.leaves(rows)))
+            return self._outputs.unflatten(self._second(*prepared, rows))
 
 
-def _split(jaxpr: Any, row_inputs: int) -> tuple[Any, Any]:
+def _split(jaxpr: Any) -> tuple[Any, Any]:
     inputs = [*jaxpr.constvars, *jaxpr.invars]
-    shared, rows = inputs[:-row_inputs], inputs[-row_inputs:]
+    shared, rows = inputs[:-1], inputs[-1:]
     whole = _part(jaxpr, inputs, jaxpr.outvars, jaxpr.eqns)
     whole, _ = dce_jaxpr(whole, [True] * len(jaxpr.outvars), instantiate=True)
     varying = set(rows)

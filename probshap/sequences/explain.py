@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from probshap import provenance
-from probshap.checks import require_choice, require_count
+from probshap.checks import require_choice, require_count, require_flag
 from probshap.engine import Execution
 from probshap.families import Family
 from probshap.graphs import ChainGraph, Players
@@ -17,7 +17,6 @@ from probshap.options import (
     read_effort,
     read_link,
     read_tolerance,
-    require_flag,
     require_graph,
 )
 from probshap.results import build_explanation
@@ -143,7 +142,7 @@ def explain_sequences(
     pooled = by == "running" and kind == "marginal"
     if not pooled:
         _require_transitions(train, explained)
-    warn_of_unseen(view.rows, view.unseen, stacklevel=3)
+    warn_of_unseen(view.rows, view.unseen)
 
     parts = list(view.parts())
     settings = _settings(view, parts[0], by, pooled) | {"link": link_name}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Design:
     weights: np.ndarray
     joining: np.ndarray
     joining_variance: np.ndarray
-    sampled: tuple[tuple[np.ndarray, slice, Callable[[np.ndarray], np.ndarray]], ...]
+    sampled: tuple[tuple[np.ndarray, Any, Callable[[np.ndarray], np.ndarray]], ...]
 
     def variance(self, values: np.ndarray) -> np.ndarray:
         """The error variance from sampling coalitions: (..., coalitions) -> (..., players)."""
@@ -73,7 +74,28 @@ def make_design(
             joining_variance[players, span] = stage.joining_variance
             sampled.append((players, span, stage.variance))
         start = span.stop - 1
-    return Design(coalitions, weights, joining, joining_variance, tuple(sampled))
+    design = Design(coalitions, weights, joining, joining_variance, tuple(sampled))
+    return _without_idle(design, live) if coalitions[-1, ~live].any() else design
+
+
+def _without_idle(design: Design, live: np.ndarray) -> Design:
+    """Merge the coalitions that differ only in idle players, whose values are then exactly zero."""
+    coalitions = design.coalitions & live
+    # Sorted masks run from the empty coalition to the full one.
+    _, first, which = np.unique(coalitions, axis=0, return_index=True, return_inverse=True)
+
+    def merged(array: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(first), len(live)))
+        np.add.at(sums, which, array.T * live)
+        return sums.T
+
+    return Design(
+        coalitions[first],
+        merged(design.weights),
+        merged(design.joining),
+        merged(design.joining_variance),
+        tuple((players, which[span], variance) for players, span, variance in design.sampled),
+    )
 
 
 def _split(before: np.ndarray, live: np.ndarray) -> list[np.ndarray]:

@@ -27,7 +27,7 @@ def test_working_memory_does_not_grow_with_the_rows(model):
     table = np.random.default_rng(0).normal(size=(4500, 25))
     explainer = ps.Explainer(model, table[:8], kind="marginal")
     peaks = []
-    for rows in (100, 4500):
+    for rows in (600, 4500):  # Both are enough to keep all threads busy.
         tracemalloc.start()
         result = explainer(table[:rows], posterior=False, max_coalitions=200)
         held, peak = tracemalloc.get_traced_memory()

@@ -67,7 +67,7 @@ def verdicts(model, graph, predictor, row, alpha):
     truth = SampledGame(Intervention(program, explainer.players.columns), 0)
     found = []
     for seed in range(100):
-        explainer._cases[0].game.seed, truth.seed = seed, seed + 1
+        explainer._question.cases[0].game.seed, truth.seed = seed, seed + 1
         found.append(formula._Comparison(explainer, truth, row, 256).run(0.05, alpha, 32).verdict)
     return np.array(found)
 

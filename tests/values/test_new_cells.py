@@ -1,0 +1,39 @@
+"""Explained rows that are unlike the training rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import probshap as ps
+from probshap.games.staging import Staged
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(RNG.normal(size=(200, 2)), columns=["a", "b"]).eval("b = a + b / 20")
+
+
+def test_a_model_that_refuses_a_new_category_does_so_at_once_and_the_row_is_named():
+    table, seen = TABLE.assign(region=RNG.choice(["north", "south"], len(TABLE))), []
+
+    def model(X):
+        seen.append(len(X))
+        return np.array([{"north": 0, "south": 1}[region] for region in X["region"]])
+
+    explainer, rows = ps.Explainer(model, table, kind="marginal"), table[:50].copy()
+    rows.loc[49, "region"] = "overseas"
+    with pytest.raises(KeyError, match=r"'region' holds 'overseas', .* in row 49\."):
+        explainer(rows)
+    assert seen[1:] == [1]
+
+
+def test_far_rows_and_parted_columns_are_reported_without_compiling_again(monkeypatch):
+    table = TABLE.assign(c=RNG.normal(size=len(TABLE)))
+    graph = ps.ChainGraph([["a", "b"], ["c"]], confounding=True)
+    explainer = ps.Explainer(lambda X: X["c"], ps.fit(table, "gaussian"), graph)
+    usual, far = explainer(table[:4]), explainer(table[:2].assign(a=[0, 100]))
+    monkeypatch.setattr(Staged, "__init__", lambda *_: pytest.fail("It compiled again."))
+    # Of the coalitions that draw c, only {a} and {b} part the two: a quarter of the weight.
+    assert (usual.extrapolation[["a", "b"]] > 0.1).all()
+    assert (usual.extrapolation[["a", "b"]] <= 1 / 4).all()
+    assert usual.settings["cautions"] == []
+    (caution,) = far.settings["cautions"]
+    assert "'a' lies far outside its training range in row 1," in caution
