@@ -26,7 +26,8 @@ def public_objects():
 
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
-    plain = [p.replace(annotation=p.empty) for p in parameters if p.name not in ("self", "cls")]
+    bound = 1 if next((p.name for p in parameters), "") in ("self", "cls", "result") else 0
+    plain = [p.replace(annotation=p.empty) for p in parameters][bound:]
     return str(inspect.Signature(plain))
 
 

@@ -12,7 +12,7 @@ def read_posterior(posterior: Any) -> dict[str, np.ndarray]:
     `posterior` is a dict of arrays with draws on the first axis, a numpyro `MCMC` that has run,
     or an arviz tree (or its `posterior` group).
     """
-    draws = {name: np.asarray(values) for name, values in _parameters(posterior).items()}
+    draws = {name: np.array(values) for name, values in _parameters(posterior).items()}
     if not draws:
         raise ValueError("`posterior` holds no parameters; pass the draws of at least one.")
     for name, values in draws.items():

@@ -52,7 +52,7 @@ def _shrink(
     deviation: np.ndarray, target: np.ndarray, noise: np.ndarray, total: np.ndarray
 ) -> np.ndarray:
     """Approach the target variances, while the last axis keeps adding up to `total`."""
-    share = np.sqrt(noise * target)
+    share = np.sqrt(noise) * np.sqrt(target)
     share = np.where(share.any(axis=-1, keepdims=True), share, target)
     share /= np.maximum(share.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
     for _ in range(_ROUNDS):

@@ -50,7 +50,7 @@ def draw_batch(
     `columns` lists a step's members, then its parents.
     """
     if out.dtype != np.float64:  # A user's own call of the program.
-        wide, *arguments = jax.tree.map(np.float64, (out, *arguments))
+        wide, *arguments = jax.tree.map(lambda a: np.asarray(a, np.float64), (out, *arguments))
         draw_batch(layout, columns, wide, at, *arguments)
         out[...] = wide
         return
