@@ -99,6 +99,7 @@ def _effort(add: Add) -> None:
     add("--max-coalitions", type=int, metavar="N", help="the most coalitions to evaluate")
     add("--tolerance", type=float, metavar="SHARE", help="work until numerical error is this small")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add("--cost", action="store_true", help="only say what the values would take, and stop")
     add("--checkpoint", type=Path, metavar="FOLDER", help="keep finished rows, to carry on later")
 
 

@@ -22,7 +22,7 @@ from probshap.options import read_effort, read_tolerance
 from probshap.results import words
 from probshap.tables import Training
 
-_EFFORT = ("posterior", "draws", "samples", "max_coalitions", "progress")
+_EFFORT = ("posterior", "draws", "samples", "max_coalitions")
 
 
 def explain(options: Namespace) -> None:
@@ -32,10 +32,15 @@ def explain(options: Namespace) -> None:
         tables = read_tables(options, signature(model))
         shown = _report_rows(options.report_rows, tables.rows.index)
         explainer = _explainer(options, model, tables)
-        options.out.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=options.out).close()  # A folder that cannot be written fails now.
+        if not options.cost:
+            options.out.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=options.out).close()  # A folder that cannot be written fails now.
 
     effort = {name: getattr(options, name) for name in _EFFORT}
+    if options.cost:
+        print(in_options(str(explainer.cost(tables.rows, decompose=options.decompose, **effort))))
+        return
+    effort["progress"] = options.progress
     cases = explainer.sensitivity(tables.rows, **effort) if options.sensitivity else None
     result = explainer(
         tables.rows,
@@ -57,8 +62,9 @@ def _check(options: Namespace) -> None:
     if options.ordering is None:
         if options.kind == "causal":
             raise ValueError(
-                'Causal values need --ordering, such as "age, sex > bmi". Without one, choose '
-                "--kind conditional, or --kind marginal as in shap."
+                'Causal values need --ordering, such as "age, sex > bmi", and --confounding if a '
+                "step has several members. Without them, choose --kind conditional, or --kind "
+                "marginal as in shap."
             )
         if options.confounding is not None:
             raise ValueError("--confounding needs --ordering, whose steps it describes.")

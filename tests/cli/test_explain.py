@@ -77,6 +77,12 @@ def test_weights_alone_weigh_the_rows_of_the_table(quick, shops):
     np.testing.assert_allclose(values["mean"], expected.values.ravel(), atol=1e-6)
 
 
+def test_cost_counts_the_predictions_and_writes_nothing(quick):
+    run = quick("--cost")
+    assert f"{54 * (6 * 6 + 1):,} predictions" in run.out
+    assert not Path("study").exists()
+
+
 def test_an_unused_column_stays_if_the_ordering_names_it(quick):
     values = quick("--ordering", "sales > size, staff, growth").values
     assert values.loc[values["feature"] == "sales", "mean"].tolist() == [0] * 6
