@@ -207,10 +207,11 @@ class Explanation:
     ) -> pd.DataFrame:
         """Each row's `count` strongest features, by `row` and `rank`, and how sure their order is.
 
-        `by` is as in `prob_outranks`. A value that is zero, or points the other way, is no reason,
-        so a row may have fewer. `prob_top` is the probability that the feature is among the row's
-        top `count`, `prob_rank` that it has this very rank, and `prob_order` that the list is
-        right down to here. They are NaN without a posterior.
+        `by` is as in `prob_outranks`. A value that points the other way, or is within three
+        `mc_error`s of zero, is no reason, so a row may have fewer. `prob_top` is the probability
+        that the feature is among the row's top `count`, `prob_rank` that it has this very rank,
+        and `prob_order` that the list is right down to here. They are NaN without a posterior.
+        `data` is the row's own value of the feature.
         """
         return statements.top_reasons(self.for_output(output), count, by)
 

@@ -53,20 +53,25 @@ def prob_more_important(result: "Explanation") -> pd.DataFrame:
 def top_reasons(result: "Explanation", count: int, by: str) -> pd.DataFrame:
     require_choice("by", by, _SCORES)
     count, score = min(require_count("count", count), len(result.players)), _SCORES[by]
-    order = np.argsort(-score(result.values), axis=1, kind="stable")
+    strength = score(result.values) * np.abs(tables.signs(result))
+    order = np.argsort(-strength, axis=1, kind="stable")
     top, zero = order[:, :count], tables.rounding(result)
     shares = np.full((3, *top.shape), np.nan)
     if result.has_posterior:
         for rows, block in tables.blocks(_draws(result)):
             ranked = block.transpose(1, 2, 0)[np.arange(block.shape[1])[:, None], order[rows]]
             shares[:, rows] = _chances(score(ranked), count, zero[rows, :, None])
-    mean = np.take_along_axis(result.values, top, axis=1).ravel()
+
+    def of_top(cells: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(cells, top, axis=1).ravel()
+
     names = tables.flat_index(result.feature_names, "feature")
     levels = [tables.flat_index(result.table.index, "row"), pd.Index(range(1, count + 1))]
-    columns = {"feature": names[top.ravel()], "mean": mean}
+    columns = {"feature": names[top.ravel()], "mean": of_top(result.values)}
     columns |= zip(("prob_top", "prob_rank", "prob_order"), shares.reshape(3, -1), strict=True)
+    columns |= {"mc_error": of_top(result.mc_error), "data": of_top(result.data)}
     table = pd.DataFrame(columns, pd.MultiIndex.from_product(levels, names=["row", "rank"]))
-    return table[score(mean) > zero.repeat(count)]
+    return table[of_top(strength) > 0]
 
 
 def _chances(scores: np.ndarray, count: int, zero: np.ndarray) -> np.ndarray:

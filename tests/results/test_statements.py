@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -38,13 +40,21 @@ def test_top_reasons_agree_with_sorting_every_draw(by):
         for k, j in enumerate(best):
             events = [(j in o, o[k : k + 1] == [j], o[: k + 1] == best[: k + 1]) for o in each]
             expected.append([row, k + 1, "abcde"[j], result.values[row, j], *np.mean(events, 0)])
-    assert result.top_reasons(by=by).reset_index().to_numpy().tolist() == expected
+    found = result.top_reasons(by=by).drop(columns=["mc_error", "data"])
+    assert found.reset_index().to_numpy().tolist() == expected
 
 
 def test_an_unused_feature_is_never_positive_nor_a_reason():
     result = classes()
     assert not result.prob_positive(output="low")["unused"].any()
     assert "unused" not in set(result.top_reasons(99, output="low")["feature"])
+
+
+def test_numerical_noise_is_no_reason_and_leaves_no_gap_in_the_ranks():
+    result = replace(around(np.array([[5.0, 2.0, -1.0]])), mc_error=np.array([[0.1, 0.9, 0.1]]))
+    reasons = result.top_reasons(3).loc[0]
+    assert reasons["feature"].to_dict() == {1: "a", 2: "c"}
+    assert reasons["data"].tolist() == result.table.loc[0, ["a", "c"]].tolist()
 
 
 def test_without_a_posterior_there_are_reasons_but_no_probabilities():
