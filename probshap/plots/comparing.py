@@ -10,7 +10,7 @@ from probshap.plots import dependence, overview, picking, style
 from probshap.results import Comparison, Explanation, Sensitivity, words
 from probshap.results.comparison import share_draws
 from probshap.results.selecting import find_row
-from probshap.results.sensitivity import sign_checks
+from probshap.results.sensitivity import own_kind, sign_checks
 from probshap.results.tables import Posterior
 
 
@@ -146,16 +146,20 @@ def sensitivity(
     ax = style.lanes(ax, [labels[j] for j in order], lane=0.36)
     ax.barh(y, np.ptp(means, axis=0), 0.5, means.min(axis=0), color="#CFE4F2")
     ax.use_sticky_edges = False
-    lanes = np.tile(y, len(means) - 1)
-    ax.vlines(means[1:].ravel(), lanes - 0.25, lanes + 0.25, style.NEGATIVE, linewidth=1)
+    alike = own_kind(comparison)[1:]
+    for mean, same in zip(means[1:], alike, strict=True):
+        color, half = (style.NEGATIVE, 0.33) if same else (style.GREY, 0.25)
+        ax.vlines(mean, y - half, y + half, color, linewidth=1)
     style.whiskers(ax, y, *own.bounds(prob))
     ax.plot(own.mean, y, "D", color=style.POSITIVE, markersize=5, zorder=2.5)
     holds, flips = (cells.mean(axis=0).tolist() for cells in sign_checks(comparison).values())
     style.margin(ax, [_verdict(holds[j], flips[j], whole) for j in order])
-    key = f"Diamonds: {next(iter(comparison.results))}. Ticks: the other {len(series) - 1} cases."
+    key = f"Diamonds: {next(iter(comparison.results))}."
+    key += f" Blue ticks: this kind under other assumptions ({alike.sum()})." * bool(alike.any())
+    key += f" Grey ticks: other kinds of value ({np.sum(~alike)})." * (not alike.all())
     return style.finish(
         ax,
-        _title("Range over causal assumptions", first, whole),
+        _title("Range over assumptions and kinds", first, whole),
         _xlabel(first, whole),
         key + " Percentages are shares of the rows." * whole,
         covers,

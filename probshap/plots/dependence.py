@@ -116,6 +116,7 @@ def along(ax: Axes, cells: pd.Series, spread: bool = True) -> np.ndarray:
         return codes + 0.22 * jitter
     numbers = as_numbers(cells)
     if not (missing := np.isnan(numbers)).any():
+        style.number_axis(ax)
         return numbers
     low, high = (0, 0) if missing.all() else (np.nanmin(numbers), np.nanmax(numbers))
     span = high - low or abs(high) or 1

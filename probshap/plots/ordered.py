@@ -136,7 +136,7 @@ def _finish(ax: Axes, result: Explanation, order: str, covers: str) -> Axes:
         ax.set_xticks(ticks + 0.5, [style.plain(index[i], width=12) for i in ticks])
     else:
         ax.set_xticks([])
-    each = f"Each column is the mean of about {count / _MOST_COLUMNS:,.3g} rows."
+    each = f"Each column is the mean of up to {-(-count // _MOST_COLUMNS):,} rows."
     size = f"{words.rows(result)}."
     notes = size, each * (count > _MOST_COLUMNS), covers
     return style.finish(ax, style.heading(result), _ORDERS[order], *notes)

@@ -26,6 +26,7 @@ def waterfall(
     start, end = _ends(one)
     covers, size = style.covers(one, prob), np.abs(values.mean).max()
     ax = style.lanes(ax, ["Base value", *labels, "Prediction"], zero=False)
+    ax.use_sticky_edges = False
 
     levels = start.mean + np.r_[0, np.cumsum(values.mean)]
     y = np.arange(1, len(labels) + 1)
@@ -36,7 +37,6 @@ def waterfall(
         ax.plot(point.mean, [lane], "D", color=style.INK, markersize=5)
         style.whiskers(ax, [lane], *point.bounds(prob))
         ax.get_yticklabels()[lane].set_fontweight("bold")
-    ax.use_sticky_edges = False
 
     first, last = (style.figures(point, prob, size, signed=False) for point in (start, end))
     style.margin(ax, [*first, *style.figures(values, prob, size), *last])

@@ -77,12 +77,17 @@ def lanes(
     ax.set_ylim(len(texts) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-    ax.ticklabel_format(axis="x", scilimits=(-4, 6), useMathText=True)
+    number_axis(ax)
     ax.grid(axis="y", color=FAINT, linewidth=0.5, linestyle=":")
     if zero:
         ax.axvline(0, color=MUTED, linewidth=0.8, zorder=1.5)
     return ax
+
+
+def number_axis(ax: Axes) -> None:
+    """Few enough ticks on the x axis for long numbers to stay apart."""
+    ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+    ax.ticklabel_format(axis="x", scilimits=(-4, 6), useMathText=True)
 
 
 def plain(label: Hashable, width: int = 60, lines: int = 2) -> str:

@@ -10,8 +10,9 @@ import pandas as pd
 from probshap.plots import picking
 from probshap.report import blocks
 from probshap.report.blocks import Block
-from probshap.results import Explanation, Sensitivity, tables, words
+from probshap.results import Comparison, Explanation, Sensitivity, tables, words
 from probshap.results.cells import as_levels, as_numbers, player_cells
+from probshap.results.sensitivity import own_kind
 from probshap.results.steps import components
 
 _LEADING = 3
@@ -142,7 +143,18 @@ def sensitivity_sentences(sensitivity: Sensitivity) -> list[str]:
         f"sign, and {words.share(table['sign_flips'].mean())} flip it.",
         f"{names[spread]} depends most on the assumptions: its mean absolute value runs from "
         f"{lowest} ({line['lowest_under']}) to {highest} ({line['highest_under']}).",
+        *_within_kind(sensitivity.comparison, line["highest"]),
     ]
+
+
+def _within_kind(cases: Comparison, size: float) -> Iterator[str]:
+    """Other kinds answer other questions, so they can overstate how fragile a value is."""
+    if 1 < (alike := own_kind(cases)).sum() < len(alike):
+        sizes = cases.sizes()[alike]
+        yield (
+            f"Among the {alike.sum()} cases of this report's own kind of value, no mean absolute "
+            f"value moves by more than {words.number(np.abs(sizes - sizes[0]).max(), size)}."
+        )
 
 
 def sensitivity_tables(sensitivity: Sensitivity) -> list[Block]:

@@ -183,12 +183,13 @@ class Comparison:
         return Comparison({k: result.for_output(output) for k, result in self.results.items()})
 
     def __repr__(self) -> str:
-        return f"{self._heading()}\n{self.summary().to_string(float_format='{:.4g}'.format)}"
+        table = self.summary().dropna(axis=1, how="all")
+        return f"{self._heading()}\n{table.to_string(float_format='{:.4g}'.format)}"
 
     def _repr_html_(self) -> str:
         from probshap.report.notebook import table_html
 
-        return table_html(self._heading(), self.summary())
+        return table_html(self._heading(), self.summary().dropna(axis=1, how="all"))
 
     def _heading(self) -> str:
         rows, first = words.rows(self.reference), next(iter(self.results))

@@ -113,7 +113,8 @@ class Sensitivity:
     def _heading(self) -> str:
         rows = words.rows(self.comparison.reference)
         cases = words.count(len(self.results), "set")
-        return f"Mean absolute Shapley values of {rows} under {cases} of assumptions."
+        named = listing(self.results, most=5)
+        return f"Mean absolute Shapley values of {rows} under {cases} of assumptions:\n{named}."
 
     def _extremes(self, stacked: np.ndarray) -> dict[str, np.ndarray]:
         labels = tables.flat_index(list(self.results), "case").to_numpy()
@@ -123,6 +124,14 @@ class Sensitivity:
             "lowest_under": labels[stacked.argmin(axis=0)],
             "highest_under": labels[stacked.argmax(axis=0)],
         }
+
+
+def own_kind(cases: Comparison) -> np.ndarray:
+    """A mask of the cases that ask the first one's question, perhaps on another graph."""
+    kinds = [
+        (each.settings["kind"], each.settings["asymmetric"]) for each in cases.results.values()
+    ]
+    return np.array([kind == kinds[0] for kind in kinds])
 
 
 def sign_checks(cases: Comparison) -> dict[str, np.ndarray]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 NOTABLE_EXTRAPOLATION = 0.1
 
+_VISIBLE_WIDTH = 0.05
 _KINDS = {"do": "interventional (do)"}
 _UNCERTAINTIES = {
     "features": "uncertainty in the feature distribution",
@@ -154,10 +155,13 @@ def cautions(result: "Explanation", for_code: bool = True) -> list[str]:
     if settings.get("tolerance") is not None:
         outcome = "was met" if settings["tolerance_met"] else "was NOT met"
         notes.append(f"The tolerance of {settings['tolerance']:g} {outcome}.")
-    if (noisy := result.noisy).any():
-        remedy = f" See `.noisy`. `samples={4 * settings['samples']}` would about halve the noise."
+    if (rough := _visibly_rough(result)).any():
+        # The noise's variance falls at least as fast as the samples grow. Aim at twice enough.
+        excess = np.max(result.noise[rough] / (2 * result.sd[rough])) ** 2
+        samples = settings["samples"] * 2 ** int(np.ceil(np.log2(2 * excess)))
+        remedy = f" See `.noisy`. Try `samples={samples}`."
         notes.append(
-            f"For {noisy.sum():,} of {noisy.size:,} values the interval's width is rough, and errs "
+            f"For {rough.sum():,} of {rough.size:,} values the interval's width is rough, and errs "
             f"on the wide side, since numerical noise outweighs it.{remedy * for_code}"
         )
     if (shares := result.extrapolation) is not None and (shares > NOTABLE_EXTRAPOLATION).any():
@@ -168,6 +172,12 @@ def cautions(result: "Explanation", for_code: bool = True) -> list[str]:
             f"rests on this is largest for {named}.{' See `.extrapolation`.' * for_code}"
         )
     return notes
+
+
+def _visibly_rough(result: "Explanation") -> np.ndarray:
+    """The noisy intervals that are wide enough to matter beside their row's largest value."""
+    largest = np.abs(result.values).max(axis=1, keepdims=True)
+    return result.noisy & (2 * result.sd > _VISIBLE_WIDTH * largest)
 
 
 def nouns(result: "Explanation") -> list[str]:

@@ -110,6 +110,13 @@ def test_the_waterfall_runs_from_the_base_value_to_the_prediction():
     np.testing.assert_allclose(intervals(ax)[:2], bounds.loc[["b", "c"]].add([10, 6], axis=0))
 
 
+def test_a_waterfall_without_intervals_leaves_room_for_its_ends():
+    result = replace(around(np.array([[1.0, 2.0]])), draw_array=None)
+    left, right = result.plot.waterfall().get_xlim()
+    assert left < 9.9
+    assert right > 13.1
+
+
 def test_forces_meet_at_the_prediction():
     ax = around(np.array([[1.0, -4.0, 2.0, -0.5]])).plot.force()
     spans = [shape.get_xy()[:2, 0] for shape in ax.patches]
@@ -158,7 +165,7 @@ def test_many_rows_are_sampled_or_averaged_and_the_caption_says_so():
     assert "2,000 of 3,000 rows" in caption(ax)
     ax = result.plot.heatmap(order="given")
     np.testing.assert_allclose(ax.collections[0].get_array().ravel(), np.arange(4.5, 3000, 10))
-    assert "mean of about 10 rows" in caption(ax)
+    assert "mean of up to 10 rows" in caption(ax)
 
 
 def test_similar_rows_end_up_together():

@@ -66,6 +66,14 @@ def test_the_sensitivity_says_what_was_tried_and_on_how_many_rows(tmp_path):
     assert "age and ward" in text
 
 
+def test_other_graphs_are_set_apart_from_other_kinds():
+    sizes = {"own": (1.0, "causal"), "graph": (1.25, "causal"), "marginal": (3.0, "marginal")}
+    cases = {k: around(np.full((6, 1), size), 0.01, kind=kind) for k, (size, kind) in sizes.items()}
+    *_, within = findings.sensitivity_sentences(ps.Sensitivity(cases))
+    assert within.startswith("Among the 2 cases")
+    assert within.endswith("more than 0.25.")
+
+
 def test_the_page_needs_nothing_else(full):
     page, _ = full
     assert len(page.pictures) > 5

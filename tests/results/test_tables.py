@@ -120,11 +120,14 @@ def test_the_repr_says_what_was_computed_and_what_intervals_cover():
     assert "plug-in estimate, without intervals" in repr(plug_in())
 
 
-def test_a_rough_interval_comes_with_a_number_of_samples_to_try():
-    result = around(np.ones((1, 2)), sd=0.1, samples=16)
-    (caution,) = words.cautions(replace(result, noise=np.array([[0.1, 0.5]])))
-    assert caution.startswith("For 1 of 2 values")
-    assert "`samples=64`" in caution
+def test_rough_intervals_get_a_caution_where_they_matter_and_samples_to_try():
+    result = around(np.array([[1.0, 1.0], [100.0, 1.0]]), sd=0.1, samples=16)
+    result = replace(result, noise=result.sd * [1, 5])
+    (caution,) = words.cautions(result)
+    assert result.noisy.sum() == 2
+    assert caution.startswith("For 1 of 4 values")
+    assert "`samples=256`" in caution
+    assert not words.cautions(result.take(1))
 
 
 def test_a_result_survives_pickling():
