@@ -63,14 +63,14 @@ def profile(
     result = result.for_output(output)
     cells, covers = against(result, feature, x), style.covers(result, prob)
     omitted = [find_row(result, row, "without") for row in as_list(without)]
-    kept = np.delete(np.arange(len(result)), omitted)
+    j = find_feature(result, feature)
+    kept = np.setdiff1d(np.flatnonzero(result.mask[:, j]), omitted)
     groups = np.full(len(result), -1)
     groups[kept], centres = bin_rows(
         cells.iloc[kept], result.owners[kept], require_count("bins", bins)
     )
     if not len(centres):
         raise ValueError(f"A profile needs at least {LEAST_ROWS} rows in a bin; use `scatter`.")
-    j = find_feature(result, feature)
     means = mean_by_group(picking.cells(result)[j : j + 1], groups)[0]
     ax = style.axes(ax, 3.5)
     places = along(ax, centres, spread=False)

@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from probshap.plots import picking, style
 from probshap.results import Explanation, words
 from probshap.results.cells import as_levels, as_numbers, player_cells
-from probshap.results.tables import Posterior
+from probshap.results.tables import Posterior, row_mean
 
 _SWARM_BINS = 90
 
@@ -95,7 +95,7 @@ def direct_indirect(
     if result.direct is None or result.indirect is None:
         raise ValueError("This result has no direct and indirect parts; pass `decompose=True`.")
     parts = {"Total": result, "Direct": result.direct, "Indirect": result.indirect}
-    sizes = np.sum([np.abs(part.values).mean(axis=0) for part in parts.values()], axis=0)
+    sizes = row_mean(result, np.sum([np.abs(part.values) for part in parts.values()], axis=0))
     order, covers = picking.largest(sizes, max_features), style.covers(result, prob)
     series = {name: picking.averaged(part, whole)[order] for name, part in parts.items()}
     names = picking.names(result) if whole else picking.named_values(result)

@@ -39,7 +39,7 @@ def largest(sizes: np.ndarray, max_features: int) -> np.ndarray:
 
 
 def most_important(result: Explanation, max_features: int) -> np.ndarray:
-    return largest(np.abs(result.values).mean(axis=0), max_features)
+    return largest(tables.row_mean(result, np.abs(result.values)), max_features)
 
 
 def left_out(shown: int, total: int) -> str:

@@ -80,23 +80,19 @@ def assumptions(result: Explanation) -> Iterator[Block]:
 
 def diagnostics(result: Explanation) -> Iterator[Block]:
     """Figures over all rows, of which none can be traced to one row."""
-    error, size = rms(result.mc_error), rms(result.values)
+    error, size = rms(result.mc_error[result.mask]), rms(result.values[result.mask])
     lines = [("Typical size of a value", size), ("Typical numerical error", error)]
     if result.has_posterior:
-        lines.insert(1, ("Typical posterior standard deviation", rms(result.sd)))
+        lines.insert(1, ("Typical posterior standard deviation", rms(result.sd[result.mask])))
     shown = [(name, words.number(figure)) for name, figure in lines]
     if result.has_posterior:
-        shown.append(("Intervals made rough by numerical noise", words.share(result.noisy.mean())))
+        rough = words.share(result.noisy[result.mask].mean())
+        shown.append(("Intervals made rough by numerical noise", rough))
     if result.predictor_share is not None:
         share = np.average(result.predictor_share, weights=result.sd**2 + np.finfo(float).tiny)
         shown.append(("Posterior variance that is due to the predictor", words.share(share)))
     if result.settings["kind"] == "conditional" and result.has_msev and len(result) > 1:
-        shown.append(
-            (
-                "MSEv \N{PLUS-MINUS SIGN} standard error",
-                " \N{PLUS-MINUS SIGN} ".join(map(words.number, result.msev())),
-            )
-        )
+        shown.append(("MSEv ± standard error", " ± ".join(map(words.number, result.msev()))))
     for name, cells in () if result.diagnostics is None else result.diagnostics.items():
         shown.append((f"Sampler, median of the rows' worst {name}", words.number(cells.median())))
     yield blocks.table(["Figure", "Value"], shown)
@@ -166,7 +162,7 @@ def _method_sentences(result: Explanation) -> Iterator[str]:
         f"We {'sampled' if settings['coalitions_sampled'] else 'enumerated'} "
         f"{words.count(settings['coalitions'], 'coalition')}, with a mean of "
         f"{words.count(settings['samples'], 'sample')} each{' per draw' * result.has_posterior}; "
-        f"the root mean square numerical error was {words.number(rms(result.mc_error))}."
+        f"the root mean square numerical error was {words.number(rms(result.mc_error[result.mask]))}."
     )
     if result.direct is not None:
         yield "Each value was split into direct and indirect parts (Heskes et al. 2020)."

@@ -111,7 +111,7 @@ class Findings:
         if self.result.direct is None or self.result.indirect is None:
             return
         direct, indirect = (
-            np.abs(part.values).mean(axis=0)[self.order]
+            tables.row_mean(part, np.abs(part.values))[self.order]
             for part in (self.result.direct, self.result.indirect)
         )
         notable = (indirect > direct) & (indirect > 0.05 * self.sizes.mean[0])
@@ -124,7 +124,7 @@ class Findings:
         if self.result.has_posterior:
             lower, upper = np.moveaxis(tables.bounds(self.result, self.prob), -1, 0)
             zero = tables.rounding(self.result)
-            sure = words.share(np.mean((lower > zero) | (upper < -zero)))
+            sure = words.share(((lower > zero) | (upper < -zero))[self.result.mask].mean())
             yield f"Over all rows and features, {sure} of the {self.level} intervals exclude zero."
 
 

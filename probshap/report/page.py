@@ -175,9 +175,10 @@ class _Page:
             label = f"The values of {words.label(name)} against the feature itself"
             if cells is None or len(one) == 1 or not one.values[:, j].any():
                 continue
+            unnamed = self._unnamed[one.mask[self._unnamed, j]]
             if self.everyone:
                 yield self._picture(label, Plots(one).scatter, name)
-            elif can_profile(cells.iloc[self._unnamed], one.owners[self._unnamed]):
+            elif can_profile(cells.iloc[unnamed], one.owners[unnamed]):
                 yield self._picture(label, Plots(one).profile, name, without=named)
 
     def _rows(self, one: Explanation) -> Iterator[Block]:

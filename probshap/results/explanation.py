@@ -117,6 +117,11 @@ class Explanation:
         """Whether there are draws, and something uncertain for them to differ by."""
         return self.draw_array is not None and bool(self.settings.get("covers"))
 
+    @property
+    def mask(self) -> np.ndarray:
+        """Rows by players: False where a row lacks a player, as past the end of a sequence."""
+        return np.broadcast_to(True, self.values.shape[:2])
+
     def widely_shared(self, rows: np.ndarray, least: int) -> "Explanation":
         """Without players that some, but fewer than `least`, of these rows have."""
         return self

@@ -80,20 +80,31 @@ def by_rows(function: Callable[[np.ndarray], np.ndarray], draws: np.ndarray) -> 
     return np.concatenate([function(block) for _, block in blocks(draws)])
 
 
+def row_mean(result: "Explanation", cells: np.ndarray) -> np.ndarray:
+    """From (rows, players, ...) to each player's mean over the rows that have it."""
+    return cells.sum(axis=0) / _row_counts(result)
+
+
+def _row_counts(result: "Explanation") -> np.ndarray:
+    counts = np.maximum(result.mask.sum(axis=0), 1)
+    return counts[:, None] if len(result.outputs) > 1 else counts
+
+
 def mean_over_rows(result: "Explanation", absolute: bool) -> Posterior:
     """Each player's mean value, or mean absolute value, taken within each draw."""
     size = np.abs if absolute else np.asarray
     if result.draw_array is None:
-        return Posterior(size(result.values).mean(axis=0), None)
-    draws = sum(size(block).sum(axis=1) for _, block in blocks(result.draw_array)) / len(result)
+        return Posterior(row_mean(result, size(result.values)), None)
+    sums = sum(size(block).sum(axis=1) for _, block in blocks(result.draw_array))
+    draws = sums / _row_counts(result)
     return Posterior(np.mean(draws, axis=0), np.asarray(draws))
 
 
 def error_over_rows(result: "Explanation") -> np.ndarray:
     """Each importance's standard error if the rows are a random sample; NaN for one individual."""
-    sizes = pd.DataFrame(np.abs(result.values))
+    sizes = pd.DataFrame(np.abs(result.values)).where(result.mask)
     by_owner = (sizes - sizes.mean()).groupby(result.owners).sum()
-    return by_owner.std().to_numpy() * np.sqrt(len(by_owner)) / len(result)
+    return by_owner.std().to_numpy() * np.sqrt(len(by_owner)) / _row_counts(result)
 
 
 def mean_by_group(cells: Posterior, groups: np.ndarray) -> Posterior:
@@ -147,7 +158,7 @@ def importance(result: "Explanation", prob: float) -> pd.DataFrame:
     require_share("prob", prob)
     columns = mean_over_rows(result, absolute=True).columns(prob)
     # Rows share their random numbers, so their errors need not average out.
-    whole = table(columns | {"mc_error": result.mc_error.mean(axis=0)}, result, per_row=False)
+    whole = table(columns | {"mc_error": row_mean(result, result.mc_error)}, result, per_row=False)
     return whole.sort_values("mean", ascending=False, kind="stable")
 
 

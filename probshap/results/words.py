@@ -139,12 +139,13 @@ def method(result: "Explanation") -> list[str]:
     settings = result.settings
     posterior = f", {settings['inference']} posterior" if settings["inference"] else ""
     source = f", from {settings['training_rows']:,} rows" if settings["training_rows"] else ""
+    error = rms(result.mc_error[result.mask])
     how = "sampled" if settings["coalitions_sampled"] else "enumerated"
     return [
         *([f"Graph: {settings['graph_text']}."] if settings["graph_text"] else []),
         f"Feature distribution: {settings['family']}{posterior}{source}.",
         f"{settings['coalitions']:,} coalitions {how}, with {settings['samples']:,} samples each "
-        f"on average; the typical numerical error is {rms(result.mc_error):.2g}.",
+        f"on average; the typical numerical error is {error:.2g}.",
     ]
 
 

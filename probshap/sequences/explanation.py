@@ -80,10 +80,7 @@ class SequenceExplanation(Explanation):
 
     def importance(self, prob: float = 0.95) -> pd.DataFrame:
         """As `summary`, for each player's mean absolute value over the rows that have it."""
-        table, players = super().importance(prob), tables.flat_index(self.feature_names, "feature")
-        share = self.mask.mean(axis=0)[players.get_indexer(table.index.get_level_values("feature"))]
-        table = table[share > 0].div(share[share > 0], axis=0)
-        return table.sort_values("mean", ascending=False, kind="stable")
+        return tables.importance(self._trimmed(), prob)
 
     def to_frame(self, *, output: Hashable = None) -> pd.DataFrame:
         """The values as a table with a line for each step, or by feature for each sequence."""

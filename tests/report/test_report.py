@@ -229,7 +229,7 @@ def test_steps_that_few_sequences_reach_are_left_out_by_default(tmp_path):
         lags=0,
         posterior=False,
     )
-    average = f"{np.abs(result.values[:, 2]).mean():.1f}"
+    average = f"{abs(result.values[-1, 2]):.0f}"  # Over the one sequence that reaches it.
     for rows in (True, False):
         result.report(tmp_path / "report.html", rows=rows)
         text = re.sub(

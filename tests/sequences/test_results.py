@@ -9,6 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import probshap as ps
+from probshap.report.findings import Findings
 from probshap.results import load
 from probshap.sequences import SequenceExplanation, explain_sequences
 from tests.sequences.autoregression import linear
@@ -68,6 +69,16 @@ def test_summaries_leave_the_padding_out(results):
     expected = np.abs(result.draw_array[:, [0, 2], result.feature_names.index("b[1]")]).mean()
     assert result.importance().loc["b[1]", "mean"] == pytest.approx(expected)
     assert result.sequence("$x$").feature_names == ["a[0]", "b[0]"]
+
+
+def test_a_report_leaves_the_padding_out(results):
+    result = results["step"]
+    found, expected = Findings(result, 0.95), result.importance()
+    np.testing.assert_allclose(found.sizes.mean, expected["mean"])
+    assert expected.loc["step 2", "mean"] == pytest.approx(
+        np.abs(result.draw_array[:, 0, 2]).mean()
+    )
+    assert found.labels == list(result.prob_more_important()) == list(expected.index)
 
 
 def test_cells_can_be_read_step_by_step(results, three):
