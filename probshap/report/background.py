@@ -158,11 +158,12 @@ def _method_sentences(result: Explanation) -> Iterator[str]:
     rows = f", learnt from {settings['training_rows']:,} rows" if settings["training_rows"] else ""
     family = _FAMILIES.get(settings["family"], settings["family"])
     yield f"Unknown features came from the feature distribution ({family}{rows})."
+    error = words.number(rms(result.mc_error[result.mask]))
     yield (
         f"We {'sampled' if settings['coalitions_sampled'] else 'enumerated'} "
         f"{words.count(settings['coalitions'], 'coalition')}, with a mean of "
         f"{words.count(settings['samples'], 'sample')} each{' per draw' * result.has_posterior}; "
-        f"the root mean square numerical error was {words.number(rms(result.mc_error[result.mask]))}."
+        f"the root mean square numerical error was {error}."
     )
     if result.direct is not None:
         yield "Each value was split into direct and indirect parts (Heskes et al. 2020)."

@@ -28,7 +28,7 @@ def people(count=40):
         "smoker": rng.random(count) < 0.4,
         "unused": rng.normal(size=count),
     }
-    return pd.DataFrame(columns, pd.date_range("2020-01-01", periods=count, name="day", unit="us"))
+    return pd.DataFrame(columns, pd.date_range("2020-01-01", periods=count, name="day"))
 
 
 class Classifier:

@@ -121,7 +121,10 @@ def test_arviz_opens_the_file(tmp_path):
 def test_a_version_1_file_still_loads():
     """It holds the first three rows of `people()`, explained as in `classes()` with 20 draws."""
     result = ps.load(VERSION_1)
-    pd.testing.assert_frame_equal(result.table, people()[:3])
+    table = people()[:3]  # With the dtypes that pandas 3 gives it, as in the file.
+    table.index, table.columns = table.index.as_unit("us"), table.columns.astype(records.TEXT)
+    jobs = pd.CategoricalDtype(table["job"].cat.categories.astype(records.TEXT))
+    pd.testing.assert_frame_equal(result.table, table.astype({"job": object}).astype({"job": jobs}))
     assert (result.outputs, result.players["health"]) == (CLASSES, ["_bmi", "smoker"])
     expected = Classifier().predict_proba(result.table)
     totals = result.direct.draws.sum("feature") + result.base_draws
