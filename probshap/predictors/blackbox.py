@@ -31,6 +31,7 @@ class BlackBox(Predictor):
         posterior: dict[str, np.ndarray] | None = None,
     ) -> None:
         self.call, self.schema, self.name, self.posterior = call, schema, call.name, posterior
+        self.probe = probe
         self.draws = len(next(iter(posterior.values()))) if posterior else None
         self.batch = int(np.clip(_BATCH_CELLS // len(schema), 2**12, 2**17))
         if len(call.inputs.columns) < len(schema):

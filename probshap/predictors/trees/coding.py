@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.predictors.inputs import Inputs
+from probshap.predictors.pipelines import Steps
 from probshap.predictors.trees.ensemble import LARGEST, Ensemble, before_rounding
 from probshap.predictors.trees.reading import Reading, read_trees
 from probshap.tables import Column, Schema
@@ -67,12 +68,12 @@ class Direct:
 
 
 class Transformed:
-    """For a model at the end of a Pipeline, whose `steps` run as they are."""
+    """For a model at the end of a Pipeline, whose `steps` run before the kernel."""
 
-    def __init__(self, model: Any, steps: list[Any], inputs: Inputs, schema: Schema) -> None:
+    def __init__(self, steps: Steps, schema: Schema) -> None:
         import sklearn
 
-        self.steps, self.inputs, self.schema = steps, inputs, schema
+        self.steps, self.schema, model = steps, schema, steps.last
         self.config = sklearn.get_config()  # Other threads would start from the defaults.
         reading, self.width = read_trees(model, []), model.n_features_in_
         if reading.levels or reading.ensemble.categories:
@@ -85,15 +86,16 @@ class Transformed:
         import sklearn
 
         flat = samples.transpose(1, 0, 2).reshape(samples.shape[1], -1)
-        table = self.inputs.table(self.schema, flat)
         with _TRANSFORMING, sklearn.config_context(**self.config):
-            for step in self.steps:
-                table = step.transform(table)
+            table = self.steps(self.schema, flat)
         if hasattr(table, "toarray"):
             table = self._dense(table)
         elif hasattr(table, "to_numpy"):
             table = table.to_numpy()
-        return _blanked(np.array(table.T, dtype=np.float64, order="C")[None], self.reading)
+        cells = np.array(table.T, dtype=np.float64, order="C")
+        if self.steps.filled_in and self.reading.unstored != 0:
+            cells[cells == 0] = self.reading.unstored
+        return _blanked(cells[None], self.reading)
 
     def _dense(self, matrix: Any) -> np.ndarray:
         if self.width > _WIDEST_SPARSE:

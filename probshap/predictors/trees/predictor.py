@@ -10,6 +10,7 @@ from probshap.predictors.base import Predictor, block_means
 from probshap.predictors.blackbox import BlackBox
 from probshap.predictors.libraries import library_of
 from probshap.predictors.outputs import from_margins
+from probshap.predictors.pipelines import Steps
 from probshap.predictors.trees.background import mean_margins
 from probshap.predictors.trees.bitsets import Bitsets, suits_bitsets
 from probshap.predictors.trees.coding import Direct, Transformed
@@ -54,8 +55,11 @@ class Trees(Predictor):
         self.box, self.probe, self.rewrap = box, probe, rewrap
         self.schema, self.name, self.used = box.schema, box.name, box.used
         self.outputs, self.scale = box.outputs, box.scale
-        parts = box.call.inputs, box.schema
-        self.coding = Transformed(model, steps, *parts) if steps else Direct(model, *parts)
+        self.coding: Transformed | Direct = (
+            Transformed(Steps.of(model, steps, box, probe.T), box.schema)
+            if steps
+            else Direct(model, box.call.inputs, box.schema)
+        )
         self.ensemble, self.link = self.coding.reading.ensemble, self.coding.reading.link
         self.kernel = (
             Bitsets(self.ensemble) if suits_bitsets(self.ensemble) else Walks(self.ensemble)

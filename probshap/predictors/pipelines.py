@@ -1,0 +1,173 @@
+"""Take a scikit-learn Pipeline apart, and run its steps on samples quickly.
+
+Most of a Pipeline's time goes on coding text, although samples repeat few combinations of
+categories. Each part of a leading `ColumnTransformer` is therefore shown its distinct rows only.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from probshap.predictors.blackbox import BlackBox
+from probshap.predictors.inputs import Inputs
+from probshap.predictors.libraries import library_of
+from probshap.tables import Schema
+
+_WIDEST = 512  # A wider table is better left sparse.
+_BATCH_CELLS = 2**22
+_FEW_SAMPLES = 1024
+_CHECKED_ROWS = 256
+
+
+def take_apart(model: Any) -> tuple[Any, list[Any]] | None:
+    """The estimator that predicts, and the steps before it. None if any is a user's own code."""
+    steps: list[Any] = []
+    while _is_unchanged(model):
+        if "BaseSearchCV" in {cls.__name__ for cls in type(model).__mro__}:
+            model = model.best_estimator_
+        elif type(model).__module__ == "sklearn.pipeline":
+            *before, model = (step for _, step in model.steps)
+            steps += [step for step in before if step not in (None, "passthrough")]
+        else:
+            return (model, steps) if all(map(_runs_no_user_code, steps)) else None
+    return None
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A Pipeline's steps before its `last`, as a function of encoded samples.
+
+    `parts` lists the first step's transformers and their columns, if it can be run in parts.
+    """
+
+    last: Any
+    steps: list[Any]
+    inputs: Inputs
+    parts: tuple[tuple[Any, Inputs], ...] = ()
+
+    @classmethod
+    def of(cls, last: Any, steps: list[Any], box: BlackBox, samples: np.ndarray) -> "Steps":
+        """In parts, if that gives the first step's own output for `samples`."""
+        whole, first = cls(last, steps, box.call.inputs), steps[0]
+        if type(first).__name__ != "ColumnTransformer" or (first.sparse_output_ and steps[1:]):
+            return whole
+        with suppress(TypeError, ValueError):  # It passes on something other than numbers.
+            parted = replace(whole, parts=_parts(first, whole.inputs))
+            own = first.transform(whole.inputs.table(box.schema, samples))
+            numbers = own.shape[1] <= _WIDEST and not (
+                isinstance(own, pd.DataFrame) and len(own.select_dtypes("category").columns)
+            )
+            if numbers and np.array_equal(parted._first(box.schema, samples), _dense(own), True):
+                return parted
+        return whole
+
+    @property
+    def filled_in(self) -> bool:
+        """Whether the output holds zeros where the Pipeline itself would store nothing."""
+        return bool(self.parts and self.steps[0].sparse_output_)
+
+    def __call__(self, schema: Schema, samples: np.ndarray) -> Any:
+        """The table that `last` takes."""
+        table: Any = (
+            self._first(schema, samples) if self.parts else self.inputs.table(schema, samples)
+        )
+        later = self.steps[bool(self.parts) :]
+        names = getattr([*later, self.last][0], "feature_names_in_", None)
+        if self.parts and names is not None:
+            table = pd.DataFrame(table, columns=names, copy=False)
+        for step in later:
+            table = step.transform(table)
+        return table
+
+    def _first(self, schema: Schema, samples: np.ndarray) -> np.ndarray:
+        blocks = []
+        for transformer, inputs in self.parts:
+            distinct, which = _distinct(samples, inputs.columns, schema)
+            blocks.append((_dense(transformer.transform(inputs.table(schema, distinct))).T, which))
+        dtype = np.result_type(*(block for block, _ in blocks))
+        outputs = [(output, which) for block, which in blocks for output in block.astype(dtype)]
+        table = np.empty((len(outputs), samples.shape[1]), dtype)
+        for column, (output, which) in zip(table, outputs, strict=True):
+            column[:] = output if which is None else output.take(which)
+        return table.T
+
+
+class Piped(BlackBox):
+    """A Pipeline that is not one of trees. Small tables, such as explained rows, go to it whole."""
+
+    steps: Steps | None = None
+
+    def for_rows(self, rows: np.ndarray, schema: Schema) -> Self:
+        """It is taken apart at each call, which notices a refit."""
+        piped = copy(super().for_rows(rows, schema))
+        if (found := take_apart(self.call.estimator)) and found[1]:
+            samples = np.vstack([rows[:: -(-len(rows) // _CHECKED_ROWS)], self.probe]).T
+            if (steps := Steps.of(*found, piped, samples)).parts:
+                width = steps._first(schema, samples[:, :1]).shape[1]
+                piped.steps, piped.batch = steps, min(self.batch, _BATCH_CELLS // width)
+        return piped
+
+    def _returned(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> Any:
+        if self.steps is None or samples.shape[1] <= _FEW_SAMPLES:
+            return super()._returned(function, samples, draw)
+        return getattr(self.steps.last, function.__name__)(self.steps(self.schema, samples))
+
+
+def _parts(step: Any, inputs: Inputs) -> tuple[tuple[Any, Inputs], ...]:
+    from sklearn.utils import _safe_indexing
+
+    places, parts = pd.DataFrame([range(len(inputs.names))], columns=list(inputs.names)), []
+    for name, transformer, chosen in step.transformers_:
+        if (output := step.output_indices_[name]).stop > output.start:
+            own = np.ravel(_safe_indexing(places, chosen, axis=1))
+            columns, names = (
+                tuple(each[i] for i in own) for each in (inputs.columns, inputs.names)
+            )
+            parts.append((transformer, replace(inputs, columns=columns, names=names)))
+    return tuple(parts)
+
+
+def _distinct(
+    samples: np.ndarray, columns: tuple[int, ...], schema: Schema
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Samples that differ in these columns, and which stands for each; or all, and None."""
+    if any(schema.columns[j].kind == "continuous" for j in columns):
+        return samples, None
+    cells = pd.DataFrame(samples[list(columns)].T, copy=False)
+    which = cells.groupby(list(cells.columns), sort=False, dropna=False).ngroup().to_numpy()
+    examples = np.empty(which.max() + 1, dtype=np.intp)
+    examples[which] = np.arange(len(which))
+    return samples[:, examples], which
+
+
+def _dense(table: Any) -> np.ndarray:
+    array = np.asarray(table.toarray() if hasattr(table, "toarray") else table)
+    return array if array.dtype.kind in "biuf" else array.astype(np.float64)
+
+
+def _is_unchanged(model: Any) -> bool:
+    """Whether a library's own code makes the predictions, and no subclass's."""
+    methods = [getattr(model, name, None) for name in ("predict", "predict_proba")]
+    library = library_of(model)
+    return library is not None and all(
+        str(getattr(method, "__module__", "")).partition(".")[0] == library
+        for method in methods
+        if method is not None
+    )
+
+
+def _runs_no_user_code(part: Any) -> bool:
+    """Whether a Pipeline's step may be run from any thread, in batches of any size."""
+    if isinstance(part, list | tuple):
+        return all(map(_runs_no_user_code, part))
+    if not (callable(part) or hasattr(part, "transform")):
+        return True
+    module = getattr(part, "__module__", None) or type(part).__module__
+    if module.partition(".")[0] not in ("sklearn", "numpy", "builtins"):
+        return False
+    return not hasattr(part, "get_params") or _runs_no_user_code([*part.get_params(False).values()])
