@@ -104,20 +104,24 @@ def _part(jaxpr: Any, inputs: Sequence[Any], outputs: Sequence[Any], equations: 
 def _compile(*jaxprs: Any) -> list[Any]:
     """Compile side by side, since XLA uses one core for each."""
     with ThreadPoolExecutor() as pool:
-        functions = (jax.jit(core.jaxpr_as_fun(jaxpr), keep_unused=True) for jaxpr in jaxprs)
-        lowered = (f.lower(*jaxpr.in_avals) for f, jaxpr in zip(functions, jaxprs, strict=True))
-        executables = list(pool.map(_executable, lowered))
+        started = []
+        for jaxpr in jaxprs:
+            function = jax.jit(
+                core.jaxpr_as_fun(jaxpr), keep_unused=True, compiler_options=_OPTIONS
+            )
+            started.append(pool.submit(_executable, function, function.lower(*jaxpr.in_avals)))
     while len(_executables) > _KEPT_EXECUTABLES:
         _executables.popitem(last=False)
-    return executables
+    return [future.result() for future in started]
 
 
-def _executable(lowered: Any) -> Any:
+def _executable(function: Any, lowered: Any) -> Any:
     """Data are arguments, so explainers of the same shape share one executable."""
     with jax.enable_x64(True):
         text = lowered.as_text()
         if "callback" in text:  # The text does not say which Python function is called.
-            return lowered.compile(_OPTIONS)
+            lowered.compile()
+            return function  # With callbacks, only `jit` itself dispatches quickly.
         key = hashlib.sha256(text.encode()).digest()
-        _executables[key] = executable = _executables.pop(key, None) or lowered.compile(_OPTIONS)
+        _executables[key] = executable = _executables.pop(key, None) or lowered.compile()
         return executable
