@@ -1,14 +1,18 @@
 """A joint table of discrete columns, with an exact Dirichlet posterior."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import null_space
 
-from probshap.families.base import FeatureModel, Params, require_positive
-from probshap.families.picking import QUERY, UNIFORM, Batch, RowPicker, pick_in_groups
+from probshap.families.base import FeatureModel, Params, Query, Step, Stream, require_positive
+from probshap.families.host import on_host
+from probshap.families.memo import Memo
+from probshap.families.picking import QUERY, UNIFORM, Batch, batches, pick_in_groups, question
 from probshap.kernels import kernel
 from probshap.tables import Training
 
@@ -56,11 +60,10 @@ class CategoricalFamily:
         return JointTable(training, levels, self.prior)
 
 
-class JointTable(RowPicker):
+class JointTable(FeatureModel):
     """`table` lists every combination, and the parameters are their log probabilities."""
 
     name = "categorical"
-    inference = "exact"
 
     def __init__(self, training: Training, levels: list[np.ndarray], prior: float) -> None:
         self.levels, self.sizes = levels, np.array([len(own) for own in levels])
@@ -74,9 +77,11 @@ class JointTable(RowPicker):
             base *= np.where(_obeys_linear_rules(cells.T, np.unique(codes, axis=1).T), 1, 1e-12)
         counts = np.bincount(self.strides @ codes, weights, len(base)) * training.effective_size
         self.concentration = counts + prior * base / base.sum()
-        table = np.column_stack(list(map(np.take, levels, cells)))
-        logs = np.log(self.concentration / self.concentration.sum())
-        super().__init__(training.schema, table, logs)
+        self.table = np.column_stack(list(map(np.take, levels, cells)))
+        self.schema, self.memo = training.schema, Memo()
+
+    def plug_in(self) -> Params:
+        return np.log(self.concentration / self.concentration.sum())
 
     def draws(self, count: int, seed: int) -> Params:
         # Gamma(a) is Gamma(a + 1) * Uniform**(1 / a), whose logarithm survives a tiny `a`.
@@ -89,20 +94,31 @@ class JointTable(RowPicker):
         known = np.column_stack(list(map(np.isin, matrix.T, self.levels)))
         return np.where(np.isnan(matrix), super().unseen(matrix), ~known)
 
-    def pick(self, given: tuple[int, ...], wanted: tuple[int, ...], batch: Batch) -> None:
-        levels, sizes, start, rows = self.memo.get(given, lambda: self._groups(given))
-        group = _locate(batch, levels, sizes)
-        pick_in_groups(batch, group, batch.u[batch.at[UNIFORM]], start, rows, True)
+    def uniforms(self, step: Step) -> int:
+        return 1
 
-    def _groups(self, given: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
+        (masks, x), out = question(query), jax.ShapeDtypeStruct((), jnp.int32)
+        row = on_host(partial(self._pick, query.step), out, masks, params, x, stream.u[0])
+        return jnp.asarray(self.table[:, query.step.columns])[row]
+
+    def _pick(self, step: Step, out: np.ndarray, at: np.ndarray, *arrays: np.ndarray) -> None:
+        out[:] = 0
+        for batch in batches(step, out, at, *arrays):
+            groups = partial(self._groups, batch.given)
+            levels, sizes, start, rows = self.memo.get(batch.given.tobytes(), groups)
+            group = _locate(batch, levels, sizes)
+            pick_in_groups(batch, group, batch.u[batch.at[UNIFORM]], start, rows, True)
+
+    def _groups(self, given: np.ndarray) -> tuple[np.ndarray, ...]:
         """The given columns' values, and the cells in the order of those."""
-        own, cells = list(given), np.arange(len(self.table))
-        levels, key = np.full((len(own), self.sizes.max()), np.nan), np.zeros_like(cells)
-        for i, j in enumerate(own):
+        cells = np.arange(len(self.table))
+        levels, key = np.full((len(given), self.sizes.max()), np.nan), np.zeros_like(cells)
+        for i, j in enumerate(given):
             levels[i, : self.sizes[j]] = self.levels[j]
             key = key * self.sizes[j] + cells // self.strides[j] % self.sizes[j]
-        start = np.arange(0, len(cells) + 1, len(cells) // self.sizes[own].prod(), dtype=np.int32)
-        return levels, self.sizes[own], start, np.argsort(key, kind="stable").astype(np.int32)
+        start = np.arange(0, len(cells) + 1, len(cells) // self.sizes[given].prod(), dtype=np.int32)
+        return levels, self.sizes[given], start, np.argsort(key, kind="stable").astype(np.int32)
 
 
 def _obeys_linear_rules(cells: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -1,11 +1,11 @@
 """Columns of any type as plain numbers of about unit size."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from probshap.families.base import varying_columns
 from probshap.tables import Training
+
+_MOST_LEVELS = 12
 
 
 class Embedding:
@@ -32,7 +32,7 @@ class Embedding:
         pairs = [
             (j, level)
             for j in np.array(varying, dtype=int)[self.nominal[varying]]
-            for level in _commonest(matrix[:, j], most_levels)
+            for level in commonest(matrix[:, j], most_levels)
         ]
         self._columns, self._levels = np.array(pairs, dtype=int).reshape(-1, 2).T
         self.owner = np.concatenate([self.numeric, self._blank, self._columns])
@@ -44,7 +44,8 @@ class Embedding:
         return np.hstack([numbers, blanks, matrix[:, self._columns] == self._levels])
 
 
-def _commonest(cells: np.ndarray, most: int | None) -> np.ndarray:
+def commonest(cells: np.ndarray, most: int | None = _MOST_LEVELS) -> np.ndarray:
+    """A column's `most` commonest values."""
     levels, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
     return levels[np.argsort(-counts, kind="stable")[:most]]
 
@@ -52,13 +53,13 @@ def _commonest(cells: np.ndarray, most: int | None) -> np.ndarray:
 class Lineup:
     """Sorts a table's rows so that neighbours are alike: Sobol numbers then pick them evenly."""
 
-    def __init__(self, training: Training, most_levels: int = 12) -> None:
-        self.embedding = Embedding(training, most_levels)
+    def __init__(self, training: Training) -> None:
+        self.embedding = Embedding(training, _MOST_LEVELS)
         self.points = self.embedding(training.matrix)
         self.points -= self.points.mean(axis=0)
         self.cov = self.points.T @ self.points / len(training) + 1e-3 * np.eye(self.points.shape[1])
 
-    def places(self, given: Sequence[int], wanted: Sequence[int]) -> np.ndarray:
+    def places(self, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Each row's place along the main axis of what the given columns leave of the wanted."""
         known, own = (np.flatnonzero(np.isin(self.embedding.owner, x)) for x in (given, wanted))
         cross = self.cov[np.ix_(known, own)]

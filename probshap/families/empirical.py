@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from probshap.checks import require_count
+from probshap.checks import require_choice, require_count
 from probshap.families.base import FeatureModel, require_positive, require_rows
-from probshap.families.embedding import Lineup
+from probshap.families.copying import CopiedRows
 from probshap.families.host import bare
-from probshap.families.picking import DRAW, OUT, QUERY, UNIFORM, Batch, RowPicker
+from probshap.families.picking import DRAW, OUT, QUERY, UNIFORM, Batch
 from probshap.kernels import kernel
 from probshap.tables import Training
 
@@ -19,6 +19,8 @@ _LANES = 32
 # The squared distance between two categories: that of the halves of an evenly split column.
 _MISMATCH = 4.0
 _RIDGE = 1e-3
+# No width is known to be right, so each posterior draw scales it by one of these.
+_SCALES = np.array([1, 0.5, 2])
 _FAR = 1e6
 _LEAST_WEIGHT = 1e-20
 _FAST = {"contract", "reassoc", "nsz"}
@@ -29,7 +31,7 @@ class EmpiricalFamily:
     """Absent columns come from training rows that are near in the given ones.
 
     With `k` given columns, a row at Mahalanobis distance `d` weighs
-    `exp(-d**2 / (2 * (width * k)**2))`.
+    `exp(-d**2 / (2 * (width * k)**2))`. A posterior draw halves, keeps or doubles the width.
 
     Parameters
     ----------
@@ -38,6 +40,9 @@ class EmpiricalFamily:
     neighbours
         Where rows are sparse, the kernel widens until it holds this many times the weight of the
         nearest. With 1 it never widens.
+    shift
+        Whether a copied row's continuous values are corrected, by a regression, for its distance
+        from the given values. Without it they are biased, and intervals cover too little.
 
     Examples
     --------
@@ -48,15 +53,16 @@ class EmpiricalFamily:
 
     width: float = 0.1
     neighbours: int = 4
+    shift: bool = True
 
     def __post_init__(self) -> None:
         require_positive("width", self.width)
         require_count("neighbours", self.neighbours)
+        require_choice("shift", self.shift, [True, False])
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
         require_rows(training)
-        neighbours = min(self.neighbours, len(training) / 2)
-        return KernelRows(training, self.width, neighbours)
+        return KernelRows(training, self)
 
 
 class _Space(NamedTuple):
@@ -77,26 +83,29 @@ class _Space(NamedTuple):
     padding: np.ndarray
 
 
-class KernelRows(RowPicker):
+class KernelRows(CopiedRows):
     name = "empirical"
 
-    def __init__(self, training: Training, width: float, neighbours: float) -> None:
-        super().__init__(training.schema, training.matrix, training.weights.astype(np.float32))
-        self.width, self.neighbours, self.blanks = width, neighbours, training.has_missing
-        self.lineup = Lineup(training)
+    def __init__(self, training: Training, family: EmpiricalFamily) -> None:
+        super().__init__(training, family.shift)
+        self.widths, self.blanks = family.width * _SCALES, training.has_missing
+        self.neighbours = np.minimum(1 + (family.neighbours - 1) * _SCALES, len(training) / 2)
         self.embedding = self.lineup.embedding
         self.scores = np.nan_to_num((self.table - self.embedding.centre) / self.embedding.spread)
         self.cov = (self.scores.T * training.weights) @ self.scores / len(training)
         self.stored = np.arange(_LANES * -(-len(training) // _LANES)).reshape(_LANES, -1).T.ravel()
         self.padding = np.where(self.stored < len(training), 0, 1e35).astype(np.float32)
 
-    def pick(self, given: tuple[int, ...], wanted: tuple[int, ...], batch: Batch) -> None:
-        space = self.memo.get((given, wanted), lambda: self._space(np.array(given, int), wanted))
-        sharpness = 0.5 / (self.width * max(len(given), 1)) ** 2
-        _pick(batch, space, sharpness, float(self.neighbours))
+    def smoothing(self, rng: np.random.Generator | None) -> np.ndarray:
+        return np.array(0 if rng is None else rng.integers(len(_SCALES)))
 
-    def _space(self, given: np.ndarray, wanted: tuple[int, ...]) -> _Space:
-        order = np.argsort(self.lineup.places(given.tolist(), wanted), kind="stable")
+    def pick(self, batch: Batch, smoothing: np.ndarray) -> None:
+        space = self.memo.get(batch.key, lambda: self._space(batch.given, batch.wanted))
+        sharpness = 0.5 / (self.widths * max(len(batch.given), 1)) ** 2
+        _pick(batch, space, smoothing.astype(np.intp), sharpness, self.neighbours)
+
+    def _space(self, given: np.ndarray, wanted: np.ndarray) -> _Space:
+        order = np.argsort(self.lineup.places(given, wanted), kind="stable")
         rows = order.take(self.stored, mode="clip").astype(np.uint32)
         nominal = self.embedding.nominal[given]
         numeric, matched = np.flatnonzero(~nominal), np.flatnonzero(nominal | self.blanks[given])
@@ -119,13 +128,17 @@ class KernelRows(RowPicker):
 
 
 @kernel
-def _pick(batch: Batch, space: _Space, sharpness: float, neighbours: float) -> None:
+def _pick(
+    batch: Batch, space: _Space, kernels: np.ndarray, sharpness: np.ndarray, neighbours: np.ndarray
+) -> None:
+    """`kernels` has each draw's entry in `sharpness` and `neighbours`."""
     at, u, out, rows, size = batch.at, batch.u, batch.out, space.rows, len(space.rows)
     weights = np.empty((len(batch.weights), size), np.float32)
     for draw in range(len(weights)):
         for row in range(size):
             weights[draw, row] = max(batch.weights[draw, rows[row]], _LEAST_WEIGHT)
-    distance, nearness = np.empty(size, np.float32), np.empty(size, np.float32)
+    distance, nearness = np.empty(size, np.float32), np.empty((len(sharpness), size), np.float32)
+    weighed = np.zeros(len(sharpness), np.bool_)
     sums, lanes = np.zeros(size + _LANES, np.float32), np.zeros(_LANES + 1, np.float32)
     x, given = batch.x, np.full(len(batch.places), np.inf)
     query = drawn = none = np.intp(-1)
@@ -137,11 +150,14 @@ def _pick(batch: Batch, space: _Space, sharpness: float, neighbours: float) -> N
                 given[i] = x[query, place]
             if changed:
                 _measure(space, given, distance)
-                _weigh(distance, sharpness, neighbours, nearness)
-                drawn = none
+                weighed[:], drawn = False, none
         if drawn != at[DRAW, sample]:
             drawn = np.intp(at[DRAW, sample])
-            _add_up(nearness, weights[drawn], sums, lanes)
+            own = kernels[drawn]
+            if not weighed[own]:
+                _weigh(distance, sharpness[own], neighbours[own], nearness[own])
+                weighed[own] = True
+            _add_up(nearness[own], weights[drawn], sums, lanes)
         out[at[OUT, sample]] = rows[_search(sums, lanes, u[at[UNIFORM, sample]])]
 
 

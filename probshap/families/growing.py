@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probshap.families.host import bare
-from probshap.families.picking import QUERY, UNIFORM, Batch
+from probshap.families.picking import DRAW, QUERY, UNIFORM, Batch
 from probshap.kernels import kernel
 
 _BINS = 16
@@ -53,15 +53,21 @@ class Forest(NamedTuple):
 
 
 @kernel
-def descend(forest: Forest, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's leaf, in the tree that its uniform chooses, and the rest of that uniform."""
+def descend(forest: Forest, batch: Batch, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's leaf, in the tree that its uniform chooses, and the rest of that uniform.
+
+    `edges` has, for each draw, the running sum of the trees' weights from zero.
+    """
     x, at, places, uniforms = batch.x, batch.at, batch.places, batch.u
     _, nominal, columns, threshold, child, _, _ = forest
     leaves, rest = np.empty(at.shape[1], np.int32), np.empty(at.shape[1])
     asked, found = np.full(forest.trees, -1), np.empty(forest.trees, np.int32)
     for sample in range(at.shape[1]):
-        u, query = uniforms[at[UNIFORM, sample]] * forest.trees, at[QUERY, sample]
-        node = tree = min(int(u), forest.trees - 1)
+        draw, query, tree = at[DRAW, sample], at[QUERY, sample], 0
+        u = min(uniforms[at[UNIFORM, sample]], 1 - 1e-12) * edges[draw, -1]
+        for later in range(1, forest.trees):
+            tree += edges[draw, later] <= u
+        node, low, high = tree, edges[draw, tree], edges[draw, tree + 1]
         if asked[tree] != query:
             while columns[node] != _LEAF:
                 column = columns[node]
@@ -70,7 +76,7 @@ def descend(forest: Forest, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
                 second = value != threshold[node] if nominal[column] else value > threshold[node]
                 node = child[node] + second
             asked[tree], found[tree] = query, child[node]
-        leaves[sample], rest[sample] = found[tree], u - tree
+        leaves[sample], rest[sample] = found[tree], (u - low) / (high - low)
     return leaves, rest
 
 

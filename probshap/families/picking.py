@@ -1,19 +1,16 @@
-"""What the families share whose samples are whole rows of a table, picked in compiled loops."""
+"""Pick rows of a table in compiled loops, for all the samples that share a mask at once."""
 
-from abc import abstractmethod
 from collections import defaultdict
-from functools import lru_cache, partial
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.families.base import FeatureModel, Params, Query, Step, Stream
-from probshap.families.host import on_host
-from probshap.families.memo import Memo
+from probshap.families.base import Query, Step
 from probshap.kernels import kernel
-from probshap.tables import Schema
 
 # The rows of `Batch.at`.
 DRAW, QUERY, UNIFORM, OUT = range(4)
@@ -24,74 +21,56 @@ class Batch(NamedTuple):
 
     Attributes
     ----------
+    given, wanted
+        The columns to condition on and to draw, in order.
+    places, x
+        Where the given columns stand among a step's parents and members, and the values of those.
     weights
         (draws, table rows).
-    x, places
-        Values of a step's parents and members, and where the given ones stand among them.
     at
         For each sample, its entry in `weights`, `x`, `u` and `out`. Neighbours mostly agree.
     """
 
+    given: np.ndarray
+    wanted: np.ndarray
+    places: np.ndarray
     weights: np.ndarray
     x: np.ndarray
-    places: np.ndarray
     u: np.ndarray
     out: np.ndarray
     at: np.ndarray
 
+    @property
+    def key(self) -> tuple[bytes, bytes]:
+        return self.given.tobytes(), self.wanted.tobytes()
 
-class RowPicker(FeatureModel):
-    """A sample is a row of `table`, and the parameters are a weight for each row."""
 
-    inference = "Bayesian bootstrap"
+def question(query: Query) -> tuple[jax.Array, jax.Array]:
+    """The `masks` and `x` of `batches`."""
+    masks = jnp.stack([query.fixed, query.absent])
+    return masks, jnp.concatenate([query.parent_values, query.values])
 
-    def __init__(self, schema: Schema, table: np.ndarray, weights: np.ndarray) -> None:
-        self.schema, self.table, self.weights = schema, table, weights
-        self.memo = Memo()
 
-    @abstractmethod
-    def pick(self, given: tuple[int, ...], wanted: tuple[int, ...], batch: Batch) -> None:
-        """Write each sample's row to `batch.out`. Both lists of columns are sorted."""
-
-    def plug_in(self) -> Params:
-        return self.weights
-
-    def draws(self, count: int, seed: int) -> Params:
-        shape, rng = (count, len(self.weights)), np.random.default_rng(seed)
-        return (rng.exponential(size=shape) * self.weights).astype(self.weights.dtype)
-
-    def uniforms(self, step: Step) -> int:
-        return 1
-
-    def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
-        step = query.step
-        x = jnp.concatenate([query.parent_values, query.values])
-        masks = jnp.stack([query.fixed, query.absent])
-        out = jax.ShapeDtypeStruct((), jnp.int32)
-        row = on_host(partial(self._pick_all, step), out, masks, params, x, stream.u[0])
-        return jnp.asarray(self.table[:, step.columns])[row]
-
-    def _pick_all(self, step: Step, out: np.ndarray, at: np.ndarray, *arrays: np.ndarray) -> None:
-        masks, weights, x, u = arrays
-        out[:] = 0
-        groups = defaultdict(list)
-        for i, mask in enumerate(masks):
-            groups[mask.tobytes()].append(i)
-        for mask, own in groups.items():
-            given, wanted, places = _read_mask(step, mask)
-            if wanted:
-                samples = np.concatenate([at[i] for i in own], axis=1) if own[1:] else at[own[0]]
-                self.pick(given, wanted, Batch(weights, x, places, u, out, samples))
+def batches(step: Step, out: np.ndarray, at: np.ndarray, *arrays: np.ndarray) -> Iterator[Batch]:
+    """Sort out what `on_host` passes. `arrays` are `masks`, `weights`, `x` and `u`."""
+    masks, weights, x, u = arrays
+    groups = defaultdict(list)
+    for i, mask in enumerate(masks):
+        groups[mask.tobytes()].append(i)
+    for mask, own in groups.items():
+        given, wanted, places = _read_mask(step, mask)
+        if len(wanted):
+            samples = np.concatenate([at[i] for i in own], axis=1) if own[1:] else at[own[0]]
+            yield Batch(given, wanted, places, weights, x, u, out, samples)
 
 
 @lru_cache(maxsize=8192)
-def _read_mask(step: Step, mask: bytes) -> tuple[tuple[int, ...], tuple[int, ...], np.ndarray]:
+def _read_mask(step: Step, mask: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     fixed, absent = np.frombuffer(mask, dtype=bool).reshape(2, -1)
     known = np.array([*step.parents, *step.columns])
     places = np.flatnonzero(np.concatenate([np.ones(len(step.parents), bool), fixed]))
     places = places[np.argsort(known[places])]
-    wanted = np.sort(np.array(step.columns)[absent])
-    return tuple(known[places].tolist()), tuple(wanted.tolist()), places
+    return known[places], np.sort(np.array(step.columns)[absent]), places
 
 
 @kernel

@@ -17,7 +17,7 @@ _REACH, _STEPS = 4.0, 512
 _GRID = np.linspace(-_REACH, _REACH, _STEPS + 1)
 _KNOTS = 128
 # With no more values than this, a column's samples are exactly those values.
-_FEW_VALUES = 32
+FEW_VALUES = 32
 
 
 class Margins(NamedTuple):
@@ -41,7 +41,7 @@ class Scale:
     def __init__(self, cells: np.ndarray, has_levels: bool) -> None:
         self.filled = ~np.isnan(cells)
         self.values, self.place = np.unique(cells[self.filled], return_inverse=True)
-        self.stepped = has_levels or len(self.values) <= _FEW_VALUES
+        self.stepped = has_levels or len(self.values) <= FEW_VALUES
         self.whole = bool((self.values == np.rint(self.values)).all())
         self.knots = np.arange(len(self.values))
         if len(self.values) > _KNOTS and not self.stepped:
@@ -80,7 +80,7 @@ class Scales:
         pairs = zip(training.matrix.T, training.schema.columns, strict=True)
         self.each = [Scale(cells, column.has_levels) for cells, column in pairs]
         self._knots = _Knots(
-            _padded(scale.values[scale.knots] for scale in self.each),
+            padded(scale.values[scale.knots] for scale in self.each),
             np.array([len(scale.knots) for scale in self.each]),
             np.array([scale.stepped for scale in self.each]),
             np.array([scale.whole for scale in self.each]),
@@ -89,7 +89,7 @@ class Scales:
     def weigh(self, weights: np.ndarray) -> tuple[Margins, list[np.ndarray]]:
         """The margins under these weights of the rows, and each column's training scores."""
         scores, inverse, cells = zip(*(scale.weigh(weights) for scale in self.each), strict=True)
-        return Margins(_padded(scores), _padded(inverse)), list(cells)
+        return Margins(padded(scores), padded(inverse)), list(cells)
 
     def scores(self, margins: Margins, columns: Columns, values: jax.Array) -> jax.Array:
         """The scores of some columns' values: zero for a blank, and level beyond the range."""
@@ -106,7 +106,7 @@ class Scales:
         return on_host(partial(loop, self._knots, np.array(columns, np.intp)), out, table, x)
 
 
-def _padded(rows: Iterable[np.ndarray]) -> np.ndarray:
+def padded(rows: Iterable[np.ndarray]) -> np.ndarray:
     rows = list(rows)
     table = np.zeros((len(rows), max(map(len, rows)) + 1))
     for padded, row in zip(table, rows, strict=True):
@@ -115,7 +115,7 @@ def _padded(rows: Iterable[np.ndarray]) -> np.ndarray:
 
 
 @bare(inline="always")
-def _count_below(ordered: np.ndarray, size: int, value: float) -> np.intp:
+def count_below(ordered: np.ndarray, size: int, value: float) -> np.intp:
     """How many of the first `size` numbers are at most `value`."""
     count, size = np.uintp(0), size + 1
     while size > 1:
@@ -138,7 +138,7 @@ def _to_scores(
                 if np.isnan(value) or last == 0:
                     score = 0.0
                 elif value != previous:
-                    i = max(_count_below(values, last, value) - 1, 0)
+                    i = max(count_below(values, last, value) - 1, 0)
                     along = min(max((value - values[i]) / (values[i + 1] - values[i]), 0), 1)
                     score = table[i] + along * (table[i + 1] - table[i])
                 out[at[draw, 1, sample], c], previous = score, value
@@ -157,7 +157,7 @@ def _to_values(
                 if np.isnan(score):
                     value = np.nan
                 elif stepped:
-                    value = values[_count_below(table, last, score)]
+                    value = values[count_below(table, last, score)]
                 else:
                     place = min(max((score + _REACH) * (_STEPS / 2 / _REACH), 0), _STEPS)
                     i = np.uint32(place)

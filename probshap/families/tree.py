@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import chdtri
 from scipy.stats import rankdata
 
-from probshap.checks import require_count, require_share
+from probshap.checks import require_choice, require_count, require_share
 from probshap.families.base import FeatureModel, require_rows
-from probshap.families.embedding import Lineup
+from probshap.families.copying import CopiedRows
 from probshap.families.growing import Forest, Sample, descend, grow
-from probshap.families.picking import Batch, RowPicker, pick_in_groups
+from probshap.families.picking import Batch, pick_in_groups
 from probshap.tables import Training
 
 # The trees of a larger table share its rows out, instead of each taking half.
@@ -22,7 +22,8 @@ class TreeFamily:
     """Absent columns come from training rows in the same leaf of a conditional tree.
 
     The trees split on the given columns while that tells something about the mean or the spread
-    of an absent one. They are grown when a mask is first met, each on a share of the rows.
+    of an absent one. They are grown when a mask is first met, each on a share of the rows. A
+    posterior draw resamples the trees, and reweights the rows.
 
     Parameters
     ----------
@@ -32,6 +33,9 @@ class TreeFamily:
         The fewest rows in a leaf.
     level
         The significance level that a split must reach, allowing for the number of columns.
+    shift
+        Whether a copied row's continuous values are corrected, by a regression, for its distance
+        from the given values. Without it they are biased, and intervals cover too little.
 
     Examples
     --------
@@ -43,24 +47,25 @@ class TreeFamily:
     trees: int = 8
     leaf: int = 5
     level: float = 0.05
+    shift: bool = True
 
     def __post_init__(self) -> None:
         require_count("trees", self.trees)
         require_count("leaf", self.leaf)
         require_share("level", self.level)
+        require_choice("shift", self.shift, [True, False])
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
         require_rows(training)
         return LeafRows(training, self, seed)
 
 
-class LeafRows(RowPicker):
+class LeafRows(CopiedRows):
     name = "tree"
 
     def __init__(self, training: Training, family: TreeFamily, seed: int) -> None:
-        super().__init__(training.schema, training.matrix, training.weights)
+        super().__init__(training, family.shift)
         self.family = family
-        self.lineup = Lineup(training)
         embedding = self.lineup.embedding
         self.nominal = embedding.nominal
         # A blank sorts after all numbers. A tied value stands in the middle of its ranks.
@@ -74,17 +79,25 @@ class LeafRows(RowPicker):
         self.owner = np.concatenate([embedding.owner, embedding.numeric])
         self.shares = _share_out(len(training), family.trees, seed)
 
-    def pick(self, given: tuple[int, ...], wanted: tuple[int, ...], batch: Batch) -> None:
-        forest = self.memo.get((given, wanted), lambda: self._grow(list(given), list(wanted)))
-        pick_in_groups(batch, *descend(forest, batch), forest.start, forest.rows, False)
+    def smoothing(self, rng: np.random.Generator | None) -> np.ndarray:
+        """The trees' weights. A draw takes as many trees as hold one table's worth of rows."""
+        even = np.full(len(self.shares), 1 / len(self.shares))
+        parts = len(self.shares) // self.shares[:, 0].sum()
+        return even if rng is None else rng.multinomial(parts, even) / parts
 
-    def _grow(self, given: list[int], wanted: list[int]) -> Forest:
+    def pick(self, batch: Batch, smoothing: np.ndarray) -> None:
+        forest = self.memo.get(batch.key, lambda: self._grow(batch.given, batch.wanted))
+        edges = np.cumulative_sum(smoothing, axis=1, dtype=float, include_initial=True)
+        edges = edges if len(batch.given) else edges[:, [0, -1]].copy()
+        pick_in_groups(batch, *descend(forest, batch, edges), forest.start, forest.rows, False)
+
+    def _grow(self, given: np.ndarray, wanted: np.ndarray) -> Forest:
         responses = np.ascontiguousarray(self.responses[:, np.isin(self.owner, wanted)])
         sample = Sample(
             self.cells[given], self.ranks[given], self.nominal[given], responses, self.weights
         )
         order = np.argsort(self.lineup.places(given, wanted), kind="stable").astype(np.int32)
-        shares = [order[share[order]] for share in self.shares] if given else [order]
+        shares = [order[share[order]] for share in self.shares] if len(given) else [order]
         bounds = np.cumulative_sum(list(map(len, shares)), include_initial=True)
         bar = chdtri(1, self.family.level / max(len(given) * len(wanted), 1))
         return grow(sample, np.concatenate(shares), bounds, self.family.leaf, bar)

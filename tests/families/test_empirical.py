@@ -15,7 +15,7 @@ def table():
 
 
 def test_rows_are_drawn_with_the_published_kernel_weights(table):
-    features = ps.fit(table, EmpiricalFamily(width=0.2, neighbours=1))
+    features = ps.fit(table, EmpiricalFamily(width=0.2, neighbours=1, shift=False))
     sample = conditional(features, 2**15)
     for given in (["a"], ["c", "a"], ["a", "b", "c"]):
         point = table[given].mean() + 0.5

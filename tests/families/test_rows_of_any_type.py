@@ -43,5 +43,7 @@ def test_a_category_selects_its_rows_and_their_standard_error(features):
     sample = conditional(features)
     own = features.schema.frame(features.training.matrix.T).query("kind == 'q'")["y"]
     assert abs(sample({"kind": "q"})["y"].mean() - own.mean()) < own.sem() / 4
-    means = [sample({"kind": "q"}, draw)["y"].mean() for draw in each_draw(features, 200)]
+    fixed = features.plug_in().smoothing
+    draws = (draw._replace(smoothing=fixed) for draw in each_draw(features, 200))
+    means = [sample({"kind": "q"}, draw)["y"].mean() for draw in draws]
     assert abs(np.std(means) / own.sem() - 1) < 4 / np.sqrt(2 * 200)

@@ -9,7 +9,7 @@ from tests.families.probing import conditional
 
 def test_independent_columns_are_seldom_split():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 6)), columns=list("abcdef"))
-    sample = conditional(ps.fit(table, TreeFamily(trees=1)))
+    sample = conditional(ps.fit(table, TreeFamily(trees=1, shift=False)))
     pairs = [(given, "f" if given != "f" else "a") for given in table]
     whole = [sample({given: 0.0})[other].nunique() == 500 for given, other in pairs]
     assert sum(whole) >= 4
@@ -33,7 +33,8 @@ def test_the_trees_use_every_row_equally_often(rows):
 
 def test_leaves_hold_at_least_the_stated_rows():
     x = np.linspace(0, 1, 200)
-    sample = conditional(ps.fit(pd.DataFrame({"x": x, "y": x}), TreeFamily(trees=1, leaf=7)))
+    family = TreeFamily(trees=1, leaf=7, shift=False)
+    sample = conditional(ps.fit(pd.DataFrame({"x": x, "y": x}), family))
     for given in np.linspace(-0.1, 1.1, 13):
         drawn = sample({"x": given})["y"]
         assert 7 <= drawn.nunique() < 14
