@@ -38,22 +38,37 @@ class Examples(NamedTuple):
     states: np.ndarray
 
 
+class Layout(NamedTuple):
+    """All that the networks know of a table, so tables that share it share compiled code.
+
+    Attributes
+    ----------
+    width, columns
+        The number of columns, and those that vary.
+    number_owner, state_owner
+        The column behind each number and each state.
+    """
+
+    width: int
+    columns: tuple[int, ...]
+    number_owner: tuple[int, ...]
+    state_owner: tuple[int, ...]
+
+
 class Coding:
     """A cell is a number, or else in a state of its own: a category or a blank.
 
     Attributes
     ----------
-    columns
-        The columns that vary.
-    number_owner, state_owner, input_owner
-        The column behind each number, state and input of the encoders.
+    number_owner, state_owner
+        Those of `layout`, as arrays.
     atoms
         Each state's value. A numeric column with blanks has a state for "not blank" too, whose
         value is infinite.
     """
 
     def __init__(self, training: Training) -> None:
-        self.width, self.scales = len(training.schema), Scales(training)
+        self.scales = Scales(training)
         self.margins, _ = self.scales.weigh(training.weights)
         columns, numeric, states = varying_columns(training), [], []
         for j in columns:
@@ -64,10 +79,10 @@ class Coding:
             states += [(j, atom) for atom in atoms]
         owners, self.atoms = np.reshape(states, (-1, 2)).T
         # JAX remembers how it converted an array, so these must suit both of its precisions.
-        self.columns, self.number_owner, self.state_owner = (
-            np.array(each, np.int32) for each in (columns, numeric, owners)
+        self.number_owner, self.state_owner = np.array(numeric, np.int32), owners.astype(np.int32)
+        self.layout = Layout(
+            len(training.schema), tuple(columns), tuple(numeric), tuple(self.state_owner.tolist())
         )
-        self.input_owner = np.concatenate([self.number_owner, self.state_owner])
 
     def inputs(self, row: jax.Array) -> jax.Array:
         """Each number's normal score, and each state's indicator."""

@@ -33,7 +33,7 @@ class VaeacFamily:
         The size of each network's two hidden layers, and of the latent variable.
     copies
         How many copies of the trained networks are tuned under Bayesian bootstrap weights. The
-        posterior is the normal distribution with the mean and covariance of their parameters.
+        posterior is what their parameters predict of one more copy's: a t distribution.
     max_steps
         Where training stops, with a warning, if held-out rows are still improving.
 
@@ -63,8 +63,8 @@ class VaeacFamily:
         coding, rng, weights = Coding(training), np.random.default_rng(seed), training.weights
         examples = coding.examples(training)
         with jax.enable_x64(False):
-            trainer = Trainer(coding, examples, self.latent, rng)
-            networks = initialise(coding, self.width, self.latent, rng)
+            trainer = Trainer(coding.layout, examples, self.latent, rng)
+            networks = initialise(coding.layout, self.width, self.latent, rng)
             networks, convergence = trainer.train(networks, weights, -(-self.max_steps // ROUND))
             rounds = max(int(convergence["steps"]) // (12 * ROUND), 3)
             resampled = (weights * rng.exponential(size=len(weights)) for _ in range(self.copies))
@@ -103,21 +103,24 @@ class Autoencoder(FeatureModel):
         return np.zeros(self.copies, np.float32)
 
     def draws(self, count: int, seed: int) -> Params:
-        normal = np.random.default_rng(seed).normal(size=(count, self.copies))
-        return (normal / np.sqrt(self.copies - 1)).astype(np.float32)
+        """The copies only estimate the mean and the covariance, which fattens the tails."""
+        first, second = np.random.default_rng(seed).spawn(2)
+        scale = np.sqrt((1 + 1 / self.copies) / second.chisquare(self.copies - 1, (count, 1)))
+        return (scale * first.normal(size=(count, self.copies))).astype(np.float32)
 
     def uniforms(self, step: Step) -> int:
         """One for each member, for each latent number, and for each blank of a numeric member."""
         return len(step.columns) + self.latent + len(self._blank_numbers(step))
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
-        coding, step, size = self.coding, query.step, len(query.step.columns)
+        coding, layout = self.coding, self.coding.layout
+        step, size = query.step, len(query.step.columns)
         networks = jax.tree.map(
             lambda mean, each: mean + jnp.tensordot(params, each, 1), self.mean, self.deviations
         )
-        centre, spread, context = encode(networks, coding, coding.inputs(query.x), query.given)
+        centre, spread, context = encode(networks, layout, coding.inputs(query.x), query.given)
         z = normal(stream.u[: size + self.latent])
-        mean, deviation, logits = decode(networks, coding, centre + spread * z[size:], context)
+        mean, deviation, logits = decode(networks, layout, centre + spread * z[size:], context)
         numeric = np.flatnonzero(np.isin(step.columns, coding.number_owner))
         own = np.searchsorted(coding.number_owner, np.take(step.columns, numeric))
         u = list(jnp.unstack(stream.u))

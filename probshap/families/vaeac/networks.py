@@ -1,14 +1,14 @@
 """The three networks, in float32, and the bound on the likelihood that trains them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.families.vaeac.coding import Coding, Examples, normal, target_scores
+from probshap.families.vaeac.coding import Examples, Layout, normal, target_scores
 
-type Layers = list[tuple[jax.Array, jax.Array]]
+type Layers = list[tuple[Any, Any]]
 
 _LEAST_SPREAD = 0.02
 # Several latent samples tighten the bound (Burda et al. 2016); a loose one blurs the model.
@@ -23,17 +23,17 @@ class Networks(NamedTuple):
     decoder: Layers
 
 
-def initialise(coding: Coding, width: int, latent: int, rng: np.random.Generator) -> Networks:
+def initialise(layout: Layout, width: int, latent: int, rng: np.random.Generator) -> Networks:
     def layers(*sizes: int) -> Layers:
         gains = [1.4] * (len(sizes) - 2) + [0.1]
         weights = [
             rng.normal(0, gain / np.sqrt(a), (a, b)).astype(np.float32)
             for gain, a, b in zip(gains, sizes[:-1], sizes[1:], strict=True)
         ]
-        return [(jnp.asarray(w), jnp.zeros(w.shape[1], np.float32)) for w in weights]
+        return [(w, np.zeros(w.shape[1], np.float32)) for w in weights]
 
-    inputs = len(coding.input_owner) + len(coding.columns)
-    outputs = 2 * len(coding.number_owner) + len(coding.state_owner)
+    inputs = len(layout.number_owner) + len(layout.state_owner) + len(layout.columns)
+    outputs = 2 * len(layout.number_owner) + len(layout.state_owner)
     return Networks(
         layers(inputs, width, width, 2 * latent),
         layers(inputs, width, width, 2 * latent + width),
@@ -42,50 +42,50 @@ def initialise(coding: Coding, width: int, latent: int, rng: np.random.Generator
 
 
 def encode(
-    networks: Networks, coding: Coding, inputs: jax.Array, given: jax.Array
+    networks: Networks, layout: Layout, inputs: jax.Array, given: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The latent's mean and spread given some columns, and what the decoder is told of those."""
     latent = len(networks.decoder[0][0])
-    seen = jnp.where(given[coding.input_owner], inputs, 0)
-    output = _apply(networks.prior, _with_mask(coding, seen, given))
+    seen = jnp.where(_of(given, layout.number_owner + layout.state_owner), inputs, 0)
+    output = _apply(networks.prior, _with_mask(layout, seen, given))
     return output[:latent], _positive(output[latent : 2 * latent]), output[2 * latent :]
 
 
 def decode(
-    networks: Networks, coding: Coding, latent: jax.Array, context: jax.Array
+    networks: Networks, layout: Layout, latent: jax.Array, context: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each number's mean and spread, and each state's logit."""
     (weight, bias), *rest = networks.decoder
     output = _apply(rest, jax.nn.hard_silu(latent @ weight + (bias + context)))
-    numbers = len(coding.number_owner)
+    numbers = len(layout.number_owner)
     logits = jnp.clip(output[2 * numbers :], -30, 30)
     return output[:numbers], _positive(output[numbers : 2 * numbers]), logits
 
 
-def loss(networks: Networks, coding: Coding, row: Examples, noise: jax.Array) -> jax.Array:
+def loss(networks: Networks, layout: Layout, row: Examples, noise: jax.Array) -> jax.Array:
     """Minus the lower bound for one row, under a mask of random size.
 
     `noise` holds `noise_size` uniform numbers.
     """
-    cuts = np.cumsum([1, coding.width, len(coding.number_owner)])
+    cuts = np.cumsum([1, layout.width, len(layout.number_owner)])
     rate, chance, spread_out, u = jnp.split(noise, cuts)
     given, inputs = chance < rate, jnp.asarray(row.inputs)
-    centre, spread, context = encode(networks, coding, inputs, given)
+    centre, spread, context = encode(networks, layout, inputs, given)
     # The proposal is written relative to the prior, which simplifies their ratio of densities.
-    shift, ratio = jnp.split(_apply(networks.proposal, _with_mask(coding, inputs, given)), 2)
+    shift, ratio = jnp.split(_apply(networks.proposal, _with_mask(layout, inputs, given)), 2)
     ratio, scores = _positive(ratio), target_scores(row, spread_out)
 
     def log_weight(z: jax.Array) -> jax.Array:
         relative = shift + ratio * z
-        outputs = decode(networks, coding, centre + spread * relative, context)
+        outputs = decode(networks, layout, centre + spread * relative, context)
         densities = jnp.sum((z**2 - relative**2) / 2 + jnp.log(ratio))
-        return densities - _surprise(coding, row, scores, ~given, *outputs)
+        return densities - _surprise(layout, row, scores, ~given, *outputs)
 
     return -jax.nn.logmeanexp(jax.vmap(log_weight)(normal(u).reshape(_PARTICLES, -1)))
 
 
 def _surprise(
-    coding: Coding,
+    layout: Layout,
     row: Examples,
     scores: jax.Array,
     hidden: jax.Array,
@@ -95,19 +95,23 @@ def _surprise(
 ) -> jax.Array:
     """Minus the log density of a row's hidden cells, up to a constant."""
     numbers = ((scores - mean) / deviation) ** 2 / 2 + jnp.log(deviation)
-    together = (coding.state_owner[:, None] == coding.state_owner).astype(np.float32)
+    together = np.equal.outer(layout.state_owner, layout.state_owner).astype(np.float32)
     states = jnp.log(jnp.exp(logits) @ together) - logits
-    return jnp.sum(numbers * row.filled * hidden[coding.number_owner]) + jnp.sum(
-        states * row.states * hidden[coding.state_owner]
+    return jnp.sum(numbers * row.filled * _of(hidden, layout.number_owner)) + jnp.sum(
+        states * row.states * _of(hidden, layout.state_owner)
     )
 
 
-def noise_size(coding: Coding, latent: int) -> int:
-    return 1 + coding.width + len(coding.number_owner) + _PARTICLES * latent
+def noise_size(layout: Layout, latent: int) -> int:
+    return 1 + layout.width + len(layout.number_owner) + _PARTICLES * latent
 
 
-def _with_mask(coding: Coding, inputs: jax.Array, given: jax.Array) -> jax.Array:
-    return jnp.concatenate([inputs, given[coding.columns].astype(np.float32)])
+def _of(mask: jax.Array, columns: tuple[int, ...]) -> jax.Array:
+    return mask[np.array(columns, np.int32)]
+
+
+def _with_mask(layout: Layout, inputs: jax.Array, given: jax.Array) -> jax.Array:
+    return jnp.concatenate([inputs, _of(given, layout.columns).astype(np.float32)])
 
 
 def _apply(layers: Layers, x: jax.Array) -> jax.Array:
