@@ -1,5 +1,6 @@
 """Posterior predictive checks of a feature model on held-out rows, one column at a time."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from probshap.checks import ReliabilityWarning
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.precision import float64
 
@@ -15,6 +17,7 @@ _DRAWS, _BLOCK, _ROWS_PER_CALL = 16, 8, 32
 _MARGIN_SAMPLES = 4000
 # A gap in probability that is tolerated, and the chance of a false alarm for a whole table.
 _SMALL_GAP, _LEVEL = 0.05, 0.01
+_FEWEST_ROWS = 100
 _FIGURES = ["coverage", "miscalibration", "margin_gap", "skill"]
 
 
@@ -24,6 +27,8 @@ def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFr
     matrix = rng.permutation(schema.read(X).matrix)[:max_rows]
     if len(matrix) < 2:
         raise ValueError("`X` has one row; a check needs many, which the model was not fitted to.")
+    if trouble := _trouble(features, matrix):
+        warnings.warn(trouble, ReliabilityWarning, stacklevel=3)
     typical = features.typical_rows(_MARGIN_SAMPLES, seed)
     table = pd.DataFrame(np.nan, range(len(schema)), [*_FIGURES, "skill_error"])
     table["margin_gap"] = list(map(_gap, typical.T, matrix.T))
@@ -39,6 +44,21 @@ def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFr
     table = table.iloc[schema.table_order].set_axis(pd.Index(schema.table_names, name="column"))
     table.attrs["convergence"] = dict(features.convergence)
     return table
+
+
+def _trouble(features: FeatureModel, matrix: np.ndarray) -> str | None:
+    """Why these rows would let a poor fit pass, if they would."""
+    if features.training is not None:
+        fitted, checked = (
+            pd.util.hash_pandas_object(pd.DataFrame(rows), index=False)
+            for rows in (features.training.matrix, matrix)
+        )
+        # New rows repeat old ones about as often as the old ones repeat each other.
+        if checked.isin(fitted).mean() > fitted.duplicated(keep=False).mean() + 0.5:
+            return "`X` holds the rows of the fit, which flatter it. Check on held-out rows."
+    if len(matrix) < _FEWEST_ROWS:
+        return f"On {len(matrix)} rows even a poor fit is `ok`. Check on {_FEWEST_ROWS} or more."
+    return None
 
 
 def _judge(table: pd.DataFrame, rows: int, converged: bool) -> pd.DataFrame:

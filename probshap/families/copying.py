@@ -42,7 +42,8 @@ class CopiedRows(FeatureModel):
     def __init__(self, training: Training, shift: bool) -> None:
         self.schema, self.table = training.schema, training.matrix
         self.weights = training.weights.astype(np.float32)
-        self.lineup, self.shift, self.memo = Lineup(training), Shift(training, shift), Memo()
+        self.lineup, self.memo = Lineup(training), Memo()
+        self.shift = Shift(training, shift, self.memo)
 
     @abstractmethod
     def smoothing(self, rng: np.random.Generator | None) -> np.ndarray:

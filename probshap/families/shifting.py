@@ -6,6 +6,7 @@ and Imbens 2011). Here `m` is a Bayesian ridge regression with a bent line for e
 It acts on normal scores, and a moved score is rounded to one of its column's training values.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -66,17 +67,36 @@ class _Moments(NamedTuple):
     squares: np.ndarray
 
 
-class _Lines(NamedTuple):
-    """The posterior of the lines' heights at the given columns' knots, for each moved column.
+class _Ridge(NamedTuple):
+    """The posterior of some columns' regressions, along the `axes` of their Gram matrix.
 
-    A draw is `mean + noise[terms] @ root`. `first` is where each given column's knots begin.
+    Attributes
+    ----------
+    noise
+        (columns, terms): the entries of a draw's noise that belong to them.
+    mean, deviation
+        (columns, 1, axes).
+    heights
+        (axes, knots): the lines that each axis stands for.
     """
 
-    moved: np.ndarray
-    terms: np.ndarray
-    first: np.ndarray
+    noise: np.ndarray
+    axes: np.ndarray
     mean: np.ndarray
-    root: np.ndarray
+    deviation: np.ndarray
+    heights: np.ndarray
+
+    def __call__(self, noise: np.ndarray) -> np.ndarray:
+        """The lines' heights: (columns, draws, knots)."""
+        return (noise.T[self.noise].mT @ self.axes * self.deviation + self.mean) @ self.heights
+
+
+class _Lines(NamedTuple):
+    """The regressions for one mask. `first` is where each given column's knots begin."""
+
+    moved: np.ndarray
+    first: np.ndarray
+    ridges: list[_Ridge]
 
 
 class Shift:
@@ -88,12 +108,14 @@ class Shift:
         How many standard normal numbers make one posterior draw of the regressions.
     """
 
-    def __init__(self, training: Training, enabled: bool) -> None:
+    def __init__(self, training: Training, enabled: bool, memo: Memo) -> None:
         matrix, columns = training.matrix, training.schema.columns
         bends = int(np.clip(_TERMS // len(columns) - 1, 0, _KNOTS - 2))
         each = [_basis(matrix[:, j], c.kind == "categorical", bends) for j, c in enumerate(columns)]
         knots, self.bases = zip(*each, strict=True)
-        self.owner = np.repeat(np.arange(len(columns)), [basis.shape[1] for basis in self.bases])
+        shapes = np.array([basis.shape for basis in self.bases]).T
+        self.knot_owner, self.owner = (np.repeat(np.arange(len(columns)), n) for n in shapes)
+        self.basis = block_diag(*self.bases)
         places, scores = np.empty(matrix.shape, np.float32), np.full(matrix.shape, np.nan)
         for j, (cells, own) in enumerate(zip(matrix.T, knots, strict=True)):
             along = np.interp(cells, own, np.arange(len(own)))
@@ -112,20 +134,21 @@ class Shift:
         )
         self.moving = np.flatnonzero(moves.any(axis=0))
         alike: dict[bytes, list[int]] = {}
-        for j in self.moving:
+        for j in self.moving.tolist():
             alike.setdefault(moves[:, j].tobytes(), []).append(j)
         self.moments = [self._moments(np.array(own), training.weights) for own in alike.values()]
         self.noise_size = max(len(self.moving) * len(self.owner), 1)
-        self.memo = Memo()
+        self.memo = memo
 
     def copy(
         self, batch: Batch, members: tuple[int, ...], noise: np.ndarray, out: np.ndarray
     ) -> None:
         """Write the rows in `batch.out` to `out`, which is (samples, members)."""
-        lines = self.memo.get(batch.key, lambda: self._fit(batch.given, batch.wanted))
-        heights = noise.T[lines.terms].mT @ lines.root
-        heights += lines.mean
-        _copy(batch, self.cells, np.array(members), lines.moved, lines.first, heights, out)
+        fit = partial(self._fit, batch.given, batch.wanted)
+        moved, first, ridges = self.memo.get((Shift, batch.key), fit)
+        none = np.empty((0, len(noise), first[-1] + 1), np.float32)
+        heights = np.concatenate([none, *(ridge(noise) for ridge in ridges)])
+        _copy(batch, self.cells, np.array(members), moved, first, heights, out)
 
     def _moments(self, columns: np.ndarray, weights: np.ndarray) -> _Moments:
         rows = np.flatnonzero(~np.isnan(self.cells.scores[:, columns[0]]))
@@ -142,21 +165,22 @@ class Shift:
         return _Moments(columns, size, gram, cross, np.diag(sums)[terms:])
 
     def _fit(self, given: np.ndarray, wanted: np.ndarray) -> _Lines:
-        terms = np.flatnonzero(np.isin(self.owner, given, kind="table"))
-        # A last row of zeros lets a blank be interpolated like any other place.
-        basis = block_diag(*(self.bases[j] for j in given), np.zeros((1, 0))).T
-        moved, means, roots = [], [], []
+        known, asked = np.zeros((2, len(self.bases)), bool)
+        known[given] = asked[wanted] = True
+        terms = np.flatnonzero(known[self.owner])
+        # One more knot at the end lets a blank be interpolated like any other place.
+        basis = self.basis[np.ix_([*np.flatnonzero(known[self.knot_owner]), 0], terms)]
+        moved: list[int] = []
+        ridges = []
         for moments in self.moments if len(terms) else []:
-            if (own := np.isin(moments.columns, wanted, kind="table")).any():
-                mean, root = _ridge(moments, terms, own)
-                moved.extend(moments.columns[own])
-                means.extend(mean @ basis)
-                roots.extend(root @ basis)
+            if (own := asked[moments.columns]).any():
+                moved.extend(columns := moments.columns[own])
+                noise = np.searchsorted(self.moving, columns)[:, None] * len(self.owner) + terms
+                axes, mean, deviation = _regress(moments, terms, own)
+                parts = axes, mean[:, None], deviation[:, None], (basis @ axes).T
+                ridges.append(_Ridge(noise, *(part.astype(np.float32, "C") for part in parts)))
         first = np.cumulative_sum(self.cells.knot_counts[given] + 1, include_initial=True)
-        mean = np.array(means, np.float32).reshape(len(moved), 1, basis.shape[1])
-        root = np.array(roots, np.float32).reshape(len(moved), *basis.shape)
-        terms = np.searchsorted(self.moving, moved)[:, None] * len(self.owner) + terms
-        return _Lines(np.array(moved, np.intp), terms, first, mean, root)
+        return _Lines(np.array(moved, np.intp), first, ridges)
 
 
 def _can_move(cells: np.ndarray) -> np.ndarray:
@@ -189,15 +213,14 @@ def _interpolate(basis: np.ndarray, places: np.ndarray) -> np.ndarray:
     return basis[low] + (places - low)[:, None] * (basis.take(low + 1, 0, mode="clip") - basis[low])
 
 
-def _ridge(moments: _Moments, terms: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's posterior mean and root of the covariance, under its likeliest penalty."""
+def _regress(moments: _Moments, terms: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The axes, and each column's posterior mean and deviation under its likeliest penalty."""
     seen, axes = np.linalg.eigh(moments.gram[np.ix_(terms, terms)])
     cross, precision = moments.cross[terms][:, own].T @ axes, seen.clip(0) + _PENALTIES
     left = np.maximum(moments.squares[own] - (np.square(cross) / precision).sum(axis=-1), 1e-9)
     best = np.argmin(moments.size * np.log(left) + np.log(precision / _PENALTIES).sum(axis=-1), 0)
     variance, precision = left[best, np.arange(len(best))] / moments.size, precision[best, 0]
-    root = (axes * np.sqrt(variance[:, None] / precision)[:, None]) @ axes.T
-    return (cross / precision) @ axes.T, root
+    return axes, cross / precision, np.sqrt(variance[:, None] / precision)
 
 
 @kernel

@@ -71,6 +71,15 @@ def test_a_numpyro_program_can_be_sampled_and_checked():
     np.testing.assert_allclose(table["skill"], 0.4, atol=4 * 0.6 / np.sqrt(300))
 
 
+def test_a_check_that_cannot_fail_says_so():
+    rows = np.random.default_rng(0).normal(size=(220, 2))
+    features = ps.fit(rows[:200], "regression")
+    with pytest.warns(ps.ReliabilityWarning, match="held-out"):
+        features.check(rows[:200])
+    with pytest.warns(ps.ReliabilityWarning, match="On 20 rows"):
+        features.check(rows[200:])
+
+
 def test_bad_arguments_are_named():
     features = ps.Gaussian([0], [[1]])
     with pytest.raises(ValueError, match="`n`"):

@@ -1,4 +1,4 @@
-"""The default family's intervals and errors, against simulated truth and stored models."""
+"""The families' intervals and errors, against simulated truth and stored models."""
 
 import numpy as np
 import pytest
@@ -40,6 +40,18 @@ def test_simulated_conditionals_leave_the_joint_distribution_unchanged(name):
 @pytest.mark.parametrize("name", ["gaussian", "nonlinear", "multimodal", "mixed"])
 def test_intervals_cover_the_truth(name):
     assert 0.90 <= honesty(name, "auto", REPEATS).covered.mean() <= 0.99
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "repeats", "least", "most_score"),
+    [("empirical", 4, 0.88, 0.55), ("tree", 4, 0.88, 0.55), ("vaeac", 2, 0.75, 0.7)],
+)
+def test_other_families_cover_most_of_the_truth(family, repeats, least, most_score):
+    names = "gaussian", "nonlinear", "multimodal", "mixed"
+    found = [honesty(name, family, repeats) for name in names]
+    assert np.mean([each.covered.mean() for each in found]) >= least
+    assert np.mean([each.interval_score for each in found]) <= most_score
 
 
 @pytest.mark.slow

@@ -76,10 +76,10 @@ def test_causal_values_match_the_truth(features):
 @pytest.mark.slow
 def test_training_cut_short_warns_and_fails_the_check():
     pytest.importorskip("optax")
-    table = simulate(np.random.default_rng(0), 200)
+    table = simulate(np.random.default_rng(0), 400)
     with pytest.warns(ps.ReliabilityWarning, match="max_steps"):
-        features = ps.fit(table, VaeacFamily(max_steps=100, copies=2))
-    assert not features.check(table)[["converged", "ok"]].to_numpy().any()
+        features = ps.fit(table[:200], VaeacFamily(max_steps=100, copies=2))
+    assert not features.check(table[200:])[["converged", "ok"]].to_numpy().any()
 
 
 def test_without_optax_the_error_names_the_extra(monkeypatch):
