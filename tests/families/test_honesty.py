@@ -45,9 +45,10 @@ def test_intervals_cover_the_truth(name):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "repeats", "least", "most_score"),
-    [("empirical", 4, 0.88, 0.55), ("tree", 4, 0.88, 0.55), ("vaeac", 2, 0.75, 0.7)],
+    [("empirical", 4, 0.9, 0.45), ("tree", 4, 0.9, 0.45), ("vaeac", 2, 0.65, 0.8)],
 )
-def test_other_families_cover_most_of_the_truth(family, repeats, least, most_score):
+def test_other_families_keep_their_published_coverage(family, repeats, least, most_score):
+    """The bounds lie two to three standard errors from the figures in docs/default-family.md."""
     names = "gaussian", "nonlinear", "multimodal", "mixed"
     found = [honesty(name, family, repeats) for name in names]
     assert np.mean([each.covered.mean() for each in found]) >= least
