@@ -73,10 +73,12 @@ class RolloutGame(SampledGame):
         return super().evaluate(predictor, filled(rows, False), request, meter)
 
 
-def step_game(transitions: Transitions, steps: Sequence[Step], depth: int, seed: int) -> StepGame:
-    """The game of a step with `depth` steps of history, whose components are `steps`."""
-    if (key := ("step", tuple(steps), depth, seed)) not in transitions.games:
-        program = StepProgram(transitions.models[depth], steps)
+def step_game(
+    transitions: Transitions, components: Sequence[Step], depth: int, seed: int
+) -> StepGame:
+    """The game of a step with `depth` steps of history."""
+    if (key := ("step", tuple(components), depth, seed)) not in transitions.games:
+        program = StepProgram(transitions.models[depth], components)
         transitions.games[key] = StepGame(program, seed + depth)
     return transitions.games[key]
 
@@ -90,12 +92,12 @@ def pooled_game(transitions: Transitions, seed: int) -> StepGame:
 
 
 def rollout_game(
-    transitions: Transitions, steps: Sequence[Step], length: int, causal: bool, seed: int
+    transitions: Transitions, components: Sequence[Step], length: int, causal: bool, seed: int
 ) -> RolloutGame:
     """The game of whole sequences, which lengths share up to each power of two."""
     bucket = max(1 << max(length - 1, transitions.lags).bit_length(), _SHORTEST_BUCKET)
-    if (key := ("rollout", tuple(steps), bucket, causal, seed)) not in transitions.games:
-        programs = [StepProgram(model, steps) for model in transitions.models]
+    if (key := ("rollout", tuple(components), bucket, causal, seed)) not in transitions.games:
+        programs = [StepProgram(model, components) for model in transitions.models]
         source = Rollout(programs, transitions.steps, bucket, causal)
         if source.uniforms > _MOST_SOBOL_DIMENSIONS:
             raise ValueError(

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from probshap.checks import require_choice
 from probshap.plots import Plots, ordered, overview, picking, style
 from probshap.plots import row as one_row
-from probshap.results import Explanation, words
+from probshap.results import Explanation, comparison, words
 from probshap.results.tables import Posterior, mean_by_group
 from probshap.sequences.explanation import SequenceExplanation
 
@@ -150,7 +150,7 @@ def _heatmap(
     ax = style.lanes(ax, [names[j] for j in order], lane=0.36, zero=False)
     ax.grid(False)
     if rank:
-        ranks = (values.mean[:, None, :] > values.mean[:, :, None]).sum(axis=2) + 1
+        ranks = comparison.rank(values.mean).astype(int)
         _rank_mesh(ax, ranks[:, order], len(names))
         covers = "Rank 1 is the largest value in its step, whatever its sign."
     else:

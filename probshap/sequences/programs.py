@@ -21,7 +21,7 @@ _FACTORISING = ("gaussian", "copula")
 class StepProgram(ChainProgram):
     """The chain graph of a window's last step. Every component also has the history as parents."""
 
-    def __init__(self, model: StepModel, steps: Sequence[Step]) -> None:
+    def __init__(self, model: StepModel, components: Sequence[Step]) -> None:
         self.model, self.width = model, len(model.carried)
         self.now = now = len(model.features.schema) - 1 - self.width
 
@@ -30,7 +30,9 @@ class StepProgram(ChainProgram):
 
         carried = (now + np.flatnonzero(model.carried)).tolist()
         history = (*range(now - model.depth * self.width, now), *carried)
-        shifted = [Step(drawn(s.columns), history + drawn(s.parents), s.confounded) for s in steps]
+        shifted = [
+            Step(drawn(s.columns), history + drawn(s.parents), s.confounded) for s in components
+        ]
         super().__init__(model.features, shifted)
         self.stand_ins = _StandIns(model.features)
         # Set members of a confounded component are drawn all the same, if that is cheaper than to

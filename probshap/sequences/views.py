@@ -144,10 +144,10 @@ class RunningView(View):
         return self.kind == "marginal"
 
     def _part(self, index: np.ndarray, predictor: Predictor, lags: int, depth: int) -> Part:
-        def game(steps: tuple[Step, ...]) -> Game:
+        def game(components: tuple[Step, ...]) -> Game:
             if self._pooled:
                 return pooled_game(self.transitions, self.seed)
-            return step_game(self.transitions, steps, depth, self.seed)
+            return step_game(self.transitions, components, depth, self.seed)
 
         def in_window(mask: np.ndarray) -> np.ndarray:
             return np.pad(mask, [(0, 0), (lags * mask.shape[1], 1)])
@@ -196,7 +196,9 @@ class _WholeView(View):
         membership, order = self._membership(length)
         job = Job(
             self._cases(
-                lambda steps: rollout_game(self.transitions, steps, length, causal, self.seed),
+                lambda components: rollout_game(
+                    self.transitions, components, length, causal, self.seed
+                ),
                 lambda within: self._before(length, within),
             ),
             self.model.reading(Whole(length), 2 * matrix.shape[1]),
