@@ -47,13 +47,18 @@ def test_values_are_linear_in_the_predictor(job):
     assert_equal(job.result.values @ [2, -1, -1], 0)
 
 
-def test_null_players_get_nothing(job):
-    """A constant column is one in every kind, and an unread column in the marginal kind."""
-    null = np.isin(job.players(), [CONSTANT, UNREAD] if job.kind == "marginal" else [CONSTANT])
-    result = job.result
-    np.testing.assert_array_less(
-        np.abs(result.values[:, null]), 5 * result.mc_error[:, null] + 1e-9
-    )
+def test_a_constant_column_gets_nothing(job):
+    assert_equal(draws(job.result)[:, :, np.equal(job.players(), CONSTANT)], 0)
+
+
+def test_an_unread_column_has_no_direct_part_and_no_marginal_value(job):
+    """Exactly, unless coalitions are sampled, or a marginal value compares separate samples."""
+    part = job.result if job.kind == "marginal" else job.result.direct
+    if part is not None:
+        unread = np.equal(job.players(), UNREAD)
+        separate = job.kind == "marginal" and job.family is not None
+        error = part.mc_error[:, unread] * (separate or part.settings["coalitions_sampled"])
+        np.testing.assert_array_less(np.abs(part.values[:, unread]), 5 * error + 1e-9)
 
 
 def test_the_order_of_rows_and_the_other_rows_do_not_matter(job):
