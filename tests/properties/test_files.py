@@ -52,6 +52,7 @@ def test_a_full_disk_leaves_the_earlier_report(tmp_path):
 
 
 @pytest.mark.parametrize("room", [10, 10_000], ids=["values", "result"])
+@pytest.mark.long
 def test_a_full_disk_leaves_all_of_the_commands_earlier_files(room, tmp_path):
     write_study(tmp_path, SMALL)
     before = contents(tmp_path)
