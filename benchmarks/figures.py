@@ -1,6 +1,9 @@
 """The time to draw each plot, to write the report and to save, on bike and on 100,000 rows."""
 
 import io
+import pickle
+import subprocess
+import sys
 import tempfile
 from dataclasses import replace
 from functools import partial
@@ -10,8 +13,6 @@ import numpy as np
 
 import probshap as ps
 from benchmarks.common import best_time, data_dir, print_table
-from models.bike import load_reference
-from probshap.plots import style
 
 MANY = 100_000
 PLOTS = {
@@ -32,6 +33,8 @@ PLOTS = {
 
 def bike():
     """All rows and draws, with few samples: their number does not matter to what is timed."""
+    from models.bike import load_reference
+
     study = load_reference(data_dir() / "bike")
     explainer = ps.Explainer(study.model, ps.fit(study.train, "gaussian"), study.graph)
     result = explainer(study.explain, samples=8, decompose=True, progress=False)
@@ -46,6 +49,8 @@ def enlarged(result):
 
 
 def draw(result, name):
+    from probshap.plots import style
+
     ax = getattr(result.plot, name)(**PLOTS[name], ax=style.sheet())
     ax.figure.savefig(io.BytesIO(), format="png", dpi=150)
 
@@ -68,12 +73,31 @@ def times(result, repeats):
         return {name: f"{best_time(job, repeats)[0]:.2f}" for name, job in jobs.items()}
 
 
+def first_time(name, folder):
+    """Run as a script: the time of one task in a new process, with the imports that it needs."""
+    with Path(folder, "result.pickle").open("rb") as file:
+        result = pickle.load(file)
+    print(best_time(tasks(result, Path(folder))[name], 1)[0])
+
+
+def cold_times(result):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "result.pickle").write_bytes(pickle.dumps(result))
+        result.save(Path(folder, "result.nc"))
+        for name in tasks(result, Path(folder)):
+            command = [sys.executable, "-m", "benchmarks.figures", name, folder]
+            yield f"{float(subprocess.check_output(command)):.2f}"
+
+
 def main() -> None:
     result = bike()
     small, large = times(result, repeats=2), times(enlarged(result), repeats=1)
-    rows = [(name, seconds, large.get(name, "")) for name, seconds in small.items()]
-    print_table(rows, ["7 features, 100 draws", "bike, 144 rows (s)", f"{MANY:,} rows (s)"])
+    each = zip(small, cold_times(result), small.values(), strict=True)
+    rows = [(name, cold, warm, large.get(name, "")) for name, cold, warm in each]
+    print_table(
+        rows, ["7 features, 100 draws", "144 rows, first, s", "again, s", f"{MANY:,} rows, s"]
+    )
 
 
 if __name__ == "__main__":
-    main()
+    first_time(*sys.argv[1:]) if sys.argv[1:] else main()

@@ -8,6 +8,7 @@ import tempfile
 import time
 import warnings
 from functools import partial
+from itertools import pairwise, product
 from pathlib import Path
 
 import catboost
@@ -16,6 +17,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from pgmpy.models import LinearGaussianBayesianNetwork
 from sklearn import ensemble, linear_model, pipeline, preprocessing
 
 import probshap as ps
@@ -47,12 +49,13 @@ jax.monitoring.register_event_duration_secs_listener(
 
 def run(name, model, predict, table, graph, family="gaussian", rows=10, **options):
     started = time.perf_counter()
-    features = table if family is None else ps.fit(table, family)
+    features = ps.fit(table, family) if isinstance(family, str) else family or table
     explainer = ps.Explainer(model, features, graph, **options)
     explainer(table[:2], progress=False)
     cold, before = time.perf_counter() - started, len(compilations)
     call = partial(explainer, table[2 : 2 + rows], progress=False)
     warm, result = best_time(call, 5 if rows == 1 else 1)
+    repr(result)
     again, samples = len(compilations) > before, result.settings["predictions"]
     many = table.sample(20_000, replace=True, random_state=0)
     own = best_time(lambda: np.asarray(predict(many)), 2)[0] / len(many) * samples
@@ -63,6 +66,13 @@ def run(name, model, predict, table, graph, family="gaussian", rows=10, **option
 def cars():
     table = pd.read_csv(data_dir() / "auto_mpg.tsv", sep="\t").astype(float)
     return table.drop(columns="mpg"), table["mpg"]
+
+
+def linear_network(X):
+    edges = [(a, b) for pair in pairwise(CARS.components) for a, b in product(*pair)]
+    network = LinearGaussianBayesianNetwork(edges)
+    network.fit(X)
+    return network
 
 
 def families():
@@ -76,6 +86,8 @@ def families():
     yield case("gaussian, asymmetric causal", asymmetric=True)
     yield case("regression, conditional", family="regression", kind="conditional")
     yield case("categorical, causal", family="categorical", table=(X.median() < X) * 1.0)
+    program = ps.Program.from_pgmpy(linear_network(X))
+    yield case("a Bayesian network, do", family=program, kind="do")
     study = adult.load(data_dir() / "adult.tsv")
     yield run(
         "Adult, default", study.model, study.model.predict_proba, study.train, study.graph, None, 4
@@ -103,29 +115,66 @@ def predictors():
     hidden = np.random.default_rng(0).normal(size=(7, 64)) / X.std().to_numpy()[:, None]
     network = jax.jit(lambda X: jax.numpy.tanh(X @ hidden).sum(axis=1))
     yield run("JAX network", network, lambda X: network(X.to_numpy()), X, CARS)
+    X, y = simulated.applicants(7, 3000)
+    for last in (linear_model.LogisticRegression(), ensemble.HistGradientBoostingClassifier()):
+        model = simulated.pipeline(X, y, last)
+        name = f"one-hot Pipeline, {type(last).__name__}, default family"
+        yield run(name, model, model.predict_proba, X, simulated.graph(X, 3), None)
+
+
+def overheads():
+    """All of the time is ours, since the predictor is a black box that does next to nothing."""
+    for features in (3, 7, 20, 70):
+        X, _ = simulated.simulate(features, 1000, seed=2)
+        graph, fit = simulated.graph(X, 3), ps.fit(X, "gaussian")
+        explainer = ps.Explainer(lambda X: X["x0"], fit, graph)
+        draws = 20 if features > 7 else None  # As many as show the cost of one.
+        explainer(X[:1], draws=draws, progress=False)
+        each = []
+        for rows in (1, 10, 100):
+            call = partial(explainer, X[:rows], draws=draws, progress=False)
+            seconds, result = best_time(call, 1)
+            each.append(f"{seconds / result.settings['predictions'] * 1e9:.0f}")
+        yield features, *each
 
 
 def sizes():
     usual = {"features": 7, "train": 1000, "rows": 10, "trees": 100}
     cases = {"tiny": usual | {"features": 3, "rows": 1}, "usual": usual}
     cases |= {f"ten times the {what}": usual | {what: 10 * usual[what]} for what in usual}
-    for family, kind in (("gaussian", "causal"), (None, "marginal")):
+    for family in ("gaussian", "marginal", "mixture"):
         for name, size in cases.items():
-            X, y = simulated.simulate(size["features"], size["train"], seed=2)
+            rows = size["rows"]
+            if family == "mixture":
+                X, y = simulated.applicants(size["features"], size["train"], seed=2)
+                X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
+                rows = 2 if size["features"] > 7 else rows
+            else:
+                X, y = simulated.simulate(size["features"], size["train"], seed=2)
             model, graph = simulated.booster(X, y, size["trees"]), simulated.graph(X, 3)
-            label = f"{kind}, {name}"
-            yield run(
-                label, model, model.inplace_predict, X, graph, family, size["rows"], kind=kind
+            options = (
+                {"family": None, "kind": family} if family == "marginal" else {"family": family}
             )
+            label = f"{family}, {name}"
+            yield run(label, model, model.inplace_predict, X, graph, rows=rows, **options)
 
 
 def processes():
-    command = "from probshap.cli import main; main(['demo', '--out', {!r}])"
+    X, y = cars()
     with tempfile.TemporaryDirectory() as folder:
+        simulated.booster(X, y).save_model(Path(folder, "model.json"))
+        X.to_csv(Path(folder, "train.csv"), index=False)
+        X[:10].to_csv(Path(folder, "rows.csv"), index=False)
+        ordering = " > ".join(", ".join(names) for names in CARS.components)
+        explain = ["explain", "--ordering", ordering, "--confounding", "yes,no,no"]
+        for option, name in [("model", "model.json"), ("train", "train.csv"), ("rows", "rows.csv")]:
+            explain += [f"--{option}", str(Path(folder, name))]
+        command = "from probshap.cli import main; assert main({!r}) == 0"
         scripts = {
             "import numpyro, pandas": "import numpyro, pandas",
             "tiny case": TINY,
-            "probshap demo": command.format(str(Path(folder, "demo"))),
+            "probshap explain, 10 cars": command.format([*explain, "--out", f"{folder}/cars"]),
+            "probshap demo": command.format(["demo", "--out", f"{folder}/demo"]),
         }
         for name, script in scripts.items():
             seconds, peak = new_process(script)
@@ -137,6 +186,7 @@ def main():
         for section in (families, predictors):
             print_table(sorted(section(), key=lambda row: -float(row[4])), COLUMNS)
         print_table(list(sizes()), COLUMNS)
+        print_table(list(overheads()), ["features", "ns a sample, 1 row", "10 rows", "100 rows"])
     print_table(list(processes()), ["new process", "seconds", "peak GB"])
 
 
