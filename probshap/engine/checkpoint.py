@@ -7,11 +7,15 @@ from zipfile import ZipFile
 
 import numpy as np
 
+from probshap.checks import warn_of
 from probshap.engine.job import Arrays
 from probshap.engine.ledger import Ledger
 from probshap.files import replacing
 
-FORMAT = 1
+FORMAT = 2
+# Format 1 has the same files, but some feature models drew other samples then. These entries of
+# the identity do not depend on samples.
+_OF_THE_CALL = {"settings", "rows", "predictions", "sequences"}
 # Without its identity a folder's work is worthless, so that is kept twice.
 _IDENTITIES = ("probshap-checkpoint", "probshap-checkpoint-copy")
 
@@ -62,10 +66,16 @@ class Store:
                     f"{where} holds other files, or a damaged checkpoint; name a new folder."
                 )
         elif changed := [n for n, a in identity.items() if not _alike(a, saved.get(n))]:
-            raise ValueError(
-                f"{where} was made with other {changed[0]}. Repeat that call exactly to carry "
-                "on, or name a new folder."
-            )
+            older = saved.get("format") == 1
+            if older and changed != ["format"] and _OF_THE_CALL.isdisjoint(changed):
+                self.folder /= f"format-{FORMAT}"
+                warn_of([f"{where} holds other samples, of release 0.1, so its rows are redone."])
+                return self.claim(identity)
+            if changed := changed[int(older) :]:
+                raise ValueError(
+                    f"{where} was made with other {changed[0]}. Repeat that call exactly to carry "
+                    "on, or name a new folder."
+                )
         for name, copy in copies.items():
             if not copy:
                 self.write(name, saved or identity)
