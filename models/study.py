@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 import probshap as ps
-from probshap.files import replacing
+from probshap.common.files import replacing
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Causal Shapley values with a posterior."""
 
-from probshap.checks import ReliabilityWarning
+from probshap.common.checks import ReliabilityWarning
 from probshap.explainer import Explainer
 from probshap.families import FeatureModel, Gaussian, fit
 from probshap.formula import check_formula

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing, warn_of
+from probshap.common.checks import listing, warn_of
 from probshap.engine import Case, Effort
 from probshap.engine.denoise import posterior_variance
 from probshap.engine.estimate import linked
@@ -15,7 +15,7 @@ from probshap.games import Game, Meter, Request, SampledGame, Schedule
 from probshap.graphs import ChainGraph
 from probshap.programs import Intervention, Program, causal_graph
 from probshap.programs.conditionals import LEAST_BLOCK
-from probshap.question import Question
+from probshap.questions import Question
 from probshap.results.tables import interval
 
 _SAMPLES = {"average": 2**17, "rows": 2**14}  # For each row, over all draws.

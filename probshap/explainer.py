@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from probshap.cases import make_cases, make_source
-from probshap.checks import require_count, require_flag
+from probshap.common.checks import require_count, require_flag
 from probshap.effects import Effect, find_effect
 from probshap.engine import Cost, Execution, estimate_cost
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
 from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph, Players
-from probshap.options import (
+from probshap.predictors import wrap
+from probshap.programs import Source
+from probshap.questions import Question
+from probshap.questions.cases import make_cases, make_source
+from probshap.questions.options import (
     check_graph,
     check_kind,
     read_effort,
@@ -23,11 +26,8 @@ from probshap.options import (
     read_tolerance,
     require_graph,
 )
-from probshap.predictors import wrap
-from probshap.programs import Source
-from probshap.question import Question
+from probshap.questions.sensitivity import variants
 from probshap.results import Explanation, Sensitivity
-from probshap.sensitivity import variants
 from probshap.tables import Training
 
 _PROBE_ROWS = 256

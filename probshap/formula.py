@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probshap.checks import require_count, require_share, warn_of
+from probshap.common.checks import require_count, require_share, warn_of
 from probshap.engine import Effort
 from probshap.explainer import Explainer
 from probshap.games import Game, Meter, Request, SampledGame, Schedule
 from probshap.graphs import ChainGraph
 from probshap.predictors import Predictor, PredictorDraws
 from probshap.programs import Intervention, Program
-from probshap.question import Question
+from probshap.questions import Question
 
 _REPLICATES = 32
 _BLOCK = 128

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from probshap.checks import listing, suggestion
 from probshap.cli.messages import say
 from probshap.cli.reading import Format, Sheet
+from probshap.common.checks import listing, suggestion
 from probshap.results.records import TEXT
 
 _FLAGS = {"true": True, "false": False}

@@ -8,17 +8,17 @@ from typing import Any
 
 import pandas as pd
 
-from probshap.checks import listing, require_choice, require_share
 from probshap.cli.inputs import Tables, read_tables
 from probshap.cli.messages import holding_notes, in_options, say
 from probshap.cli.models import load_model, output_label
 from probshap.cli.signature import signature
 from probshap.cli.study import check_folder, show, write_study
+from probshap.common.checks import listing, require_choice, require_share
 from probshap.explainer import Explainer
 from probshap.families.fitting import fit_training
 from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph
-from probshap.options import read_effort, read_tolerance
+from probshap.questions.options import read_effort, read_tolerance
 from probshap.results import words
 from probshap.tables import Training
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing
 from probshap.cli.cells import Need, convert, require_clear_points
 from probshap.cli.messages import say
 from probshap.cli.reading import Format, Sheet, read_sheet
 from probshap.cli.signature import Signature, needs_of
+from probshap.common.checks import listing
 from probshap.results.words import count
 
 _SUMMARY_WORD = r"(?i)(grand |sub)?(totals?|sum|average|mean):?"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from probshap.checks import listing, suggestion
+from probshap.common.checks import listing, suggestion
 from probshap.results.records import TEXT
 
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null")

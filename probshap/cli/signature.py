@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from probshap.checks import listing
 from probshap.cli.cells import Need
+from probshap.common.checks import listing
 from probshap.predictors.libraries import library_of
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from probshap.files import replacing
+from probshap.common.files import replacing
 from probshap.results import Explanation, Sensitivity, words
 
 VALUES, RESULT, REPORT = FILES = ("values.csv", "result.nc", "report.html")

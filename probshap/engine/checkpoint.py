@@ -7,10 +7,10 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from probshap.checks import warn_of
+from probshap.common.checks import warn_of
+from probshap.common.files import replacing
 from probshap.engine.job import Arrays
 from probshap.engine.ledger import Ledger
-from probshap.files import replacing
 
 FORMAT = 2
 # Format 1 has the same files, but some feature models drew other samples then. These entries of

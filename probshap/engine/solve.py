@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from probshap.checks import warn_of
+from probshap.common.checks import warn_of
+from probshap.common.progress import progress_bar
 from probshap.engine.checkpoint import Store
 from probshap.engine.cost import Batch, checked_batches, count_cost, excess
 from probshap.engine.job import Arrays, Job, Pattern, RowSet, Task
@@ -19,7 +20,6 @@ from probshap.engine.plan import Effort, Plan
 from probshap.engine.tolerance import MOST_ROUNDS, Shortfall
 from probshap.engine.workers import Workers, check_executor
 from probshap.games import Meter
-from probshap.progress import progress_bar
 
 
 @dataclass(frozen=True)

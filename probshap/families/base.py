@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
 from types import MappingProxyType
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
@@ -12,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probshap.checks import require_count
-from probshap.precision import float64
+from probshap.common.checks import require_count
+from probshap.common.precision import float64
 from probshap.tables import Column, Schema, Training
 
 type Params = Any
@@ -290,8 +289,3 @@ def refuse_column(family: str, column: Column, trouble: str) -> NoReturn:
         f"The {family!r} family cannot take column {column.name!r}, which {trouble}. "
         "Use the 'mixture' family."
     )
-
-
-def require_positive(argument: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
-        raise ValueError(f"`{argument}` must be a positive number, not {value!r}.")

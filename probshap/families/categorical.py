@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import null_space
 
-from probshap.families.base import FeatureModel, Params, Query, Step, Stream, require_positive
+from probshap.common.checks import require_positive
+from probshap.common.kernels import kernel
+from probshap.common.memo import Memo
+from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.host import on_host
-from probshap.families.memo import Memo
 from probshap.families.picking import QUERY, UNIFORM, Batch, batches, pick_in_groups, question
-from probshap.kernels import kernel
 from probshap.tables import Training
 
 MOST_CELLS = 100_000

@@ -1,6 +1,5 @@
 """Posterior predictive checks of a feature model on held-out rows, one column at a time."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probshap.checks import ReliabilityWarning
+from probshap.common.checks import warn_of
+from probshap.common.precision import float64
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
-from probshap.precision import float64
 
 _DRAWS, _BLOCK, _ROWS_PER_CALL = 16, 8, 32
 _MARGIN_SAMPLES = 4000
@@ -28,7 +27,7 @@ def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFr
     if len(matrix) < 2:
         raise ValueError("`X` has one row; a check needs many, which the model was not fitted to.")
     if trouble := _trouble(features, matrix):
-        warnings.warn(trouble, ReliabilityWarning, stacklevel=3)
+        warn_of([trouble])
     typical = features.typical_rows(_MARGIN_SAMPLES, seed)
     table = pd.DataFrame(np.nan, range(len(schema)), [*_FIGURES, "skill_error"])
     table["margin_gap"] = list(map(_gap, typical.T, matrix.T))

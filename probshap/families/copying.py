@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from probshap.common.memo import Memo
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.embedding import Lineup
 from probshap.families.host import on_host
-from probshap.families.memo import Memo
 from probshap.families.picking import Batch, batches, question
 from probshap.families.shifting import Shift
 from probshap.tables import Training

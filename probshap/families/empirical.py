@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from probshap.checks import require_choice, require_count
-from probshap.families.base import FeatureModel, require_positive, require_rows
+from probshap.common.checks import require_count, require_flag, require_positive
+from probshap.common.kernels import kernel
+from probshap.families.base import FeatureModel, require_rows
 from probshap.families.copying import CopiedRows
 from probshap.families.host import bare
 from probshap.families.picking import DRAW, OUT, QUERY, UNIFORM, Batch
-from probshap.kernels import kernel
 from probshap.tables import Training
 
 # Consecutive rows are stored this far apart, so that running sums advance many at a time.
@@ -58,7 +58,7 @@ class EmpiricalFamily:
     def __post_init__(self) -> None:
         require_positive("width", self.width)
         require_count("neighbours", self.neighbours)
-        require_choice("shift", self.shift, [True, False])
+        require_flag("shift", self.shift)
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
         require_rows(training)

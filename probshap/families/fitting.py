@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-from probshap.checks import require_choice, require_count
+from probshap.common.checks import require_choice, require_count
+from probshap.common.precision import float64
 from probshap.families.base import Family, FeatureModel
-from probshap.precision import float64
 from probshap.tables import Training
 
 # Each lives in the module of its name, which is imported only when it is asked for.

@@ -10,7 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 from probshap.families.base import (
     FeatureModel,
     Params,

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probshap.common.kernels import kernel
 from probshap.families.host import bare
 from probshap.families.picking import DRAW, QUERY, UNIFORM, Batch
-from probshap.kernels import kernel
 
 _BINS = 16
 _LEAF = -1

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from probshap.kernels import kernel
+from probshap.common.kernels import kernel
 
 # For loops that allocate nothing: counting references to their arrays would outweigh their work.
 bare = partial(kernel, _nrt=False)

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probshap.common.kernels import kernel
 from probshap.families.base import Query, Step
-from probshap.kernels import kernel
 
 # The rows of `Batch.at`.
 DRAW, QUERY, UNIFORM, OUT = range(4)

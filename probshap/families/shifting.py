@@ -14,12 +14,12 @@ from scipy.linalg import block_diag
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
+from probshap.common.kernels import kernel
+from probshap.common.memo import Memo
 from probshap.families.embedding import commonest
 from probshap.families.host import bare
-from probshap.families.memo import Memo
 from probshap.families.picking import DRAW, OUT, QUERY, Batch
 from probshap.families.scores import FEW_VALUES, count_below, padded
-from probshap.kernels import kernel
 from probshap.tables import Training
 
 _KNOTS = 7

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtri
 from scipy.stats import rankdata
 
-from probshap.checks import require_choice, require_count, require_share
+from probshap.common.checks import require_count, require_flag, require_share
 from probshap.families.base import FeatureModel, require_rows
 from probshap.families.copying import CopiedRows
 from probshap.families.growing import Forest, Sample, descend, grow
@@ -53,7 +53,7 @@ class TreeFamily:
         require_count("trees", self.trees)
         require_count("leaf", self.leaf)
         require_share("level", self.level)
-        require_choice("shift", self.shift, [True, False])
+        require_flag("shift", self.shift)
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
         require_rows(training)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from probshap.common.thinning import thin
 from probshap.games.metering import Meter
 from probshap.predictors import Predictor
-from probshap.thinning import thin
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from probshap.common.memo import Memo
 from probshap.families import FeatureModel
 from probshap.families.embedding import Embedding
-from probshap.families.memo import Memo
 from probshap.families.regression import Regressions
 from probshap.games.base import Game, Request, Schedule, Values
 from probshap.games.metering import Meter

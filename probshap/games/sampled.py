@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from probshap.checks import listing
+from probshap.common.checks import listing
+from probshap.common.precision import float64
 from probshap.families.base import Params, repeat
 from probshap.games import allocation
 from probshap.games.base import Game, Request, Schedule, Values
@@ -17,7 +18,6 @@ from probshap.games.chunks import Chunk, Inputs, Shape, Slots
 from probshap.games.compiled import predict_chunk, sample_chunk
 from probshap.games.metering import Meter
 from probshap.games.staging import Staged
-from probshap.precision import float64
 from probshap.predictors import Predictor
 from probshap.programs import ChainProgram, Source
 from probshap.programs.handlers import TRACING

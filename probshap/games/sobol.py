@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from probshap.hashing import splitmix
+from probshap.common.hashing import splitmix
 
 
 def mix(state: np.ndarray, item: np.ndarray | int) -> np.ndarray:

@@ -6,7 +6,6 @@ does that work once, without any family having to say which work it is.
 """
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,11 +15,11 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from probshap.precision import float64
+from probshap.common.memo import Memo
+from probshap.common.precision import float64
 from probshap.programs.handlers import TRACING
 
-_executables: OrderedDict[bytes, Any] = OrderedDict()
-_KEPT_EXECUTABLES = 64
+_executables = Memo(size=lambda _: 1, room=64)
 _OPTIONS = {
     # The default level unrolls each block of samples, which takes long and gains nothing.
     "xla_backend_optimization_level": 2,
@@ -110,8 +109,6 @@ def _compile(*jaxprs: Any) -> list[Any]:
                 core.jaxpr_as_fun(jaxpr), keep_unused=True, compiler_options=_OPTIONS
             )
             started.append(pool.submit(_executable, function, function.lower(*jaxpr.in_avals)))
-    while len(_executables) > _KEPT_EXECUTABLES:
-        _executables.popitem(last=False)
     return [future.result() for future in started]
 
 
@@ -122,6 +119,4 @@ def _executable(function: Any, lowered: Any) -> Any:
         if "callback" in text:  # The text does not say which Python function is called.
             lowered.compile()
             return function  # With callbacks, only `jit` itself dispatches quickly.
-        key = hashlib.sha256(text.encode()).digest()
-        _executables[key] = executable = _executables.pop(key, None) or lowered.compile()
-        return executable
+        return _executables.get(hashlib.sha256(text.encode()).digest(), lowered.compile)

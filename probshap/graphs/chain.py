@@ -12,7 +12,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 from probshap.graphs.independence import check_claims, claims
 from probshap.graphs.orientations import orientations
 from probshap.graphs.reading import Edge, by_name, in_order, read_graph

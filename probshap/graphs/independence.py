@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing, require_share, suggestion
+from probshap.common.checks import listing, require_share, suggestion
 from probshap.tables.containers import as_frame
 
 _FEWEST_ROWS = 20

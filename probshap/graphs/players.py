@@ -9,7 +9,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from probshap.checks import listing, suggestion
+from probshap.common.checks import listing, suggestion
 from probshap.graphs.chain import ChainGraph
 from probshap.tables import Schema
 

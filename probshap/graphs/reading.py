@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 
-from probshap.checks import listing, require_choice
+from probshap.common.checks import listing, require_choice
 
 type Edge = tuple[Hashable, Hashable]
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 
-from probshap.checks import listing, require_choice, require_count
+from probshap.common.checks import listing, require_choice, require_count
 from probshap.plots import picking, style
 from probshap.plots.bins import LEAST_ROWS, MOST_LEVELS, bin_rows, common_levels
 from probshap.results import Explanation, words

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from probshap.checks import require_choice, require_share
+from probshap.common.checks import require_choice, require_share
 from probshap.plots import picking, style
 from probshap.results import Explanation, words
 from probshap.results.tables import Posterior, mean_by_group

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from probshap.checks import require_count
+from probshap.common.checks import require_count
 from probshap.plots import style
 from probshap.results import Explanation, tables, words
 from probshap.results.cells import player_cells

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from probshap.checks import listing
-from probshap.posteriors import read_posterior
+from probshap.common.checks import listing
+from probshap.common.posteriors import read_posterior
 from probshap.predictors.base import Predictor
 from probshap.tables import Schema
 

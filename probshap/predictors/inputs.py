@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from probshap.checks import listing, suggestion
+from probshap.common.checks import listing, suggestion
 from probshap.tables import Schema
 
 

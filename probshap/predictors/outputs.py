@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probshap.checks import listing, require_choice
+from probshap.common.checks import listing, require_choice
 
 SCALES = ("prediction", "probability", "log_odds")
 

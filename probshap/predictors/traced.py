@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.precision import float64
+from probshap.common.precision import float64
 from probshap.predictors.blackbox import BlackBox
 
 

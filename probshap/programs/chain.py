@@ -8,7 +8,7 @@ import numpy as np
 import numpyro
 from numpyro import handlers
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 from probshap.families import FeatureModel, Step, Stream
 from probshap.families.base import Params
 from probshap.families.normal import take

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probshap.checks import require_choice
+from probshap.common.checks import require_choice
 from probshap.families import FeatureModel, Query, Step, Stream
 from probshap.families.base import Params
 from probshap.tables import Column

@@ -12,7 +12,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.primitives import Messenger, apply_stack
 
-from probshap.checks import listing, suggestion
+from probshap.common.checks import listing, suggestion
 from probshap.families import Stream
 from probshap.programs.component import Component
 from probshap.programs.law import unwrap

@@ -11,7 +11,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 from probshap.tables import Column
 
 

@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing, require_choice
+from probshap.common.checks import listing, require_choice
+from probshap.common.posteriors import read_posterior
+from probshap.common.thinning import thin
 from probshap.families import FeatureModel, Query, Step, Stream
 from probshap.families.base import Params
-from probshap.posteriors import read_posterior
 from probshap.programs.conditionals import Conditional, cautions
 from probshap.programs.handlers import TRACING
 from probshap.programs.model import Site
 from probshap.programs.survey import survey
 from probshap.tables import Column, Schema
-from probshap.thinning import thin
 
 
 class Program(FeatureModel):

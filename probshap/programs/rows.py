@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from numpyro import handlers
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 from probshap.programs.law import unwrap
 from probshap.programs.model import Call
 from probshap.programs.recording import Recorder, Seen

@@ -13,8 +13,8 @@ from numpyro import handlers
 from numpyro.distributions import constraints
 from numpyro.ops.provenance import eval_provenance
 
-from probshap.checks import listing, suggestion
-from probshap.precision import float64
+from probshap.common.checks import listing, suggestion
+from probshap.common.precision import float64
 from probshap.programs.law import Law, one_row
 from probshap.programs.model import ROW, Call, RowModel, Site
 from probshap.programs.recording import Recorder, Seen

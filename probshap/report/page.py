@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from probshap.checks import require_share
-from probshap.files import replacing
+from probshap.common.checks import require_share
+from probshap.common.files import replacing
 from probshap.plots import Plots, picking
 from probshap.plots.bins import LEAST_ROWS, can_profile
 from probshap.report import background, blocks, findings

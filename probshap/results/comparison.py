@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing, require_choice, require_share
+from probshap.common.checks import listing, require_choice, require_share
 from probshap.results import tables, words
 from probshap.results.explanation import Explanation
 

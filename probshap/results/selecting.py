@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing, require_choice
+from probshap.common.checks import listing, require_choice
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation

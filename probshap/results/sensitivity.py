@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 from probshap.results import tables, words
 from probshap.results.comparison import Comparison, rank
 from probshap.results.explanation import Explanation

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from probshap.checks import require_choice, require_count
+from probshap.common.checks import require_choice, require_count
 from probshap.results import tables
 from probshap.results.selecting import find_feature
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from probshap.checks import require_choice
+from probshap.common.checks import require_choice
 from probshap.results.selecting import as_list
 from probshap.results.words import series
 

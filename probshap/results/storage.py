@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from probshap.common.files import replacing
 from probshap.engine import outcome
-from probshap.files import replacing
 from probshap.results import records, tables
 from probshap.results.explanation import Explanation
 from probshap.results.netcdf import Check, write_netcdf

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probshap.checks import require_share
+from probshap.common.checks import require_share
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probshap.checks import listing, require_share
+from probshap.common.checks import listing, require_share
 from probshap.results.tables import rms
 
 if TYPE_CHECKING:

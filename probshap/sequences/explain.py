@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from probshap import provenance
-from probshap.checks import require_choice, require_count, require_flag
+from probshap.common.checks import require_choice, require_count, require_flag
 from probshap.engine import Execution
 from probshap.families import Family
 from probshap.graphs import ChainGraph, Players
-from probshap.options import (
+from probshap.questions import provenance
+from probshap.questions.options import (
     check_graph,
     read_effort,
     read_link,
     read_tolerance,
     require_graph,
 )
+from probshap.questions.rowsets import warn_of_unseen
 from probshap.results import build_explanation
 from probshap.results.words import count
-from probshap.rowsets import warn_of_unseen
 from probshap.sequences.explanation import SequenceExplanation
 from probshap.sequences.joining import solve_parts
 from probshap.sequences.predictor import SequenceModel

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 from probshap.results import Explanation, selecting, tables, words
 from probshap.results.steps import known_columns
 from probshap.sequences.transitions import cell_name

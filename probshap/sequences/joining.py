@@ -6,28 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
+from probshap.common.progress import progress_bar
 from probshap.engine import Effort, Execution, Outcome, solve
 from probshap.engine.job import Arrays
 from probshap.engine.outcome import Collector
 from probshap.sequences.views import Part
 
-_QUIET_SECONDS = 2.0
 _NUMBERS_AT_ONCE = 2**20
 
 
 def solve_parts(parts: Sequence[Part], effort: Effort, execution: Execution) -> Outcome:
     """One outcome for all rows. Players that a row's job lacks get zero."""
     rows, outcomes = sum(len(part.index) for part in parts), []
-    with tqdm(
-        desc="Sequences",
-        unit=" rows",
-        total=rows,
-        disable=execution.progress is False or len(parts) == 1,
-        delay=0 if execution.progress else _QUIET_SECONDS,
-        leave=False,
-    ) as bar:
+    shown = execution.progress if len(parts) > 1 else False
+    with progress_bar("Sequences", "rows", shown, total=rows) as bar:
         for number, part in enumerate(parts):
             folder = execution.checkpoint and Path(execution.checkpoint, f"part-{number}")
             own = replace(execution, checkpoint=folder)

@@ -11,7 +11,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba
 from matplotlib.ticker import MaxNLocator
 
-from probshap.checks import require_choice
+from probshap.common.checks import require_choice
 from probshap.plots import Plots, ordered, overview, picking, style
 from probshap.plots import row as one_row
 from probshap.results import Explanation, comparison, words

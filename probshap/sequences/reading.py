@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing, suggestion
+from probshap.common.checks import listing, suggestion
 from probshap.tables.containers import as_array, as_frame
 
 _FORMS = (

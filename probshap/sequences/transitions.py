@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probshap.checks import require_choice, require_count
+from probshap.common.checks import require_choice, require_count
 from probshap.families import Family, FeatureModel
 from probshap.families.base import Params
 from probshap.families.fitting import FAMILIES, fit_training

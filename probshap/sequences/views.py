@@ -16,6 +16,8 @@ from probshap.games import Game
 from probshap.graphs import ChainGraph, Players
 from probshap.predictors import Predictor
 from probshap.programs import steps_of
+from probshap.questions.cases import definite_graphs
+from probshap.questions.rowsets import varying
 from probshap.sequences.games import pooled_game, rollout_game, step_game
 from probshap.sequences.predictor import Running, SequenceModel, Whole
 from probshap.sequences.reading import Sequences
@@ -96,10 +98,7 @@ class View(ABC):
 
     @cached_property
     def _matters(self) -> np.ndarray:
-        matters = np.ones(self.rows.matrix.shape, dtype=bool)
-        for j, value in self.transitions.steps.constants.items():
-            matters[:, j] = self.rows.matrix[:, j] != value
-        return matters
+        return varying(self.rows.matrix, self.transitions.steps.constants)
 
     def _cases(
         self,
@@ -107,7 +106,6 @@ class View(ABC):
         before: Callable[[np.ndarray], np.ndarray],
     ) -> tuple[Case, ...]:
         """A case for each definite graph. `before` spreads a step's order over all players."""
-        graph = self.graph if self.kind == "causal" else self.graph.with_confounding(None)
         return tuple(
             Case(
                 game=game(steps_of(self.kind, definite, self.players)),
@@ -115,7 +113,7 @@ class View(ABC):
                 probability=probability,
                 all_direct=self.kind == "marginal",
             )
-            for probability, definite in graph.alternatives()
+            for probability, definite in definite_graphs(self.graph, self.kind)
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 
 type Kind = Literal["continuous", "integer", "ordered", "categorical"]
 

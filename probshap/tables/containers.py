@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 from probshap.tables.columns import Column
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probshap.checks import listing, suggestion
+from probshap.common.checks import listing, suggestion
 from probshap.tables.columns import Column
 from probshap.tables.containers import Container, as_array, as_frame
 

@@ -8,7 +8,7 @@ from numpyro.infer import MCMC, NUTS
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeRegressor
 
-from probshap.posteriors import read_posterior
+from probshap.common.posteriors import read_posterior
 from probshap.predictors import PredictorDraws
 
 X = np.random.default_rng(0).normal(size=(32, 2))

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import probshap as ps
-from probshap.checks import ReliabilityWarning
+from probshap.common.checks import ReliabilityWarning
 from probshap.predictors import PredictorDraws
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(64, 3)), columns=["c", "a", "b"])

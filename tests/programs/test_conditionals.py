@@ -11,10 +11,10 @@ from scipy.signal import lfilter
 
 import probshap as ps
 from models.generative import WORLDS
-from probshap.cases import make_source
 from probshap.games import staging
 from probshap.graphs import Players
 from probshap.programs.conditionals import cautions, review
+from probshap.questions.cases import make_source
 from tests.truth import Quadratic, assert_within_error, brute_force, intervened_moments
 
 

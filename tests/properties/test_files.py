@@ -10,7 +10,7 @@ import pytest
 
 import probshap as ps
 from probshap.cli.study import write_study
-from probshap.files import replacing
+from probshap.common.files import replacing
 from probshap.results import storage
 from tests.properties.failures import contents, full_disk
 from tests.results.samples import around, classes

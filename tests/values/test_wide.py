@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import probshap as ps
+from probshap.common.precision import float64
 from probshap.families import Query, Step
 from probshap.families.normal import draw_normal
-from probshap.precision import float64
 from tests.truth import random_normal
 
 

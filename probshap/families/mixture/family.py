@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probshap.checks import require_count, warn_of
+from probshap.common.checks import require_count, warn_of
+from probshap.common.progress import on_terminal, progress_bar
 from probshap.families.base import FeatureModel, require_rows
 from probshap.families.mixture.lanes import LANES
 from probshap.families.mixture.layout import Encoded, Layout, encode
 from probshap.families.mixture.parameters import State
 from probshap.families.mixture.posterior import MixturePosterior
 from probshap.families.mixture.sampler import Sampler
-from probshap.progress import on_terminal, progress_bar
 from probshap.tables import Training
 
 # Sweeps come in rounds. Each round ends with a state that may be kept, and a test of convergence.

@@ -1,6 +1,5 @@
 """Fit the autoencoder, and draw from it."""
 
-import warnings
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.checks import ReliabilityWarning, require_count
+from probshap.common.checks import require_count, warn_of
 from probshap.families.base import (
     FeatureModel,
     Params,
@@ -70,12 +69,9 @@ class VaeacFamily:
             resampled = (weights * rng.exponential(size=len(weights)) for _ in range(self.copies))
             copies = [trainer.tune(networks, own, rounds) for own in resampled]
         if not convergence["converged"]:
-            warnings.warn(
-                f"The autoencoder was still improving after {convergence['steps']} steps. Fit "
-                f"again with `family=VaeacFamily(max_steps={4 * max(self.max_steps, 2500)})`.",
-                ReliabilityWarning,
-                stacklevel=4,
-            )
+            improving = f"The autoencoder was still improving after {convergence['steps']} steps."
+            more = f"`family=VaeacFamily(max_steps={4 * max(self.max_steps, 2500)})`"
+            warn_of([f"{improving} Fit again with {more}."])
         return Autoencoder(training.schema, coding, copies, convergence)
 
 

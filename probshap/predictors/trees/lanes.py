@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from probshap import kernels
+from probshap.common import kernels
 
 # Their type stubs know neither every option nor that an intrinsic's callers omit `typing`.
 njit: Any = numba.njit

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap, sequential_vmap
 
-from probshap.checks import listing
+from probshap.common.checks import listing
 from probshap.families import Stream
 from probshap.programs.conditionals.chains import run_chains
 from probshap.programs.conditionals.enumeration import enumerable, enumerate_block

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
 
-from probshap.hashing import splitmix
+from probshap.common.hashing import splitmix
 
 
 def _outputs(key: jax.Array, counters: jax.Array) -> jax.Array:

@@ -1,10 +1,12 @@
 """Argument checks and the wording that error messages share."""
 
+import math
 import os
 import warnings
 from collections.abc import Hashable, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
+from pathlib import Path
 
 
 def listing(names: Iterable[Hashable], most: int = 8) -> str:
@@ -45,6 +47,11 @@ def require_flag(argument: str, value: object) -> bool:
     return bool(value)
 
 
+def require_positive(argument: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"`{argument}` must be a positive number, not {value!r}.")
+
+
 def require_share(argument: str, value: object) -> float:
     """Return `value` as a float, if it lies strictly between 0 and 1."""
     if not isinstance(value, Real) or not 0 < float(value) < 1:
@@ -58,6 +65,6 @@ class ReliabilityWarning(UserWarning):
 
 def warn_of(cautions: Iterable[str]) -> None:
     """Give each as a warning, at the user's own line."""
-    package = os.path.dirname(__file__) + os.sep
+    package = f"{Path(__file__).parents[1]}{os.sep}"
     for caution in cautions:
         warnings.warn(caution, ReliabilityWarning, skip_file_prefixes=(package,))

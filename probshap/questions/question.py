@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probshap import provenance
-from probshap.checks import warn_of
+from probshap.common.checks import warn_of
 from probshap.engine import Case, Effort, Execution, Job, RowSet, solve
 from probshap.engine.estimate import Link
 from probshap.engine.uncertainty import pooled, predictor_share
@@ -17,8 +16,9 @@ from probshap.families import FeatureModel
 from probshap.graphs import ChainGraph, Players
 from probshap.predictors import Predictor
 from probshap.programs import Program, causal_graph
+from probshap.questions import provenance
+from probshap.questions.rowsets import far_outside, predictor_for, row_set
 from probshap.results import Explanation, build_explanation
-from probshap.rowsets import far_outside, predictor_for, row_set
 from probshap.tables import Rows
 
 
@@ -116,7 +116,7 @@ class Question:
         }
 
     def _extrapolation(self, job: Job, rows: RowSet, effort: Effort) -> pd.Series:
-        from probshap.extrapolation import extrapolation
+        from probshap.questions.extrapolation import extrapolation
 
         assert self.features.training is not None
         shares = extrapolation(job, rows, effort, self.features.training)

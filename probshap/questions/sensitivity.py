@@ -5,8 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from probshap.cases import make_cases
-from probshap.checks import listing, warn_of
+from probshap.common.checks import listing, warn_of
 from probshap.engine import Case
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
@@ -16,7 +15,8 @@ from probshap.games import SampledGame
 from probshap.games.sharing import SharedWork
 from probshap.graphs import ChainGraph, Players
 from probshap.programs import ChainProgram
-from probshap.question import Question
+from probshap.questions.cases import make_cases
+from probshap.questions.question import Question
 
 MOST_PATTERNS = 64
 

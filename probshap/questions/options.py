@@ -1,18 +1,17 @@
 """Check the options of an explainer and of its calls."""
 
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 from scipy import special
 
-from probshap.cases import definite_graphs
-from probshap.checks import require_choice, require_count, require_flag
+from probshap.common.checks import require_choice, require_count, require_flag, require_positive
+from probshap.common.thinning import TAKEN_IN_ORDER
 from probshap.engine import Effort
 from probshap.engine.estimate import Link
 from probshap.graphs import ChainGraph, Players
 from probshap.programs import Program, steps_of
-from probshap.thinning import TAKEN_IN_ORDER
+from probshap.questions.cases import definite_graphs
 
 DEFAULT_DRAWS = 100
 KINDS = {
@@ -69,9 +68,8 @@ def check_graph(graph: ChainGraph | None, players: Players, kind: str, asymmetri
 
 
 def read_tolerance(tolerance: Any) -> float | None:
-    number = isinstance(tolerance, Real) and not isinstance(tolerance, bool)
-    if tolerance is not None and not (number and tolerance > 0):
-        raise ValueError(f"`tolerance` must be a positive share, such as 0.01, not {tolerance!r}.")
+    if tolerance is not None:
+        require_positive("tolerance", tolerance)
     return None if tolerance is None else float(tolerance)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probshap.checks import listing, warn_of
+from probshap.common.checks import listing, warn_of
 from probshap.engine import Job, RowSet
 from probshap.families import FeatureModel
 from probshap.predictors import Predictor

@@ -1,4 +1,4 @@
-"""Keep what was prepared for each mask, within a budget of memory."""
+"""Keep what was dear to make, within a budget."""
 
 import threading
 from collections import OrderedDict
