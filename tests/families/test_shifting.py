@@ -62,5 +62,5 @@ def test_shifted_samples_ignore_units_and_order(table, sample):
 def test_without_the_shift_samples_are_whole_training_rows(table, family):
     drawn = conditional(ps.fit(table, family(shift=False)), 256)({"x": 1.0})
     assert len(drawn.merge(table, on=["y", "paid", "kind"])) == len(drawn)
-    with pytest.raises(ValueError, match="`shift`"):
+    with pytest.raises(TypeError, match="`shift`"):
         family(shift="no")
