@@ -119,6 +119,8 @@ class FeatureModel(ABC):
         Figures of an iterative fit, among them "converged".
     conditions
         False if `draw` cannot take any columns as given; `check` then looks at margins only.
+    factorises
+        True if `draw` factorises a matrix for each mask, which rows should then share.
     additive
         True if `draw` is linear in the given values and the uniforms' normal quantiles together,
         which lets explained rows share most of the work.
@@ -131,6 +133,7 @@ class FeatureModel(ABC):
     effort: float = 1.0
     convergence: Mapping[str, float | bool] = MappingProxyType({})
     conditions: bool = True
+    factorises: bool = False
     additive: bool = False
 
     @abstractmethod

@@ -52,6 +52,7 @@ class Copula(FeatureModel):
     """
 
     name = "copula"
+    factorises = True
     inference = "Bayesian bootstrap"
 
     def __init__(self, training: Training) -> None:

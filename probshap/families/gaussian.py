@@ -34,6 +34,7 @@ class _Normal(FeatureModel):
     """Parameters are a mean and a covariance of the standardised columns."""
 
     name = "gaussian"
+    factorises = True
     centre: np.ndarray
     spread: np.ndarray
 

@@ -29,7 +29,7 @@ class Shape(NamedTuple):
         schedule, width = request.schedule, len(source.features.schema)
         room = max(min(source.chunk, _NUMBERS_PER_CALL // width) // (2 * schedule.block), 1)
         # In a wide table a slot's matrices outweigh its samples, so rows share each reading.
-        rows = min(8, room) if width > _WIDE else 1
+        rows = min(8, room) if width > _WIDE and source.features.factorises else 1
         room = max(room * min(rows, 2) // rows, 1)
         # Many draws make long runs of one coalition, which trees like; a wide table's matrices
         # for one draw should instead serve many slots.

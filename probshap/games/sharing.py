@@ -90,7 +90,8 @@ class _Shielded(FeatureModel):
 
     def __init__(self, inner: FeatureModel) -> None:
         self.inner, self.schema, self.training = inner, inner.schema, inner.training
-        self.name, self.effort, self.additive = inner.name, inner.effort, inner.additive
+        self.name, self.effort = inner.name, inner.effort
+        self.factorises, self.additive = inner.factorises, inner.additive
 
     @property
     def constants(self) -> dict[int, float]:

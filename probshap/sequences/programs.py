@@ -15,8 +15,6 @@ from probshap.programs.source import Notes
 from probshap.sequences.transitions import StepModel, unrolled_columns
 from probshap.tables import Schema, Training
 
-_FACTORISING = ("gaussian", "copula")
-
 
 class StepProgram(ChainProgram):
     """The chain graph of a window's last step. Every component also has the history as parents."""
@@ -38,7 +36,7 @@ class StepProgram(ChainProgram):
         # Set members of a confounded component are drawn all the same, if that is cheaper than to
         # factorise a covariance for each mask.
         alone = len(self.steps) == 1 and self.steps[0].confounded
-        self.draws_all = alone and model.features.name in _FACTORISING
+        self.draws_all = alone and model.features.factorises
 
     def intervene(
         self, params: Params, row: jax.Array, present: jax.Array, stream: Stream

@@ -211,3 +211,14 @@ def test_a_skewed_column_is_bent_to_normal_and_a_normal_one_left_straight():
     assert len(read_margin(Column("x"), normal).values) == 2
     for cells in np.exp(normal), -np.exp(2 * normal), np.sinh(2 * normal):
         assert abs(np.corrcoef(read_margin(Column("x"), cells).score(cells), normal)[0, 1]) > 0.99
+
+
+def test_rare_values_that_share_a_row_do_not_tie_their_columns():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(20, 50, size=(1000, 2)), columns=["age", "hours"])
+    table.loc[0], table.loc[[1, 2]] = [97, 3], [90, 5]
+    layout, _ = encode(Training.read(table.assign(rare=table.index == 0)))
+    assert not layout.tied.any()
+    assert (layout.coordinate[:2] >= 0).all()
+    layout, _ = encode(Training.read(table.assign(older=table["age"] > 40)))
+    assert layout.factor[0] == layout.factor[2] != layout.factor[1]

@@ -6,6 +6,8 @@ from scipy.sparse.csgraph import connected_components
 
 # Exact relations are looked for among this many indicators, from the columns with fewest states.
 _MOST_INDICATORS = 1500
+# A state that this many rows hold does not match another column's by chance.
+_COMMON = 5
 
 
 def tied_groups(states: np.ndarray, flags: np.ndarray) -> list[np.ndarray]:
@@ -48,7 +50,22 @@ def _exact_relations(states: np.ndarray) -> np.ndarray:
     first, second = np.nonzero(np.abs(null @ null.T) > 1e-7)
     links = np.zeros((width, width), bool)
     links[owner[first], owner[second]] = True
-    return connected_components(links, directed=False)[1]
+    effects = np.split(null @ np.random.default_rng(0).normal(size=null.shape[1]), np.cumsum(sizes))
+    real = np.array([_beyond_chance(states[:, j], effects[j]) for j in range(width)])
+    return connected_components(links & real & real[:, None], directed=False)[1]
+
+
+def _beyond_chance(states: np.ndarray, effects: np.ndarray) -> bool:
+    """Whether a column's part in the relations is more than a coincidence of rare values.
+
+    `effects` is what each state after the first adds to a random one of the relations. A row
+    that holds the only 97 of one column and the only 3 of another makes an exact relation too.
+    """
+    if not len(effects):
+        return False
+    counts, (_, group) = np.bincount(states), np.unique_inverse(np.r_[0, effects].round(6))
+    moved = counts[group != np.bincount(group, counts).argmax()]
+    return bool((moved >= _COMMON).any() or 2 * moved.sum() >= len(states) - counts.max())
 
 
 def _exclusive_sets(states: np.ndarray, columns: np.ndarray) -> list[list[int]]:
