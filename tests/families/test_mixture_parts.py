@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 from probshap.families.host import call_flat
+from probshap.families.mixture import factorisations
 from probshap.families.mixture.allocation import Randomness, Tallies, allocate
 from probshap.families.mixture.average import condense
 from probshap.families.mixture.components import Mixtures, Workspace, components_last
@@ -222,3 +223,23 @@ def test_rare_values_that_share_a_row_do_not_tie_their_columns():
     assert (layout.coordinate[:2] >= 0).all()
     layout, _ = encode(Training.read(table.assign(older=table["age"] > 40)))
     assert layout.factor[0] == layout.factor[2] != layout.factor[1]
+
+
+def test_eliminating_steady_parents_once_changes_no_sample(monkeypatch):
+    rng, size, width = np.random.default_rng(5), 300, 14
+    cells = rng.normal(size=(size, width))
+    cells[:, 8:][rng.random((size, 6)) < 0.3] = np.nan
+    layout, _ = encode(Training.read(cells))
+    mixtures = components_last(random_mixtures(rng, width, np.diff(layout.level_start)))
+    columns, roles = (
+        np.array([3, 9, 0, 13, 1, 2, 4, 5, 6, 7, 8, 10, 11, 12]),
+        [GIVEN] * 2 + [WANTED] * 2,
+    )
+    row, u, found = Training.read(cells).matrix[:, columns], rng.random((size, 9)), []
+    queries = Queries(row[:, 4:], row[:, :4], np.array([roles], float), stats.norm.ppf(u[:, :4]), u)
+    for fewest in (3, 100):
+        monkeypatch.setattr(factorisations, "_FEWEST_STEADY", fewest)
+        found.append(np.zeros((size, 4)))
+        call_flat(partial(draw_batch, layout, columns), 1, None, found[-1], mixtures, *queries)
+    assert not np.array_equal(*found, equal_nan=True)
+    np.testing.assert_allclose(*found, atol=1e-9)

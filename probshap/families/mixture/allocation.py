@@ -55,6 +55,7 @@ def allocate(
     """Add all rows to one chain's tallies, drawing their absent and `unrounded` scores."""
     scores, levels, weights = rows.scores, rows.levels, rows.weights
     width, count = scores.shape[1], len(work.chance)
+    weight, mean, cov = mixtures.weight[chain], mixtures.mean[chain], mixtures.cov[chain]
     given = used = np.intp(0)
     shift = likelihood = 0.0
     for row in range(len(scores)):
@@ -66,7 +67,7 @@ def allocate(
             filled[rows.rounded[r]] = unrounded[row, r]
         if changed:
             given = _arrange(filled, work.order)
-            shift = factorise(mixtures, chain, given, width, work)
+            shift = factorise(weight, mean, cov, np.intp(0), given, width, work)
 
         density = shift
         for k in range(0, count, LANES):
@@ -88,7 +89,7 @@ def allocate(
             used += 1
         for r in range(len(rows.rounded)):
             if not np.isnan(unrounded[row, r]):
-                _slide(mixtures.mean[chain, :, k], precision[k], rows, row, r, random, filled)
+                _slide(mean[:, k], precision[k], rows, row, r, random, filled)
                 unrounded[row, r] = filled[rows.rounded[r]]
 
         for a in range(width + 1):

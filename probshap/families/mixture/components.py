@@ -74,41 +74,78 @@ def aligned(sizes: list[int]) -> list[np.ndarray]:
 
 
 @step
-def factorise(mixtures: Mixtures, which: int, given: int, total: int, work: Workspace) -> float:
+def factorise(
+    weight: np.ndarray,
+    mean: np.ndarray,
+    cov: np.ndarray,
+    done: int,
+    given: int,
+    total: int,
+    work: Workspace,
+) -> float:
     """Fill `root` with Cholesky factors of the coordinates in `order`, diagonals inverted.
 
-    `height` becomes each component's weight times its density at its mean, up to a common factor
-    whose logarithm is returned.
+    The first `done` have been through `eliminate`. `height` becomes each component's weight times
+    its density at its mean, up to a common factor whose logarithm is returned.
     """
-    cov, root, order, height = mixtures.cov, work.root, work.order, work.height
-    width, count = cov.shape[2], cov.shape[3]
+    root, order, height = work.root, work.order, work.height
+    width, count = mean.shape
     for k in range(0, count, LANES):
-        store(height, k, load(mixtures.weight, which * count + k))
+        store(height, k, load(weight, k))
     shift, row = 0.0, 0
     for i in range(total):
-        c, above = item(order, i), 0
+        c, above = item(order, i), done * (done + 1) // 2 * count
         noise = item(work.noise, c) if i < given else 0.0
-        for j in range(i + 1):
-            source = ((which * width + c) * width + item(order, j)) * count
+        for j in range(min(i + 1, done)):
+            source = (c * width + item(order, j)) * count
             for k in range(0, count, LANES):
-                entry, at = load(cov, source + k), k
-                for _ in range(j):
+                store(root, row + j * count + k, load(cov, source + k))
+        for j in range(done, i + 1):
+            source = (c * width + item(order, j)) * count
+            for k in range(0, count, LANES):
+                entry, at = load(cov, source + k), done * count + k
+                for _ in range(done, j):
                     entry = entry - load(root, row + at) * load(root, above + at)
                     at += count
-                if j < i:
-                    entry = entry * load(root, above + at)
-                else:
-                    entry = 1.0 / sqrt(maximum(entry + noise, 1e-12))
-                    if i < given:
-                        store(height, k, load(height, k) * entry)
+                entry = entry * load(root, above + at) if j < i else _inverse_root(entry + noise)
                 store(root, row + at, entry)
             above += (j + 1) * count
+        for k in range(0, count * (i < given), LANES):
+            store(height, k, load(height, k) * load(root, row + i * count + k))
         for k in range(0, count, LANES):
-            store(work.means, i * count + k, load(mixtures.mean, (which * width + c) * count + k))
+            store(work.means, i * count + k, load(mean, c * count + k))
         row += (i + 1) * count
         if i % SAFE_FACTORS == SAFE_FACTORS - 1:
             shift += rescale(height)
     return shift
+
+
+@step
+def eliminate(cov: np.ndarray, order: np.ndarray, done: int, noise: np.ndarray) -> None:
+    """Take the first `done` steps of `factorise` in place, for all orders that begin alike."""
+    width, count = cov.shape[1:]
+    for t in range(done):
+        pivot = order[t]
+        for k in range(0, count, LANES):
+            at = (pivot * width + pivot) * count + k
+            scale = _inverse_root(load(cov, at) + noise[pivot])
+            store(cov, at, scale)
+            for i in range(t + 1, len(order)):
+                row = order[i] * width * count + k
+                slope = load(cov, row + pivot * count) * scale
+                store(cov, row + pivot * count, slope)
+                for j in range(t + 1, i + 1):
+                    above = order[j] * width * count + k
+                    entry = load(cov, row + order[j] * count) - slope * load(
+                        cov, above + pivot * count
+                    )
+                    store(cov, row + order[j] * count, entry)
+                    store(cov, above + order[i] * count, entry)
+
+
+@step
+def _inverse_root(variance: Any) -> Any:
+    return 1.0 / sqrt(maximum(variance, 1e-12))
 
 
 @step

@@ -19,7 +19,7 @@ from probshap.families.mixture.components import (
     step,
     weigh,
 )
-from probshap.families.mixture.factorisations import Factorisations, recall
+from probshap.families.mixture.factorisations import Factorisations, begin, recall
 from probshap.families.mixture.factors import GIVEN, WANTED, Known, draw_states, weigh_states
 from probshap.families.mixture.lanes import item
 from probshap.families.mixture.layout import Layout
@@ -57,7 +57,10 @@ def draw_batch(
     mixtures, queries = arguments[0], Queries(*arguments[1:])
     coordinates = int((layout.coordinate[columns] >= 0).sum())
     work = Workspace.sized(coordinates, mixtures.weight.shape[1], layout.noise)
-    known, kept = Known.sized(layout, len(columns)), Factorisations.like(work)
+    known, kept = (
+        Known.sized(layout, len(columns)),
+        Factorisations.of(layout, columns, out.shape[1], work),
+    )
     _draw_all(layout, columns, mixtures, queries, at, known, kept, work, out)
 
 
@@ -80,6 +83,7 @@ def _draw_all(
     total = start = given
     wanted = False
     for which in range(len(at)):
+        begin(mixtures, which, kept, layout.noise)
         change: Any = np.intp(_MASK)
         last_values = last_roles = np.intp(-1)
         for sample in range(at.shape[2]):
@@ -103,7 +107,7 @@ def _draw_all(
                 if news != _NOTHING:
                     change, start = max(change, news), min(start, item(known.slots, p))
             if change == _MASK:
-                given, total = _arrange(layout, columns, known, work)
+                given, total = _arrange(layout, columns, kept.steady, known, work)
                 work, start = recall(mixtures, which, given, total, kept, work), 0
             if change >= _STATE:
                 weigh_states(layout, columns, mixtures, which, known, work)
@@ -164,16 +168,20 @@ def _doubt(rows: float, k: int, given: int, work: Workspace) -> float:
 
 
 @step
-def _arrange(layout: Layout, columns: np.ndarray, known: Known, work: Workspace) -> tuple[int, int]:
-    """List the coordinates that are given, then those to draw. A given atom is neither."""
+def _arrange(
+    layout: Layout, columns: np.ndarray, steady: np.ndarray, known: Known, work: Workspace
+) -> tuple[int, int]:
+    """List the steady coordinates, the other given ones, and those to draw. An atom is neither."""
     given = total = 0
-    for wanted in range(2):
+    for turn in range(3):
         given = total
         for p in range(len(columns)):
+            if steady[p] != (turn == 0):
+                continue
             j = columns[p]
-            if not wanted:
+            if turn < 2:
                 known.slots[p] = total
-            state = WANTED if wanted else atom_count(layout, j)
+            state = WANTED if turn == 2 else atom_count(layout, j)
             if layout.coordinate[j] >= 0 and known.states[p] == state:
                 work.order[total], known.places[total] = layout.coordinate[j], p
                 total += 1
