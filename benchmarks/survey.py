@@ -47,13 +47,13 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 
 
-def run(name, model, predict, table, graph, family="gaussian", rows=10, **options):
+def run(name, model, predict, table, graph, family="gaussian", rows=10, draws=None, **options):
     started = time.perf_counter()
     features = ps.fit(table, family) if isinstance(family, str) else family or table
     explainer = ps.Explainer(model, features, graph, **options)
-    explainer(table[:2], progress=False)
+    explainer(table[:2], draws=draws, progress=False)
     cold, before = time.perf_counter() - started, len(compilations)
-    call = partial(explainer, table[2 : 2 + rows], progress=False)
+    call = partial(explainer, table[2 : 2 + rows], draws=draws, progress=False)
     warm, result = best_time(call, 5 if rows == 1 else 1)
     repr(result)
     again, samples = len(compilations) > before, result.settings["predictions"]
@@ -144,19 +144,19 @@ def sizes():
     cases |= {f"ten times the {what}": usual | {what: 10 * usual[what]} for what in usual}
     for family in ("gaussian", "marginal", "mixture"):
         for name, size in cases.items():
-            rows = size["rows"]
             if family == "mixture":
                 X, y = simulated.applicants(size["features"], size["train"], seed=2)
                 X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
-                rows = 2 if size["features"] > 7 else rows
             else:
                 X, y = simulated.simulate(size["features"], size["train"], seed=2)
             model, graph = simulated.booster(X, y, size["trees"]), simulated.graph(X, 3)
             options = (
                 {"family": None, "kind": family} if family == "marginal" else {"family": family}
             )
-            label = f"{family}, {name}"
-            yield run(label, model, model.inplace_predict, X, graph, rows=rows, **options)
+            label, options["rows"] = f"{family}, {name}", size["rows"]
+            if family == "mixture" and size["features"] > 7:
+                label, options["draws"] = f"{label} (4 draws)", 4
+            yield run(label, model, model.inplace_predict, X, graph, **options)
 
 
 def processes():
