@@ -23,6 +23,7 @@ def test_a_job_past_the_limit_is_refused_before_it_starts(model, explainer, tabl
         explainer(table, samples=2**22, draws=1000)
 
 
+@pytest.mark.long
 def test_working_memory_does_not_grow_with_the_rows(model):
     table = np.random.default_rng(0).normal(size=(4500, 25))
     explainer = ps.Explainer(model, table[:8], kind="marginal")

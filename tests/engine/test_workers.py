@@ -17,6 +17,7 @@ def test_threads_may_share_an_explainer_or_its_rows(explainer, table):
     np.testing.assert_allclose(shared_out.draw_array, whole, atol=1e-12)
 
 
+@pytest.mark.long
 def test_a_process_pool_gives_the_same_numbers(table):
     explainer = ps.Explainer(lambda X: X.prod(axis=1), table, kind="marginal")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

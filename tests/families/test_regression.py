@@ -40,6 +40,7 @@ def test_values_of_a_quadratic_match_their_closed_form(family):
     np.testing.assert_allclose(result.values.sum(axis=1) + result.base_values, MODEL(ROWS))
 
 
+@pytest.mark.long
 def test_a_surrogate_matches_the_closed_form_of_a_linear_model():
     slopes, family = np.array([1.0, -2, 3]), RegressionFamily(quadratic(3), surrogate=True)
 
@@ -51,6 +52,7 @@ def test_a_surrogate_matches_the_closed_form_of_a_linear_model():
     assert_within_posterior(result, truth, 0.15)
 
 
+@pytest.mark.long
 def test_the_posterior_is_as_wide_as_fresh_tables_vary():
     tables = np.random.default_rng(1).multivariate_normal(MEAN, COV, (40, 300))
     results = [explainer(table=table)(ROWS, draws=30) for table in tables]

@@ -61,6 +61,7 @@ def test_a_fitted_familys_effect_has_the_posterior_of_a_regression_slope():
     assert summary["sd"] == pytest.approx(cov[0, 0] ** 0.5, rel=4 / 800**0.5)
 
 
+@pytest.mark.long
 def test_in_a_program_the_held_columns_tell_of_hidden_causes():
     """`a` is no cause of `c`, but hints at the `h` that decides how much `b` moves `c`."""
 

@@ -24,6 +24,7 @@ def test_the_verdict_is_right_in_every_world(name):
     assert check(name).verdict == ("agrees" if WORLDS[name].holds else "differs")
 
 
+@pytest.mark.long
 def test_simultaneous_equations_show_their_known_gap():
     result = check("simultaneous equations")
     cell, feature = result.coalitions.loc[(0, "{x1}")], result.features.loc[(0, "x1")]
@@ -35,6 +36,7 @@ def test_simultaneous_equations_show_their_known_gap():
     assert feature["gap"] == pytest.approx(0.15, abs=5 * feature["mc_error"])
 
 
+@pytest.mark.long
 def test_agreement_needs_enough_precision():
     assert check("hidden cause").verdict == "agrees"
     noisy = check("hidden cause", tolerance=1e-4, max_samples=4096)
@@ -68,7 +70,7 @@ def verdicts(model, graph, predictor, row, alpha):
     found = []
     for seed in range(100):
         explainer._question.cases[0].game.seed, truth.seed = seed, seed + 1
-        found.append(formula._Comparison(explainer, truth, row, 256).run(0.05, alpha, 32).verdict)
+        found.append(formula._Comparison(explainer._question, truth, row, 256).run(0.05, alpha, 32).verdict)
     return np.array(found)
 
 

@@ -25,6 +25,7 @@ def three_way(X):
     return X["a"] * X["b"] * (X["k"] == 1) + np.sin(X["b"]) + 0.3 * X["k"]
 
 
+@pytest.mark.long
 def test_do_agrees_with_numpyros_handler_looped_over_coalitions():
     row, count = {"k": 1, "a": 1.5, "b": 0.4}, 40_000
     explainer = ps.Explainer(three_way, ps.Program(assorted, features=list(row)), kind="do")

@@ -50,6 +50,7 @@ def mean_given(network, evidence):
 
 
 @pytest.mark.parametrize("kind", ["do", "conditional"])
+@pytest.mark.long
 def test_a_discrete_network_agrees_with_variable_elimination(network, kind):
     def value(present):
         evidence = {NAMES[j]: ROW[NAMES[j]] for j in present}

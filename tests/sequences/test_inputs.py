@@ -28,6 +28,7 @@ def events():
 
 
 @pytest.mark.parametrize("by", ["running", pytest.param("feature", marks=pytest.mark.slow)])
+@pytest.mark.long
 def test_samples_keep_the_structure_of_mixed_features(by, events):
     (table, fit), batches = events, []
 

@@ -29,6 +29,7 @@ CASES = {
 }
 
 
+@pytest.mark.long
 def test_every_case_matches_its_closed_form_and_shared_work_is_done_once():
     rng = np.random.default_rng(0)
     (mean, cov), f, row = random_normal(rng, 4), Quadratic(rng, 4), rng.normal(size=4)
