@@ -105,9 +105,10 @@ class Piped(BlackBox):
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Self:
         """It is taken apart at each call, which notices a refit."""
         piped = copy(super().for_rows(rows, schema))
+        piped.steps = None
         if (found := take_apart(self.call.estimator)) and found[1]:
             samples = np.vstack([rows[:: -(-len(rows) // _CHECKED_ROWS)], self.probe]).T
-            if (steps := Steps.of(*found, piped, samples)).parts:
+            if (steps := Steps.of(*found, piped, samples)).parts and piped._agrees(steps, samples):
                 width = steps._first(schema, samples[:, :1]).shape[1]
                 piped.steps, piped.batch = steps, min(self.batch, _BATCH_CELLS // width)
         return piped
@@ -116,6 +117,16 @@ class Piped(BlackBox):
         if self.steps is None or samples.shape[1] <= _FEW_SAMPLES:
             return super()._returned(function, samples, draw)
         return getattr(self.steps.last, function.__name__)(self.steps(self.schema, samples))
+
+    def _agrees(self, steps: Steps, samples: np.ndarray) -> bool:
+        """The last step may mind the table's form: XGBoost takes what is unstored for missing."""
+        if steps.filled_in and "xgboost" in map(library_of, steps.last.get_params().values()):
+            return False
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            ours = getattr(steps.last, self.call.function.__name__)(steps(self.schema, samples))
+            own = np.asarray(self._returned(self.call.function, samples, 0))
+            return bool(np.abs(np.asarray(ours) - own).max() <= 1e-9 * np.abs(own).max())
+        return False
 
 
 def _parts(step: Any, inputs: Inputs) -> tuple[tuple[Any, Inputs], ...]:

@@ -5,6 +5,7 @@ import pytest
 import xgboost as xgb
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.ensemble import VotingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -46,6 +47,10 @@ WHOLE = {
     "weighted": coded(logistic()).set_params(
         columntransformer__transformer_weights={"onehotencoder": 2.0}
     ),
+    "a booster inside": coded(
+        VotingClassifier([("b", xgb.XGBClassifier(n_estimators=8, n_jobs=1))], voting="soft"),
+        sparse_threshold=1,
+    ),
     "user's step": coded(FunctionTransformer(lambda t: 2 * t), logistic()),
 }
 
@@ -66,7 +71,7 @@ def test_outputs_are_the_pipelines_own(name, scale, table, wrapped):
     assert bool(steps and steps.parts) == (name in IN_PARTS)
     own = model.predict_proba(predictor.schema.decode(samples))
     expected = own[:, 1] if scale == "probability" else np.log(own[:, 1] / own[:, 0])
-    rounding = 1e-5 if name == "boosted" else 1e-9
+    rounding = 1e-5 if "boost" in name else 1e-9
     np.testing.assert_allclose(predictor.means(samples[None], 1)[0, :, 0], expected, atol=rounding)
 
 

@@ -70,7 +70,9 @@ def verdicts(model, graph, predictor, row, alpha):
     found = []
     for seed in range(100):
         explainer._question.cases[0].game.seed, truth.seed = seed, seed + 1
-        found.append(formula._Comparison(explainer._question, truth, row, 256).run(0.05, alpha, 32).verdict)
+        found.append(
+            formula._Comparison(explainer._question, truth, row, 256).run(0.05, alpha, 32).verdict
+        )
     return np.array(found)
 
 
