@@ -11,7 +11,8 @@ from probshap.predictors.libraries import Call
 from probshap.predictors.outputs import Outputs, from_margins
 from probshap.tables import Schema
 
-_BATCH_CELLS = 2**22
+BATCH_CELLS = 2**22
+_CHECKED_ROWS = 256
 _ROUNDING = 1e-6
 
 
@@ -33,7 +34,7 @@ class BlackBox(Predictor):
         self.call, self.schema, self.name, self.posterior = call, schema, call.name, posterior
         self.probe = probe
         self.draws = len(next(iter(posterior.values()))) if posterior else None
-        self.batch = int(np.clip(_BATCH_CELLS // len(schema), 2**12, 2**17))
+        self.batch = int(np.clip(BATCH_CELLS // len(schema), 2**12, 2**17))
         if len(call.inputs.columns) < len(schema):
             self.used = np.isin(np.arange(len(schema)), call.inputs.columns)
         samples = probe.T if len(probe) > 1 else probe.T.repeat(2, axis=1)
@@ -155,6 +156,11 @@ class BlackBox(Predictor):
     def _show(self, samples: np.ndarray, sample: int | np.integer) -> str:
         row = self.schema.frame(samples[:, sample, None]).to_dict("records")[0]
         return f"the sample {row}"
+
+
+def checked_rows(rows: np.ndarray) -> np.ndarray:
+    """The explained rows on which a shortcut is compared with the model itself."""
+    return rows[:: -(-len(rows) // _CHECKED_ROWS)]
 
 
 def _as_floats(returned: Any) -> np.ndarray:

@@ -13,15 +13,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from probshap.predictors.blackbox import BlackBox
+from probshap.predictors.blackbox import BATCH_CELLS, BlackBox, checked_rows
 from probshap.predictors.inputs import Inputs
 from probshap.predictors.libraries import library_of
 from probshap.tables import Schema
 
 _WIDEST = 512  # A wider table is better left sparse.
-_BATCH_CELLS = 2**22
 _FEW_SAMPLES = 1024
-_CHECKED_ROWS = 256
 
 
 def take_apart(model: Any) -> tuple[Any, list[Any]] | None:
@@ -107,10 +105,10 @@ class Piped(BlackBox):
         piped = copy(super().for_rows(rows, schema))
         piped.steps = None
         if (found := take_apart(self.call.estimator)) and found[1]:
-            samples = np.vstack([rows[:: -(-len(rows) // _CHECKED_ROWS)], self.probe]).T
+            samples = np.vstack([checked_rows(rows), self.probe]).T
             if (steps := Steps.of(*found, piped, samples)).parts and piped._agrees(steps, samples):
-                width = steps._first(schema, samples[:, :1]).shape[1]
-                piped.steps, piped.batch = steps, min(self.batch, _BATCH_CELLS // width)
+                width = max(output.stop for output in steps.steps[0].output_indices_.values())
+                piped.steps, piped.batch = steps, min(self.batch, BATCH_CELLS // width)
         return piped
 
     def _returned(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> Any:

@@ -47,4 +47,4 @@ def wrap(
         return box
     from probshap.predictors.trees.predictor import accelerate
 
-    return accelerate(box, last, steps, probe, partial(wrap, model, output=output, scale=scale))
+    return accelerate(box, last, steps, partial(wrap, model, output=output, scale=scale))

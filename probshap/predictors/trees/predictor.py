@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probshap.predictors.base import Predictor, block_means
-from probshap.predictors.blackbox import BlackBox
+from probshap.predictors.blackbox import BlackBox, checked_rows
 from probshap.predictors.libraries import library_of
 from probshap.predictors.outputs import from_margins
 from probshap.predictors.pipelines import Steps
@@ -21,18 +21,15 @@ from probshap.tables import Schema
 type Rewrap = Callable[[Schema, np.ndarray], Predictor]
 
 _BATCH_CELLS = 2**21
-_CHECKED_ROWS = 256
 _PROBE_ROWS = 32
 _CERTAIN = 1e-11  # A probability this close to 0 or 1 differs from it by rounding alone.
 _logger = logging.getLogger(__name__)
 
 
-def accelerate(
-    box: BlackBox, model: Any, steps: list[Any], probe: np.ndarray, rewrap: Rewrap
-) -> Predictor:
+def accelerate(box: BlackBox, model: Any, steps: list[Any], rewrap: Rewrap) -> Predictor:
     """The kernel for `model`, which follows `steps`, or `box` if it does not match."""
     try:
-        trees = Trees(box, model, steps, probe, rewrap)
+        trees = Trees(box, model, steps, rewrap)
         if trees.passes_trials():
             return trees
         _logger.info("The trees read from %s disagree with it; calling it instead.", box.name)
@@ -49,14 +46,12 @@ class Trees(Predictor):
 
     threadsafe = True
 
-    def __init__(
-        self, box: BlackBox, model: Any, steps: list[Any], probe: np.ndarray, rewrap: Rewrap
-    ) -> None:
-        self.box, self.probe, self.rewrap = box, probe, rewrap
+    def __init__(self, box: BlackBox, model: Any, steps: list[Any], rewrap: Rewrap) -> None:
+        self.box, self.rewrap = box, rewrap
         self.schema, self.name, self.used = box.schema, box.name, box.used
         self.outputs, self.scale = box.outputs, box.scale
         self.coding: Transformed | Direct = (
-            Transformed(Steps.of(model, steps, box, probe.T), box.schema)
+            Transformed(Steps.of(model, steps, box, box.probe.T), box.schema)
             if steps
             else Direct(model, box.call.inputs, box.schema)
         )
@@ -108,16 +103,18 @@ class Trees(Predictor):
         return self._over_mixtures(rows, present, background, average)
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Predictor:
-        rows = rows[:: -(-len(rows) // _CHECKED_ROWS)]
-        if schema == self.schema and self._agrees(np.vstack([rows, self.probe[:_PROBE_ROWS]]).T):
+        rows = checked_rows(rows)
+        if schema == self.schema and self._agrees(
+            np.vstack([rows, self.box.probe[:_PROBE_ROWS]]).T
+        ):
             return self
-        return self.rewrap(schema, np.vstack([rows, self.probe]))
+        return self.rewrap(schema, np.vstack([rows, self.box.probe]))
 
     def passes_trials(self) -> bool:
         """Compare with the model on the probe, beside thresholds, and with missing cells."""
         direct = isinstance(self.coding, Direct)
-        samples = hard_samples(self.probe, self.schema, self.ensemble if direct else None)
-        blankable = np.isnan(self.probe).any(axis=0)
+        samples = hard_samples(self.box.probe, self.schema, self.ensemble if direct else None)
+        blankable = np.isnan(self.box.probe).any(axis=0)
         if direct and self.takes_missing:
             blankable = np.array([column.holds_missing for column in self.schema.columns])
         return self._agrees(np.hstack([samples, with_missing(samples, blankable)]))
