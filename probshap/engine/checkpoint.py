@@ -60,22 +60,23 @@ class Store:
         self.folder.mkdir(parents=True, exist_ok=True)
         identity = {"format": np.array(FORMAT)} | identity
         copies = {name: self.read(name) for name in _IDENTITIES}
-        if (saved := next(filter(None, copies.values()), None)) is None:
-            if any(path.suffix != ".part" for path in self.folder.iterdir()):
-                raise ValueError(
-                    f"{where} holds other files, or a damaged checkpoint; name a new folder."
-                )
-        elif changed := [n for n, a in identity.items() if not _alike(a, saved.get(n))]:
-            older = saved.get("format") == 1
-            if older and changed != ["format"] and _OF_THE_CALL.isdisjoint(changed):
+        saved = next(filter(None, copies.values()), None)
+        if saved is None and any(path.suffix != ".part" for path in self.folder.iterdir()):
+            raise ValueError(
+                f"{where} holds other files, or a damaged checkpoint; name a new folder."
+            )
+        changed = [n for n, a in identity.items() if saved and not _alike(a, saved.get(n))]
+        if saved and saved.get("format") == 1:
+            changed.remove("format")
+            if changed and _OF_THE_CALL.isdisjoint(changed):
                 self.folder /= f"format-{FORMAT}"
                 warn_of([f"{where} holds other samples, of release 0.1, so its rows are redone."])
                 return self.claim(identity)
-            if changed := changed[int(older) :]:
-                raise ValueError(
-                    f"{where} was made with other {changed[0]}. Repeat that call exactly to carry "
-                    "on, or name a new folder."
-                )
+        if changed:
+            raise ValueError(
+                f"{where} was made with other {changed[0]}. Repeat that call exactly to carry "
+                "on, or name a new folder."
+            )
         for name, copy in copies.items():
             if not copy:
                 self.write(name, saved or identity)
