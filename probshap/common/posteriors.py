@@ -1,9 +1,29 @@
-"""Posterior draws, from any of the containers that users keep them in."""
+"""Posterior draws and their convergence, from any of the containers that users keep them in."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from probshap.common.mixing import MOST_DIVERGENCES, limits, worst_mixing
+
+_FEWEST_DRAWS = 8  # In a chain; arviz needs four in each half.
+
+
+class Convergence(NamedTuple):
+    """What `judge_posterior` finds.
+
+    Attributes
+    ----------
+    figures
+        The worst `r_hat` and `ess_bulk`, the share of `divergences` if the container records
+        them, and `converged`. It is empty if there is nothing to judge.
+    caution
+        A sentence for the user, unless the chains have converged.
+    """
+
+    figures: dict[str, float | bool]
+    caution: str | None = None
 
 
 def read_posterior(posterior: Any) -> dict[str, np.ndarray]:
@@ -28,6 +48,68 @@ def read_posterior(posterior: Any) -> dict[str, np.ndarray]:
             "axis of every array."
         )
     return draws
+
+
+def judge_posterior(
+    posterior: Any, names: Collection[str] | None = None, subject: str = "the posterior"
+) -> Convergence:
+    """arviz's diagnostics for the parameters `names` (by default all) of any such container.
+
+    A dict does not say where its chains end, so it is judged as one chain, less any parameter
+    that is sorted and so cannot be one. `subject` is what the caution calls the posterior.
+    """
+    chains, diverging = _sampler_record(posterior)
+    values, owners = _elements(read_posterior(posterior), names)
+    if isinstance(posterior, Mapping) and not hasattr(posterior, "data_vars"):
+        steps = np.diff(values, axis=0)
+        unsorted = (steps > 0).any(axis=0) & (steps < 0).any(axis=0)
+        values, owners = values[:, unsorted], owners[unsorted]
+    if not len(owners) or len(values) < _FEWEST_DRAWS * chains:
+        return Convergence({})
+
+    draws = len(values) // chains
+    r_hat, ess = worst_mixing(values.reshape(chains, draws, -1))
+    stuck = diverging is not None and not np.ptp(values, axis=0).any()
+    figures = {"r_hat": float(r_hat.max()), "ess_bulk": 1.0 if stuck else float(ess.min())}
+    faults = ["no draw differs from the first"] if stuck else []
+    most_r_hat, least_ess = limits(chains, draws, len(owners))
+    if r_hat.max() > most_r_hat:
+        faults.append(f"R-hat is {r_hat.max():.3g} for {owners[r_hat.argmax()]!r}")
+    if ess.min() < least_ess:
+        faults.append(
+            f"the bulk effective sample size is {ess.min():.0f} of {len(values)} draws for "
+            f"{owners[ess.argmin()]!r}"
+        )
+    if diverging is not None:
+        figures["divergences"] = float(np.mean(diverging))
+        if figures["divergences"] > MOST_DIVERGENCES:
+            faults.append(f"{figures['divergences']:.0%} of the transitions diverged")
+    caution = (
+        f"The chains of {subject} have not converged: {'; '.join(faults)}. Values and intervals "
+        "that rest on them are unreliable. Run the chains for longer, or reparameterise the model."
+    )
+    return Convergence({"converged": not faults, **figures}, caution if faults else None)
+
+
+def _elements(
+    draws: Mapping[str, np.ndarray], names: Collection[str] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A table of draws by finite scalar elements, and the parameter that each belongs to."""
+    count = len(next(iter(draws.values())))
+    flat = {n: a.reshape(count, -1) for n, a in draws.items() if names is None or n in names}
+    values = np.hstack([np.zeros((count, 0)), *flat.values()])
+    owners = np.array([name for name, a in flat.items() for _ in range(a.shape[1])], dtype=object)
+    finite = np.isfinite(values).all(axis=0)
+    return values[:, finite], owners[finite]
+
+
+def _sampler_record(posterior: Any) -> tuple[int, Any]:
+    """The number of chains, and which transitions diverged if that was recorded."""
+    if hasattr(posterior, "get_samples") and posterior.last_state is not None:
+        return posterior.num_chains, posterior.get_extra_fields().get("diverging")
+    groups = getattr(posterior, "children", {})
+    sizes = getattr(groups.get("posterior", posterior), "sizes", {})
+    return sizes.get("chain", 1), groups.get("sample_stats", {}).get("diverging")
 
 
 def _parameters(posterior: Any) -> Mapping[str, Any]:
