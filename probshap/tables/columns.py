@@ -11,8 +11,9 @@ import pandas as pd
 from pandas.api import types
 
 from probshap.common.checks import listing
+from probshap.tables.dates import Calendar, holds_dates
 
-type Kind = Literal["continuous", "integer", "ordered", "categorical"]
+type Kind = Literal["continuous", "integer", "ordered", "categorical", "date"]
 
 _FLOAT = np.dtype(np.float64)
 _LARGEST_EXACT_INTEGER = 2.0**53
@@ -23,8 +24,9 @@ _IDENTIFIER_NAME = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
 class Column:
     """A column of the training table.
 
-    Numbers stand for themselves, a category for its position in `levels`, and NaN for a
-    missing cell. `kind` follows the dtype alone: a float column is continuous, whatever it holds.
+    Numbers stand for themselves, a category for its position in `levels`, a date for its days
+    since 1970-01-01, and NaN for a missing cell. `kind` follows the dtype alone: a float column is
+    continuous, whatever it holds. Only dates have a `calendar`.
     `blank` is how a column of objects writes a missing cell; encoders tell None from NaN.
     """
 
@@ -33,6 +35,7 @@ class Column:
     dtype: Any = _FLOAT
     levels: tuple[Hashable, ...] = ()
     blank: Any = field(default=np.nan, compare=False, repr=False)
+    calendar: Calendar | None = field(default=None, repr=False)
 
     @property
     def has_levels(self) -> bool:
@@ -58,6 +61,8 @@ class Column:
         if isinstance(dtype, pd.CategoricalDtype):
             kind: Kind = "ordered" if dtype.ordered else "categorical"
             return cls(name, kind, dtype, tuple(dtype.categories))
+        if holds_dates(cells):
+            return cls(name, "date", dtype, calendar=Calendar.of(name, cells))
         if types.is_bool_dtype(dtype):
             return cls(name, "categorical", dtype, (False, True))
         if types.is_integer_dtype(dtype):
@@ -83,6 +88,8 @@ class Column:
             new = cells[(self._codes(cells) < 0) & cells.notna().to_numpy()]
             if len(new):
                 column = self._with_levels((*self.levels, *sorted(set(new), key=str)))
+        elif self.calendar:
+            column = replace(self, calendar=self.calendar.admit(self.encode(cells)))
         elif self.kind == "integer" and not self._holds_integers(self.encode(cells)):
             column = replace(self, kind="continuous", dtype=np.dtype(np.float64))
         if not column.holds_missing and cells.hasnans:
@@ -97,6 +104,8 @@ class Column:
         if self.has_levels:
             codes = self._codes(cells)
             return np.where(codes < 0, np.nan, codes)
+        if self.calendar:
+            return self.calendar.encode(self.name, cells)
         try:
             if cells.dtype.kind in "Mmc":
                 raise TypeError(f"its dtype is {cells.dtype}")
@@ -123,6 +132,8 @@ class Column:
         """An array of this column's dtype."""
         if self.has_levels:
             return self._decode_levels(np.fmax(values, -1).astype(np.int32))
+        if self.calendar:
+            return self.calendar.decode(values)
         values = np.rint(values) if self.kind == "integer" else values
         if self.dtype == object:
             missing = np.isnan(values)
@@ -136,14 +147,20 @@ class Column:
         return cells
 
     def numbers(self, values: np.ndarray) -> np.ndarray:
-        """Numbers as this column's dtype holds them."""
+        """Numbers as this column's dtype holds them; a category that is a number, as itself."""
+        if (levels := self.level_numbers) is not None:
+            return np.append(levels, np.nan)[np.fmax(values, -1).astype(np.intp)]
         if self.kind == "integer":
             return np.rint(values)
+        if self.kind != "continuous":
+            return values
         return values.astype(getattr(self.dtype, "numpy_dtype", self.dtype), copy=False)
 
     @property
     def limits(self) -> tuple[float, float]:
         """The range of numbers that the dtype can hold."""
+        if self.calendar:
+            return self.calendar.limits
         plain = getattr(self.dtype, "numpy_dtype", self.dtype)
         if self.kind != "integer" or plain.kind not in "iu":
             return -np.inf, np.inf
@@ -193,7 +210,8 @@ def _text_levels(name: Hashable, cells: pd.Series) -> tuple[Hashable, ...]:
         raise ValueError(
             f"Column {name!r} looks like free text or an identifier: {len(levels)} different "
             f"values in {len(filled)} cells, such as {levels[0]!r}. Drop it, move it to the "
-            "index, or use `.astype('category')` if these really are categories."
+            "index, use `.astype('category')` if these really are categories, or "
+            "`pandas.to_datetime` if they are dates."
         )
     return tuple(levels)
 

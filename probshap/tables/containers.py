@@ -1,33 +1,55 @@
 """Conversion between pandas and the other containers that users keep tables in."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from probshap.common.checks import listing
 from probshap.tables.columns import Column
 
+_MOST_SPARSE_CELLS = 2**28
+_EXAMPLE_ROWS = 256
+
 
 @dataclass(frozen=True)
 class Container:
-    """What kind of table the user passed, so that the predictor gets the same kind."""
+    """What kind of table the user passed, so that the predictor gets the same kind.
 
-    kind: Literal["pandas", "polars", "array"] = "pandas"
+    A sparse matrix is rebuilt without stored zeros. If the user's had any, `with_stored_zeros`
+    holds some of those rows, on which to see whether a model minds.
+    """
+
+    kind: Literal["pandas", "polars", "array", "sparse"] = "pandas"
     polars_dtypes: tuple[tuple[str, Any], ...] = ()
     polars_nans: tuple[str, ...] = ()  # the columns whose missing cells are NaN, and not null
+    sparse_type: Any = None
+    with_stored_zeros: Any = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, table: Any) -> "Container":
         if _is_polars(table):
             nans = (c.name for c in table.iter_columns() if c.dtype.is_float() and c.is_nan().any())
             return cls("polars", tuple(table.schema.items()), tuple(nans))
+        if sparse.issparse(table):
+            kind = sparse.csr_matrix if sparse.isspmatrix(table) else sparse.csr_array
+            return cls(
+                "sparse", sparse_type=kind, with_stored_zeros=_with_stored_zeros(kind(table))
+            )
         return cls("pandas" if isinstance(table, pd.DataFrame) else "array")
+
+    @property
+    def named(self) -> bool:
+        """Whether columns have names, and not only positions."""
+        return self.kind in ("pandas", "polars")
 
     def build(self, columns: Sequence[Column], cells: np.ndarray, names: Sequence[Hashable]) -> Any:
         """A table of this kind from encoded `cells` (columns, samples), which it may keep."""
+        if self.kind == "sparse":
+            return self.sparse_type(Container("array").build(columns, cells, names))
         dtype = columns[0].dtype
         uniform = all(column.dtype == dtype and not column.has_levels for column in columns)
         if uniform and self.kind != "polars" and isinstance(dtype, np.dtype) and dtype.kind == "f":
@@ -39,9 +61,10 @@ class Container:
         if self.kind == "polars":
             return _to_polars(columns, cells, self)
         decoded = [column.decode(values) for column, values in zip(columns, cells, strict=True)]
-        if self.kind == "array":
+        if self.kind == "array" and not any(column.calendar for column in columns):
             return np.stack([np.asarray(values) for values in decoded], axis=1)
-        return to_pandas(dict(zip(names, decoded, strict=True)))
+        frame = to_pandas(dict(zip(names, decoded, strict=True)))
+        return frame.to_numpy() if self.kind == "array" else frame
 
 
 def to_pandas(columns: dict[Hashable, Any]) -> pd.DataFrame:
@@ -80,12 +103,25 @@ def as_frame(table: Any, argument: str) -> pd.DataFrame:
 
 def as_array(cells: Any) -> np.ndarray:
     """As `np.asarray`, but a masked cell is missing, and a number beside text stays a number."""
+    if sparse.issparse(cells):
+        if np.prod(cells.shape, dtype=float) > _MOST_SPARSE_CELLS:
+            raise ValueError(
+                f"A sparse matrix of shape {cells.shape} has more than {_MOST_SPARSE_CELLS:,} "
+                "cells, which are too many to hold in full. Pass a sample of its rows."
+            )
+        return cells.toarray()
     if isinstance(cells, np.ma.MaskedArray) and np.ma.is_masked(cells):
         return np.where(
             cells.mask, np.nan, cells if cells.dtype.kind in "iuf" else cells.astype(object)
         )
     array = np.asarray(cells)
     return np.asarray(cells, dtype=object) if array.dtype.kind == "U" else array
+
+
+def _with_stored_zeros(matrix: Any) -> Any:
+    cells = matrix.reshape(-1, matrix.shape[-1]).tocoo()
+    rows = np.unique(cells.row[cells.data == 0])[:_EXAMPLE_ROWS]
+    return cells.tocsr()[rows] if len(rows) else None
 
 
 def _is_polars(table: Any) -> bool:
@@ -100,6 +136,8 @@ def _from_polars(table: Any) -> pd.DataFrame:
             return pd.Categorical(cells.to_list(), categories=cells.dtype.categories.to_list())
         if isinstance(cells.dtype, pl.Categorical):
             return pd.Categorical(cells.to_numpy())
+        if zone := getattr(cells.dtype, "time_zone", None):
+            return pd.DatetimeIndex(cells.to_numpy(), tz="UTC").tz_convert(zone)
         if cells.null_count() and (cells.dtype.is_integer() or cells.dtype == pl.Boolean):
             return pd.array(cells.to_list())
         return cells.to_numpy()
@@ -114,6 +152,9 @@ def _to_polars(columns: Sequence[Column], cells: np.ndarray, container: Containe
 
     def convert(column: Column, values: np.ndarray) -> Any:
         name, dtype = str(column.name), dtypes[str(column.name)]
+        if column.calendar:
+            universal = pd.to_datetime(column.decode(values), utc=True).tz_localize(None)
+            return pl.Series(name, universal.as_unit("us").to_numpy()).cast(dtype)
         series = pl.Series(name, values, nan_to_null=name not in container.polars_nans)
         if column.has_levels:
             dtype = pl.Enum(map(str, column.levels)) if isinstance(dtype, pl.Enum) else dtype

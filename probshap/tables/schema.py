@@ -67,6 +67,9 @@ class Schema:
         """Match a table, or one row, to these columns: by name, or by position for arrays."""
         frame = self._align(table, argument)
         schema = replace(self, columns=tuple(c.admit(frame[c.name]) for c in self.columns))
+        if self.container.kind == "sparse":
+            examples = Container.of(table).with_stored_zeros
+            schema = replace(schema, container=replace(self.container, with_stored_zeros=examples))
         return Rows(schema.encode(frame), schema, frame.copy())
 
     def _build(self, container: Container, samples: np.ndarray) -> Any:
@@ -82,7 +85,7 @@ class Schema:
         elif not hasattr(table, "columns") and np.ndim(table) == 1:
             table = as_array(table if hasattr(table, "dtype") else np.array(table, object))[None]
         frame = as_frame(table, argument)
-        if "array" in (self.container.kind, Container.of(table).kind):
+        if not (self.container.named and Container.of(table).named):
             if frame.shape[1] != len(self):
                 raise ValueError(
                     f"`{argument}` has {frame.shape[1]} columns, but the training table has "

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import sparse
 
 from probshap.tables import Training
 
@@ -19,7 +20,8 @@ X = pd.DataFrame({"a": np.arange(30.0), "b": list("uvw") * 10})
         (X.assign(name=[f"row {i}" for i in range(30)]), ValueError, "'name' looks like free text"),
         (X.assign(UserId=range(30)), ValueError, "'UserId' looks like an identifier"),
         (X.assign(c=2**53 + 1), ValueError, r"'c' holds integers beyond"),
-        (X.assign(c=pd.Timestamp(0)), TypeError, "'c' has dtype datetime64"),
+        (X.assign(c=pd.Timedelta(0)), TypeError, "'c' has dtype timedelta64"),
+        (sparse.eye_array(10**5), ValueError, "too many to hold in full"),
         (X.assign(c=1j), TypeError, "'c' has dtype complex"),
         (X.assign(c=[[1]] * 30), TypeError, "'c' holds objects"),
         (pl.DataFrame({"c": [[1], [2]]}), TypeError, "'c' holds objects"),
