@@ -39,9 +39,10 @@ class Explainer:
     Parameters
     ----------
     model
-        A fitted estimator, Pipeline or booster, a `PredictorDraws`, or any function from a table
-        to predictions. It receives tables like the training table. A function under `jax.jit`
-        receives an array, and runs inside the compiled program.
+        A fitted estimator, Pipeline, booster, statsmodels result, survival model or torch module,
+        a `PredictorDraws`, or any function from a table to predictions. It receives tables like
+        the training table. A function under `jax.jit` receives an array, and runs inside the
+        compiled program.
     data
         A `FeatureModel`, or a table to fit one to. Marginal values use a table's rows as they are.
     graph
@@ -55,9 +56,18 @@ class Explainer:
     output
         The class or output to explain. By default the second of two classes, or else all.
     scale
-        For a classifier, "probability" (the default) or "log_odds", applied before averaging.
+        For a classifier, "probability" (the default) or "log_odds". For any positive output,
+        "log". It is applied before averaging.
     link
         "logit" or a function, applied to each coalition's value after averaging.
+    label
+        The name of the explained quantity in tables, plots and reports, such as "log hazard".
+    exposure, offset
+        The column that a count model takes beside its features, or a float to hold it fixed. The
+        offset and the log of the exposure are added to the model's margin.
+    times
+        For a survival model, a time or a list of times at which to explain the probability of
+        survival, in place of its hazard ratio or risk score.
     seed
         Fixes the fit and all samples.
 
@@ -87,6 +97,10 @@ class Explainer:
         output: Hashable | None = None,
         scale: str | None = None,
         link: str | Callable[[np.ndarray], np.ndarray] | None = None,
+        label: str | None = None,
+        exposure: Hashable | None = None,
+        offset: Hashable | None = None,
+        times: float | Iterable[float] | None = None,
         seed: int = 0,
     ) -> None:
         require_graph(graph)
@@ -99,7 +113,17 @@ class Explainer:
         players, probe = Players.of(features.schema, groups), _probe(features)
         # Whatever can be refused is refused before the fit.
         check_graph(graph, players, kind, asymmetric)
-        predictor = wrap(model, features.schema, probe, output=output, scale=scale)
+        predictor = wrap(
+            model,
+            features.schema,
+            probe,
+            output=output,
+            scale=scale,
+            label=label,
+            exposure=exposure,
+            offset=offset,
+            times=times,
+        )
         if isinstance(features, TableRows) and kind != "marginal":
             features = fit_training(features.training, "auto", seed)
         cases = make_cases(features, kind, graph, players, asymmetric, seed)

@@ -18,7 +18,15 @@ class Predictor(ABC):
         A label for each output; a single output may have the label None. With one output,
         results have no axis for outputs.
     scale
-        "prediction", "probability" or "log_odds".
+        "prediction", "probability", "log_odds" or "log".
+    label
+        The name of the explained quantity on that scale, such as "log hazard ratio".
+    output_noun
+        What each of `outputs` is: a "class", "label", "time" or "output".
+    path
+        How samples are predicted, and why if a faster way could not be used.
+    cautions
+        Sentences for a result to repeat, as about a posterior that has not converged.
     draws
         How many versions of an uncertain predictor there are, or None if it is certain.
         Methods then take `draw`, a number below it.
@@ -37,11 +45,21 @@ class Predictor(ABC):
     name: str
     outputs: tuple[Hashable, ...]
     scale: str = "prediction"
+    label: str = "prediction"
+    output_noun: str = "output"
+    path: str = "the model's own predictions"
+    cautions: tuple[str, ...] = ()
     draws: int | None = None
     threadsafe: bool = False
     batch: int = 2**17
     used: np.ndarray | None = None
     traced: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+
+    def describe_as(self, other: "Predictor") -> None:
+        """Take over the description of a predictor that this one stands in for."""
+        self.schema, self.name, self.outputs = other.schema, other.name, other.outputs
+        self.scale, self.label, self.output_noun = other.scale, other.label, other.output_noun
+        self.path, self.cautions = other.path, other.cautions
 
     @abstractmethod
     def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:

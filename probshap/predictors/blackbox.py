@@ -7,12 +7,12 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from probshap.predictors.base import Predictor
-from probshap.predictors.libraries import Call
+from probshap.predictors.calls import Call, library_of
+from probshap.predictors.consistency import differ, require_function_of_row
 from probshap.predictors.outputs import Outputs, from_margins
 from probshap.tables import Schema
 
 BATCH_CELLS = 2**22
-_CHECKED_ROWS = 256
 _ROUNDING = 1e-6
 
 
@@ -34,15 +34,25 @@ class BlackBox(Predictor):
         self.call, self.schema, self.name, self.posterior = call, schema, call.name, posterior
         self.probe = probe
         self.draws = len(next(iter(posterior.values()))) if posterior else None
-        self.batch = int(np.clip(BATCH_CELLS // len(schema), 2**12, 2**17))
-        if len(call.inputs.columns) < len(schema):
-            self.used = np.isin(np.arange(len(schema)), call.inputs.columns)
+        self.batch = min(max(BATCH_CELLS // len(schema), 2**12), call.batch)
+        self.path = call.path
+        read = {*call.inputs.columns, *(call.offset.columns if call.offset else ())}
+        if len(read) < len(schema):
+            self.used = np.isin(np.arange(len(schema)), list(read))
+        if scale is None and call.probabilities:
+            scale = "probability"
+        elif scale == "log" and (call.quantity or "").startswith("log "):
+            scale = None  # The model's own output is that logarithm.
         samples = probe.T if len(probe) > 1 else probe.T.repeat(2, axis=1)
         labels = self._labels(samples)
         self.choice = Outputs.choose(labels, call.classes is not None, output, scale)
         self.outputs = tuple(labels[k] for k in self.choice.picked)
         self.scale = self.choice.scale
-        self._link = self._margin_link(samples) if self.scale == "log_odds" else None
+        self.label = call.label or self.choice.name(call.quantity)
+        self.output_noun = "class" if self.choice.classes else call.noun
+        require_function_of_row(self.values, samples, self._show)
+        self.require_same_without_zeros(schema)
+        self._link = self._margin_link(samples) if self.scale in ("log_odds", "log") else None
         if self.scale != "prediction":
             self.predict(samples)
 
@@ -51,9 +61,16 @@ class BlackBox(Predictor):
             margins = self._numbers(self.call.margins, samples, draw)
             return self.choice.of_margins(margins, self._link).T
         values = self.values(samples, draw)
-        if self.scale != "prediction":
+        if self.choice.needs_probabilities:
             self._require_probabilities(values, samples)
         outputs = self.choice.of_values(values)
+        if self.scale == "log" and not (finite := np.isfinite(outputs).all(axis=0)).all():
+            first = finite.argmin()
+            raise ValueError(
+                f"`scale='log'` needs positive outputs, but `model` returned "
+                f"{values[list(self.choice.picked), first].min():.6g} for "
+                f"{self._show(samples, first)}. Leave `scale` out to explain the output as it is."
+            )
         if self.scale == "log_odds" and not (finite := np.isfinite(outputs).all(axis=0)).all():
             raise ValueError(
                 "`scale='log_odds'` is infinite where `model` gives a probability of exactly 0 "
@@ -73,16 +90,34 @@ class BlackBox(Predictor):
         return values
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Self:
+        self.require_same_without_zeros(schema)
         if schema == self.schema:
             return self
         widened = copy(self)
         widened.schema = schema
         return widened
 
+    def require_same_without_zeros(self, schema: Schema) -> None:
+        """Samples store no zeros, so the model must not mind those of the user's sparse matrix."""
+        stored = schema.container.with_stored_zeros
+        if stored is None or self.traced or self.call.inputs.container == "numbers":
+            return
+        samples, table = stored.toarray().T.astype(float), stored[:, self.call.inputs.columns]
+        own = self._checked(self._on_table(self.call.function, table, samples, 0), samples, 0)
+        if differ(self._numbers(self.call.function, samples, 0), own, own).any():
+            raise ValueError(
+                "The sparse matrix stores some zeros, and `model` tells these from absent cells. "
+                "Pass a dense array with NaN for the absent cells, as XGBoost reads them."
+            )
+
     def _returned(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> Any:
-        table = self.call.inputs.table(self.schema, samples)
+        return self._on_table(function, self.call.inputs.table(self.schema, samples), samples, draw)
+
+    def _on_table(
+        self, function: Callable[..., Any], table: Any, samples: np.ndarray, draw: int
+    ) -> Any:
         if self.posterior is None:
-            return function(table)
+            return function(table, *self.call.beside(self.schema, samples))
         return function({name: draws[draw].copy() for name, draws in self.posterior.items()}, table)
 
     def _numbers(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> np.ndarray:
@@ -117,20 +152,24 @@ class BlackBox(Predictor):
         width = len(self._checked(returned, samples, 0))
         if self.call.classes is not None:
             return self.call.classes or tuple(range(max(2, width)))
+        if self.call.labels:
+            return self.call.labels
         return (None,) if width == 1 else tuple(getattr(returned, "columns", range(width)))
 
     def _margin_link(self, samples: np.ndarray) -> str | None:
-        """The link from the model's scores to its probabilities, if it is the usual one.
+        """The link from the model's margins to its outputs, if it is a usual one.
 
-        Log-odds from scores stay finite where a probability has rounded to 0 or 1.
+        Logarithms and log-odds from margins stay finite where an output has rounded to 0 or 1.
         """
         if self.call.margins is None:
             return None
         margins, values = self._numbers(self.call.margins, samples, 0), self.values(samples)
-        link = "sigmoid" if len(margins) == 1 else "softmax"
-        implied = self.choice.complete(from_margins(margins, link))
-        agree = implied.shape == values.shape and np.abs(implied - values).max() < _ROUNDING
-        return link if agree else None
+        for link in ("sigmoid", "softmax", "exponential"):
+            implied = self.choice.complete(from_margins(margins, link))
+            allowed = 10 * _ROUNDING * np.abs(values) if link == "exponential" else _ROUNDING
+            if implied.shape == values.shape and (np.abs(implied - values) <= allowed).all():
+                return link
+        return None
 
     def _require_probabilities(self, values: np.ndarray, samples: np.ndarray) -> None:
         if values.min() < -_ROUNDING or values.max() > 1 + _ROUNDING:
@@ -158,12 +197,9 @@ class BlackBox(Predictor):
         return f"the sample {row}"
 
 
-def checked_rows(rows: np.ndarray) -> np.ndarray:
-    """The explained rows on which a shortcut is compared with the model itself."""
-    return rows[:: -(-len(rows) // _CHECKED_ROWS)]
-
-
 def _as_floats(returned: Any) -> np.ndarray:
+    if library_of(returned) == "torch" and hasattr(returned, "detach"):
+        returned = returned.detach().cpu().double().numpy()
     try:
         if returned is not None:
             return np.asarray(returned, dtype=np.float64)

@@ -1,18 +1,19 @@
 """Predictors that are themselves uncertain."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from probshap.common.checks import listing
-from probshap.common.posteriors import read_posterior
+from probshap.common.checks import listing, require_count, warn_of
+from probshap.common.posteriors import judge_posterior, read_posterior
 from probshap.predictors.base import Predictor
+from probshap.predictors.calls import library_of
 from probshap.tables import Schema
 
 
 class PredictorDraws:
-    """An uncertain predictor: several fitted models, or a function with posterior draws.
+    """An uncertain predictor: several fitted models, or a model with posterior draws.
 
     Pass it to `Explainer` as the model. Each draw of the values then uses one draw of the
     predictor, so that intervals cover its uncertainty too.
@@ -21,10 +22,12 @@ class PredictorDraws:
     ----------
     models
         A list of models with the same outputs, such as refits on bootstrap samples. Or, with
-        `posterior`, a function `fn(params, X)`, where `params` maps each parameter's name to
-        one draw of it. Under `jax.jit`, it gets `X` as an array and stays compiled.
+        `posterior`, a numpyro model of the outcome, a bambi model, or a function `fn(params, X)`,
+        where `params` maps each parameter's name to one draw of it. Under `jax.jit`, the function
+        gets `X` as an array and stays compiled. A numpyro `MCMC` alone stands for both arguments.
     posterior
-        A dict of arrays with draws on the first axis, a numpyro `MCMC`, or an arviz tree.
+        A dict of arrays with draws on the first axis, a numpyro `MCMC`, or an arviz tree. Chains
+        that have not converged give a caution.
 
     Examples
     --------
@@ -33,17 +36,25 @@ class PredictorDraws:
     PredictorDraws(3 draws of 'beta')
     """
 
-    def __init__(self, models: Iterable[Any] | Callable[..., Any], posterior: Any = None) -> None:
+    def __init__(self, models: Any, posterior: Any = None) -> None:
         self.models: list[Any] = []
         self.function: Any = None
         self.posterior: dict[str, np.ndarray] | None = None
+        self.cautions: tuple[str, ...] = ()
+        if posterior is None and is_mcmc(models):
+            models, posterior = getattr(models.sampler, "model", None), models
+        # Only bambi needs the posterior as it came; an MCMC holds compiled code.
+        self.source = posterior if library_of(models) == "bambi" else None
         if posterior is not None:
-            if not callable(models):
+            if not callable(models) and self.source is None:
                 raise TypeError(
-                    "With `posterior`, the first argument must be a function `fn(params, X)`, "
-                    f"not {type(models).__name__}."
+                    "With `posterior`, the first argument must be a function `fn(params, X)`, a "
+                    f"numpyro model or a bambi model, not {type(models).__name__}."
                 )
             self.function, self.posterior = models, read_posterior(posterior)
+            caution = judge_posterior(posterior, subject="the predictor's posterior").caution
+            self.cautions = (caution,) if caution else ()
+            warn_of(self.cautions)
             return
         if not isinstance(models, Iterable) or isinstance(models, str | dict):
             raise TypeError(
@@ -58,12 +69,67 @@ class PredictorDraws:
         if not self.models:
             raise ValueError("`models` is empty; pass at least one fitted model.")
 
+    @classmethod
+    def bootstrap(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        n: int = 100,
+        *,
+        weights: Any = None,
+        clusters: Any = None,
+        seed: int = 0,
+        n_jobs: int = -1,
+        progress: bool | None = None,
+    ) -> "PredictorDraws":
+        """Refits of an estimator on `n` bootstrap samples of its training data.
+
+        A sample that lacks a class, or a category that the refit then refuses, gets one such row
+        added, so that all refits have the same outputs and take the same rows.
+
+        Parameters
+        ----------
+        estimator
+            An estimator or Pipeline with scikit-learn's interface, which is cloned. Or a function
+            `fit(X, y)` that returns a fitted model; with `weights`, it gets them third.
+        X, y
+            What its `fit` takes.
+        n
+            The number of refits.
+        weights
+            A sampling weight for each row, passed to `fit` as `sample_weight`.
+        clusters
+            A label for each row. Whole clusters are then resampled.
+        seed
+            Fixes the samples, and each `random_state` that the estimator leaves open.
+        n_jobs
+            The number of processes. By default all cores, unless the fits take only seconds.
+        progress
+            Whether to show a progress bar. By default it appears after two seconds.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import Ridge
+        >>> PredictorDraws.bootstrap(Ridge(), [[0], [1], [2], [3]], [0.1, 0.9, 2.2, 2.8], n=20)
+        PredictorDraws(20 models)
+        """
+        from probshap.predictors.bootstrap import Bootstrap
+
+        n, seed = require_count("n", n, 2), require_count("seed", seed, 0)
+        bootstrap = Bootstrap.read(estimator, X, y, weights, clusters)
+        return cls(bootstrap.refits(n, seed, n_jobs, progress))
+
     def __len__(self) -> int:
         return len(next(iter(self.posterior.values())) if self.posterior else self.models)
 
     def __repr__(self) -> str:
         what = f"draws of {listing(self.posterior)}" if self.posterior else "models"
         return f"PredictorDraws({len(self)} {what})"
+
+
+def is_mcmc(model: Any) -> bool:
+    return type(model).__module__.startswith("numpyro") and hasattr(model, "get_samples")
 
 
 class Members(Predictor):
@@ -79,7 +145,9 @@ class Members(Predictor):
                     f"{listing(member.outputs)}."
                 )
         self.members, self.draws = list(members), len(members)
-        self.schema, self.outputs, self.scale = first.schema, first.outputs, first.scale
+        self.describe_as(first)
+        self.path = "; ".join(dict.fromkeys(member.path for member in members))
+        self.label = " or ".join(dict.fromkeys(member.label for member in members))
         self.name = " or ".join(dict.fromkeys(member.name for member in members))
         self.threadsafe = all(member.threadsafe for member in members)
         self.batch = max(member.batch for member in members)

@@ -11,7 +11,7 @@ import numpy as np
 
 from probshap.common.checks import listing, require_choice
 
-SCALES = ("prediction", "probability", "log_odds")
+SCALES = ("prediction", "probability", "log_odds", "log")
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,23 @@ class Outputs:
             picked = (labels.index(output),)
         return cls(labels, picked, scale, classes)
 
+    @property
+    def needs_probabilities(self) -> bool:
+        return self.classes or self.scale in ("probability", "log_odds")
+
+    def name(self, quantity: str | None) -> str:
+        """What the model's `quantity` is called on this scale."""
+        if self.scale == "log_odds":
+            return f"log-odds of {quantity}" if quantity else "log-odds"
+        quantity = quantity or ("probability" if self.needs_probabilities else "prediction")
+        return f"log {quantity}" if self.scale == "log" else quantity
+
+    def keeps_margins(self, link: str) -> bool:
+        """Whether the explained outputs are the margins themselves, so that means carry over."""
+        if self.scale == "log":
+            return link == "exponential"
+        return link == "identity" and self.scale != "log_odds"
+
     def complete(self, values: np.ndarray) -> np.ndarray:
         """Add the first of two classes, where a model gives only the second's probability."""
         if self.classes and len(values) == 1 and len(self.labels) == 2:
@@ -52,9 +69,12 @@ class Outputs:
     def of_values(self, values: Any) -> Any:
         """The explained outputs, from all outputs as a NumPy or JAX array; not always finite."""
         chosen = values[np.array(self.picked)]
-        if self.scale != "log_odds":
+        if self.scale not in ("log_odds", "log"):
             return chosen
         xp = values.__array_namespace__()
+        if self.scale == "log":
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return xp.log(chosen)
         rest = 1 - chosen
         if self.classes:  # The other classes keep the precision that 1 - p loses near 1.
             others = xp.stack([xp.delete(values, k, axis=0).sum(axis=0) for k in self.picked])
@@ -64,9 +84,16 @@ class Outputs:
 
     def of_margins(self, margins: np.ndarray, link: str) -> np.ndarray:
         """The explained outputs, from the scores that `link` maps to the model's outputs."""
-        if self.classes and len(margins) == 1 and link == "sigmoid":
-            margins = margins if self.picked == (1,) else -margins
+        if link == "sigmoid":
+            if self.classes and len(margins) == 1:
+                margins = margins if self.picked == (1,) else -margins
+            else:
+                margins = margins[list(self.picked)]
+            if self.scale == "log":
+                return -np.logaddexp(0, -margins)
             return margins if self.scale == "log_odds" else from_margins(margins, link)
+        if self.scale == "log" and link in ("exponential", "softmax"):
+            return margins[list(self.picked)] - (_log_sum(margins) if link == "softmax" else 0)
         if self.scale == "log_odds" and link == "softmax":
             return np.stack([margins[k] - _log_sum(np.delete(margins, k, 0)) for k in self.picked])
         return self.of_values(self.complete(from_margins(margins, link)))

@@ -13,9 +13,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from probshap.predictors.blackbox import BATCH_CELLS, BlackBox, checked_rows
+from probshap.predictors.blackbox import BATCH_CELLS, BlackBox
+from probshap.predictors.calls import extends, library_of
+from probshap.predictors.consistency import checked_rows
 from probshap.predictors.inputs import Inputs
-from probshap.predictors.libraries import library_of
+from probshap.predictors.libraries.wrappers import searched
 from probshap.tables import Schema
 
 _WIDEST = 512  # A wider table is better left sparse.
@@ -26,8 +28,8 @@ def take_apart(model: Any) -> tuple[Any, list[Any]] | None:
     """The estimator that predicts, and the steps before it. None if any is a user's own code."""
     steps: list[Any] = []
     while _is_unchanged(model):
-        if "BaseSearchCV" in {cls.__name__ for cls in type(model).__mro__}:
-            model = model.best_estimator_
+        if (inner := searched(model)) is not model:
+            model = inner
         elif type(model).__module__ == "sklearn.pipeline":
             *before, model = (step for _, step in model.steps)
             steps += [step for step in before if step not in (None, "passthrough")]
@@ -103,12 +105,13 @@ class Piped(BlackBox):
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Self:
         """It is taken apart at each call, which notices a refit."""
         piped = copy(super().for_rows(rows, schema))
-        piped.steps = None
+        piped.steps, piped.path = None, self.call.path
         if (found := take_apart(self.call.estimator)) and found[1]:
             samples = np.vstack([checked_rows(rows), self.probe]).T
             if (steps := Steps.of(*found, piped, samples)).parts and piped._agrees(steps, samples):
                 width = max(output.stop for output in steps.steps[0].output_indices_.values())
                 piped.steps, piped.batch = steps, min(self.batch, BATCH_CELLS // width)
+                piped.path = "the Pipeline in parts"
         return piped
 
     def _returned(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> Any:
@@ -130,14 +133,17 @@ class Piped(BlackBox):
 def _parts(step: Any, inputs: Inputs) -> tuple[tuple[Any, Inputs], ...]:
     from sklearn.utils import _safe_indexing
 
-    places, parts = pd.DataFrame([range(len(inputs.names))], columns=list(inputs.names)), []
+    # Positions refer to the table of the fit, some of whose dropped columns `inputs` may lack.
+    fitted = list(getattr(step, "feature_names_in_", inputs.names))
+    place = {str(name): i for i, name in enumerate(inputs.names)}
+    places, parts = pd.DataFrame([[place.get(str(n)) for n in fitted]], columns=fitted), []
     for name, transformer, chosen in step.transformers_:
         if (output := step.output_indices_[name]).stop > output.start:
             own = np.ravel(_safe_indexing(places, chosen, axis=1))
             columns, names = (
                 tuple(each[i] for i in own) for each in (inputs.columns, inputs.names)
             )
-            parts.append((transformer, replace(inputs, columns=columns, names=names)))
+            parts.append((transformer, replace(inputs, columns=columns, names=names, casts=())))
     return tuple(parts)
 
 
@@ -161,6 +167,8 @@ def _dense(table: Any) -> np.ndarray:
 
 def _is_unchanged(model: Any) -> bool:
     """Whether a library's own code makes the predictions, and no subclass's."""
+    if extends(model, "FrozenEstimator"):
+        return True
     methods = [getattr(model, name, None) for name in ("predict", "predict_proba")]
     library = library_of(model)
     return library is not None and all(
@@ -177,6 +185,6 @@ def _runs_no_user_code(part: Any) -> bool:
     if not (callable(part) or hasattr(part, "transform")):
         return True
     module = getattr(part, "__module__", None) or type(part).__module__
-    if module.partition(".")[0] not in ("sklearn", "numpy", "builtins"):
+    if module.partition(".")[0] not in ("sklearn", "sksurv", "numpy", "builtins"):
         return False
     return not hasattr(part, "get_params") or _runs_no_user_code([*part.get_params(False).values()])

@@ -24,6 +24,10 @@ class Jitted(BlackBox):
     A category stands for itself if all of its column's are numbers, and else for its code.
     """
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.path = "inside the compiled sampler"
+
     def traced(self, samples: jax.Array, draw: jax.Array) -> jax.Array:
         values = jnp.asarray(self._apply(self.call.function, samples, draw), dtype=samples.dtype)
         return self.choice.of_values(values.reshape(samples.shape[1], -1).T).T

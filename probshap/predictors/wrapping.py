@@ -1,6 +1,7 @@
 """Choose how to call a user's model."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,15 +9,29 @@ import numpy as np
 
 from probshap.predictors.base import Predictor
 from probshap.predictors.blackbox import BlackBox
-from probshap.predictors.draws import Members, PredictorDraws
+from probshap.predictors.calls import (
+    BOOSTERS,
+    Call,
+    Offset,
+    Request,
+    Times,
+    extends,
+    function_name,
+    library_of,
+)
+from probshap.predictors.draws import Members, PredictorDraws, is_mcmc
 from probshap.predictors.inputs import Inputs
-from probshap.predictors.libraries import Call, find_call, function_name, library_of
+from probshap.predictors.libraries import find_call, require_taken
+from probshap.predictors.libraries.bambi import bambi_call
+from probshap.predictors.libraries.boosters import is_linear
+from probshap.predictors.libraries.survival import is_survival_forest
+from probshap.predictors.libraries.wrappers import final_estimator
 from probshap.predictors.pipelines import Piped, take_apart
 from probshap.predictors.traced import Jitted, is_jitted
 from probshap.tables import Schema
 
-_SKLEARN_TREES = {"BaseDecisionTree", "BaseGradientBoosting", "BaseHistGradientBoosting"}
-_SKLEARN_TREES |= {"ForestClassifier", "ForestRegressor"}
+_SKLEARN_TREES = ("BaseDecisionTree", "BaseGradientBoosting", "BaseHistGradientBoosting")
+_SKLEARN_FORESTS = ("ForestClassifier", "ForestRegressor")
 
 
 def wrap(
@@ -26,25 +41,74 @@ def wrap(
     *,
     output: Hashable | None = None,
     scale: str | None = None,
+    label: str | None = None,
+    exposure: Hashable | None = None,
+    offset: Hashable | None = None,
+    times: Any = None,
 ) -> Predictor:
-    """Wrap `model`. `probe` holds up to 256 typical rows (rows, columns) to try it on."""
-    posterior = None
+    """Wrap `model`. `probe` holds up to 256 typical rows (rows, columns) to try it on.
+
+    The options are those of `Explainer`.
+    """
+    if label is not None and not (isinstance(label, str) and label.strip()):
+        raise TypeError(f"`label` must be text, such as 'log hazard', not {label!r}.")
+    options = {"output": output, "scale": scale, "label": label, "times": times}
+    again: Any = partial(wrap, exposure=exposure, offset=offset, **options)
+    request = Request(schema, probe, Offset.read(exposure, offset, schema), Times.read(times))
+    model = PredictorDraws(model) if is_mcmc(model) else model
     if not isinstance(model, PredictorDraws):
-        call = find_call(model, schema)
-    elif model.posterior is None:
-        return Members([wrap(m, schema, probe, output=output, scale=scale) for m in model.models])
-    else:
-        call = Call(function_name(model.function), model.function, Inputs.whole(schema))
-        posterior = model.posterior
+        call = find_call(model, schema, probe, request.offset, request.times)
+        box = _box(replace(call, label=label), request, output, scale)
+        return _accelerated(box, partial(again, model))
+    if model.posterior is None:
+        return Members([again(member, schema, probe) for member in model.models])
+    call, posterior, output = _posterior_call(model, request, output)
+    box = _box(
+        replace(require_taken(call, request), label=label), request, output, scale, posterior
+    )
+    box.cautions = model.cautions
+    return box
+
+
+def _posterior_call(model: PredictorDraws, request: Request, output: Any) -> tuple[Call, Any, Any]:
+    assert model.posterior is not None
+    assert request.probe is not None
+    if library_of(model.function) == "bambi":
+        return *bambi_call(model.function, model.source, request), output
+    if not is_jitted(model.function):
+        from probshap.predictors.libraries.numpyro import numpyro_call
+
+        found = numpyro_call(model.function, model.posterior, request.schema, request.probe, output)
+        if found:
+            return found
+    call = Call(function_name(model.function), model.function, Inputs.whole(request.schema))
+    return call, model.posterior, output
+
+
+def _box(
+    call: Call, request: Request, output: Any, scale: str | None, posterior: Any = None
+) -> BlackBox:
+    assert request.probe is not None
+    arguments = call, request.schema, request.probe, output, scale, posterior
     last, steps = take_apart(call.estimator) or (None, [])
-    library = library_of(last)
-    trees = library != "sklearn" or _SKLEARN_TREES & {cls.__name__ for cls in type(last).__mro__}
-    if steps and not trees:
-        return Piped(call, schema, probe, output, scale)
-    kind = Jitted if is_jitted(call.function) else BlackBox
-    box = kind(call, schema, probe, output, scale, posterior)
-    if library is None or not trees:
+    if (
+        steps
+        and not _has_trees(last)
+        and getattr(call.function, "__self__", None) is call.estimator
+    ):
+        return Piped(*arguments).for_rows(request.probe[:1], request.schema)
+    return (Jitted if is_jitted(call.function) else BlackBox)(*arguments)
+
+
+def _accelerated(box: BlackBox, rewrap: Any) -> Predictor:
+    if not _has_trees(final_estimator(box.call.estimator)):
         return box
     from probshap.predictors.trees.predictor import accelerate
 
-    return accelerate(box, last, steps, partial(wrap, model, output=output, scale=scale))
+    return accelerate(box, rewrap)
+
+
+def _has_trees(model: Any) -> bool:
+    if library_of(model) in BOOSTERS:
+        return not is_linear(model)
+    return extends(model, *_SKLEARN_TREES, *_SKLEARN_FORESTS) or is_survival_forest(model)

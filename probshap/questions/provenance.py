@@ -11,6 +11,8 @@ from probshap.families import FeatureModel
 from probshap.graphs import ChainGraph
 from probshap.predictors import Predictor
 
+_WORDING = ("label", "output_noun", "predictor_path")  # These change no value.
+
 
 def digest(array: np.ndarray) -> str:
     return hashlib.sha256(array.tobytes()).hexdigest()[:16]
@@ -29,6 +31,9 @@ def describe(
         "training_hash": digest(training),
         "predictor": predictor.name,
         "scale": predictor.scale,
+        "label": predictor.label,
+        "output_noun": predictor.output_noun,
+        "predictor_path": predictor.path,
     }
 
 
@@ -44,6 +49,7 @@ def covers(features: FeatureModel, predictor: Predictor, cases: int) -> list[str
 
 def identity(settings: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """The settings, under the names that a refused checkpoint's message uses."""
+    settings = {name: value for name, value in settings.items() if name not in _WORDING}
     return {
         "training data": np.array(settings["training_hash"]),
         "explainer settings": np.array(json.dumps(settings, default=str)),

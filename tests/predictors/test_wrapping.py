@@ -253,7 +253,12 @@ def test_classifiers_without_one_set_of_probabilities_are_refused(plain, wrapped
     predictor, rows = wrapped(model.decision_function, X[["b", "c", "a b"]])
     np.testing.assert_allclose(predictor.predict(rows.T).ravel(), model.decision_function(X))
     with pytest.raises(TypeError, match="several targets"):
-        wrapped(MultiOutputClassifier(LogisticRegression()).fit(X, np.c_[y > 0, y > 1]), X)
+        wrapped(
+            MultiOutputClassifier(LogisticRegression()).fit(
+                X, np.c_[y > 0, np.digitize(y, [-2, 2])]
+            ),
+            X,
+        )
 
 
 def test_a_jitted_function_gets_an_array_in_the_tables_order(plain, wrapped):

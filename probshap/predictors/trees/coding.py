@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from probshap.predictors.calls import Times
 from probshap.predictors.inputs import Inputs
 from probshap.predictors.pipelines import Steps
 from probshap.predictors.trees.ensemble import LARGEST, Ensemble, before_rounding
@@ -23,10 +23,15 @@ class Direct:
     `reading.ensemble` splits on encoded columns, and thresholds allow for rounding.
     """
 
-    def __init__(self, model: Any, inputs: Inputs, schema: Schema) -> None:
+    def __init__(self, model: Any, inputs: Inputs, schema: Schema, times: Times | None) -> None:
         columns = [schema.columns[j] for j in inputs.columns]
-        categorical = [i for i, c in enumerate(columns) if isinstance(c.dtype, pd.CategoricalDtype)]
-        reading = read_trees(model, categorical)
+        if any(column.kind == "date" for column in columns):
+            raise NotImplementedError("the model turns dates into numbers itself")
+        reading = read_trees(model, inputs.categorical(schema), times)
+        if schema.container.kind == "sparse" and np.isnan(reading.unstored):
+            if reading.blank and not reading.blank[0] <= 0 <= reading.blank[1]:
+                raise NotImplementedError("both absent cells and a number stand for missing")
+            reading = replace(reading, blank=reading.blank or (0.0, 0.0))
         single = [getattr(c.dtype, "numpy_dtype", c.dtype) == np.float32 for c in columns]
         ensemble = _round(reading.ensemble, np.array(single) | reading.single_precision)
         whole = np.array([column.kind == "integer" for column in columns])[ensemble.column]
@@ -70,14 +75,14 @@ class Direct:
 class Transformed:
     """For a model at the end of a Pipeline, whose `steps` run before the kernel."""
 
-    def __init__(self, steps: Steps, schema: Schema) -> None:
+    def __init__(self, steps: Steps, schema: Schema, times: Times | None) -> None:
         import sklearn
 
         self.steps, self.schema, model = steps, schema, steps.last
         self.config = sklearn.get_config()  # Other threads would start from the defaults.
-        reading, self.width = read_trees(model, []), model.n_features_in_
+        reading, self.width = read_trees(model, [], times), model.n_features_in_
         if reading.levels or reading.ensemble.categories:
-            raise NotImplementedError("The model codes categories that the steps pass on.")
+            raise NotImplementedError("the model codes categories that the steps pass on")
         rounded = np.full(self.width, reading.single_precision)
         self.reading = replace(reading, ensemble=_round(reading.ensemble, rounded))
 
@@ -99,7 +104,7 @@ class Transformed:
 
     def _dense(self, matrix: Any) -> np.ndarray:
         if self.width > _WIDEST_SPARSE:
-            raise NotImplementedError("The steps make a table that is too wide to fill in.")
+            raise NotImplementedError("the steps make a sparse table that is too wide to fill in")
         cells = matrix.tocoo()
         dense = np.full(matrix.shape[::-1], self.reading.unstored)
         dense[cells.col, cells.row] = cells.data

@@ -1,16 +1,18 @@
 """A tree model behind a compiled kernel that has been seen to agree with it."""
 
-import logging
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from pandas.errors import PerformanceWarning
 
 from probshap.predictors.base import Predictor, block_means
-from probshap.predictors.blackbox import BlackBox, checked_rows
-from probshap.predictors.libraries import library_of
+from probshap.predictors.blackbox import BlackBox
+from probshap.predictors.calls import BOOSTERS, library_of
+from probshap.predictors.consistency import checked_rows
 from probshap.predictors.outputs import from_margins
-from probshap.predictors.pipelines import Steps
+from probshap.predictors.pipelines import Steps, take_apart
 from probshap.predictors.trees.background import mean_margins
 from probshap.predictors.trees.bitsets import Bitsets, suits_bitsets
 from probshap.predictors.trees.coding import Direct, Transformed
@@ -22,19 +24,29 @@ type Rewrap = Callable[[Schema, np.ndarray], Predictor]
 
 _BATCH_CELLS = 2**21
 _PROBE_ROWS = 32
+_SMALLEST_SINGLE = np.finfo(np.float32).tiny
 _CERTAIN = 1e-11  # A probability this close to 0 or 1 differs from it by rounding alone.
-_logger = logging.getLogger(__name__)
 
 
-def accelerate(box: BlackBox, model: Any, steps: list[Any], rewrap: Rewrap) -> Predictor:
-    """The kernel for `model`, which follows `steps`, or `box` if it does not match."""
+def accelerate(box: BlackBox, rewrap: Rewrap) -> Predictor:
+    """The kernel for the tree model in `box`; or `box`, whose path then says why not.
+
+    A reason other than the kernel's known limits is also a warning.
+    """
     try:
-        trees = Trees(box, model, steps, rewrap)
-        if trees.passes_trials():
+        if (found := take_apart(box.call.estimator)) is None:
+            raise NotImplementedError("it runs code from outside its library")
+        if (trees := Trees(box, *found, rewrap)).passes_trials():
             return trees
-        _logger.info("The trees read from %s disagree with it; calling it instead.", box.name)
+        reason, expected = "the trees that were read disagree with the model", False
+    except NotImplementedError as error:
+        reason, expected = str(error), True
     except Exception as error:  # Each library has its own errors for what it cannot export.
-        _logger.info("The trees of %s cannot be read (%r); calling it instead.", box.name, error)
+        reason, expected = f"reading its trees raised {type(error).__name__}: {error}", False
+    box.path += f" (no tree kernel, since {reason.splitlines()[0]})"
+    if not expected:
+        message = f"{box.name} is explained by {box.path}, which can be many times slower."
+        warnings.warn(message, PerformanceWarning, stacklevel=2)
     return box
 
 
@@ -48,25 +60,27 @@ class Trees(Predictor):
 
     def __init__(self, box: BlackBox, model: Any, steps: list[Any], rewrap: Rewrap) -> None:
         self.box, self.rewrap = box, rewrap
-        self.schema, self.name, self.used = box.schema, box.name, box.used
-        self.outputs, self.scale = box.outputs, box.scale
+        self.describe_as(box)
+        self.path, self.used, self.offset = "the tree kernel", box.used, box.call.offset
         self.coding: Transformed | Direct = (
-            Transformed(Steps.of(model, steps, box, box.probe.T), box.schema)
+            Transformed(Steps.of(model, steps, box, box.probe.T), box.schema, box.call.times)
             if steps
-            else Direct(model, box.call.inputs, box.schema)
+            else Direct(model, box.call.inputs, box.schema, box.call.times)
         )
         self.ensemble, self.link = self.coding.reading.ensemble, self.coding.reading.link
         self.kernel = (
             Bitsets(self.ensemble) if suits_bitsets(self.ensemble) else Walks(self.ensemble)
         )
-        self.linear = self.link == "identity" and self.scale != "log_odds"
+        self.linear = box.choice.keeps_margins(self.link)
+        # XGBoost's `base_margin` takes the place of its base score.
+        self.replaced = self.ensemble.base[0] if library_of(model) == "xgboost" else 0.0
         self.takes_missing = (
-            library_of(model) != "sklearn" or model.__sklearn_tags__().input_tags.allow_nan
+            library_of(model) in BOOSTERS or model.__sklearn_tags__().input_tags.allow_nan
         )
         self.batch = 2 ** int(np.log2(np.clip(_BATCH_CELLS / self.coding.width, 2**10, 2**16)))
         if not steps:
             split_on = self.ensemble.column[self.ensemble.splits]
-            self.used = np.isin(np.arange(len(self.schema)), split_on)
+            self.used = np.isin(np.arange(len(self.schema)), [*split_on, *self._offset_columns])
 
     def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:
         return self.box.predict(samples)
@@ -77,8 +91,7 @@ class Trees(Predictor):
             parts = np.split(samples, range(step, samples.shape[2], step), axis=2)
             return np.concatenate([self.means(part, size) for part in parts], axis=1)
         if self._accepts(coded := self.coding(samples)):
-            margins = self.kernel.means(coded, size if self.linear else 1)
-            outputs = self._outputs(margins.reshape(len(margins), len(samples), -1))
+            outputs = self._outputs(self._margins(coded, samples, size if self.linear else 1))
             if outputs is not None:
                 return np.moveaxis(outputs if self.linear else block_means(outputs, size), 0, -1)
         return self.box.means(samples, size)
@@ -104,6 +117,7 @@ class Trees(Predictor):
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Predictor:
         rows = checked_rows(rows)
+        self.box.require_same_without_zeros(schema)
         if schema == self.schema and self._agrees(
             np.vstack([rows, self.box.probe[:_PROBE_ROWS]]).T
         ):
@@ -113,15 +127,31 @@ class Trees(Predictor):
     def passes_trials(self) -> bool:
         """Compare with the model on the probe, beside thresholds, and with missing cells."""
         direct = isinstance(self.coding, Direct)
-        samples = hard_samples(self.box.probe, self.schema, self.ensemble if direct else None)
+        ensemble = self.ensemble if direct else None
+        samples = hard_samples(self.box.probe, self.schema, ensemble, self._offset_columns)
         blankable = np.isnan(self.box.probe).any(axis=0)
         if direct and self.takes_missing:
             blankable = np.array([column.holds_missing for column in self.schema.columns])
+        blankable[list(self._offset_columns)] = False
         return self._agrees(np.hstack([samples, with_missing(samples, blankable)]))
 
     @property
     def _can_count(self) -> bool:
-        return self.linear and isinstance(self.coding, Direct) and isinstance(self.kernel, Bitsets)
+        direct = isinstance(self.coding, Direct) and self.offset is None
+        return self.linear and direct and isinstance(self.kernel, Bitsets)
+
+    @property
+    def _offset_columns(self) -> tuple[int, ...]:
+        return self.offset.columns if self.offset else ()
+
+    def _margins(self, coded: np.ndarray, samples: np.ndarray, size: int) -> np.ndarray:
+        """Mean margins (margins, rows, blocks) of `samples` (rows, columns, samples)."""
+        margins = self.kernel.means(coded, size)
+        margins = margins.reshape(len(margins), len(samples), -1)
+        if self.offset is None:
+            return margins
+        offsets = self.offset(self.schema, samples.transpose(1, 0, 2))
+        return margins + (block_means(offsets, size) - self.replaced)
 
     def _over_mixtures(
         self, rows: np.ndarray, present: np.ndarray, background: np.ndarray, average: bool
@@ -141,7 +171,9 @@ class Trees(Predictor):
 
     def _agrees(self, samples: np.ndarray) -> bool:
         own = self.box.values(samples)
-        margins = self.kernel.means(self.coding(samples[None]), 1)[:, 0]
+        margins = self._margins(self.coding(samples[None]), samples[None], 1)[:, 0]
+        if self.scale == "log" and self.linear and own.min() > _SMALLEST_SINGLE:
+            return agree(margins, np.log(own), self.ensemble.bits)
         ours = self.box.choice.complete(from_margins(margins, self.link))
         return agree(ours, own, self.ensemble.bits)
 
@@ -153,7 +185,7 @@ class Trees(Predictor):
         choice = self.box.choice
         if self.scale == "prediction" and self.link == "identity":
             return margins if len(choice.picked) == len(margins) else choice.of_values(margins)
-        if self.link == "identity":
+        if self.link == "identity" and choice.needs_probabilities:
             if not choice.classes and np.abs(margins - 0.5).max() > 0.5 + _CERTAIN:
                 return None
             margins = np.where(margins < _CERTAIN, 0, np.where(margins > 1 - _CERTAIN, 1, margins))

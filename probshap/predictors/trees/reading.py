@@ -2,14 +2,15 @@
 
 import json
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from probshap.predictors.libraries import library_of
+from probshap.predictors.calls import Times, library_of
+from probshap.predictors.libraries.records import xgboost_levels
+from probshap.predictors.libraries.survival import is_survival_forest, steps_at
 from probshap.predictors.trees.ensemble import Ensemble, Tree, before_rounding
 
 _LESS_THAN = 2
@@ -36,8 +37,11 @@ class Reading:
     truncates: bool = False
 
 
-def read_trees(model: Any, categorical: list[int]) -> Reading:
-    """`categorical` lists the inputs that reach the model with a categorical dtype."""
+def read_trees(model: Any, categorical: list[int], times: Times | None = None) -> Reading:
+    """`categorical` lists the inputs that reach the model with a categorical dtype.
+
+    A model of a kind that is known not to be readable raises NotImplementedError, with the reason.
+    """
     library = library_of(model)
     if library == "xgboost":
         return _xgboost(model)
@@ -49,7 +53,7 @@ def read_trees(model: Any, categorical: list[int]) -> Reading:
         return _histogram_booster(model)
     if hasattr(model, "init_"):
         return _gradient_booster(model)
-    return _forest(model)
+    return _survival_forest(model, times) if is_survival_forest(model) else _forest(model)
 
 
 def _xgboost(model: Any) -> Reading:
@@ -62,9 +66,7 @@ def _xgboost(model: Any) -> Reading:
             booster = booster[: int(best) + 1]
     if "c" in (booster.feature_types or ()):
         document = json.loads(booster.save_raw("json"))
-        trees = document["learner"]["gradient_booster"]
-        coding = trees.get("gbtree", trees)["model"].pop("cats", {}).get("enc", [])
-        levels = {j: found for j, entry in enumerate(coding) if (found := _xgboost_levels(entry))}
+        levels = xgboost_levels(document)
         loaded = treelite.frontend.from_xgboost_json(json.dumps(document))
     else:
         loaded = treelite.frontend.from_xgboost(booster)
@@ -77,19 +79,14 @@ def _xgboost(model: Any) -> Reading:
     return Reading(ensemble, link, levels=levels, blank=blank, unstored=np.nan)
 
 
-def _xgboost_levels(entry: dict[str, Any]) -> list[Any]:
-    if "offsets" not in entry:
-        return list(entry["values"])
-    text, offsets = np.array(entry["values"]).astype(np.uint8).tobytes(), entry["offsets"]
-    return [text[a:b].decode() for a, b in pairwise(offsets)]
-
-
 def _lightgbm(model: Any, categorical: list[int]) -> Reading:
     import treelite
 
     booster = getattr(model, "booster_", model)
     if booster.params.get("zero_as_missing"):
-        raise NotImplementedError("treelite loses the way that zeros go.")
+        raise NotImplementedError("treelite does not read `zero_as_missing`")
+    if booster.params.get("linear_tree"):
+        raise NotImplementedError("its leaves are linear models")
     ensemble, link = _from_treelite(treelite.frontend.from_lightgbm(booster))
     threshold = ensemble.threshold
     beside_zero = np.where(threshold < 0, np.nextafter(-_LIGHTGBM_ZERO, -1), _LIGHTGBM_ZERO)
@@ -143,9 +140,9 @@ def _treelite_tree(get: Any, target: int, width: int) -> Tree:
     )
 
 
-def _sklearn_tree(estimator: Any, weight: float, target: int = 0) -> Tree:
+def _sklearn_tree(estimator: Any, weight: float, target: int = 0, values: Any = None) -> Tree:
     tree = estimator.tree_
-    values = tree.value.reshape(tree.node_count, -1) * weight
+    values = (tree.value.reshape(tree.node_count, -1) if values is None else values) * weight
     children = tree.children_left, tree.children_right
     return Tree(
         *children, tree.feature, tree.threshold, tree.missing_go_to_left == 0, values, target
@@ -155,12 +152,29 @@ def _sklearn_tree(estimator: Any, weight: float, target: int = 0) -> Tree:
 def _forest(model: Any) -> Reading:
     members = getattr(model, "estimators_", [model])
     trees = [_sklearn_tree(member, 1 / len(members)) for member in members]
-    if len(getattr(model, "classes_", ())) == 2:
-        trees = [replace(tree, values=tree.values[:, 1:]) for tree in trees]
+    if np.all(np.equal(getattr(model, "n_classes_", 0), 2)):  # Each target's second class.
+        trees = [replace(tree, values=tree.values[:, 1::2]) for tree in trees]
+    return Reading(Ensemble.of(trees, np.zeros(trees[0].values.shape[1])))
+
+
+def _survival_forest(model: Any, times: Times | None) -> Reading:
+    """A leaf holds its cumulative hazard and its survival at each time, or else their risk."""
+
+    def leaves(member: Any) -> np.ndarray:
+        curves = member.tree_.value
+        if times:
+            return curves[:, steps_at(model, times.values), 1]
+        hazards = curves[..., 0] if model.low_memory else curves[:, member.is_event_time_, 0]
+        return hazards.sum(axis=1, keepdims=True)
+
+    members = getattr(model, "estimators_", [model])
+    trees = [_sklearn_tree(each, 1 / len(members), values=leaves(each)) for each in members]
     return Reading(Ensemble.of(trees, np.zeros(trees[0].values.shape[1])))
 
 
 def _gradient_booster(model: Any) -> Reading:
+    if getattr(model, "init", None) not in (None, "zero") or getattr(model, "dropout_rate", 0):
+        raise NotImplementedError("it starts from another model, or drops trees out")
     trees = [
         _sklearn_tree(member, model.learning_rate, target)
         for (_, target), member in np.ndenumerate(model.estimators_)
@@ -175,7 +189,7 @@ def _gradient_booster(model: Any) -> Reading:
 def _sklearn_link(model: Any) -> str:
     if hasattr(model, "classes_"):
         return "sigmoid" if len(model.classes_) == 2 else "softmax"
-    return "exponential" if model.loss in ("poisson", "gamma") else "identity"
+    return "exponential" if model.loss in ("poisson", "gamma", "squared", "ipcwls") else "identity"
 
 
 def _histogram_booster(model: Any) -> Reading:
@@ -214,18 +228,20 @@ def _histogram_tree(member: Any, inputs: np.ndarray, target: int) -> Tree:
 
 def _catboost(model: Any) -> Reading:
     if model.get_cat_feature_indices() or model.get_text_feature_indices():
-        raise NotImplementedError("CatBoost's statistics of categories are not trees.")
+        raise NotImplementedError("CatBoost's statistics of categories are not trees")
     with TemporaryDirectory() as folder:
         model.save_model(str(path := Path(folder) / "model.json"), format="json")
         document = json.loads(path.read_bytes())
+    if "oblivious_trees" not in document:
+        raise NotImplementedError("its trees are not symmetric")
     scale, base = document["scale_and_bias"]
     features = document["features_info"]["float_features"]
     trees = [_oblivious_tree(tree, features, scale) for tree in document["oblivious_trees"]]
     width = trees[0].values.shape[1]
-    link = "identity"
+    link, loss = "identity", model.get_all_params()["loss_function"]
     if len(getattr(model, "classes_", ())) and hasattr(model, "predict_proba"):
-        link = "sigmoid" if width == 1 else "softmax"
-    elif model.get_all_params()["loss_function"].startswith(("Poisson", "Tweedie")):
+        link = "softmax" if loss == "MultiClass" else "sigmoid"
+    elif loss.startswith(("Poisson", "Tweedie")):
         link = "exponential"
     return Reading(Ensemble.of(trees, np.broadcast_to(base or 0.0, width)), link)
 

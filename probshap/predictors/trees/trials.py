@@ -2,21 +2,29 @@
 
 import numpy as np
 
+from probshap.predictors.consistency import mixtures
 from probshap.predictors.trees.ensemble import Ensemble
 from probshap.tables import Column, Schema
 
 _SAMPLES = 384
 
 
-def hard_samples(probe: np.ndarray, schema: Schema, ensemble: Ensemble | None) -> np.ndarray:
-    """The probe, then mixtures of its cells with cells beside thresholds: (columns, samples)."""
+def hard_samples(
+    probe: np.ndarray, schema: Schema, ensemble: Ensemble | None, kept: tuple[int, ...]
+) -> np.ndarray:
+    """The probe, then mixtures of its cells with cells beside thresholds: (columns, samples).
+
+    The `kept` columns hold only cells of the probe.
+    """
     rng = np.random.default_rng(0)
-    mixed = np.take_along_axis(probe.T, rng.integers(len(probe), size=(len(schema), _SAMPLES)), 1)
+    mixed = mixtures(probe, _SAMPLES, rng)
     if ensemble is not None:
         splits = ensemble.numeric_splits
         splits = rng.choice(splits, min(len(splits), 2**14), replace=False)
         listed = set(ensemble.column[list(ensemble.categories)])
         for j, column in enumerate(schema.columns):
+            if j in kept or column.kind == "date":
+                continue
             thresholds = ensemble.threshold[splits[ensemble.column[splits] == j]]
             cells = _hard_cells(column, np.arange(-1, 8, 0.5) if j in listed else thresholds)
             chosen = rng.random(_SAMPLES) < 0.5

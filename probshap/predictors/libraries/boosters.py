@@ -1,0 +1,148 @@
+"""XGBoost, LightGBM and CatBoost: their objectives, margins and offsets, and bare boosters."""
+
+import json
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probshap.predictors.calls import BOOSTERS, LOG_HAZARD_RATIO, Call, Request, library_of
+from probshap.predictors.inputs import Inputs
+from probshap.predictors.libraries.records import booster_of, with_inputs
+from probshap.predictors.libraries.wrappers import final_estimator, searched
+from probshap.predictors.outputs import from_margins
+
+_RAW_SCORES: dict[str | None, dict[str, Any]] = {
+    "xgboost": {"output_margin": True},
+    "lightgbm": {"raw_score": True},
+    "catboost": {"prediction_type": "RawFormulaVal"},
+}
+_QUANTITIES = {
+    "survival:cox": "hazard ratio",
+    "survival:aft": "survival time",
+    "binary:logitraw": "log-odds",
+    "Cox": LOG_HAZARD_RATIO,
+    "SurvivalAft": "log survival time",
+    **dict.fromkeys(["count:poisson", "poisson", "Poisson"], "expected count"),
+    **dict.fromkeys(["rank:ndcg", "rank:map", "rank:pairwise", "lambdarank"], "ranking score"),
+}
+_LOG_LINKS = {"count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"}
+_LOG_LINKS |= {"poisson", "gamma", "tweedie", "Poisson", "Tweedie"}
+_LOGIT_LINKS = {"binary:logistic", "binary", "Logloss", "CrossEntropy"}
+_IDENTITY_LINKS = {"regression", "regression_l1", "huber", "quantile", "RMSE", "MAE", "Quantile"}
+
+
+def is_booster(model: Any) -> bool:
+    """Whether it is XGBoost's or LightGBM's `Booster`, outside scikit-learn's interface."""
+    return library_of(model) in ("xgboost", "lightgbm") and not hasattr(model, "fit")
+
+
+def booster_call(booster: Any, request: Request) -> Call:
+    objective, whole = _objective(booster), Inputs.whole(request.schema)
+    if library_of(booster) == "lightgbm":
+        call = Call("LightGBM Booster", booster.predict, whole)
+        if objective.startswith(("binary", "multiclass")):
+            call = replace(call, classes=tuple(range(max(2, booster.num_model_per_iteration()))))
+    else:
+        learner = _learner(booster)
+        predict = partial(_xgboost_predict, booster, is_linear(booster))
+        call = Call("XGBoost Booster", predict, whole, margins=partial(predict, margin=True))
+        shape = learner["learner_model_param"]
+        if objective == "binary:logistic" and shape["num_target"] == "1":
+            call = replace(call, classes=(0, 1))
+        elif objective == "binary:logistic":
+            call = replace(call, probabilities=True, noun="label")
+        elif objective.startswith("multi:"):
+            classes = tuple(range(int(shape["num_class"])))
+            call = replace(call, function=partial(_softmax, call.margins), classes=classes)
+    call = with_objective(replace(call, estimator=booster), booster, request)
+    return with_inputs(call, booster, request)
+
+
+def with_objective(call: Call, model: Any, request: Request) -> Call:
+    """Add the quantity, margins and offset of the booster that `model` ends in, if it does."""
+    final = final_estimator(model)
+    if (library := library_of(final)) not in BOOSTERS:
+        return call
+    objective = _objective(final)
+    margins = call.margins if is_booster(final) and call.margins else partial(_margins, model)
+    quantity = None if call.classes is not None else _QUANTITIES.get(objective)
+    call = replace(call, margins=margins, quantity=quantity)
+    if request.offset is None:
+        return call
+    request.offset.require_log_link(objective in _LOG_LINKS, f"{call.name} ({objective})")
+    if library == "xgboost" and not objective.startswith("multi:"):
+        predict = call.function
+        if not is_booster(final):
+            predict = partial(_method, model, call.function.__name__)
+        function, margins = partial(_base_margin, predict), partial(_base_margin, margins)
+        return replace(call, function=function, margins=margins, offset=request.offset)
+    links = {"exponential": _LOG_LINKS, "sigmoid": _LOGIT_LINKS, "identity": _IDENTITY_LINKS}
+    if link := next((link for link, names in links.items() if objective in names), None):
+        return with_offset(call, margins, link, request)
+    return call
+
+
+def with_offset(call: Call, margins: Any, link: str, request: Request) -> Call:
+    """For a model whose own `predict` leaves the offset to its caller."""
+    return replace(
+        call,
+        function=partial(_shifted, margins, link),
+        margins=partial(_shifted, margins, "identity"),
+        offset=request.offset,
+    )
+
+
+def is_linear(model: Any) -> bool:
+    """Whether it is XGBoost's `gblinear`."""
+    return library_of(model) == "xgboost" and (
+        _learner(booster_of(model))["gradient_booster"]["name"] == "gblinear"
+    )
+
+
+def _objective(model: Any) -> str:
+    library = library_of(model)
+    if library == "catboost":
+        return model.get_all_params().get("loss_function", "").partition(":")[0]
+    if library == "xgboost":
+        return _learner(booster_of(model))["objective"]["name"]
+    return booster_of(model).dump_model(num_iteration=1).get("objective", "").partition(" ")[0]
+
+
+def _learner(booster: Any) -> dict[str, Any]:
+    return json.loads(booster.save_config())["learner"]
+
+
+def _method(model: Any, name: str, table: Any, **options: Any) -> Any:
+    """A search takes no options, and its best estimator changes with a refit."""
+    return getattr(searched(model), name)(table, **options)
+
+
+def _margins(model: Any, table: Any, **options: Any) -> Any:
+    raw = _RAW_SCORES[library_of(final_estimator(model))]
+    return _method(model, "predict", table, **raw, **options)
+
+
+def _base_margin(predict: Any, table: Any, offset: np.ndarray) -> Any:
+    return predict(table, base_margin=offset)
+
+
+def _shifted(margins: Any, link: str, table: Any, offset: np.ndarray) -> np.ndarray:
+    return from_margins(np.asarray(margins(table), dtype=np.float64) + offset, link)
+
+
+def _xgboost_predict(
+    booster: Any, linear: bool, table: Any, margin: bool = False, base_margin: Any = None
+) -> Any:
+    if not linear:
+        kind = "margin" if margin else "value"
+        return booster.inplace_predict(table, predict_type=kind, base_margin=base_margin)
+    import xgboost
+
+    data = xgboost.DMatrix(table, base_margin=base_margin)
+    return booster.predict(data, output_margin=margin, validate_features=False)
+
+
+def _softmax(margins: Any, table: Any) -> np.ndarray:
+    return from_margins(np.asarray(margins(table), dtype=np.float64).T, "softmax").T

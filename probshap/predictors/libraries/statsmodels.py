@@ -1,0 +1,163 @@
+"""statsmodels results, also after `remove_data`."""
+
+import inspect
+import re
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probshap.common.checks import listing
+from probshap.predictors.calls import Call, Request, extends, real_labels
+from probshap.predictors.inputs import Inputs, require_numbers
+
+_LEVEL = re.compile(r"(?P<outcome>.+?)\[(?P<level>.*)\]")
+
+
+def statsmodels_call(results: Any, request: Request) -> Call:
+    if not hasattr(results, "params"):
+        raise TypeError("`model` is a statsmodels model that is not fitted; pass `model.fit()`.")
+    model = results.model
+    call = Call(type(model).__name__, partial(_predict, results), Inputs.whole(request.schema))
+    family = getattr(model, "family", None)
+    if extends(model, "PHReg"):
+        call = _cox_call(call, results, request)
+    elif extends(model, "MNLogit"):
+        call = replace(call, classes=_levels(model, list(model._ynames_map.values())))
+    elif extends(model, "OrderedModel"):
+        call = replace(call, classes=real_labels(model.labels, model.labels))
+    elif extends(model, "BinaryModel") or extends(family, "Binomial"):
+        call = _binary_call(call, model)
+    elif extends(model, "CountModel") or extends(family, "Poisson", "NegativeBinomial"):
+        call = replace(call, quantity="expected count")
+    call = _with_offset(call, model, request)
+    if getattr(model, "formula", None) is not None:
+        return replace(call, inputs=replace(call.inputs, container="pandas"))
+    return _with_design(call, model, request)
+
+
+def _predict(results: Any, table: Any, offset: np.ndarray | None = None, **options: Any) -> Any:
+    if offset is not None:
+        options["offset"] = offset
+    found = results.predict(exog=table, **options)
+    return getattr(found, "predicted_values", found)
+
+
+def _cox_call(call: Call, results: Any, request: Request) -> Call:
+    if (times := request.times) is None:
+        function = partial(_predict, results, pred_type="hr")
+        return replace(call, function=function, quantity="hazard ratio")
+    if results.model.surv.nstrat > 1:
+        raise ValueError(
+            "`times` cannot be used with a stratified PHReg, which does not record the column of "
+            "its strata. Pass a function that calls `predict` with `strata`."
+        )
+    times.require_within(max(own.max() for own in results.model.surv.time_s))
+    return replace(call, function=partial(_survival, results, times.values), **times.description)
+
+
+def _survival(results: Any, times: Any, table: Any, offset: np.ndarray | None = None) -> Any:
+    strata = np.full(len(table), results.model.surv.stratum_names[0])
+    at = partial(_predict, results, table, offset, strata=strata, pred_type="surv")
+    return np.stack([at(endog=np.full(len(table), float(time))) for time in times], axis=1)
+
+
+def _binary_call(call: Call, model: Any) -> Call:
+    """A formula makes a column of each level of the outcome, and the GLM predicts the first."""
+    names = model.endog_names
+    if isinstance(names, str) or not _are_levels(names):
+        return replace(call, classes=(0, 1))
+    levels = _levels(model, names)
+    if len(levels) != 2:
+        raise ValueError(
+            f"`model` is a binomial model of an outcome with the levels {listing(levels)}. Fit it "
+            "to an outcome with two levels, or pass `lambda X: model.predict(X)`."
+        )
+    return replace(call, function=partial(_first_and_rest, call.function), classes=levels)
+
+
+def _first_and_rest(predict: Any, *arguments: Any) -> np.ndarray:
+    first = np.asarray(predict(*arguments))
+    return np.stack([first, 1 - first], axis=1)
+
+
+def _are_levels(names: list[Any]) -> bool:
+    found = [_LEVEL.fullmatch(str(name)) for name in names]
+    return all(found) and len({match["outcome"] for match in found if match}) == 1
+
+
+def _levels(model: Any, names: list[Any]) -> tuple[Hashable, ...]:
+    """The outcome's levels in the model's order, from the `names` that it gave them."""
+    outcome = model.data.orig_endog
+    if getattr(model, "formula", None) is not None and _are_levels(names):
+        found = [match for name in names if (match := _LEVEL.fullmatch(name))]
+        name = found[0]["outcome"].removeprefix("C(").removesuffix(")")
+        names, outcome = [match["level"] for match in found], model.data.frame.get(name)
+    return real_labels(names, () if outcome is None else pd.unique(np.ravel(outcome)))
+
+
+def _with_offset(call: Call, model: Any, request: Request) -> Call:
+    """`predict` leaves out the exposure and offset of the fit, unless it is given new ones."""
+    fitted = [name for name in ("exposure", "offset") if np.any(getattr(model, name, None))]
+    given = request.offset
+    if len(fitted) > (bool(given.exposure) + bool(given.offset) if given else 0):
+        options = " and ".join(f'`{name}="column"`' for name in fitted)
+        raise ValueError(
+            f"`model` was fitted with an {' and an '.join(fitted)}. Add it to `data` and pass "
+            f"{options}. A number, as in `exposure=1.0` or `offset=0.0`, holds it fixed."
+        )
+    takes = inspect.signature(model.predict).parameters
+    if given is None or "offset" not in takes:
+        return call
+    link = getattr(getattr(model, "family", None), "link", None)
+    given.require_log_link(extends(link, "Log") if link else "exposure" in takes, call.name)
+    return replace(call, offset=given)
+
+
+def _with_design(call: Call, model: Any, request: Request) -> Call:
+    """Without a formula, the model takes its design matrix, whose constant `data` may lack."""
+    schema, data = request.schema, model.data
+    recorded = [str(name) for name in data.xnames[: len(data.xnames) - _extra(model)]]
+    place = data.const_idx
+    known = {str(name) for name in schema.names}
+    if data.orig_exog is not None:
+        named = hasattr(data.orig_exog, "columns")
+    else:
+        made_up = all(re.fullmatch(r"const|x\d+", name) for name in recorded)
+        named = extends(data, "PandasData") and not (made_up and known.isdisjoint(recorded))
+    names = recorded if named else None
+    value = 1.0 if place is None or model.exog is None else model.exog[0, place]
+    if place is None:
+        lacks = False
+    elif names and schema.container.named:
+        lacks = names[place] not in known
+    else:
+        lacks = not _holds_constant(request, len(recorded), place, value)
+    if lacks:
+        names = names and names[:place] + names[place + 1 :]
+        call = replace(call, function=partial(_with_constant, call.function, place, value))
+    inputs = request.match(names, len(recorded) - lacks)
+    require_numbers(schema, inputs.columns, "A statsmodels model without a formula")
+    return replace(call, inputs=replace(inputs, container="numbers"))
+
+
+def _extra(model: Any) -> int:
+    """How many of the recorded names are of parameters beyond the design, such as `alpha`."""
+    if model.exog is not None:
+        return len(model.data.xnames) - model.exog.shape[1]
+    return getattr(model, "k_extra", 0)
+
+
+def _holds_constant(request: Request, count: int, place: int, value: float) -> bool:
+    """Whether `data`, taken by position, is the whole design with its constant."""
+    columns = [j for j in request.schema.table_order if j not in request.spare]
+    if len(columns) != count:
+        return False
+    return request.probe is None or bool((request.probe[:, columns[place]] == value).all())
+
+
+def _with_constant(predict: Any, place: int, value: float, table: np.ndarray, *rest: Any) -> Any:
+    return predict(np.insert(table, place, value, axis=1), *rest)
