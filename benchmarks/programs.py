@@ -16,7 +16,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 import probshap as ps
 from benchmarks.common import print_table, rms
 from models.generative import WORLDS
-from probshap.games import Meter, Request, Schedule
+from probshap.engine.games import Meter, Request, Schedule
 
 WORLD = WORLDS["nonlinear chain"]
 ROWS, SAMPLES, LOOP_SAMPLES = 20, 1024, 1000
@@ -70,11 +70,11 @@ def effective_size(explainer, row, outputs):
     """Of `SAMPLES` samples in the loop's cases, from the spread of independent replicates."""
     present = np.array([row.index.isin(case) for case in CASES])
     stop = np.full(len(CASES), SAMPLES // 2)
-    schedule = Schedule(32, 128, SAMPLES // 2 * 31)
-    request = Request(present, present, present[0] & False, 0 * stop, stop, None, schedule)
-    game = explainer._question.cases[0].game
+    schedule = Schedule(32, 128, 16 * SAMPLES * len(CASES))
+    request = Request.of(present, present[0] & False, stop, schedule)
+    game = explainer._problem.cases[0].game
     values = game.evaluate(explainer.predictor, row.to_numpy()[None], request, Meter())
-    variance = np.square(values.noise[0, 0, 0]).sum(axis=0) * 16
+    variance = np.square(values.noise[0, 0]).sum(axis=0) * 16
     return np.exp(np.log(np.var(outputs, axis=1) / variance).mean())
 
 

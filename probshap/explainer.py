@@ -10,15 +10,9 @@ import numpy as np
 from probshap.common.checks import require_count, require_flag
 from probshap.effects import Effect, find_effect
 from probshap.engine import Cost, Execution, estimate_cost
-from probshap.families import FeatureModel
-from probshap.families.fitting import fit_training
-from probshap.families.rows import TableRows
-from probshap.graphs import ChainGraph, Players
-from probshap.predictors import wrap
-from probshap.programs import Source
-from probshap.questions import Question
-from probshap.questions.cases import make_cases, make_source
-from probshap.questions.options import (
+from probshap.estimands import Problem
+from probshap.estimands.cases import make_cases, make_source
+from probshap.estimands.options import (
     check_graph,
     check_kind,
     read_effort,
@@ -26,7 +20,13 @@ from probshap.questions.options import (
     read_tolerance,
     require_graph,
 )
-from probshap.questions.sensitivity import variants
+from probshap.estimands.sensitivity import variants
+from probshap.families import FeatureModel
+from probshap.families.fitting import fit_training
+from probshap.families.rows import TableRows
+from probshap.graphs import ChainGraph, Players
+from probshap.predictors import wrap
+from probshap.programs import Source
 from probshap.results import Explanation, Sensitivity
 from probshap.tables import Training
 
@@ -129,7 +129,7 @@ class Explainer:
         cases = make_cases(features, kind, graph, players, asymmetric, seed)
         self.features, self.players, self.predictor = features, players, predictor
         self.kind, self.graph, self.asymmetric, self.seed = kind, graph, asymmetric, seed
-        self._question = Question(
+        self._problem = Problem(
             features,
             kind,
             graph,
@@ -188,7 +188,7 @@ class Explainer:
         effort = read_effort(posterior, draws, samples, max_coalitions, self.predictor.draws)
         execution = Execution(read_tolerance(tolerance), executor, checkpoint, progress)
         decompose = require_flag("decompose", decompose)
-        return self._question.answer(X, posterior, effort, decompose, execution)
+        return self._problem.answer(X, posterior, effort, decompose, execution)
 
     def cost(
         self,
@@ -202,8 +202,8 @@ class Explainer:
     ) -> Cost:
         """The predictions, time and memory that a call with these arguments would take."""
         effort = read_effort(posterior, draws, samples, max_coalitions, self.predictor.draws)
-        _, job, rows = self._question.prepare(X, require_flag("decompose", decompose))
-        return estimate_cost(job, rows, self._question.spent(job, effort))
+        _, job, rows = self._problem.prepare(X, require_flag("decompose", decompose))
+        return estimate_cost(job, rows, self._problem.effective(job, rows, effort))
 
     def sensitivity(
         self,
@@ -224,10 +224,10 @@ class Explainer:
         are those of a call.
         """
         effort = read_effort(posterior, draws, samples, max_coalitions, self.predictor.draws)
-        questions, results = variants(self._question, orderings), {}
-        for i, (label, question) in enumerate(questions.items(), start=1):
-            execution = Execution(progress=progress, label=f"Case {i} of {len(questions)}")
-            results[label] = question.answer(X, posterior, effort, False, execution)
+        problems, results = variants(self._problem, orderings), {}
+        for i, (label, problem) in enumerate(problems.items(), start=1):
+            execution = Execution(progress=progress, label=f"Case {i} of {len(problems)}")
+            results[label] = problem.answer(X, posterior, effort, False, execution)
         return Sensitivity(results)
 
     def effect(
@@ -265,12 +265,12 @@ class Explainer:
         1.0
         """
         effort = read_effort(posterior, draws, samples, None, self.predictor.draws)
-        return find_effect(self._question, feature, low, high, X, posterior, effort)
+        return find_effect(self._problem, feature, low, high, X, posterior, effort)
 
     @cached_property
     def program(self) -> Source:
         """The chain graph as an ordinary numpyro model."""
-        if len(self._question.cases) > 1 and self.kind == "causal":
+        if len(self._problem.cases) > 1 and self.kind == "causal":
             raise ValueError("`graph` mixes several graphs, so there is no one program for it.")
         return make_source(self.features, self.kind, self.graph, self.players)
 

@@ -1,7 +1,7 @@
 """Heskes' formula put to the test, against true intervention on the same program."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Literal
 
@@ -11,12 +11,13 @@ from scipy import special
 
 from probshap.common.checks import require_count, require_share, warn_of
 from probshap.engine import Effort
+from probshap.engine.games import Game, Meter, Request, SampledGame, Schedule
+from probshap.engine.games.base import Diagnostics, worst
+from probshap.estimands import Problem
 from probshap.explainer import Explainer
-from probshap.games import Game, Meter, Request, SampledGame, Schedule
 from probshap.graphs import ChainGraph
 from probshap.predictors import Predictor, PredictorDraws
 from probshap.programs import Intervention, Program
-from probshap.questions import Question
 
 _REPLICATES = 32
 _BLOCK = 128
@@ -58,7 +59,7 @@ class FormulaCheck:
     def __repr__(self) -> str:
         table = self.coalitions
         label = (table["gap"].abs() / table["mc_error"]).argmax()
-        worst, (row, members) = table.iloc[label], table.index[label]
+        cell, (row, members) = table.iloc[label], table.index[label]
         detail = {
             "agrees": f"A gap of {self.resolution:.1%} of the prediction's sd would have shown.",
             "differs": f"{table['differs'].sum()} of {len(table)} coalition values differ.",
@@ -72,7 +73,7 @@ class FormulaCheck:
         }
         return (
             f"Heskes' formula against intervention: {self.verdict}. {detail[self.verdict]}\n"
-            f"The clearest gap is {worst['gap']:.3g} ± {worst['mc_error']:.2g}, in row {row!r} "
+            f"The clearest gap is {cell['gap']:.3g} ± {cell['mc_error']:.2g}, in row {row!r} "
             f"with {members} set.{sequel.get(self.verdict, '')}"
         )
 
@@ -133,15 +134,15 @@ def check_formula(
     require_share("alpha", alpha)
     most = require_count("max_samples", max_samples, least=_PILOT) // _PILOT
     require_count("max_coalitions", max_coalitions)
-    question = Explainer(
+    problem = Explainer(
         predictor, program, graph, groups=groups, output=output, scale=scale, seed=seed
-    )._question
-    if len(question.cases) > 1:
+    )._problem
+    if len(problem.cases) > 1:
         raise ValueError("`graph` mixes several graphs; check each of `graph.alternatives()`.")
-    if len(question.predictor.outputs) > 1:
+    if len(problem.predictor.outputs) > 1:
         raise ValueError("`predictor` has several outputs; choose one with `output`.")
-    truth = SampledGame(Intervention(program, question.players.columns), seed + 1)
-    return _Comparison(question, truth, X, max_coalitions).run(tolerance, alpha, most)
+    truth = SampledGame(Intervention(program, problem.players.columns), seed + 1)
+    return _Comparison(problem, truth, X, max_coalitions).run(tolerance, alpha, most)
 
 
 class _Comparison:
@@ -151,21 +152,22 @@ class _Comparison:
     although the number of samples was chosen from the data.
     """
 
-    def __init__(self, question: Question, truth: Game, X: Any, coalitions: int) -> None:
-        self.question, self.games = question, (question.cases[0].game, truth)
-        self.rows, job, self.row_set = question.prepare(X)
+    def __init__(self, problem: Problem, truth: Game, X: Any, coalitions: int) -> None:
+        self.problem, self.games = problem, (problem.cases[0].game, truth)
+        self.rows, job, self.row_set = problem.prepare(X)
         self.predictor: Predictor = job.predictor
         pattern, _ = next(self.row_set.by_pattern())
-        self.design = job.plans(pattern, (Effort(coalitions=coalitions),))[0].design
-        self.present = self.design.coalitions[:-1] @ job.membership
-        self.diagnostics: dict[str, np.ndarray] = {}
-        self.scale = float(self.predictor.predict(np.ascontiguousarray(question.probe.T)).std())
+        plan = job.plans(pattern, (Effort(coalitions=coalitions),))[0]
+        self.coalitions, self.sum = plan.coalitions[:-1], plan.centre
+        self.shown = self.coalitions @ problem.players.membership[problem.players.table_order]
+        self.diagnostics: Diagnostics = {}
+        self.scale = float(self.predictor.predict(np.ascontiguousarray(problem.probe.T)).std())
 
     def run(self, tolerance: float, alpha: float, most: int) -> FormulaCheck:
-        cells = len(self.row_set) * sum(self.design.weights.shape)
+        cells = len(self.row_set) * (sum(self.coalitions.shape) + 1)
         critical = special.stdtrit(_REPLICATES - 1, 1 - alpha / (2 * cells))
         reach = critical + special.stdtrit(_REPLICATES - 1, _POWER)
-        blocks = np.ones((len(self.row_set), len(self.present)), dtype=int)
+        blocks = np.ones((len(self.row_set), len(self.shown)), dtype=int)
         means, error = self._evaluate(0 * blocks, blocks)
         # Replicates of a rare event can all come out alike, which is no proof of precision.
         error = np.maximum(error, max(self.scale, 1e-12 * np.abs(means).max(), 1e-300) / _PILOT)
@@ -177,7 +179,7 @@ class _Comparison:
 
         coalitions, features = self._tables(means, error, critical)
         resolution = reach * error.max() / self.scale if self.scale else np.inf
-        cautions = self.question.features.cautions(self.diagnostics)
+        cautions = self.problem.features.cautions(self.diagnostics)
         warn_of(cautions)
         differs = coalitions["differs"].any() or features["differs"].any()
         verdict: Any = "differs" if differs else "agrees"
@@ -190,30 +192,23 @@ class _Comparison:
     def _evaluate(self, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Both games' means over these blocks (2, rows, coalitions), and their gap's error."""
         means, error = np.zeros((2, *start.shape)), np.zeros(start.shape)
-        schedule = Schedule(_REPLICATES, _BLOCK, _BLOCK)
-        for i, (row, unseen) in enumerate(
-            zip(self.row_set.matrix, self.row_set.unseen, strict=True)
-        ):
-            if not (wanted := stop[i] > start[i]).any():
-                continue
-            span = start[i] * _BLOCK, stop[i] * _BLOCK
-            request = Request(self.present, self.present, unseen, *span, None, schedule).take(
-                wanted
-            )
+        schedule, rows = Schedule(_REPLICATES, _BLOCK, _PILOT), self.row_set
+        for i in np.flatnonzero((stop > start).any(axis=1)):
+            request = Request.of(self.shown, rows.unseen[i], stop[i] * _BLOCK, schedule)
+            request = replace(request, start=start[i] * _BLOCK).take(wanted := stop[i] > start[i])
             both = [
-                game.evaluate(self.predictor, row[None], request, Meter()) for game in self.games
+                g.evaluate(self.predictor, rows.matrix[[i]], request, Meter()) for g in self.games
             ]
             means[:, i, wanted] = [values.mean[0, 0, 0] for values in both]
-            error[i, wanted] = np.linalg.norm((both[0].noise - both[1].noise)[0, 0, 0], axis=0)
-            for name, worst in (item for values in both for item in values.diagnostics.items()):
-                own = self.diagnostics.setdefault(name, np.zeros(len(start)))
-                own[i] = max(own[i], worst.max())
+            error[i, wanted] = np.linalg.norm((both[0].noise - both[1].noise)[0, 0], axis=0)
+            found, here = worst(values.diagnostics for values in both), np.arange(len(rows)) == i
+            self.diagnostics = worst([self.diagnostics, {n: a * here for n, a in found.items()}])
         return means, error
 
     def _tables(
         self, means: np.ndarray, error: np.ndarray, critical: float
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        players, labels = self.question.players, self.rows.frame.index.to_flat_index()
+        players, labels = self.problem.players, self.rows.frame.index.to_flat_index()
 
         def table(
             level: str, names: list[Any], means: np.ndarray, error: np.ndarray
@@ -226,13 +221,9 @@ class _Comparison:
                 columns | {"differs": np.abs(formula - do) > critical * error}, index
             )
 
-        names, order = list(players.describe()), players.table_order
-        members = [
-            "{" + ", ".join(map(str, compress(names, own))) + "}"
-            for own in self.design.coalitions[:-1, order]
-        ]
-        weights = self.design.weights[order]
+        names = list(players.describe())
+        members = ["{" + ", ".join(map(str, compress(names, c))) + "}" for c in self.coalitions]
         predictions = self.predictor.predict(np.ascontiguousarray(self.row_set.matrix.T))
-        values = means @ weights[:, :-1].T + predictions * weights[:, -1]
-        spread = np.sqrt(np.square(error) @ np.square(weights[:, :-1]).T)
+        values = (self.sum.apply(means) + predictions * self.sum.on_prediction)[..., :-1]
+        spread = np.sqrt(self.sum.variance(error[:, None]))[:, :-1]
         return table("coalition", members, means, error), table("feature", names, values, spread)

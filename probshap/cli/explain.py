@@ -14,11 +14,11 @@ from probshap.cli.models import load_model, output_label
 from probshap.cli.signature import signature
 from probshap.cli.study import check_folder, show, write_study
 from probshap.common.checks import listing, require_choice, require_share
+from probshap.estimands.options import read_effort, read_tolerance
 from probshap.explainer import Explainer
 from probshap.families.fitting import fit_training
 from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph
-from probshap.questions.options import read_effort, read_tolerance
 from probshap.results import words
 from probshap.tables import Training
 

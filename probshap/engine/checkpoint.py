@@ -1,5 +1,6 @@
 """Finished batches on disk, so that a rerun carries on. Arrays only: nothing is pickled."""
 
+import json
 import os
 from pathlib import Path
 from typing import BinaryIO
@@ -9,13 +10,13 @@ import numpy as np
 
 from probshap.common.checks import warn_of
 from probshap.common.files import replacing
-from probshap.engine.job import Arrays
+from probshap.engine.estimate import Arrays
+from probshap.engine.job import Ledgers
 from probshap.engine.ledger import Ledger
 
-FORMAT = 2
-# Format 1 has the same files, but some feature models drew other samples then. These entries of
-# the identity do not depend on samples.
-_OF_THE_CALL = {"settings", "rows", "predictions", "sequences"}
+FORMAT = 3
+SETTINGS = "explainer settings"
+"""The entry of an identity that holds a JSON object."""
 # Without its identity a folder's work is worthless, so that is kept twice.
 _IDENTITIES = ("probshap-checkpoint", "probshap-checkpoint-copy")
 
@@ -41,45 +42,48 @@ class Store:
     def remove(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
 
-    def write_ledgers(self, name: str, ledgers: dict[int, Ledger]) -> None:
-        each = ((i, ledger.to_arrays()) for i, ledger in ledgers.items())
-        self.write(name, {f"{i}:{key}": a for i, arrays in each for key, a in arrays.items()})
+    def write_ledgers(self, name: str, ledgers: Ledgers) -> None:
+        each = ((":".join(map(str, place)), own.to_arrays()) for place, own in ledgers.items())
+        self.write(name, {f"{at}:{key}": a for at, arrays in each for key, a in arrays.items()})
 
-    def read_ledgers(self, name: str) -> dict[int, Ledger]:
-        cases: dict[int, Arrays] = {}
+    def read_ledgers(self, name: str) -> Ledgers:
+        found: dict[tuple[int, int, int], Arrays] = {}
         for key, array in (self.read(name) or {}).items():
-            i, field = key.split(":", 1)
-            cases.setdefault(int(i), {})[field] = array
-        return {i: Ledger.from_arrays(arrays) for i, arrays in cases.items()}
+            case, i, k, field = key.split(":", 3)
+            found.setdefault((int(case), int(i), int(k)), {})[field] = array
+        return {place: Ledger.from_arrays(arrays) for place, arrays in found.items()}
 
     def claim(self, identity: Arrays) -> None:
-        """Start a checkpoint, or check that the one in the folder is of this same job."""
+        """Start a checkpoint, or check that the one in the folder is of this same job.
+
+        One of an earlier format is carried on if all that it recorded still holds. Its base value
+        is among that, and so are its random numbers. Otherwise it is left as it is, and the work
+        is done in a subfolder.
+        """
         where = f"`checkpoint` {str(self.folder)!r}"
         if self.folder.is_file():
             raise ValueError(f"{where} is a file; a checkpoint is a folder.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        identity = {"format": np.array(FORMAT)} | identity
         copies = {name: self.read(name) for name in _IDENTITIES}
         saved = next(filter(None, copies.values()), None)
         if saved is None and any(path.suffix != ".part" for path in self.folder.iterdir()):
             raise ValueError(
                 f"{where} holds other files, or a damaged checkpoint; name a new folder."
             )
-        changed = [n for n, a in identity.items() if saved and not _alike(a, saved.get(n))]
-        if saved and saved.get("format") == 1:
-            changed.remove("format")
-            if changed and _OF_THE_CALL.isdisjoint(changed):
+        stamped = {"format": np.array(FORMAT)} | identity
+        if saved and saved.get("format", FORMAT) < FORMAT:
+            if not all(_still_holds(name, identity, saved) for name in saved if name != "format"):
                 self.folder /= f"format-{FORMAT}"
-                warn_of([f"{where} holds other samples, of release 0.1, so its rows are redone."])
+                warn_of([f"{where} holds an earlier release's numbers, so its rows are redone."])
                 return self.claim(identity)
-        if changed:
+        elif saved and (changed := [n for n, a in stamped.items() if not _alike(a, saved.get(n))]):
             raise ValueError(
                 f"{where} was made with other {changed[0]}. Repeat that call exactly to carry "
                 "on, or name a new folder."
             )
         for name, copy in copies.items():
             if not copy:
-                self.write(name, saved or identity)
+                self.write(name, saved or stamped)
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.npz"
@@ -89,6 +93,13 @@ def _is_whole(file: BinaryIO, archive: ZipFile) -> bool:
     """Reading alone misses damage that shortens an array's shape, or the list of arrays."""
     file.seek(-12, os.SEEK_END)  # Where a zip file states its number of members.
     return int.from_bytes(file.read(2), "little") == len(archive.filelist) and not archive.testzip()
+
+
+def _still_holds(name: str, identity: Arrays, saved: Arrays) -> bool:
+    """Later releases may record more settings."""
+    if name == SETTINGS and name in identity:
+        return json.loads(saved[name].item()).items() <= json.loads(identity[name].item()).items()
+    return name in identity and _alike(identity[name], saved[name])
 
 
 def _alike(ours: np.ndarray, saved: np.ndarray | None) -> bool:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from probshap.engine.job import Job, Pattern, RowSet, Task
+from probshap.engine.games import Meter
+from probshap.engine.job import Job, RowSet, Task
 from probshap.engine.outcome import DRAWS_IN_MEMORY
-from probshap.engine.plan import Effort
-from probshap.games import Meter
+from probshap.engine.plan import Effort, Pattern
 
 MOST_PREDICTIONS = 10**12
 MOST_BYTES_PER_BATCH = 2**31
@@ -85,7 +85,8 @@ def count_cost(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> C
         each, shared = job.predictions(pattern, efforts)
         predictions += each * sum(sizes) + shared
         working = max(working, max(sizes) * _row_bytes(job, pattern, efforts))
-    cells = 8 * sum(len(b.index) for b in batches) * len(job.predictor.outputs) * job.quantities
+    cells = 8 * sum(len(b.index) for b in batches) * len(job.predictor.outputs)
+    cells *= job.estimand.quantities
     draws = cells * (efforts[-1].draws or 0)
     disk = draws if draws > DRAWS_IN_MEMORY else 0
     return Cost(predictions, working + 3 * cells + draws - disk, disk)
@@ -97,7 +98,7 @@ def excess(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> str |
     for name, value, most in (
         ("draws", effort.draws, MOST_DRAWS),
         ("samples", effort.samples, MOST_SAMPLES),
-        ("max_coalitions", min(effort.coalitions or 0, 2 ** len(job.membership)), MOST_COALITIONS),
+        ("max_coalitions", min(effort.coalitions or 0, 2**job.estimand.players), MOST_COALITIONS),
     ):
         if value and value > most:
             return f"`{name}` is {value:,}, and the limit is {most:,}; lower it."

@@ -10,8 +10,15 @@ from scipy.special import erfcx
 _ROUNDS = 4
 
 
-def denoise(draws: np.ndarray, noise: np.ndarray, players: int) -> np.ndarray:
+def denoise(draws: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """`draws` is (rows, outputs, draws, quantities), and `noise` has no axis for draws."""
+    mean = draws.mean(axis=2, keepdims=True)
+    target = posterior_variance(_variance(draws - mean), noise[:, :, None], draws.shape[2])
+    return mean + _rescale(draws - mean, target)
+
+
+def denoise_shares(draws: np.ndarray, noise: np.ndarray, players: int) -> np.ndarray:
+    """As `denoise`, for players' values, a base value, and any direct and indirect parts."""
     if not noise.any():
         return draws
     mean, noise = draws.mean(axis=2, keepdims=True), noise[:, :, None]

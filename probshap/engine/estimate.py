@@ -1,107 +1,107 @@
-"""Apply the weights to coalition values, and to their noise."""
+"""Apply a plan's weights to the values of its entries, and to their noise."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
+from probshap.engine.games import Values
+from probshap.engine.games.base import Diagnostics, worst
 from probshap.engine.plan import Plan
-from probshap.games import Values
 
 type Link = Callable[[np.ndarray], np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 _STEP = 1e-4
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Raw draws of every quantity for some rows, and the variances of their errors.
-
-    The quantities are the players' values, the base value and, with a decomposition, the direct
-    and then the indirect parts.
+    """Draws of every quantity for some rows, and their errors.
 
     Attributes
     ----------
     draws
-        (rows, outputs, draws, quantities).
+        (rows, outputs, draws, quantities). A plug-in estimate is one draw.
     noise
-        The Monte Carlo variance within one draw: (rows, outputs, quantities).
-    background, coalitions
-        Variances of errors that all draws share, from sampling background rows and coalitions.
-    coalition_values
-        Means over the draws: (rows, outputs, coalitions).
+        The Monte Carlo sd within one raw draw: (rows, outputs, quantities).
+    variances
+        The parts of the squared error of the draws' mean, by what more of would lower them.
+    predictions, coalition_values
+        Means over the draws: (rows, outputs) and (rows, outputs, coalitions).
+    msev
+        For each row, the mean squared gap between the prediction and the coalition values.
     """
 
     draws: np.ndarray
     noise: np.ndarray
-    background: np.ndarray
-    coalitions: np.ndarray
+    variances: Arrays
+    predictions: np.ndarray
     coalition_values: np.ndarray
-    diagnostics: dict[str, np.ndarray]
+    msev: np.ndarray
+    diagnostics: Diagnostics
+
+    def to_arrays(self) -> Arrays:
+        """As a checkpoint holds it."""
+        arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+        arrays |= {f"variance {name}": a for name, a in self.variances.items()}
+        return arrays | {f"note {name}": a for name, a in self.diagnostics.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Estimate":
+        draws, predictions = arrays["draws"], arrays["predictions"]
+        values = arrays.get("coalition_values", np.zeros((*predictions.shape, 0)))
+        variances, notes = named(arrays, "variance "), named(arrays, "note ")
+        return cls(draws, arrays["noise"], variances, predictions, values, arrays["msev"], notes)
 
 
-def apply_link(link: Link | None, values: np.ndarray) -> np.ndarray:
-    if link is None:
-        return values
-    with np.errstate(all="ignore"):
-        linked = np.asarray(link(values.ravel()), dtype=np.float64).reshape(values.shape)
-    if (bad := ~np.isfinite(linked)).any():
-        raise ValueError(
-            f"`link` gives {linked[bad][0]} for a mean prediction of {values[bad][0]:g}. Explain "
-            "without a link, or keep the predictions inside its domain (for a logit, strictly "
-            "between 0 and 1)."
-        )
-    return linked
-
-
-def linked(link: Link | None, values: Values, common_noise: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the noise of `values` on the link's scale."""
-    mean, noise = values.mean, values.noise
-    if link is not None:
-        at = (mean.mean(axis=2, keepdims=True) if common_noise else mean)[:, :, :, None]
-        noise = (apply_link(link, at + _STEP * noise) - apply_link(link, at)) / _STEP
-    return apply_link(link, mean), noise
+def named(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
 def weigh(
-    plan: Plan,
-    values: Values,
-    predictions: np.ndarray,
-    link: Link | None,
-    common_noise: bool,
-    decompose: bool,
+    plan: Plan, values: Sequence[Values], predictions: np.ndarray, link: Link | None
 ) -> Estimate:
-    """`predictions` is (rows, outputs, draws), and stands for the full coalition."""
-    design, (mean, noise) = plan.design, linked(link, values, common_noise)
-    last = len(design.coalitions) - 1
-    full = apply_link(link, predictions)[..., None]
-    own, own_noise = mean[..., :last], noise[..., :last]
-    weights = np.vstack([design.weights, np.eye(1, last + 1)])
-    draws = _times(own, weights[:, :-1]) + full * weights[:, -1]
-    coalition_values = np.concatenate([own.mean(axis=2), full.mean(axis=2)], axis=-1)
+    """`values` has an item for each of the plan's sums. `predictions` is (rows, outputs, draws)."""
+    centre = plan.centre
+    full = _apply_link(link if centre.on_prediction.any() else None, predictions)[..., None]
+    mean, noise = _linked(link, values[0])
+    moves = [part.mean for part in values[1:]]
+    if link is not None and moves:
+        moves, shift = _linked_moves(link, values[0].mean, moves)
+        mean = mean + shift
+    average = full.mean(axis=2, keepdims=True)
+    draws = centre.apply(mean) + (average if moves else full) * centre.on_prediction
+    within = np.zeros_like(draws[:, :, 0])
+    if moves:
+        first, second = (
+            _centred(half.apply(own) + full * half.on_prediction)
+            for half, own in zip(plan.departures, moves, strict=True)
+        )
+        draws = draws + (first + second) / 2
+        within = np.sqrt(np.square(first - second).sum(axis=2) / max(full.shape[2] - 1, 1)) / 2
 
-    zero = np.zeros_like(draws[:, :, 0])
-    if common_noise:
-        within, shared = zero, _mean_square(_times(own_noise, weights[:, :-1]))
-    else:
-        within, shared = _mean_square(own_noise) @ np.square(weights[:, :-1]).T, zero
-    sampling = zero.copy()
-    if design.sampled:
+    entries = np.concatenate([mean.mean(axis=2), average[:, :, 0]], axis=-1)
+    sampling = from_samples = np.zeros_like(within)
+    if noise.size and plan.game.reweights:
+        from_samples = np.square(centre.apply(noise)).sum(axis=2)
+    elif noise.size:
+        from_samples = centre.variance(noise)
+    if centre.sampling is not None:
         # Noise in the values also shows in the residuals, and has been counted already.
-        left = np.pad(own_noise.mean(axis=2), [(0, 0)] * 3 + [(0, 1)])
-        excess = design.variance(coalition_values) - design.variance(left).sum(axis=2)
-        sampling[..., :-1] = np.maximum(excess, 0)
-
-    parts = [(draws, within, shared, sampling)]
-    if decompose and plan.joins is None:
-        total = tuple(array[..., :-1] for array in parts[0])
-        parts += [total, tuple(map(np.zeros_like, total))]  # type: ignore[list-item]
-    elif decompose:
-        parts += _direct_and_indirect(plan, mean, noise, draws, within, sampling)
-    diagnostics = {name: worst.max(axis=1) for name, worst in values.diagnostics.items()}
-    joined = [np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)]
-    return Estimate(joined[0], joined[1], joined[2], joined[3], coalition_values, diagnostics)
+        counted = centre.sampling(np.pad(noise, [(0, 0)] * 3 + [(0, 1)])).sum(axis=2)
+        sampling = np.maximum(centre.sampling(entries) - counted, 0)
+    if (count := len(plan.coalitions)) != entries.shape[-1]:
+        entries = entries[..., [*range(count - 1), -1][:count]]
+    return Estimate(
+        draws,
+        within if plan.draws is not None or plan.game.reweights else np.sqrt(from_samples),
+        {"samples": from_samples, "coalitions": sampling},
+        average[:, :, 0, 0],
+        entries,
+        _msev(entries),
+        worst(part.diagnostics for part in values),
+    )
 
 
 def mix(estimates: Sequence[Estimate], shares: Sequence[float], draws: Sequence) -> Estimate:
@@ -112,74 +112,78 @@ def mix(estimates: Sequence[Estimate], shares: Sequence[float], draws: Sequence)
     def mean(arrays: list[np.ndarray]) -> np.ndarray:
         return np.average(arrays, axis=0, weights=shares)
 
-    def correlated(variances: list[np.ndarray]) -> np.ndarray:
-        return np.square(mean([np.sqrt(variance) for variance in variances]))
-
     each = [estimate.draws for estimate in estimates]
     plug_in = draws[0] is None
-    joined = mean(each) if plug_in else np.dstack(each)[:, :, np.argsort(np.concatenate(draws))]
     values = [estimate.coalition_values for estimate in estimates]
-    names = {name for estimate in estimates for name in estimate.diagnostics}
+    common = mean(values) if len({v.shape for v in values}) == 1 else values[0][..., :0]
+    noise = [estimate.noise for estimate in estimates]
     return Estimate(
-        joined,
-        (correlated if plug_in else mean)([estimate.noise for estimate in estimates]),
-        correlated([estimate.background for estimate in estimates]),
-        correlated([estimate.coalitions for estimate in estimates]),
-        mean(values) if len({v.shape for v in values}) == 1 else values[0][..., :0],
-        {n: np.max([e.diagnostics[n] for e in estimates if n in e.diagnostics], 0) for n in names},
+        mean(each) if plug_in else np.dstack(each)[:, :, np.argsort(np.concatenate(draws))],
+        mean(noise) if plug_in else np.sqrt(mean([np.square(sd) for sd in noise])),
+        # The cases share their random numbers, so their errors are taken to add up.
+        {
+            name: np.square(mean([np.sqrt(estimate.variances[name]) for estimate in estimates]))
+            for name in estimates[0].variances
+        },
+        mean([estimate.predictions for estimate in estimates]),
+        common,
+        _msev(common),
+        worst(estimate.diagnostics for estimate in estimates),
     )
 
 
-def _direct_and_indirect(
-    plan: Plan,
-    mean: np.ndarray,
-    noise: np.ndarray,
-    total: np.ndarray,
-    total_noise: np.ndarray,
-    total_sampling: np.ndarray,
-) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-    """A direct part averages what showing a player adds to a coalition's own samples."""
-    assert plan.joins is not None
-    design, (players, coalitions), last = plan.design, plan.joins, len(plan.design.coalitions) - 1
-    by_player = sparse.csr_array(
-        (np.ones(len(players)), (np.arange(len(players)), players)),
-        shape=(len(players), len(design.weights)),
-    )
-
-    def summed(terms: np.ndarray) -> np.ndarray:
-        return (terms.reshape(-1, len(players)) @ by_player).reshape(*terms.shape[:-1], -1)
-
-    chance = design.joining[plan.joins]
-    shown = np.s_[..., last : last + len(players)]
-    gain = mean[shown] - mean[..., plan.unshown]
-    gain_noise = (noise[shown] - noise[..., plan.unshown]) * chance
-    direct = summed(gain * chance)
-    direct_noise = summed(_mean_square(gain_noise))
-    together = (gain_noise * noise[..., coalitions]).sum(axis=3).mean(axis=2)
-    covariance = summed(together * design.weights[plan.joins])
-    indirect_noise = np.maximum(total_noise[..., :-1] + direct_noise - 2 * covariance, 0)
-    deviation = gain.mean(axis=2) - direct.mean(axis=2)[..., players]
-    sampling = summed(np.square(deviation) * design.joining_variance[plan.joins])
-    zero, split = np.zeros_like(sampling), np.isin(np.arange(sampling.shape[-1]), players)
-    total, total_noise, total_sampling = (a[..., :-1] for a in (total, total_noise, total_sampling))
-    direct = np.where(split, direct, total)
-    return [
-        (
-            direct,
-            np.where(split, direct_noise, total_noise),
-            zero,
-            np.where(split, sampling, total_sampling),
-        ),
-        (total - direct, indirect_noise * split, zero, (sampling + total_sampling) * split),
-    ]
+def _msev(values: np.ndarray) -> np.ndarray:
+    gaps = np.square(values[..., 1:-1] - values[..., -1:])
+    return gaps.mean(axis=(1, 2)) if gaps.size else np.full(len(gaps), np.nan)
 
 
-def _times(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`values @ weights.T` as one matrix product."""
-    flat = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
-    return (flat @ weights.T).reshape(*values.shape[:-1], len(weights))
+def _centred(draws: np.ndarray) -> np.ndarray:
+    return draws - draws.mean(axis=2, keepdims=True)
 
 
-def _mean_square(noise: np.ndarray) -> np.ndarray:
-    """Sum squares over replicates, and average over draws."""
-    return np.einsum("nkdrc,nkdrc->nkc", noise, noise) / noise.shape[2]
+def _try_link(link: Link, values: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.asarray(link(values.ravel()), dtype=np.float64).reshape(values.shape)
+
+
+def _apply_link(link: Link | None, values: np.ndarray) -> np.ndarray:
+    if link is None:
+        return values
+    linked = _try_link(link, values)
+    if (bad := ~np.isfinite(linked)).any():
+        raise ValueError(
+            f"`link` gives {linked[bad][0]} for a mean prediction of {values[bad][0]:g}. Explain "
+            "without a link, or keep the predictions inside its domain (for a logit, strictly "
+            "between 0 and 1)."
+        )
+    return linked
+
+
+def _along_tangent(link: Link, at: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    return (_apply_link(link, at + _STEP * moves) - _apply_link(link, at)) / _STEP
+
+
+def _linked(link: Link | None, values: Values) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the noise of `values` on the link's scale."""
+    if link is None:
+        return values.mean, values.noise
+    at = values.mean.mean(axis=2, keepdims=True)
+    return _apply_link(link, values.mean), _along_tangent(link, at, values.noise)
+
+
+def _linked_moves(
+    link: Link, centre: np.ndarray, halves: list[np.ndarray]
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each half's departures on the link's scale, and how far its curvature moves their mean.
+
+    A noisy departure can leave the link's domain, and then follows its tangent. Noise also bends
+    the mean, so only the share of the bend that the two halves agree on counts.
+    """
+    moves, linked = [_centred(half) for half in halves], []
+    for move in moves:
+        exact = _try_link(link, centre + move) - _apply_link(link, centre)
+        linked.append(np.where(np.isfinite(exact), exact, _along_tangent(link, centre, move)))
+    agreed = (moves[0] * moves[1]).sum(axis=2, keepdims=True)
+    whole = sum(np.square(move).sum(axis=2, keepdims=True) for move in moves) / 2
+    share = np.clip(agreed / np.where(whole > 0, whole, 1), 0, 1)
+    return linked, share * (linked[0] + linked[1]).mean(axis=2, keepdims=True) / 2

@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from probshap.engine.job import Arrays
+from probshap.engine.estimate import Estimate
 
 DRAWS_IN_MEMORY = 2**28
 """Draws of more bytes than this go to a temporary file, which results read as a memory map."""
@@ -17,7 +17,8 @@ COALITION_VALUES_KEPT = 2**22
 
 @dataclass
 class Outcome:
-    """Results for all rows. Quantities are as in `Estimate`, with the players in result order.
+    """Results for all rows. For Shapley values, the quantities are the players' values in the
+    result's order, the base value, and any direct and then indirect parts.
 
     Attributes
     ----------
@@ -71,7 +72,6 @@ class Collector:
             diagnostics={},
             work={},
         )
-        self.unkept = () if kept else ("coalition_values",)
         self._shape = (rows, outputs, draws or 0, quantities)
         self._file: IO[bytes] | None = None
         if 8 * np.prod(self._shape, dtype=float) > DRAWS_IN_MEMORY:
@@ -79,14 +79,14 @@ class Collector:
         elif draws:
             self.outcome.draws = np.zeros(self._shape)
 
-    def add(self, index: np.ndarray, batch: Arrays) -> None:
-        outcome, draws = self.outcome, batch["draws"]
+    def add(self, index: np.ndarray, batch: Estimate) -> None:
+        outcome, draws = self.outcome, batch.draws
         outcome.values[index] = draws.mean(axis=2)
-        outcome.mc_error[index] = np.sqrt(sum(variances(batch).values()))
+        outcome.mc_error[index] = np.sqrt(sum(batch.variances.values()))
         for name in ("noise", "predictions", "msev", "coalition_values"):
             if (whole := getattr(outcome, name)) is not None:
-                whole[index] = batch[name]
-        for name, worst in _named(batch, "note ").items():
+                whole[index] = getattr(batch, name)
+        for name, worst in batch.diagnostics.items():
             outcome.diagnostics.setdefault(name, np.zeros(len(outcome.msev)))[index] = worst
         if outcome.draws is not None:
             outcome.draws[index] = draws
@@ -102,12 +102,3 @@ class Collector:
                 file.flush()
                 self.outcome.draws = np.memmap(file, np.float64, "r", shape=self._shape)
         return self.outcome
-
-
-def variances(batch: Arrays) -> Arrays:
-    """The parts of a batch's squared `mc_error`, by what more of would lower them."""
-    return _named(batch, "variance ")
-
-
-def _named(batch: Arrays, prefix: str) -> Arrays:
-    return {name.removeprefix(prefix): a for name, a in batch.items() if name.startswith(prefix)}

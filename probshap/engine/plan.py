@@ -1,13 +1,19 @@
-"""Turn settings into the coalitions to evaluate and the samples that each gets."""
+"""What a question asks of the engine: interventions, and the weights on their values."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from probshap.games import Game, Request, Schedule
-from probshap.weights import Design, Prior, make_design
+from probshap.common.memo import Memo
+from probshap.engine.denoise import denoise
+from probshap.engine.games import Game, Request
+from probshap.engine.games.base import labels
+from probshap.predictors import Predictor
 
 _KEPT_DESIGNS = 8
 
@@ -17,9 +23,20 @@ class Effort:
     """How much work to do. None means the default, or for `draws` a plug-in estimate."""
 
     draws: int | None = None
-    samples: int | None = None
+    samples: float | None = None
     coalitions: int | None = None
     frozen: bool = False
+
+
+class Pattern(NamedTuple):
+    """What makes rows need different plans: the players that can matter, and unseen cells."""
+
+    live: tuple[bool, ...]
+    unseen: tuple[bool, ...]
+
+
+def _one(_: Any) -> int:
+    return 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,89 +49,157 @@ class Case:
         A transitive mask of players by players: who must precede whom. None if nobody must.
     all_direct
         Whether setting a column never moves another, so that there is no indirect part.
+    designs
+        A cache of its coalitions and weights, which outlives a call.
     """
 
     game: Game
     before: np.ndarray | None = None
     probability: float = 1.0
     all_direct: bool = False
-    _designs: dict[Any, Design] = field(default_factory=dict, repr=False)
-
-    def design(self, live: np.ndarray, coalitions: int | None, seed: int, prior: Prior) -> Design:
-        key = (live.tobytes(), coalitions, seed)
-        if (design := self._designs.get(key)) is None:
-            before = np.zeros((len(live),) * 2, bool) if self.before is None else self.before
-            design = make_design(before, live, coalitions, seed, prior)
-            if len(self._designs) >= _KEPT_DESIGNS:
-                self._designs.clear()
-            self._designs[key] = design
-        return design
+    designs: Memo = field(default_factory=lambda: Memo(_one, _KEPT_DESIGNS), repr=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class WeightedSum:
+    """Quantities that are linear in the values of some entries, and in the row's prediction.
+
+    Attributes
+    ----------
+    requests
+        Their entries are taken side by side.
+    weights, on_prediction
+        (quantities, entries), which may be sparse, and (quantities,).
+    sampling
+        If the entries are a sample of the coalitions, each quantity's variance from that, as a
+        quadratic form in the entries' values followed by the prediction.
+    """
+
+    requests: tuple[Request, ...]
+    weights: Any
+    on_prediction: np.ndarray
+    sampling: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """(..., entries) -> (..., quantities), without the prediction's part."""
+        return _times(values, self.weights)
+
+    def variance(self, noise: np.ndarray) -> np.ndarray:
+        """(..., replicates, entries) -> (..., quantities). Streams are independent."""
+        if self._by_stream is None:
+            return _times(np.square(noise).sum(axis=-2), self.weights**2)
+        within, across = self._by_stream
+        return _times(np.square(_times(noise, within)).sum(axis=-2), across)
+
+    @cached_property
+    def _by_stream(self) -> tuple[Any, Any] | None:
+        """Weights for each pair of a stream and a quantity, and a map that adds up the pairs."""
+        stream = labels(np.vstack([request.streams for request in self.requests]))
+        if stream.max() + 1 == len(stream):
+            return None
+        weights, count = sparse.coo_array(self.weights), len(self.on_prediction)
+        pairs, pair = np.unique(stream[weights.col] * count + weights.row, return_inverse=True)
+        within = weights.data, (pair, weights.col)
+        across = np.ones(len(pairs)), (pairs % count, np.arange(len(pairs)))
+        return (
+            sparse.csr_array(within, (len(pairs), len(stream))),
+            sparse.csr_array(across, (count, len(pairs))),
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     """What to evaluate for one case and one kind of row.
 
-    The request lists the design's coalitions but the full one. With a decomposition, one more
-    entry follows for each pair in `joins`: that coalition's samples, with that player shown. A
-    player without such pairs has no indirect part. `unshown` says, for each pair, which entry has
-    the same samples without the player.
+    Attributes
+    ----------
+    centre
+        The estimate. If the game reweights its samples, this holds the posterior draws too.
+    departures
+        Otherwise, two independent replicates that find how each draw departs from the centre. With
+        a link they must have the centre's entries.
+    draws
+        The numbers of the case's posterior draws, or None for a plug-in estimate.
+    samples
+        The mean number for each coalition and draw.
+    coalitions
+        A mask by players of the centre's first entries and then the prediction, if results are to
+        keep their values.
     """
 
-    design: Design
-    request: Request
-    samples: int
-    joins: tuple[np.ndarray, np.ndarray] | None = None
-    unshown: np.ndarray | None = None
+    game: Game
+    centre: WeightedSum
+    departures: tuple[WeightedSum, ...]
+    draws: np.ndarray | None
+    samples: float
+    coalitions: np.ndarray
 
-    @cached_property
-    def shared(self) -> np.ndarray:
-        """A mask of the entry that is worked out once for all rows: the empty coalition."""
-        return ~self.request.shown.any(axis=1) & (np.arange(len(self.request)) == 0)
+    @property
+    def sums(self) -> tuple[WeightedSum, ...]:
+        return self.centre, *self.departures
+
+    def requests(self) -> Iterator[tuple[tuple[int, int], Request]]:
+        """Each request, with the number of its sum and its own number in that."""
+        for i, weighted in enumerate(self.sums):
+            yield from (((i, k), request) for k, request in enumerate(weighted.requests))
 
     @property
     def numbers_per_row(self) -> int:
         """How many numbers one row and output holds while it is worked on."""
-        request = self.request
-        return len(request) * request.draw_count * (1 + min(request.schedule.replicates, 16))
+        draws = 1 if self.draws is None else len(self.draws)
+        each = (len(r) * (r.draw_count + r.schedule.replicates) for _, r in self.requests())
+        return sum(each) + 4 * draws * len(self.centre.on_prediction)
 
 
-def make_plan(
-    case: Case,
-    design: Design,
-    membership: np.ndarray,
-    context: np.ndarray,
-    unseen: np.ndarray,
-    effort: Effort,
-    draws: np.ndarray | None,
-    decompose: bool,
-    earlier: Schedule | None,
-) -> Plan:
-    present = (design.coalitions[:-1] @ membership.astype(np.float32) > 0) | context
-    posterior = draws is not None
-    samples = effort.samples or case.game.default_samples(len(design.coalitions), posterior)
-    counts, schedule = case.game.schedule(
-        design.weights[:, :-1], 1 - present.mean(axis=1), samples, posterior, earlier
+class Setting(NamedTuple):
+    """What a plan is made for. `earlier` is the last round's plan, whose work must stay usable."""
+
+    case: Case
+    predictor: Predictor
+    pattern: Pattern
+    effort: Effort
+    draws: np.ndarray | None
+    linked: bool
+    seed: int
+    earlier: Plan | None
+
+
+class Estimand(ABC):
+    """A question about each row, whose answers are weighted sums of the values of interventions.
+
+    Attributes
+    ----------
+    quantities
+        How many numbers it gives for a row and output.
+    players
+        How many of those, the first ones, a tolerance looks at.
+    """
+
+    quantities: int
+    players: int
+
+    @abstractmethod
+    def plan(self, setting: Setting) -> Plan: ...
+
+    def denoise(self, draws: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Draws (rows, outputs, draws, quantities) without noise of this variance."""
+        return denoise(draws, noise)
+
+
+def replicate_of(request: Request, half: int, count: int) -> Request:
+    """A request's entries under each draw, with `count` samples from streams of this half's own."""
+    mark = np.full((len(request), 1), half, np.uint8)
+    return replace(
+        request,
+        streams=np.hstack([request.streams, mark]),
+        start=np.zeros(len(request), int),
+        stop=np.full(len(request), count),
+        schedule=replace(request.schedule, replicates=1),
+        pooled=False,
     )
-    request = Request(present, present, unseen, 0 * counts, counts, draws, schedule, effort.frozen)
-    plan = Plan(design, request, samples)
-    if not decompose or case.all_direct:
-        return plan
-    return _with_joins(plan, membership, ~case.game.inert(membership))
 
 
-def _with_joins(plan: Plan, membership: np.ndarray, moving: np.ndarray) -> Plan:
-    """Add the entries that the direct parts of the `moving` players need."""
-    joins = players, coalitions = np.nonzero(plan.design.joining * moving[:, None])
-    if not len(players):
-        return plan
-    own, unshown = np.arange(len(plan.request)), coalitions
-    # No row can afford the many samples of the shared entry, so a short copy stands in for it.
-    copied = np.flatnonzero(plan.shared)
-    request = plan.request.take(np.r_[own, coalitions, copied])
-    request.shown[len(own) : len(own) + len(players)] |= membership[players]
-    if len(copied):
-        most = plan.request.stop[1:].max(initial=0) or plan.request.stop[0]
-        request.stop[1:] = np.minimum(request.stop[1:], most)
-        unshown = np.where(coalitions == 0, len(request) - 1, coalitions)
-    return replace(plan, request=request, joins=joins, unshown=unshown)
+def _times(values: np.ndarray, weights: Any) -> np.ndarray:
+    """`values @ weights.T` as one matrix product."""
+    flat = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
+    return (flat @ weights.T).reshape(*values.shape[:-1], weights.shape[0])

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,12 +14,13 @@ from probshap.common.checks import warn_of
 from probshap.common.progress import progress_bar
 from probshap.engine.checkpoint import Store
 from probshap.engine.cost import Batch, checked_batches, count_cost, excess
-from probshap.engine.job import Arrays, Job, Pattern, RowSet, Task
+from probshap.engine.estimate import Estimate
+from probshap.engine.games import Meter
+from probshap.engine.job import Job, RowSet, Task
 from probshap.engine.outcome import Collector, Outcome
-from probshap.engine.plan import Effort, Plan
+from probshap.engine.plan import Effort, Pattern, Plan
 from probshap.engine.tolerance import MOST_ROUNDS, Shortfall
 from probshap.engine.workers import Workers, check_executor
-from probshap.games import Meter
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,14 @@ class Execution:
 
 
 def solve(job: Job, rows: RowSet, effort: Effort, execution: Execution) -> Outcome:
-    """Shapley values and their errors for every row."""
+    """The job's quantities and their errors for every row."""
     check_executor(execution.executor)
     cap = effort.coalitions
     if execution.tolerance is not None and cap is not None:
         # The cap is for later rounds: the first one starts no higher than it would without it.
         uncapped = (replace(effort, coalitions=None),)
         usual = _largest(job, (pattern for pattern, _ in rows.by_pattern()), uncapped)
-        effort = replace(effort, coalitions=min(cap, len(usual.design.coalitions)))
+        effort = replace(effort, coalitions=min(cap, len(usual.coalitions)))
     small = any(
         x is not None for x in (execution.tolerance, execution.executor, execution.checkpoint)
     )
@@ -66,7 +67,7 @@ def solve(job: Job, rows: RowSet, effort: Effort, execution: Execution) -> Outco
 
 def _largest(job: Job, patterns: Iterable[Pattern], efforts: tuple[Effort, ...]) -> Plan:
     plans = (plan for pattern in patterns for plan in job.plans(pattern, efforts).values())
-    return max(plans, key=lambda plan: len(plan.request))
+    return max(plans, key=lambda plan: len(plan.coalitions))
 
 
 class _Run:
@@ -97,14 +98,16 @@ class _Run:
         if self.store is None or self.execution.checkpoint is None:
             return
         job, pattern = self.job, self.patterns[0]
-        settings = (efforts, self.execution.tolerance, job.decompose, job.seed)
+        with_parts = job.estimand.quantities > job.estimand.players + 1
+        settings = (efforts, self.execution.tolerance, with_parts, job.seed)
         identity = {
             "settings": np.array(repr(settings)),
             "rows": np.array(hashlib.sha256(self.rows.matrix.tobytes()).hexdigest()),
             **self.execution.identity,
             "predictions": job.predictor.predict(np.ascontiguousarray(self.rows.matrix[:1024].T)),
         }
-        bases = (job.base(i, pattern, efforts, self.meter) for i in job.plans(pattern, efforts))
+        cases = job.plans(pattern, efforts)
+        bases = (job.shared((i, 0, 0), pattern, efforts, self.meter) for i in cases)
         means = [base.values.mean.ravel() for base in bases if base is not None]
         identity["predictions or feature distributions"] = np.concatenate([[0.0], *means])
         identity["batches"] = np.array([len(batch.index) for batch in self.batches])
@@ -113,13 +116,14 @@ class _Run:
     def round(self, efforts: tuple[Effort, ...]) -> tuple[Outcome, Shortfall | None]:
         job, tolerance = self.job, self.execution.tolerance
         self.bar.total = count_cost(job, self.batches, efforts).predictions
-        shape = (len(self.rows), len(job.predictor.outputs), job.quantities)
+        shape = (len(self.rows), len(job.predictor.outputs), job.estimand.quantities)
         collector = Collector(shape, efforts[-1].draws, self._common_coalitions(efforts))
-        shortfall = None if tolerance is None else Shortfall(tolerance, len(job.membership))
-        for batch, arrays in self._results(efforts, collector.unkept):
-            collector.add(batch.index, arrays)
+        shortfall = None if tolerance is None else Shortfall(tolerance, job.estimand.players)
+        kept = collector.outcome.coalition_values is not None
+        for batch, estimate in self._results(efforts, kept):
+            collector.add(batch.index, estimate)
             if shortfall is not None:
-                shortfall.add(arrays)
+                shortfall.add(estimate)
         return collector.finish(), shortfall
 
     def step(
@@ -129,10 +133,10 @@ class _Run:
         if len(efforts) >= MOST_ROUNDS:
             return None
         plan = _largest(self.job, self.patterns, efforts)
-        coalitions = efforts[-1].coalitions or len(plan.design.coalitions)
+        coalitions = efforts[-1].coalitions or len(plan.coalitions)
         current = replace(efforts[-1], samples=plan.samples, coalitions=coalitions)
         done = count_cost(self.job, self.batches, efforts).predictions
-        for effort in shortfall.steps(current, self.job.cases[0].game.common_noise, cap):
+        for effort in shortfall.steps(current, self.job.cases[0].game.reweights, cap):
             if effort.coalitions == coalitions:
                 effort = replace(effort, coalitions=efforts[-1].coalitions)
             if excess(self.job, self.batches, longer := (*efforts, effort)) is None:
@@ -146,20 +150,20 @@ class _Run:
         most_samples = self.job.cases[0].game.most_samples
         return {
             "draws": efforts[-1].draws,
-            "samples": int(min(max(plan.samples for plan in plans), most_samples)),
-            "coalitions": max(len(plan.design.coalitions) for plan in plans),
-            "coalitions_sampled": any(plan.design.sampled for plan in plans),
+            "samples": max(round(min(max(plan.samples for plan in plans), most_samples)), 1),
+            "coalitions": max(len(plan.coalitions) for plan in plans),
+            "coalitions_sampled": any(plan.centre.sampling is not None for plan in plans),
             "predictions": count_cost(self.job, self.batches, efforts).predictions,
         }
 
     def _common_coalitions(self, efforts: tuple[Effort, ...]) -> np.ndarray | None:
-        first, *others = (plan.design.coalitions for plan in self.plans(efforts))
+        first, *others = (plan.coalitions for plan in self.plans(efforts))
         same = all(np.array_equal(first, other) for other in others)
-        return first[:, self.job.order] if same else None
+        return first if same else None
 
     def _results(
-        self, efforts: tuple[Effort, ...], unkept: Container[str]
-    ) -> Iterator[tuple[Batch, Arrays]]:
+        self, efforts: tuple[Effort, ...], with_coalitions: bool
+    ) -> Iterator[tuple[Batch, Estimate]]:
         """Each batch's results, from the checkpoint where it has them."""
         store, now, missing = self.store, len(efforts), []
         saving = store is not None and self.execution.checkpoint is not None
@@ -167,20 +171,23 @@ class _Run:
         for b, batch in enumerate(self.batches):
             if store and saving and (arrays := store.read(f"values-{now}-{b}")):
                 self.bar.total -= len(batch.index) * self.job.predictions(batch.pattern, efforts)[0]
-                yield batch, arrays
+                yield batch, Estimate.from_arrays(arrays)
             else:
                 missing.append(b)
 
         def task(b: int) -> Task:
-            ledgers = store.read_ledgers(f"ledger-{now - 1}-{b}") if store and growing else None
+            ledgers = store.read_ledgers(f"sums-{now - 1}-{b}") if store and growing else None
             batch = self.batches[b]
             return Task(self.rows.matrix[batch.index], batch.pattern, efforts, ledgers)
 
-        for b, (arrays, ledgers) in self.workers.run((b, task(b)) for b in missing):
+        for b, (estimate, ledgers) in self.workers.run((b, task(b)) for b in missing):
             if store and growing:
-                store.write_ledgers(f"ledger-{now}-{b}", ledgers)
+                store.write_ledgers(f"sums-{now}-{b}", ledgers)
             if store and saving:
-                store.write(f"values-{now}-{b}", {n: arrays[n] for n in arrays if n not in unkept})
+                arrays = estimate.to_arrays()
+                if not with_coalitions:
+                    del arrays["coalition_values"]
+                store.write(f"values-{now}-{b}", arrays)
             if store and growing:
-                store.remove(f"ledger-{now - 1}-{b}")
-            yield self.batches[b], arrays
+                store.remove(f"sums-{now - 1}-{b}")
+            yield self.batches[b], estimate

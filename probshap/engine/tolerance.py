@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from probshap.engine.job import Arrays
-from probshap.engine.outcome import variances
+from probshap.engine.estimate import Estimate
 from probshap.engine.plan import Effort
 
 MOST_ROUNDS = 11
@@ -26,23 +25,23 @@ class Shortfall:
     def met(self) -> bool:
         return self.worst <= self.tolerance
 
-    def add(self, batch: Arrays) -> None:
-        values = batch["draws"][..., : self.players].mean(axis=2)
+    def add(self, batch: Estimate) -> None:
+        values = batch.draws[..., : self.players].mean(axis=2)
         spread = np.ptp(values, axis=-1) if self.players > 1 else np.abs(values[..., 0])
-        scale = np.maximum(spread, 1e-9 * np.abs(batch["predictions"]) + 1e-100)[..., None] ** 2
-        parts = {name: v[..., : self.players] / scale for name, v in variances(batch).items()}
+        scale = np.maximum(spread, 1e-9 * np.abs(batch.predictions) + 1e-100)[..., None] ** 2
+        parts = {name: v[..., : self.players] / scale for name, v in batch.variances.items()}
         total = np.sum(list(parts.values()), axis=0)
         self.worst = max(self.worst, float(np.sqrt(total.max())))
         failing = total > self.tolerance**2
         for name, part in parts.items():
             self.blame[name] += part[failing].sum()
 
-    def steps(self, effort: Effort, common_noise: bool, cap: int | None) -> Iterator[Effort]:
+    def steps(self, effort: Effort, reweights: bool, cap: int | None) -> Iterator[Effort]:
         """Ways to double the work, the most useful first. `effort` has no defaults left."""
         assert effort.samples is not None
         assert effort.coalitions is not None
         # More coalitions or draws also average away noise, but more Sobol samples do so faster.
-        relief = 0 if common_noise else 0.5 * self.blame["samples"]
+        relief = 0 if reweights else 0.5 * self.blame["samples"]
         options = [(0.6 * self.blame["samples"], replace(effort, samples=2 * effort.samples))]
         if self.blame["coalitions"] and effort.coalitions != cap:
             more = replace(effort, coalitions=min(2 * effort.coalitions, cap or 2**62))

@@ -9,12 +9,12 @@ from typing import Any
 
 import cloudpickle
 
-from probshap.engine.job import Arrays, Job, Task
-from probshap.engine.ledger import Ledger
-from probshap.games import Meter
-from probshap.games.metering import available_cores
+from probshap.engine.estimate import Estimate
+from probshap.engine.games import Meter
+from probshap.engine.games.metering import available_cores
+from probshap.engine.job import Job, Ledgers, Task
 
-type Done = tuple[Arrays, dict[int, Ledger]]
+type Done = tuple[Estimate, Ledgers]
 
 _KEPT_JOBS = 2
 _jobs: dict[str, Job] = {}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
@@ -26,6 +26,11 @@ class Step:
     columns: tuple[int, ...]
     parents: tuple[int, ...] = ()
     confounded: bool = False
+
+    @property
+    def interacts(self) -> bool:
+        """Whether setting one member can move another."""
+        return not self.confounded and len(self.columns) > 1
 
 
 @dataclass(frozen=True)
@@ -113,17 +118,16 @@ class FeatureModel(ABC):
     training
         The rows that it was fitted to, if any. `fit` sets it.
     effort
-        Scales the default samples in each posterior draw of a large game. A wide posterior
-        hides more noise.
+        Scales the default samples in each posterior draw. Raise it if the same uniform numbers
+        give unlike samples under two draws, since less of the noise then cancels between them.
     convergence
         Figures of an iterative fit, among them "converged".
     conditions
         False if `draw` cannot take any columns as given; `check` then looks at margins only.
     factorises
         True if `draw` factorises a matrix for each mask, which rows should then share.
-    additive
-        True if `draw` is linear in the given values and the uniforms' normal quantiles together,
-        which lets explained rows share most of the work.
+    notes
+        Plain facts about the fit, which results add to their settings.
     """
 
     name: str = "custom"
@@ -134,7 +138,7 @@ class FeatureModel(ABC):
     convergence: Mapping[str, float | bool] = MappingProxyType({})
     conditions: bool = True
     factorises: bool = False
-    additive: bool = False
+    notes: Mapping[str, Any] = MappingProxyType({})
 
     @abstractmethod
     def draws(self, count: int, seed: int) -> Params:
@@ -152,10 +156,29 @@ class FeatureModel(ABC):
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
         """One sample of `query.step.columns`; only its absent members are used.
 
-        JAX traces this in float64 and maps it over rows, coalitions, draws and samples. Whatever
-        does not depend on one of these is computed once for all of them, so keep work that needs
-        only `params`, `query.fixed` or `stream.u` apart from work that needs the values.
+        JAX traces this in float64 and maps it over rows, coalitions, draws and samples. To save
+        work that rows can share, override `prepare` and `draw_block` as well.
         """
+
+    def prepare(self, params: Params, query: Query, u: jax.Array) -> Any:
+        """Work that depends on the draw, the masks and the uniforms, and so serves every row.
+
+        `u` is (samples, uniforms), and the values in `query` are zero. It is traced.
+        """
+        return u
+
+    def draw_block(self, params: Params, prepared: Any, query: Query, key: jax.Array) -> jax.Array:
+        """A block of samples for one row, from what `prepare` gave: (members, samples).
+
+        `query.parent_values` is (parents, samples). It is traced, and by default maps `draw`.
+        """
+
+        def one(parents: jax.Array, u: jax.Array, index: jax.Array) -> jax.Array:
+            own = replace(query, parent_values=parents if query.step.parents else jnp.zeros(0))
+            drawn = self.draw(params, own, Stream(u, key, index, len(prepared)))
+            return jnp.broadcast_to(drawn, query.fixed.shape).astype(float)
+
+        return jax.vmap(one, (1, 0, 0), 1)(query.parent_values, prepared, jnp.arange(len(prepared)))
 
     def uniforms(self, step: Step) -> int:
         """How many uniform numbers `draw` needs.

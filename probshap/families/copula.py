@@ -1,6 +1,8 @@
 """A Gaussian copula, whose margins and correlations are bootstrapped together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +17,7 @@ from probshap.families.base import (
     require_rows,
     varying_columns,
 )
-from probshap.families.normal import draw_normal
+from probshap.families.normal import condition, standard_normal
 from probshap.families.scores import Scales
 from probshap.tables import Training
 
@@ -69,19 +71,29 @@ class Copula(FeatureModel):
         return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
-        step, margins, explained = query.step, params["margins"], params["explained"]
+        prepared = self.prepare(params, query, stream.u[None])
+        return self._members(params, prepared, query, query.parent_values[:, None])[:, 0]
+
+    def prepare(self, params: Params, query: Query, u: jax.Array) -> Any:
+        cov = params["correlation"] + jnp.diag((1 / params["explained"] - 1) * query.given)
+        affine = condition(jnp.zeros(len(cov)), cov, query)
+        return affine.without_noise(), affine.noise(standard_normal(u.T))
+
+    def draw_block(self, params: Params, prepared: Any, query: Query, key: jax.Array) -> jax.Array:
+        return self._members(params, prepared, query, query.parent_values)
+
+    def _members(
+        self, params: Params, prepared: Any, query: Query, parents: jax.Array
+    ) -> jax.Array:
+        step, margins, (affine, noise) = query.step, params["margins"], prepared
 
         def readings(columns: tuple[int, ...], values: jax.Array) -> jax.Array:
-            return self.scales.scores(margins, columns, values) / explained[np.array(columns, int)]
+            scores = jax.vmap(partial(self.scales.scores, margins, columns), 1, 1)(values)
+            return scores / params["explained"][np.array(columns, int), None]
 
-        latent = replace(
-            query,
-            parent_values=readings(step.parents, query.parent_values),
-            values=readings(step.columns, query.values) * query.fixed,
-        )
-        cov = params["correlation"] + jnp.diag((1 / explained - 1) * query.given)
-        scores = draw_normal(jnp.zeros(len(cov)), cov, latent, stream.u)
-        return self.scales.values(margins, step.columns, scores)
+        fixed = readings(step.columns, query.values[:, None])
+        scores = affine.mean(readings(step.parents, parents), fixed) + noise
+        return jax.vmap(partial(self.scales.values, margins, step.columns), 1, 1)(scores)
 
     def _fit(self, weights: np.ndarray) -> Params:
         margins, columns = self.scales.weigh(weights)

@@ -15,13 +15,14 @@ from probshap.families.base import (
     FeatureModel,
     Params,
     Query,
+    Step,
     Stream,
     refuse_column,
     repeat,
     require_rows,
     varying_columns,
 )
-from probshap.families.normal import draw_normal
+from probshap.families.normal import condition, draw_normal, standard_normal
 from probshap.tables import Column, Schema, Training
 from probshap.tables.containers import Container
 
@@ -30,7 +31,7 @@ from probshap.tables.containers import Container
 PRIOR_ROWS = 0.01
 
 
-class _Normal(FeatureModel):
+class Normal(FeatureModel):
     """Parameters are a mean and a covariance of the standardised columns."""
 
     name = "gaussian"
@@ -38,11 +39,29 @@ class _Normal(FeatureModel):
     centre: np.ndarray
     spread: np.ndarray
 
+    @property
+    def rounds(self) -> bool:
+        """Whether some column holds whole numbers, so that samples are not quite normal."""
+        return any(column.kind == "integer" for column in self.schema.columns)
+
+    def moments(self, params: Params) -> tuple[Any, Any]:
+        """The mean and covariance on the columns' own scales, of one draw or a stack of them."""
+        scales = np.outer(self.spread, self.spread)
+        return self.centre + self.spread * params["mean"], params["cov"] * scales
+
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
-        step = query.step
-        mean = self.centre + self.spread * params["mean"]
-        cov = params["cov"] * np.outer(self.spread, self.spread)
-        x = draw_normal(mean, cov, query, stream.u)
+        return self._rounded(draw_normal(*self.moments(params), query, stream.u), query.step)
+
+    def prepare(self, params: Params, query: Query, u: jax.Array) -> Any:
+        affine = condition(*self.moments(params), query)
+        return affine.without_noise(), affine.noise(standard_normal(u.T))
+
+    def draw_block(self, params: Params, prepared: Any, query: Query, key: jax.Array) -> jax.Array:
+        affine, noise = prepared
+        x = affine.mean(query.parent_values, query.values[:, None]) + noise
+        return self._rounded(x.T, query.step).T
+
+    def _rounded(self, x: jax.Array, step: Step) -> jax.Array:
         columns = [self.schema.columns[j] for j in step.columns]
         if not (whole := np.array([column.kind == "integer" for column in columns])).any():
             return x
@@ -50,7 +69,7 @@ class _Normal(FeatureModel):
         return jnp.where(whole, jnp.clip(jnp.rint(x), low, high), x)
 
 
-class Gaussian(_Normal):
+class Gaussian(Normal):
     """A multivariate normal feature distribution with known parameters.
 
     Parameters
@@ -67,7 +86,6 @@ class Gaussian(_Normal):
     """
 
     inference = None
-    additive = True
 
     def __init__(self, mean: Any, cov: Any) -> None:
         names, mean, cov = _read_parameters(mean, cov)
@@ -98,12 +116,11 @@ class Gaussian(_Normal):
         return self.centre + z @ np.linalg.cholesky(self._correlation).T * np.sqrt(self._variances)
 
 
-class GaussianPosterior(_Normal):
+class GaussianPosterior(Normal):
     """The normal-inverse-Wishart posterior of `GaussianPosterior.model`."""
 
     def __init__(self, training: Training) -> None:
         self.schema, self.size = training.schema, training.effective_size
-        self.additive = all(column.kind != "integer" for column in self.schema.columns)
         weights = training.weights / len(training)
         self.centre = weights @ training.matrix
         self.spread = np.sqrt(weights @ np.square(training.matrix - self.centre))

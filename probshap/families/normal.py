@@ -1,6 +1,7 @@
 """Conditionals of a multivariate normal distribution, with the fixed members as a traced mask."""
 
 import math
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -18,48 +19,71 @@ _UNROLLED_WIDTH = 8
 _SWEPT_SIZE = 36
 
 
-def draw_normal(mean: jax.Array, cov: jax.Array, query: Query, u: jax.Array) -> jax.Array:
-    """Draw a step's columns given its parents and its fixed members.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Affine:
+    """A step's members as a linear function of its parents, its fixed members and normal numbers.
 
-    Terms are grouped so that those which all explained rows share are computed once.
+    The methods take and give arrays of columns by samples.
     """
-    step, product = query.step, _unrolled if query.width <= _UNROLLED_WIDTH else jnp.matmul
+
+    intercept: jax.Array
+    slopes: jax.Array
+    gain: jax.Array | None
+    root: jax.Array | None
+    unrolled: bool = field(metadata={"static": True})
+
+    def mean(self, parents: jax.Array, values: jax.Array) -> jax.Array:
+        """Members that are not fixed may hold any finite value."""
+        mean = self.intercept[:, None] + self.inherited(parents)
+        return mean if self.gain is None else mean + self._product(self.gain, values)
+
+    def inherited(self, parents: jax.Array) -> Any:
+        return self._product(self.slopes, parents) if len(parents) else 0.0
+
+    def noise(self, z: jax.Array) -> jax.Array:
+        assert self.root is not None
+        return self._product(self.root, z)
+
+    def without_noise(self) -> "Affine":
+        return replace(self, root=None)
+
+    def _product(self, matrix: jax.Array, columns: jax.Array) -> jax.Array:
+        if not self.unrolled:
+            return matrix @ columns
+        return reduce(jnp.add, (matrix[:, k, None] * columns[k] for k in range(len(columns))))
+
+
+def condition(mean: jax.Array, cov: jax.Array, query: Query) -> Affine:
+    """The distribution of a step's columns given its parents and its fixed members."""
+    step, gain = query.step, None
     own, parents = np.array(step.columns), np.array(step.parents, dtype=int)
     slopes, root = _regress(cov, own, parents)
-    gain = root
-    # Sorting a confounded component only suits the Sobol points, which a large one does not repay.
-    if len(own) > 1 and not (step.confounded and len(own) > _UNROLLED_WIDTH):
-        gain, root = _condition(root, query.fixed, query.absent)
     intercept = take(mean, own) - (slopes * take(mean, parents)).sum(axis=1)
-    x = intercept + product(root, standard_normal(u))
-    shift = product(slopes, query.parent_values) if len(parents) else 0.0
-    if step.confounded or len(own) == 1:
-        return x + shift
-    return (x - product(gain, intercept)) + shift + product(gain, query.values - shift)
+    if step.interacts:
+        gain, root = _condition(root, query.fixed, query.absent)
+        intercept, slopes = intercept - (gain * intercept).sum(axis=1), slopes - gain @ slopes
+    # Sorting a confounded component only suits the Sobol points, which a large one does not repay.
+    elif 1 < len(own) <= _UNROLLED_WIDTH:
+        _, root = _condition(root, query.fixed, query.absent)
+    return Affine(intercept, slopes, gain, root, query.width <= _UNROLLED_WIDTH)
 
 
-@jax.custom_jvp
-def standard_normal(u: jax.Array) -> jax.Array:
-    """The normal quantile function."""
-    return _quantiles(u)
-
-
-standard_normal.defjvps(lambda du, z, _: du * math.sqrt(2 * math.pi) * jnp.exp(z * z / 2))
+def draw_normal(mean: jax.Array, cov: jax.Array, query: Query, u: jax.Array) -> jax.Array:
+    """One sample of a step's columns given its parents and its fixed members."""
+    affine = condition(mean, cov, query)
+    centre = affine.mean(query.parent_values[:, None], query.values[:, None])
+    return (centre + affine.noise(standard_normal(u)[:, None]))[:, 0]
 
 
 @custom_vmap
-def _quantiles(u: jax.Array) -> jax.Array:
-    """XLA vectorises this well only as one flat loop of its own, however it is mapped."""
+def standard_normal(u: jax.Array) -> jax.Array:
+    """The normal quantile function. XLA vectorises it well only as one flat loop of its own."""
     centred = lax.optimization_barrier(2 * u.ravel() - 1)
     return lax.optimization_barrier(math.sqrt(2) * lax.erf_inv(centred)).reshape(u.shape)
 
 
-_quantiles.def_vmap(lambda _, mapped, u: (_quantiles(u), mapped[0]))
-
-
-def _unrolled(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    pairs = zip(jnp.unstack(matrix, axis=1), jnp.unstack(vector), strict=True)
-    return reduce(lax.add, (lax.mul(*jnp.broadcast_arrays(*pair)) for pair in pairs))
+standard_normal.def_vmap(lambda _, mapped, u: (standard_normal(u), mapped[0]))
 
 
 def _regress(cov: jax.Array, own: np.ndarray, parents: np.ndarray) -> tuple[jax.Array, jax.Array]:

@@ -1,15 +1,19 @@
 """Feature distributions as numpyro programs, and interventions on them."""
 
+from probshap.programs.blocks import FamilyProgram, NormalProgram
 from probshap.programs.chain import ChainProgram, steps_of
 from probshap.programs.handlers import do
 from probshap.programs.program import Program
 from probshap.programs.running import Formula, Intervention, causal_graph
-from probshap.programs.source import Source
+from probshap.programs.source import Block, Source
 
 __all__ = [
+    "Block",
     "ChainProgram",
+    "FamilyProgram",
     "Formula",
     "Intervention",
+    "NormalProgram",
     "Program",
     "Source",
     "causal_graph",

@@ -17,9 +17,6 @@ from probshap.programs.component import Component
 from probshap.programs.handlers import collect, do, supply
 from probshap.programs.source import Notes, Source
 
-# Up to this many columns, a sample is too cheap for `additive` to repay its compilation.
-_NARROW = 10
-
 
 def steps_of(kind: str, graph: ChainGraph | None, players: Players) -> tuple[Step, ...]:
     """The components to draw. Marginal and conditional values are one component of all columns."""
@@ -59,7 +56,10 @@ class ChainProgram(Source):
         drawn = {j for step in self.steps for j in step.columns}
         self.undrawn = [j for j in range(len(self.sites)) if j not in drawn]
         self.uniforms = sum(map(features.uniforms, self.steps))
-        self.additive = features.additive and len(drawn) > _NARROW
+
+    def default(self, column: int) -> float:
+        """A column that no step draws is a constant, or an input for `do` to set."""
+        return self.features.constants.get(column, 0.0)
 
     def __call__(self, params: Params = None) -> dict[str, jax.Array]:
         if params is None:
@@ -72,8 +72,7 @@ class ChainProgram(Source):
             x.update({j: numpyro.deterministic(self.sites[j], own[j]) for j in own})
             return values if all(x[j] is own[j] for j in own) else jnp.array([x[j] for j in own])
 
-        # A column that no step draws is a constant, or an input for `do` to set.
-        constants = [self.features.constants.get(j, 0.0) for j in self.undrawn]
+        constants = [self.default(j) for j in self.undrawn]
         known = record(self.undrawn, jnp.array(constants))  # `x` as one vector, for speed.
         for i, step in enumerate(self.steps):
             place = {j: k for k, j in enumerate(x)}
@@ -92,6 +91,13 @@ class ChainProgram(Source):
         with handlers.block(), collect() as notes, supply(stream):
             sample = do(self, values, where)(params)  # type: ignore[arg-type]
         return [sample[site] for site in self.sites], notes
+
+    def informing(self, present: np.ndarray) -> np.ndarray:
+        read = np.zeros_like(present)
+        for step in self.steps:
+            given = step.parents + (step.columns if step.interacts else ())
+            read[:, given] |= ~present[:, step.columns].all(axis=1, keepdims=True)
+        return present & read
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
         parts = [np.zeros((len(present), 0), dtype=bool)]

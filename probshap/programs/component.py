@@ -77,16 +77,17 @@ class Component(dist.Distribution):
 
     def _draw(self, stream: Stream) -> jax.Array:
         values, on = self.values, jnp.zeros(self.event_shape, bool) if self.on is None else self.on
-        # Heskes' formula: a set member informs the others only if they interact.
-        if self.step.confounded or len(on) == 1:
-            fixed, given = jnp.zeros_like(on), jnp.zeros(len(on))
-        else:
-            fixed, given = on, jnp.where(on, values, 0)
-        query = Query(self.step, self.parent_values, given, fixed, len(self.features.schema), ~on)
+        query = query_for(self.step, self.parent_values, values, on, len(self.features.schema))
         drawn = jnp.broadcast_to(self.features.draw(self.params, query, stream), on.shape)
-        # `jnp.where` would tie a tangent to the values, so that rows could not share it.
-        members = jax.lax.select(on, jnp.asarray(values, float), drawn.astype(float))
+        members = jnp.where(on, jnp.asarray(values, float), drawn)
         return jax.lax.optimization_barrier(members)  # Or XLA compiles a copy for each column.
+
+
+def query_for(step: Step, parents: jax.Array, values: Any, on: jax.Array, width: int) -> Query:
+    """Heskes' formula: a set member informs the others only if they interact."""
+    if not step.interacts:
+        return Query(step, parents, jnp.zeros(len(on)), jnp.zeros(len(on), bool), width, ~on)
+    return Query(step, parents, jnp.where(on, values, 0), on, width, ~on)
 
 
 def _encode(column: Column, value: Any) -> Any:

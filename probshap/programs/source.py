@@ -1,19 +1,62 @@
-"""What a game needs of a program: samples under an intervention."""
+"""What the engine needs of a program: blocks of samples under interventions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from probshap.families import FeatureModel, Stream
-from probshap.families.base import Params
+from probshap.families.base import Params, repeat
+from probshap.programs.handlers import TRACING
 
 type Notes = dict[str, jax.Array]
 
 
+@dataclass(frozen=True)
+class Block:
+    """The interventions of one call. A slot is one mask and one posterior draw.
+
+    Attributes
+    ----------
+    present
+        (slots, columns): the columns that are set.
+    draws
+        (slots,): each slot's posterior draw, or -1 in all slots for the plug-in distribution.
+    u
+        (slots, samples, uniforms): numbers in (0, 1).
+    keys
+        (slots, 2): the data of a JAX key for each slot.
+    seed
+        The seed of the posterior draws.
+    run
+        Slots come in runs of this length, each of which has one draw.
+    draw_count
+        How many posterior draws the whole call uses, so that a source can make them at once.
+    """
+
+    present: np.ndarray
+    draws: np.ndarray
+    u: np.ndarray
+    keys: np.ndarray
+    seed: int
+    run: int = 1
+    draw_count: int = 0
+
+    def by_run(self, array: np.ndarray) -> np.ndarray:
+        """(slots, ...) -> (runs, slots of a run, ...)."""
+        return array.reshape(len(array) // self.run, self.run, *array.shape[1:])
+
+
 class Source(ABC):
     """A program that can be run with some columns set.
+
+    The engine calls `prepare` once for a block, and `draw_block` for each few rows, from several
+    threads and in float64. By default they map `intervene`, which makes one sample.
 
     Attributes
     ----------
@@ -24,17 +67,14 @@ class Source(ABC):
     chunk
         How many samples one compiled call should make, at most. Lower it if samples are dear.
     least_block
-        The fewest samples that may share a block, and so a key.
-    additive
-        Whether a sample is linear in the row and the uniforms' normal quantiles together. Rows
-        then share their samples' deviations from the mean.
+        The fewest samples that may share a slot, and so a key.
     """
 
     features: FeatureModel
     uniforms: int
     chunk: int = 2**14
     least_block: int = 1
-    additive: bool = False
+    _drawn: tuple[int, int, Params] = (0, 0, None)
 
     @abstractmethod
     def intervene(
@@ -45,6 +85,39 @@ class Source(ABC):
         It is traced once, with all arguments as data.
         """
 
+    def prepare(self, block: Block) -> Any:
+        """Do the work that all rows share."""
+        arrays = map(block.by_run, (block.present, block.u, block.keys))
+        params, present, u, keys = jax.device_put((self.parameters(block), *arrays))
+        return params, self._compiled[0](params, present, u), present, keys
+
+    def draw_block(self, state: Any, rows: np.ndarray) -> tuple[jax.Array, Notes]:
+        """Samples (columns, slots, rows, samples), and notes (rows, slots, samples, ...)."""
+        return self._compiled[1](*state, rows)
+
+    def prepare_slot(self, params: Params, present: jax.Array, u: jax.Array) -> Any:
+        """The part of `prepare` for one slot. It is traced."""
+        return u
+
+    def draw_slot(
+        self, params: Params, prepared: Any, present: jax.Array, key: jax.Array, row: jax.Array
+    ) -> tuple[jax.Array, Notes]:
+        """The part of `draw_block` for one slot and row: (columns, samples). It is traced."""
+
+        def one(u: jax.Array, index: jax.Array) -> Any:
+            return self.intervene(params, row, present, Stream(u, key, index, len(prepared)))
+
+        columns, notes = jax.vmap(one)(prepared, jnp.arange(len(prepared)))
+        return columns.T if isinstance(columns, jax.Array) else jnp.stack(columns), notes
+
+    def informing(self, present: np.ndarray) -> np.ndarray:
+        """For masks (coalitions, columns), the set columns that can change an absent one.
+
+        Samples drawn with these alone set, and then overwritten in all the present columns, must
+        be right for the whole mask.
+        """
+        return present
+
     def in_use(self, present: np.ndarray) -> np.ndarray:
         """For masks (coalitions, columns), which uniforms matter: (coalitions, uniforms)."""
         return np.ones((len(present), self.uniforms), dtype=bool)
@@ -52,7 +125,47 @@ class Source(ABC):
     def review(self, notes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Diagnostics, of which larger is worse and the worst is kept.
 
-        Each note is (rows, blocks, draws, 2 replicates, samples, ...), and each diagnostic is
-        (rows, blocks).
+        Each note is (rows, slots, 1, 1, samples, ...), and each diagnostic is (rows, slots).
         """
         return {}
+
+    def parameters(self, block: Block) -> Params:
+        """The feature model's parameters for each of a block's runs."""
+        draws = block.draws[:: block.run]
+        with TRACING:
+            if draws[0] < 0:
+                return repeat(self.features.plug_in(), len(draws))
+            seed, count, stack = self._drawn
+            if seed != block.seed or count <= draws.max():
+                count = max(int(draws.max()) + 1, block.draw_count)
+                stack = jax.tree.map(np.asarray, self.features.draws(count, block.seed))
+                self._drawn = block.seed, count, stack
+        return jax.tree.map(lambda leaf: leaf[draws], stack)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: v for name, v in vars(self).items() if name not in ("_compiled", "_drawn")}
+
+    @cached_property
+    def _compiled(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        def prepare(params: Params, present: jax.Array, u: jax.Array) -> Any:
+            with TRACING:
+                return over_slots(self.prepare_slot, 2)(params, present, u)
+
+        def draw(params: Params, prepared: Any, present: Any, keys: Any, rows: jax.Array) -> Any:
+            keys = jax.random.wrap_key_data(keys, impl="threefry2x32")
+
+            def for_row(row: jax.Array) -> Any:
+                slot = over_slots(lambda *own: self.draw_slot(*own, row), 3)
+                found = slot(params, prepared, present, keys)
+                return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), found)
+
+            with TRACING:
+                samples, notes = jax.vmap(for_row)(rows)
+            return samples.astype(float).transpose(2, 1, 0, 3), notes
+
+        return jax.jit(prepare), jax.jit(draw)
+
+
+def over_slots(function: Callable[..., Any], arguments: int) -> Callable[..., Any]:
+    """Map `function(params, *arguments)` over runs, and within a run over all but `params`."""
+    return jax.vmap(jax.vmap(function, (None, *[0] * arguments)))

@@ -9,17 +9,17 @@ import numpy as np
 
 from probshap.common.checks import require_choice, require_count, require_flag
 from probshap.engine import Execution
-from probshap.families import Family
-from probshap.graphs import ChainGraph, Players
-from probshap.questions import provenance
-from probshap.questions.options import (
+from probshap.estimands import provenance
+from probshap.estimands.options import (
     check_graph,
     read_effort,
     read_link,
     read_tolerance,
     require_graph,
 )
-from probshap.questions.rowsets import warn_of_unseen
+from probshap.estimands.rowsets import warn_of_unseen
+from probshap.families import Family
+from probshap.graphs import ChainGraph, Players
 from probshap.results import build_explanation
 from probshap.results.words import count
 from probshap.sequences.explanation import SequenceExplanation

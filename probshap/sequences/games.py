@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from probshap.engine.games import Meter, Request, SampledGame, Schedule, Values
+from probshap.engine.games.slots import Shape
 from probshap.families import Step
-from probshap.games import Meter, Request, SampledGame, Schedule, Values
-from probshap.games.chunks import Shape
 from probshap.predictors import Predictor
-from probshap.programs import ChainProgram
+from probshap.programs import FamilyProgram
 from probshap.sequences.programs import Rollout, StepProgram
 from probshap.sequences.transitions import Transitions
 
 _SHORTEST_BUCKET = 8
 _SAMPLES_PER_CALL = 5000
-_DRAWS_PER_CALL = 25
+_RUN = 8
 _NUMBERS_PER_CALL = 2**21
 _MOST_SOBOL_DIMENSIONS = 21_201
 
@@ -23,9 +23,7 @@ _MOST_SOBOL_DIMENSIONS = 21_201
 class StepGame(SampledGame):
     """Draws one step given its history."""
 
-    def default_samples(self, coalitions: int, posterior: bool) -> int:
-        """A quarter of a table's budget, since a sequence is many rows and each is dear."""
-        return max(super().default_samples(coalitions, posterior) // 4, 4 if posterior else 16)
+    thrift = 4  # A sequence is many rows, and each is dear.
 
 
 class RolloutGame(SampledGame):
@@ -37,25 +35,21 @@ class RolloutGame(SampledGame):
     source: Rollout
 
     def schedule(
-        self,
-        weights: np.ndarray,
-        absent: np.ndarray,
-        samples: int,
-        posterior: bool,
-        earlier: Schedule | None,
+        self, weights: np.ndarray, absent: np.ndarray, samples: float, earlier: Schedule | None
     ) -> tuple[np.ndarray, Schedule]:
         # One absent step out of many can hold most of the variance, if it is a late one.
-        absent = (1 + absent) / 2
-        counts, schedule = super().schedule(weights, absent, samples, posterior, earlier)
-        return counts, replace(schedule, block=self.source.least_block)
+        return super().schedule(weights, (1 + absent) / 2, samples, earlier)
 
-    def shape(self, request: Request, by_draw: bool) -> Shape:
-        """One that does not depend on the length, with few slots since a draw may have few."""
-        block, width = request.schedule.block, len(self.source.features.schema)
-        samples = min(_SAMPLES_PER_CALL, _NUMBERS_PER_CALL // width)
-        calls = request.draw_count if by_draw else -(-request.draw_count // _DRAWS_PER_CALL)
-        draws = -(-request.draw_count // calls)
-        return Shape(1, max(samples // (2 * block * max(draws, 4 * by_draw)), 1), draws, block)
+    def moving(self, membership: np.ndarray) -> np.ndarray:
+        return np.ones(len(membership), dtype=bool)
+
+    def shape(self, request: Request) -> Shape:
+        """One that does not depend on the length."""
+        block, width = self.source.least_block, len(self.source.features.schema)
+        slots = max(min(_SAMPLES_PER_CALL, _NUMBERS_PER_CALL // width) // block, _RUN)
+        if request.draws is None:
+            return Shape(1, 1, slots, block)
+        return Shape(1, slots // _RUN, _RUN, block)
 
     def evaluate(
         self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
@@ -64,12 +58,8 @@ class RolloutGame(SampledGame):
             spare = len(self.source.features.schema) - array.shape[-1]
             return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, spare)], constant_values=value)
 
-        request = replace(
-            request,
-            present=filled(request.present, True),
-            shown=filled(request.shown, True),
-            unseen=filled(request.unseen, False),
-        )
+        present, shown = filled(request.present, True), filled(request.shown, True)
+        request = replace(request, present=present, shown=shown)
         return super().evaluate(predictor, filled(rows, False), request, meter)
 
 
@@ -87,7 +77,7 @@ def pooled_game(transitions: Transitions, seed: int) -> StepGame:
     """The game of a step whose absent features are those of any training step."""
     if (key := ("pooled", seed)) not in transitions.games:
         whole = Step(tuple(range(len(transitions.schema))), confounded=True)
-        transitions.games[key] = StepGame(ChainProgram(transitions.pooled, [whole]), seed)
+        transitions.games[key] = StepGame(FamilyProgram(transitions.pooled, [whole]), seed)
     return transitions.games[key]
 
 

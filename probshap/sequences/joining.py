@@ -9,7 +9,7 @@ import numpy as np
 
 from probshap.common.progress import progress_bar
 from probshap.engine import Effort, Execution, Outcome, solve
-from probshap.engine.job import Arrays
+from probshap.engine.estimate import Estimate
 from probshap.engine.outcome import Collector
 from probshap.sequences.views import Part
 
@@ -30,7 +30,7 @@ def solve_parts(parts: Sequence[Part], effort: Effort, execution: Execution) -> 
 
 
 def _join(parts: Sequence[Part], outcomes: Sequence[Outcome], rows: int) -> Outcome:
-    first, players = outcomes[0], len(parts[0].job.membership)
+    first, players = outcomes[0], parts[0].job.estimand.players
     _, outputs, quantities = first.values.shape
     count = max(0 if each.draws is None else each.draws.shape[2] for each in outcomes)
     alike = all(np.array_equal(each.coalitions, first.coalitions) for each in outcomes)  # type: ignore[arg-type]
@@ -38,14 +38,14 @@ def _join(parts: Sequence[Part], outcomes: Sequence[Outcome], rows: int) -> Outc
     collector = Collector((rows, outputs, quantities), count or None, coalitions)
     size = max(_NUMBERS_AT_ONCE // (outputs * quantities * max(count, 1)), 1)
     for part, each in zip(parts, outcomes, strict=True):
-        places = _places(len(part.job.membership), players, quantities)
+        places = _places(part.job.estimand.players, players, quantities)
         for start in range(0, len(part.index), size):
             some = slice(start, start + size)
             collector.add(part.index[some], _batch(each, some, places, quantities, count))
     return replace(collector.finish(), work=_joint_work([each.work for each in outcomes]))
 
 
-def _batch(own: Outcome, some: slice, places: np.ndarray, quantities: int, count: int) -> Arrays:
+def _batch(own: Outcome, some: slice, places: np.ndarray, quantities: int, count: int) -> Estimate:
     """Some rows of a job's outcome, among all the result's quantities and `count` draws."""
 
     def widened(array: np.ndarray) -> np.ndarray:
@@ -57,14 +57,10 @@ def _batch(own: Outcome, some: slice, places: np.ndarray, quantities: int, count
     if own.draws is not None:
         # A tolerance doubles some jobs' draws. Repeating the others' keeps their means.
         draws = own.draws[some][:, :, np.arange(count) % own.draws.shape[2]]
-    kept = {} if own.coalition_values is None else {"coalition_values": own.coalition_values[some]}
-    return kept | {
-        "draws": widened(draws),
-        "noise": widened(own.noise[some]),
-        "variance in all": widened(np.square(own.mc_error[some])),
-        "predictions": own.predictions[some],
-        "msev": own.msev[some],
-    }
+    values = np.zeros(0) if own.coalition_values is None else own.coalition_values[some]
+    variances = {"all": widened(np.square(own.mc_error[some]))}
+    noise, predictions = widened(own.noise[some]), own.predictions[some]
+    return Estimate(widened(draws), noise, variances, predictions, values, own.msev[some], {})
 
 
 def _places(own: int, players: int, quantities: int) -> np.ndarray:

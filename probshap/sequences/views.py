@@ -11,13 +11,14 @@ from pandas.api import types
 
 from probshap.engine import Case, Job, RowSet
 from probshap.engine.estimate import Link
+from probshap.engine.games import Game
+from probshap.estimands import Shapley
+from probshap.estimands.cases import definite_graphs
+from probshap.estimands.rowsets import varying
 from probshap.families import Step
-from probshap.games import Game
 from probshap.graphs import ChainGraph, Players
 from probshap.predictors import Predictor
 from probshap.programs import steps_of
-from probshap.questions.cases import definite_graphs
-from probshap.questions.rowsets import varying
 from probshap.sequences.games import pooled_game, rollout_game, step_game
 from probshap.sequences.predictor import Running, SequenceModel, Whole
 from probshap.sequences.reading import Sequences
@@ -154,16 +155,9 @@ class RunningView(View):
         if depth:
             matters &= ~self.transitions.static | (matrix[index] != matrix[index - 1])
         membership = in_window(self.players.membership)
-        job = Job(
-            self._cases(game, lambda order: order),
-            predictor,
-            membership,
-            self.players.table_order,
-            ~membership.any(axis=0),
-            self.link,
-            self.decompose,
-            self.seed,
-        )
+        context, order = ~membership.any(axis=0), self.players.table_order
+        shapley = Shapley(membership, order, context, self.decompose)
+        job = Job(shapley, self._cases(game, lambda order: order), predictor, self.link, self.seed)
         windows = take_windows(matrix, self.sequences.position, index, lags)
         unseen = in_window(self.unseen[index] & (not self._pooled))
         return Part(index, job, RowSet(windows, matters @ self.players.membership.T, unseen))
@@ -193,6 +187,7 @@ class _WholeView(View):
         )
         membership, order = self._membership(length)
         job = Job(
+            Shapley(membership, order, np.zeros(matrix.shape[1], dtype=bool), self.decompose),
             self._cases(
                 lambda components: rollout_game(
                     self.transitions, components, length, causal, self.seed
@@ -200,11 +195,7 @@ class _WholeView(View):
                 lambda within: self._before(length, within),
             ),
             self.model.reading(Whole(length), 2 * matrix.shape[1]),
-            membership,
-            order,
-            np.zeros(matrix.shape[1], dtype=bool),
             self.link,
-            self.decompose,
             self.seed,
         )
         return Part(index, job, RowSet(matrix, matters @ membership.T, unseen & causal))

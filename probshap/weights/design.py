@@ -8,7 +8,7 @@ import numpy as np
 
 from probshap.weights.exact import all_coalitions, ordered_coalitions
 from probshap.weights.interactions import Prior
-from probshap.weights.orders import sampled_orders
+from probshap.weights.orders import draw_ranks, mirrored_ranks, sampled_orders
 from probshap.weights.paired import paired_coalitions
 from probshap.weights.stage import Stage
 
@@ -76,6 +76,29 @@ def make_design(
         start = span.stop - 1
     design = Design(coalitions, weights, joining, joining_variance, tuple(sampled))
     return _without_idle(design, live) if coalitions[-1, ~live].any() else design
+
+
+def walk_design(before: np.ndarray, live: np.ndarray, count: int, seed: list[int]) -> Design:
+    """The prefixes of `count` allowed orders, an even number, with one order's after another's.
+
+    A coalition that several orders pass is listed for each. Only the full one is listed once.
+    """
+    place = np.zeros((count, len(live)), int)
+    for i, players in enumerate(_split(before, live)):
+        if (order := before[np.ix_(players, players)]).any():
+            ranks = draw_ranks(order, count, [*seed, i])
+        else:
+            ranks = mirrored_ranks(len(players), count, [*seed, i])
+        place[:, players] = i * len(live) + ranks
+    players = np.flatnonzero(live)
+    ranks, length = place[:, players].argsort(axis=1).argsort(axis=1), len(players)
+    coalitions = np.tile(live, (count * length + 1, 1))
+    coalitions[:-1, players] = (ranks[:, None] < np.arange(length)[:, None]).reshape(-1, length)
+    without = np.arange(count)[:, None] * length + ranks
+    joining, joined = np.zeros((2, len(live), len(coalitions)))
+    joining[players, without] = 1 / count
+    np.add.at(joined, (players, np.where(ranks + 1 < length, without + 1, -1)), 1 / count)
+    return Design(coalitions, joined - joining, joining, np.zeros_like(joining), ())
 
 
 def _without_idle(design: Design, live: np.ndarray) -> Design:

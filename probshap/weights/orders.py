@@ -13,9 +13,7 @@ def sampled_orders(before: np.ndarray, budget: int, seed: int) -> Stage:
     """At most `budget` coalitions: the prefixes of orders drawn uniformly from those allowed."""
     players = len(before)
     count = (budget - 2) // (players - 1)
-    batches = range(-(-count // _ORDERS_PER_BATCH))
-    ranks = np.vstack([_draw_ranks(before, np.random.default_rng([seed, b])) for b in batches])
-    ranks = ranks[:count]
+    ranks = draw_ranks(before, count, [seed])
     prefixes = ranks[:, None, :] < np.arange(players + 1)[:, None]
     coalitions, index = np.unique(prefixes.reshape(-1, players), axis=0, return_inverse=True)
     index = index.reshape(count, players + 1)
@@ -25,6 +23,23 @@ def sampled_orders(before: np.ndarray, budget: int, seed: int) -> Stage:
     np.add.at(joined, (np.arange(players), with_), 1 / count)
     variance = _BetweenOrders(without, with_)
     return Stage(coalitions, joined - joining, joining, joining / (count - 1), variance)
+
+
+def draw_ranks(before: np.ndarray, count: int, seed: list[int]) -> np.ndarray:
+    """Each player's place in `count` orders, drawn uniformly from those allowed."""
+    batches = range(-(-count // _ORDERS_PER_BATCH))
+    ranks = [_gibbs_ranks(before, np.random.default_rng([*seed, b])) for b in batches]
+    return np.vstack(ranks)[:count]
+
+
+def mirrored_ranks(players: int, count: int, seed: list[int]) -> np.ndarray:
+    """Places in free orders, each followed by its reverse, with each player's spread evenly."""
+    rng, half = np.random.default_rng(seed), count // 2
+    strata = rng.permuted(np.tile(np.arange(half), (players, 1)), axis=1).T
+    # A point and its mirror image are one pair, so only the distance from the middle is spread.
+    points = (strata + rng.random(strata.shape)) * rng.choice([-1, 1], strata.shape)
+    both = np.stack([points, -points], axis=1).reshape(count, players)
+    return both.argsort(axis=1).argsort(axis=1)
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class _BetweenOrders:
         return contributions.var(axis=-2, ddof=1) / len(self.without)
 
 
-def _draw_ranks(before: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _gibbs_ranks(before: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each player's place in a batch of independent orders.
 
     A uniform point of the unit cube whose coordinates respect `before` has uniformly random

@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from probshap.games import Meter
+from probshap.engine.games import Meter
 
 
 def test_a_black_box_is_called_only_from_the_users_thread():

@@ -9,7 +9,7 @@ from scipy import stats
 import probshap as ps
 from models.generative import WORLDS
 from probshap import formula
-from probshap.games import SampledGame
+from probshap.engine.games import SampledGame
 from probshap.programs import Intervention
 
 
@@ -69,9 +69,9 @@ def verdicts(model, graph, predictor, row, alpha):
     truth = SampledGame(Intervention(program, explainer.players.columns), 0)
     found = []
     for seed in range(100):
-        explainer._question.cases[0].game.seed, truth.seed = seed, seed + 1
+        explainer._problem.cases[0].game.seed, truth.seed = seed, seed + 1
         found.append(
-            formula._Comparison(explainer._question, truth, row, 256).run(0.05, alpha, 32).verdict
+            formula._Comparison(explainer._problem, truth, row, 256).run(0.05, alpha, 32).verdict
         )
     return np.array(found)
 

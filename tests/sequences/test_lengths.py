@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from probshap.games.staging import Staged
 from probshap.sequences import Recurrent, explain_sequences
+from tests.compiling import no_compilation
 from tests.sequences.autoregression import DECAY, WEIGHTS, linear, simulate
 
 QUICK = {"posterior": False, "samples": 256, "progress": False}
@@ -59,15 +59,15 @@ def test_a_running_value_does_not_depend_on_later_steps(fit, three):
     np.testing.assert_allclose(result.values[:2], result.values[3:], rtol=0, atol=1e-12)
 
 
-def test_new_lengths_share_a_compilation(fit, three, monkeypatch):
+def test_new_lengths_share_a_compilation(fit, three):
     for by in ("running", "step"):
         explain_sequences(linear, fit, three, by=by, **QUICK)
-    monkeypatch.setattr(Staged, "__init__", lambda *_: pytest.fail("It compiled again."))
-    explain_sequences(linear, fit, simulate([17, 40]), **QUICK)
-    for by in ("feature", "step", "cell"):
-        explain_sequences(
-            linear, fit, simulate(range(1, 9)), by=by, max_coalitions=64, posterior=False
-        )
+    with no_compilation():
+        explain_sequences(linear, fit, simulate([17, 40]), **QUICK)
+        for by in ("feature", "step", "cell"):
+            explain_sequences(
+                linear, fit, simulate(range(1, 9)), by=by, max_coalitions=64, posterior=False
+            )
 
 
 def test_200_steps_agree_with_the_closed_form(fit, truth):

@@ -6,8 +6,9 @@ import pytest
 
 import probshap as ps
 from probshap.engine import cost
-from probshap.games import metering
-from probshap.programs import ChainProgram
+from probshap.engine.games import metering
+from probshap.programs import NormalProgram
+from tests.compiling import no_compilation
 from tests.truth import assert_within_error
 
 GRAPH = ps.ChainGraph([["a"], ["b", "c"]], confounding=False)
@@ -86,7 +87,7 @@ def test_a_row_does_not_depend_on_the_others_or_on_the_batches(
 
 
 def test_another_chunk_size_gives_the_same_result(features, train, result, monkeypatch):
-    monkeypatch.setattr(ChainProgram, "chunk", 2000)
+    monkeypatch.setattr(NormalProgram, "chunk", 2000)
     other = ps.Explainer(f, features, GRAPH)(train[:6])
     np.testing.assert_allclose(other.draw_array, result.draw_array, atol=1e-10)
 
@@ -105,13 +106,12 @@ def test_a_jax_predictor_runs_inside_the_program_with_the_same_result(features, 
     np.testing.assert_allclose(explainer(train[:6]).draw_array, result.draw_array, atol=1e-9)
 
 
-def test_one_trace_serves_all_coalitions_draws_and_numbers_of_rows(features, train, monkeypatch):
-    traces, intervene = [], ChainProgram.intervene
-    monkeypatch.setattr(ChainProgram, "intervene", lambda *a: traces.append(1) or intervene(*a))
-    explainer = ps.Explainer(f, features, GRAPH)
-    for rows in (1, 7, 3):
-        explainer(train[:rows])
-    assert len(traces) == 1
+def test_one_compilation_serves_all_coalitions_draws_numbers_of_rows_and_fits(explainer, train):
+    explainer(train[:2])
+    with no_compilation():
+        for rows in (1, 7, 3):
+            explainer(train[:rows])
+        ps.Explainer(g, ps.fit(train[:200], "gaussian"), GRAPH)(train[:2])
     assert not jax.config.jax_enable_x64
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import probshap as ps
-from probshap.games.staging import Staged
+from tests.compiling import no_compilation
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(200, 2)), columns=["a", "b"]).eval("b = a + b / 20")
@@ -25,12 +25,13 @@ def test_a_model_that_refuses_a_new_category_does_so_at_once_and_the_row_is_name
     assert seen[1:] == [1]
 
 
-def test_far_rows_and_parted_columns_are_reported_without_compiling_again(monkeypatch):
+def test_far_rows_and_parted_columns_are_reported_without_compiling_again():
     table = TABLE.assign(c=RNG.normal(size=len(TABLE)))
     graph = ps.ChainGraph([["a", "b"], ["c"]], confounding=True)
     explainer = ps.Explainer(lambda X: X["c"], ps.fit(table, "gaussian"), graph)
-    usual, far = explainer(table[:4]), explainer(table[:2].assign(a=[0, 100]))
-    monkeypatch.setattr(Staged, "__init__", lambda *_: pytest.fail("It compiled again."))
+    usual = explainer(table[:4])
+    with no_compilation():
+        far = explainer(table[:2].assign(a=[0, 100]))
     # Of the coalitions that draw c, only {a} and {b} part the two: a quarter of the weight.
     assert (usual.extrapolation[["a", "b"]] > 0.1).all()
     assert (usual.extrapolation[["a", "b"]] <= 1 / 4).all()

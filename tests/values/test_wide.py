@@ -6,8 +6,10 @@ import pytest
 
 import probshap as ps
 from probshap.common.precision import float64
+from probshap.estimands import cases
 from probshap.families import Query, Step
 from probshap.families.normal import draw_normal
+from probshap.programs import ChainProgram, FamilyProgram, NormalProgram
 from tests.truth import random_normal
 
 
@@ -29,13 +31,14 @@ def test_a_large_or_small_component_has_the_closed_form_conditional(size):
 
 
 @pytest.mark.long
-def test_rows_that_share_their_deviations_get_the_same_samples():
+def test_blocks_hold_the_samples_of_the_numpyro_program(monkeypatch):
     rng = np.random.default_rng(0)
     table = rng.normal(size=(300, 12)) + rng.normal(size=(300, 1)) + 1e6
     graph = ps.ChainGraph([[7, 0, 3], [1, 2, 11, 5], [4, 6, 8, 9, 10]], [False, True, False])
     features, results = ps.fit(table, "gaussian"), []
-    assert features.additive
-    for features.additive in (True, False):
+    for program in (NormalProgram, FamilyProgram, ChainProgram):
+        monkeypatch.setattr(cases, "NormalProgram", program)
         explainer = ps.Explainer(lambda X: np.sin(X).prod(axis=1) + X[:, 4], features, graph)
         results.append(explainer(table[:3], draws=2, max_coalitions=100))
-    np.testing.assert_allclose(results[0].draws, results[1].draws, atol=1e-7)
+    for other in results[1:]:
+        np.testing.assert_allclose(other.draws, results[0].draws, atol=1e-7)

@@ -27,7 +27,7 @@ class MixturePosterior(FeatureModel):
 
     name = "mixture"
     inference = "MCMC"
-    effort = 0.5
+    effort = 4  # Components change places between draws, so little noise cancels.
 
     def __init__(
         self,

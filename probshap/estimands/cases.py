@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 from probshap.engine import Case
+from probshap.engine.games import BackgroundGame, Game, SampledGame
 from probshap.families import FeatureModel
+from probshap.families.gaussian import Normal
 from probshap.families.regression import Regressions
 from probshap.families.rows import TableRows
-from probshap.games import BackgroundGame, Game, SampledGame
 from probshap.graphs import ChainGraph, Players
 from probshap.programs import (
-    ChainProgram,
+    FamilyProgram,
     Formula,
     Intervention,
+    NormalProgram,
     Program,
     Source,
     causal_graph,
@@ -32,7 +34,8 @@ def make_source(
         if kind == "do":
             return Intervention(features, players.columns)
         return Formula(features, steps_of(kind, graph, players))
-    return ChainProgram(features, steps_of(kind, graph, players))
+    linear = isinstance(features, Normal) and not features.rounds
+    return (NormalProgram if linear else FamilyProgram)(features, steps_of(kind, graph, players))
 
 
 def make_game(
@@ -41,7 +44,7 @@ def make_game(
     if isinstance(features, TableRows):
         return BackgroundGame(features.training, seed)
     if isinstance(features, Regressions):
-        from probshap.games.regression import RegressionGame
+        from probshap.engine.games.regression import RegressionGame
 
         return RegressionGame(features, kind, seed)
     return SampledGame(make_source(features, kind, graph, players), seed)

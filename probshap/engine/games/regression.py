@@ -9,12 +9,12 @@ import cloudpickle
 import numpy as np
 
 from probshap.common.memo import Memo
+from probshap.engine.games.base import Game, Request, Schedule, Values
+from probshap.engine.games.metering import Meter
+from probshap.engine.games.regressors import Bootstrap, KernelRidge, Refits, boosting
 from probshap.families import FeatureModel
 from probshap.families.embedding import Embedding
 from probshap.families.regression import Regressions
-from probshap.games.base import Game, Request, Schedule, Values
-from probshap.games.metering import Meter
-from probshap.games.regressors import Bootstrap, KernelRidge, Refits, boosting
 from probshap.predictors import Predictor
 
 # A surrogate sees each training row under several masks: about this many rows in all.
@@ -24,7 +24,6 @@ _SURROGATE_ROWS = 30_000
 class RegressionGame(Game):
     """Predicts once on each training row. A draw reweights those rows, and nothing is sampled."""
 
-    common_noise = True
     most_samples = 1
 
     def __init__(self, features: FeatureModel, kind: str, seed: int) -> None:
@@ -32,7 +31,7 @@ class RegressionGame(Game):
             raise ValueError(
                 f"The 'regression' family cannot give `kind={kind!r}`: a regression on observed "
                 "rows estimates conditional means, and draws no features to intervene on. Use "
-                "`kind='conditional'`, or the 'mixture' family."
+                "`kind='conditional'`, or the default family."
             )
         assert isinstance(features, Regressions)
         self.training, self.family, self.seed = features.training, features.family, seed
@@ -40,26 +39,22 @@ class RegressionGame(Game):
         self.points = self.embedding(self.training.matrix)
         self._fits = Memo(_pickled_size)
 
-    def default_samples(self, coalitions: int, posterior: bool) -> int:
+    def default_samples(self, coalitions: int) -> int:
         return 1
 
     def schedule(
-        self,
-        weights: np.ndarray,
-        absent: np.ndarray,
-        samples: int,
-        posterior: bool,
-        earlier: Schedule | None,
+        self, weights: np.ndarray, absent: np.ndarray, samples: float, earlier: Schedule | None
     ) -> tuple[np.ndarray, Schedule]:
         return np.ones(len(absent), dtype=int), Schedule(0, 1, len(absent))
 
+    def moving(self, membership: np.ndarray) -> np.ndarray:
+        raise ValueError(
+            "The 'regression' family cannot give `decompose=True`: a direct part needs samples of "
+            "the absent features. Use the default family."
+        )
+
     def predictions(self, request: Request, predictor: Predictor) -> int:
-        """Those of the regressors. It is asked before any work, so it also refuses early."""
-        if (request.shown != request.present).any():
-            raise ValueError(
-                "The 'regression' family cannot give `decompose=True`: a direct part needs "
-                "samples of the absent features. Use the 'mixture' family."
-            )
+        """Those of the regressors."""
         return len(request) * request.draw_count
 
     def evaluate(
@@ -78,20 +73,20 @@ class RegressionGame(Game):
                 key = hashlib.sha256(targets.tobytes()).digest(), bootstrap.key
                 points = self.embedding(rows[some])
                 for c in which:
-                    given = request.present[c] & ~request.unseen
+                    given = request.present[c]
                     values = self._regress(key, targets, bootstrap, given, points)
                     if predictor.scale == "probability":
                         values = _as_probabilities(values, targets)
                     mean[..., c][np.ix_(some, range(axes[1]), own)] = values
                     meter.tick(len(some) * len(own))
-        return Values(mean, np.zeros((*axes, 1, 0, len(request))), np.ones(len(request)))
+        return Values(mean, np.zeros((*axes, 0, len(request))), np.ones(len(request)))
 
     def _tables(self, rows: np.ndarray, request: Request) -> Iterator[tuple[np.ndarray, ...]]:
         """Rows and coalitions that share their targets, and the table to predict those on.
 
         An unseen value cannot be regressed on, so it is written into every training row.
         """
-        masks, mask_of = np.unique(request.shown & request.unseen, axis=0, return_inverse=True)
+        masks, mask_of = np.unique(request.shown & ~request.present, axis=0, return_inverse=True)
         for i, mask in enumerate(masks):
             cells = np.nan_to_num(np.where(mask, rows, 0), nan=np.inf)
             _, first, group = np.unique(cells, axis=0, return_index=True, return_inverse=True)

@@ -2,8 +2,8 @@
 
 import time
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,24 @@ import pandas as pd
 from probshap.common.checks import warn_of
 from probshap.engine import Case, Effort, Execution, Job, RowSet, solve
 from probshap.engine.estimate import Link
-from probshap.engine.uncertainty import pooled, predictor_share
+from probshap.estimands import provenance
+from probshap.estimands.cases import definite_graphs
+from probshap.estimands.rowsets import far_outside, predictor_for, row_set
+from probshap.estimands.shapley import Shapley
+from probshap.estimands.uncertainty import pooled, predictor_share
 from probshap.families import FeatureModel
 from probshap.graphs import ChainGraph, Players
 from probshap.predictors import Predictor
-from probshap.programs import Program, causal_graph
-from probshap.questions import provenance
-from probshap.questions.rowsets import far_outside, predictor_for, row_set
+from probshap.programs import Program, causal_graph, steps_of
 from probshap.results import Explanation, build_explanation
 from probshap.tables import Rows
 
+if TYPE_CHECKING:
+    from probshap.estimands.extrapolation import Region
+
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class Problem:
     """What an `Explainer` holds once its arguments are checked.
 
     Attributes
@@ -57,15 +62,13 @@ class Question:
         unseen = self.features.unseen(table.matrix)
         predictor = predictor_for(self.predictor, table, unseen)
         context = np.zeros(membership.shape[1], dtype=bool)
-        order = self.players.table_order
-        job = Job(
-            self.cases, predictor, membership, order, context, self.link, decompose, self.seed
-        )
-        return table, job, row_set(table, unseen, self.features, job, self.kind == "marginal")
+        shapley = Shapley(membership, self.players.table_order, context, decompose)
+        rows = row_set(table, unseen, self.features, predictor, membership, self.kind == "marginal")
+        return table, Job(shapley, self.cases, predictor, self.link, self.seed), rows
 
-    def spent(self, job: Job, effort: Effort) -> Effort:
-        """How the engine meets `effort`."""
-        return effort if self.covers else pooled(job, effort)
+    def effective(self, job: Job, rows: RowSet, effort: Effort) -> Effort:
+        """The effort that the engine is given."""
+        return effort if self.covers else pooled(job, rows, effort)
 
     def answer(
         self, X: Any, posterior: bool, effort: Effort, decompose: bool, execution: Execution
@@ -74,19 +77,19 @@ class Question:
         table, job, rows = self.prepare(X, decompose)
         if execution.checkpoint is not None:
             execution = replace(execution, identity=self._identity(job.predictor))
-        outcome = solve(job, rows, spent := self.spent(job, effort), execution)
+        outcome = solve(job, rows, effective := self.effective(job, rows, effort), execution)
         extras: dict[str, Any] = {}
         if not posterior:
             outcome.draws = None
         elif not self.covers:
-            shape = (*outcome.values.shape[:2], effort.draws or 1, job.quantities)
+            shape = (*outcome.values.shape[:2], effort.draws or 1, job.estimand.quantities)
             outcome.draws = np.broadcast_to(outcome.values[:, :, None], shape)
         elif "predictor" in self.covers:
             alone = len(self.covers) == 1
             share = predictor_share(job, rows, effort, outcome, execution, alone)
             extras["predictor_share"] = share
         if self.kind == "causal" and self.features.training is not None:
-            extras["find_extrapolation"] = partial(self._extrapolation, job, rows, spent)
+            extras["find_extrapolation"] = self._extrapolation(job, rows, effective).copy
         cautions = self.features.cautions(outcome.diagnostics)
         warn_of(cautions if outcome.diagnostics else [])  # Those of a fit came with the fit.
         if self.kind != "marginal":
@@ -111,16 +114,26 @@ class Question:
             "kind": self.kind,
             "asymmetric": self.asymmetric,
             **provenance.describe(features, source, self.predictor, graph),
+            **features.notes,
             "link": self.link_name,
             "seed": self.seed,
         }
 
     def _extrapolation(self, job: Job, rows: RowSet, effort: Effort) -> pd.Series:
-        from probshap.questions.extrapolation import extrapolation
+        from probshap.estimands.extrapolation import extrapolation
+
+        assert self.graph is not None
+        graphs = (graph for _, graph in definite_graphs(self.graph, self.kind))
+        steps = [steps_of(self.kind, graph, self.players) for graph in graphs]
+        shares = extrapolation(job, rows, effort, steps, self._region)
+        return pd.Series(shares, list(self.players.describe()), name="extrapolation")
+
+    @cached_property
+    def _region(self) -> "Region":
+        from probshap.estimands.extrapolation import Region
 
         assert self.features.training is not None
-        shares = extrapolation(job, rows, effort, self.features.training)
-        return pd.Series(shares, list(self.players.describe()), name="extrapolation")
+        return Region(self.features.training)
 
     def _identity(self, predictor: Predictor) -> dict[str, np.ndarray]:
         """What a checkpoint must have been made with."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from probshap.engine.checkpoint import SETTINGS
 from probshap.families import FeatureModel
 from probshap.graphs import ChainGraph
 from probshap.predictors import Predictor
@@ -52,5 +53,5 @@ def identity(settings: Mapping[str, Any]) -> dict[str, np.ndarray]:
     settings = {name: value for name, value in settings.items() if name not in _WORDING}
     return {
         "training data": np.array(settings["training_hash"]),
-        "explainer settings": np.array(json.dumps(settings, default=str)),
+        SETTINGS: np.array(json.dumps(settings, default=str)),
     }

@@ -9,9 +9,9 @@ from probshap.common.checks import require_choice, require_count, require_flag, 
 from probshap.common.thinning import TAKEN_IN_ORDER
 from probshap.engine import Effort
 from probshap.engine.estimate import Link
+from probshap.estimands.cases import definite_graphs
 from probshap.graphs import ChainGraph, Players
 from probshap.programs import Program, steps_of
-from probshap.questions.cases import definite_graphs
 
 DEFAULT_DRAWS = 100
 KINDS = {

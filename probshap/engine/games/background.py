@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from probshap.games.base import Game, Request, Schedule, Values
-from probshap.games.metering import Meter
+from probshap.engine.games.base import Game, Request, Schedule, Values
+from probshap.engine.games.metering import Meter
 from probshap.predictors import Predictor
 from probshap.tables import Training
 
@@ -24,7 +24,6 @@ class BackgroundGame(Game):
     table that is too large is sampled without replacement, and that error is counted.
     """
 
-    common_noise = True
     centred_draws = True
 
     def __init__(self, training: Training, seed: int) -> None:
@@ -32,16 +31,11 @@ class BackgroundGame(Game):
         self.table, self.weights = np.ascontiguousarray(shuffled.matrix.T), shuffled.weights
         self.most_samples, self.seed = len(training), seed
 
-    def default_samples(self, coalitions: int, posterior: bool) -> int:
+    def default_samples(self, coalitions: int) -> int:
         return int(min(max(PREDICTIONS_PER_ROW // coalitions, FEWEST_ROWS), self.most_samples))
 
     def schedule(
-        self,
-        weights: np.ndarray,
-        absent: np.ndarray,
-        samples: int,
-        posterior: bool,
-        earlier: Schedule | None,
+        self, weights: np.ndarray, absent: np.ndarray, samples: float, earlier: Schedule | None
     ) -> tuple[np.ndarray, Schedule]:
         count = int(min(samples, self.most_samples))
         replicates = 0 if count == self.most_samples else min(_REPLICATES, count)
@@ -59,7 +53,7 @@ class BackgroundGame(Game):
         axes = (len(rows), len(predictor.outputs))
         values = Values(
             np.zeros((*axes, 2 * request.draw_count, len(request))),
-            np.zeros((*axes, 1, request.schedule.replicates, len(request))),
+            np.zeros((*axes, request.schedule.replicates, len(request))),
             np.zeros(len(request)),
         )
         for start, stop in np.unique(np.c_[request.start, request.stop], axis=0):
@@ -125,7 +119,7 @@ class BackgroundGame(Game):
                 partial(work, int(version), mixing * share[:, None]), items, predictor.threadsafe
             )
         mass = np.full(len(request), self.weights[piece].sum())
-        return Values(mixed[:, :, :draws], mixed[:, :, None, draws:], mass)
+        return Values(mixed[:, :, :draws], mixed[:, :, draws:], mass)
 
     def _bootstrap(self, piece: np.ndarray, request: Request) -> np.ndarray:
         """For each draw, the plain weights and then a Dirichlet draw's centred shift of them."""

@@ -1,4 +1,4 @@
-"""List the causal assumptions to compare, and give them games that share their work."""
+"""List the causal assumptions to compare."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -6,53 +6,40 @@ from itertools import product
 from typing import Any
 
 from probshap.common.checks import listing, warn_of
-from probshap.engine import Case
+from probshap.estimands.cases import make_cases
+from probshap.estimands.problem import Problem
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
 from probshap.families.regression import Regressions
 from probshap.families.rows import TableRows
-from probshap.games import SampledGame
-from probshap.games.sharing import SharedWork
 from probshap.graphs import ChainGraph, Players
-from probshap.programs import ChainProgram
-from probshap.questions.cases import make_cases
-from probshap.questions.question import Question
 
 MOST_PATTERNS = 64
 
 type Assumptions = tuple[str, ChainGraph | None, bool]
 
 
-def variants(
-    question: Question, orderings: Iterable[Any] | Mapping[str, Any]
-) -> dict[str, Question]:
+def variants(problem: Problem, orderings: Iterable[Any] | Mapping[str, Any]) -> dict[str, Problem]:
     """Each labelled set of assumptions, the explainer's own first.
 
     One that the user did not name is left out, with a warning, if it cannot be computed.
     """
-    usual = _usual(question)
-    named = _named(orderings, question, usual)
-    features, players, seed = question.features, question.players, question.seed
+    usual = _usual(problem)
+    named = _named(orderings, problem, usual)
+    features, players, seed = problem.features, problem.players, problem.seed
     fitted = features
     if isinstance(features, TableRows):
         fitted = fit_training(features.training, "auto", seed)
-    work = SharedWork(fitted, seed)
 
-    def shared(case: Case) -> Case:
-        if isinstance(case.game, SampledGame) and type(case.game.source) is ChainProgram:
-            return replace(case, game=work.game(case.game.source.steps))
-        return case
-
-    def variant(kind: str, graph: ChainGraph | None, asymmetric: bool) -> Question:
+    def variant(kind: str, graph: ChainGraph | None, asymmetric: bool) -> Problem:
         own = features if kind == "marginal" else fitted
         if kind == "conditional" and asymmetric and graph and _corollary_holds(own, graph):
             # These are the asymmetric causal values without confounding (Heskes' corollary).
             cases = make_cases(own, "causal", graph.with_confounding(False), players, True, seed)
         else:
             cases = make_cases(own, kind, graph, players, asymmetric, seed)
-        cases = tuple(map(shared, cases))
         return replace(
-            question, features=own, kind=kind, graph=graph, asymmetric=asymmetric, cases=cases
+            problem, features=own, kind=kind, graph=graph, asymmetric=asymmetric, cases=cases
         )
 
     found, refused = {}, {}
@@ -77,14 +64,14 @@ def _corollary_holds(features: FeatureModel, graph: ChainGraph) -> bool:
     return one and not graph.is_sparse and not isinstance(features, Regressions)
 
 
-def _usual(question: Question) -> dict[str, Assumptions]:
+def _usual(problem: Problem) -> dict[str, Assumptions]:
     """The explainer's own, Heskes' five frameworks, and the other patterns of confounding."""
 
     def name(kind: str, asymmetric: bool) -> str:
         return f"asymmetric {kind}" if asymmetric else kind
 
-    graph, players, own_order = question.graph, question.players, question.asymmetric
-    frameworks = [(question.kind, own_order), ("marginal", False), ("conditional", False)]
+    graph, players, own_order = problem.graph, problem.players, problem.asymmetric
+    frameworks = [(problem.kind, own_order), ("marginal", False), ("conditional", False)]
     patterns = {}
     if graph is not None:
         definite = not _lacks_flags(graph, players)
@@ -95,12 +82,12 @@ def _usual(question: Question) -> dict[str, Assumptions]:
     return found | {label: ("causal", other, own_order) for label, other in patterns.items()}
 
 
-def _named(orderings: Any, question: Question, taken: Container[str]) -> dict[str, Assumptions]:
+def _named(orderings: Any, problem: Problem, taken: Container[str]) -> dict[str, Assumptions]:
     """The user's other graphs. One without flags stands for all its patterns."""
     if not isinstance(orderings, Mapping):
         listed = [orderings] if isinstance(orderings, ChainGraph) else orderings
         orderings = {f"ordering {i}": ordering for i, ordering in enumerate(listed, start=1)}
-    players = question.players
+    players = problem.players
     graphs: dict[str, ChainGraph] = {}
     for label, ordering in zip(map(str, orderings), orderings.values(), strict=True):
         if label in taken:
@@ -109,7 +96,7 @@ def _named(orderings: Any, question: Question, taken: Container[str]) -> dict[st
         players.check(graph)
         open_flags = _lacks_flags(graph, players)
         graphs |= dict(_patterns(label, graph, players)) if open_flags else {label: graph}
-    return {label: ("causal", graph, question.asymmetric) for label, graph in graphs.items()}
+    return {label: ("causal", graph, problem.asymmetric) for label, graph in graphs.items()}
 
 
 def _lacks_flags(graph: ChainGraph, players: Players) -> bool:

@@ -3,19 +3,24 @@
 import numpy as np
 
 from probshap.common.checks import listing, warn_of
-from probshap.engine import Job, RowSet
+from probshap.engine import RowSet
 from probshap.families import FeatureModel
 from probshap.predictors import Predictor
 from probshap.tables import Rows, Training
 
 
 def row_set(
-    rows: Rows, unseen: np.ndarray, features: FeatureModel, job: Job, marginal: bool
+    rows: Rows,
+    unseen: np.ndarray,
+    features: FeatureModel,
+    predictor: Predictor,
+    membership: np.ndarray,
+    marginal: bool,
 ) -> RowSet:
     matters = varying(rows.matrix, features.constants)
-    if marginal and job.predictor.used is not None:
-        matters &= job.predictor.used
-    return RowSet(rows.matrix, matters @ job.membership.T, unseen & (not marginal))
+    if marginal and predictor.used is not None:
+        matters &= predictor.used
+    return RowSet(rows.matrix, matters @ membership.T, unseen & (not marginal))
 
 
 def varying(matrix: np.ndarray, constants: dict[int, float]) -> np.ndarray:
@@ -72,4 +77,5 @@ def _describe_unseen(rows: Rows, unseen: np.ndarray) -> list[str]:
 
 
 def _name_rows(rows: Rows, which: np.ndarray) -> str:
-    return f"row{'s' * bool(which.sum() > 1)} {listing(rows.frame.index[which].tolist(), most=3)}"
+    names = rows.frame.index[which].unique().tolist()
+    return f"{'rows' if len(names) > 1 else 'row'} {listing(names, most=3)}"

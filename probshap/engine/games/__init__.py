@@ -1,0 +1,8 @@
+"""Games: the mean prediction under each intervention, for each row and posterior draw."""
+
+from probshap.engine.games.background import BackgroundGame
+from probshap.engine.games.base import Game, Request, Schedule, Values
+from probshap.engine.games.metering import Meter
+from probshap.engine.games.sampled import SampledGame
+
+__all__ = ["BackgroundGame", "Game", "Meter", "Request", "SampledGame", "Schedule", "Values"]

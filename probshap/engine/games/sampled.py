@@ -1,0 +1,256 @@
+"""Values as means of the predictor over a program's samples."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probshap.common.checks import listing
+from probshap.common.precision import float64
+from probshap.engine.games.allocation import allocate, floor_power
+from probshap.engine.games.base import Diagnostics, Game, Request, Schedule, Values
+from probshap.engine.games.metering import Meter
+from probshap.engine.games.slots import Piece, Shape, Slots
+from probshap.predictors import Predictor
+from probshap.programs import Source
+from probshap.programs.handlers import TRACING
+
+_NUMBERS_PER_CALL = 2**19
+_SAMPLES_PER_SLOT = 16  # Over all the rows of a call.
+_FEWEST_ROWS = 4
+_RUN = 8
+
+
+class SampledGame(Game):
+    """Runs a source under each intervention, on randomised Sobol numbers.
+
+    Attributes
+    ----------
+    thrift
+        The default samples are divided by this.
+    """
+
+    reweights = False
+    thrift = 1
+
+    def __init__(self, source: Source, seed: int) -> None:
+        self.source, self.seed = source, seed
+        self._compiled: set[Any] = set()
+        self._traced: dict[Any, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.source, self.seed)
+
+    def default_samples(self, coalitions: int) -> int:
+        """A fixed budget for each row, which grows slowly once there are many coalitions."""
+        usual = int(np.clip((8192 if coalitions <= 128 else 16384) / coalitions, 8, 1024))
+        return max(usual // self.thrift, 8 if self.thrift == 1 else 16)
+
+    def schedule(
+        self, weights: np.ndarray, absent: np.ndarray, samples: float, earlier: Schedule | None
+    ) -> tuple[np.ndarray, Schedule]:
+        return allocate(weights, absent, samples, self.source.least_block, earlier)
+
+    def moving(self, membership: np.ndarray) -> np.ndarray:
+        return self.source.informing(membership).any(axis=1)
+
+    def evaluate(
+        self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
+    ) -> Values:
+        return _Evaluation(self, predictor, rows, request, meter).run()
+
+    def peek(self, rows: np.ndarray, request: Request, count: int) -> np.ndarray:
+        """The first samples of each entry, as the source gives them: (rows, entries, samples, ...).
+
+        There are at least `count`, and they come from the calls that `evaluate` compiled.
+        """
+        shape = self.shape(request)
+        stop = np.full(len(request), -(-count // shape.samples) * shape.samples)
+        once = replace(request.schedule, replicates=1)
+        request = replace(request, start=0 * stop, stop=stop, schedule=once, pooled=True)
+        versions = np.zeros(1 if request.draws is None else min(len(request.draws), _RUN), int)
+        slots = Slots(request, self.source, shape, versions, self.seed)
+        found, entries = [], []
+        for chunk in slots.chunks():
+            tiles = [np.asarray(s)[:, :, : len(t)] for t, s, _ in self.draw(slots, chunk, rows)]
+            found.append(np.concatenate(tiles, axis=2)[:, slots.filled(chunk)])
+            entries.append(slots.entry[slots.table[chunk].ravel()[slots.filled(chunk)]])
+        samples = np.concatenate(found, axis=1)[:, np.argsort(np.concatenate(entries))]
+        return samples.transpose(2, 1, 3, 0).reshape(len(rows), len(request), -1, len(samples))
+
+    def shape(self, request: Request) -> Shape:
+        """The one shape of a request's blocks. All requests of a plan get the same."""
+        source, block = self.source, request.schedule.block
+        room = max(min(source.chunk, _NUMBERS_PER_CALL // len(source.features.schema)) // block, 1)
+        rows = 1 if source.least_block > 1 else max(_SAMPLES_PER_SLOT // block, _FEWEST_ROWS)
+        wanted = -(-request.schedule.per_row // block)
+        slots = -(-wanted // -(-wanted // max(room // rows, 1)))
+        if request.draws is None:
+            return Shape(max(room // slots, rows), 1, slots, block)
+        run = min(floor_power(wanted / len(request.draws) / 8), floor_power(slots / 2), _RUN)
+        return Shape(max(room // slots, rows), slots // run, run, block)
+
+    def draw(self, slots: Slots, chunk: slice, rows: np.ndarray) -> Iterator[tuple[Any, Any, Any]]:
+        """Each tile of the rows, with its samples and notes from one block."""
+        block, size = slots.block(chunk), slots.shape.rows
+        with self._call("prepare", slots.shape, block.draws[0] < 0):
+            state = self.source.prepare(block)
+        for start in range(0, len(rows), size):
+            tile = rows[start : start + size]
+            whole = tile if len(tile) == size else np.resize(tile, (size, tile.shape[1]))
+            with self._call("draw", slots.shape, block.draws[0] < 0):
+                samples, notes = self.source.draw_block(state, whole)
+            yield tile, samples, notes
+
+    def traced_means(self, predictor: Predictor, *arguments: Any) -> jax.Array:
+        """`_traced_means`, compiled for a JAX predictor."""
+        with self._call(traced := predictor.traced, *(np.shape(a) for a in arguments)):
+            if traced not in self._traced:
+                self._traced[traced] = jax.jit(partial(_traced_means, traced))
+            return self._traced[traced](*arguments)
+
+    @contextmanager
+    def _call(self, *signature: Any) -> Iterator[None]:
+        """The first call of each kind compiles, and other threads wait for it."""
+        with nullcontext() if signature in self._compiled else TRACING, float64():
+            yield
+        self._compiled.add(signature)
+
+
+def _traced_means(
+    traced: Any, samples: jax.Array, slots: Any, shown: Any, rows: Any, version: Any
+) -> jax.Array:
+    """The mean prediction for each row and use: (rows, uses, outputs)."""
+    table = jnp.where(shown[:, :, None, None], rows.T[:, None, :, None], samples[:, slots])
+    outputs = traced(table.reshape(len(table), -1), version).astype(float)
+    return outputs.reshape(*table.shape[1:], -1).mean(axis=2).swapaxes(0, 1)
+
+
+class _Evaluation:
+    """One request's work, and the sums that its blocks add to."""
+
+    def __init__(
+        self,
+        game: SampledGame,
+        predictor: Predictor,
+        rows: np.ndarray,
+        request: Request,
+        meter: Meter,
+    ) -> None:
+        self.game, self.predictor, self.rows = game, predictor, np.ascontiguousarray(rows)
+        self.request, self.meter, self.watched = request, meter, meter.watch(predictor)
+        self.shape = game.shape(request)
+        self.slots = Slots(request, game.source, self.shape, request.versions(predictor), game.seed)
+        cells = request.draw_count * request.schedule.replicates * len(request)
+        self.sums = np.zeros((len(rows), len(predictor.outputs), cells))
+        self.diagnostics: Diagnostics = {}
+        self.lock = threading.Lock()
+
+    def run(self) -> Values:
+        chunks, request, tile = self.slots.chunks(), self.request, self.shape.rows
+        parallel = self.predictor.threadsafe or self.predictor.traced is not None
+        # With few blocks, threads share out the rows as well.
+        shares = self.meter.threads if parallel and len(chunks) < 4 * self.meter.threads else 1
+        size = -(-len(self.rows) // (shares * tile)) * tile
+        spans = [slice(i, i + size) for i in range(0, len(self.rows), size)]
+        self.meter.run(self._work, [(chunk, span) for chunk in chunks for span in spans], parallel)
+
+        counts, replicates = request.stop - request.start, request.schedule.replicates
+        each = self.sums.reshape(*self.sums.shape[:2], -1, replicates, len(request))
+        each *= self.shape.samples / counts
+        if replicates == 1:
+            return Values(each[:, :, :, 0], each[:, :, 0, :0], 1.0 * counts, self.diagnostics)
+        mean = each.mean(axis=3)
+        noise = (each[:, :, 0] - mean[:, :, :1]) / np.sqrt(replicates * (replicates - 1))
+        return Values(mean, noise, 1.0 * counts, self.diagnostics)
+
+    def _work(self, item: tuple[slice, slice]) -> None:
+        from probshap.engine.games.overlay import add_means
+
+        (chunk, span), shape, predictor = item, self.shape, self.predictor
+        rows, most, stack = self.rows[span], shape.runs * shape.run, shape.rows
+        if predictor.traced:
+            most = most if predictor.draws is None else max(most // 8, 1)
+        elif not predictor.threadsafe:  # A black box gets several tiles in each call.
+            stack *= -(-predictor.batch // (most * shape.rows * shape.samples))
+            most *= max(stack // len(rows), 1)
+        pieces = list(self.slots.pieces(chunk, most))
+        places = [self._places(piece) for piece in pieces]
+        start, waiting = span.start, []
+        for tile, samples, notes in self.game.draw(self.slots, chunk, rows):
+            if notes:
+                self._review(notes, chunk, start + len(waiting) * shape.rows, len(tile))
+            waiting.append(samples)
+            stop = start + (len(waiting) - 1) * shape.rows + len(tile)
+            if stop - start < stack and stop < span.start + len(rows):
+                continue
+            for piece, where in zip(pieces, places, strict=True):
+                own = self.rows[start:stop]
+                means = self._inside(samples, piece, own, most) if predictor.traced else None
+                if means is None:
+                    table = self._table(waiting, own, *where)
+                    means = self.watched.means(table, shape.samples, piece.version)
+                with self.lock:
+                    add_means(
+                        np.ascontiguousarray(means, float), piece.cells, self.sums[start:stop]
+                    )
+            start, waiting = stop, []
+
+    def _places(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+        """Where each row finds a piece's samples in a block, and which cells show the row."""
+        rows, _, _, size = self.shape
+        first = (piece.slots[:, None] * (rows * size) + np.arange(size)).ravel()
+        index = (np.arange(rows)[:, None] * size + first).astype(np.uint32)
+        return index, piece.shown.repeat(size, axis=1)
+
+    def _table(
+        self, blocks: list[jax.Array], rows: np.ndarray, index: np.ndarray, shown: np.ndarray
+    ) -> np.ndarray:
+        """The predictor's samples for the tiles of `rows`: (rows, columns, samples)."""
+        from probshap.engine.games.overlay import overlay
+
+        table, finite = np.empty((len(rows), *shown.shape)), True
+        for i, block in enumerate(blocks):
+            tile = slice(i * len(index), (i + 1) * len(index))
+            flat = np.asarray(block).reshape(len(shown), -1)
+            finite &= overlay(flat, index, shown, rows[tile], table[tile])
+        if not finite:
+            self._check(rows, table)
+        return table
+
+    def _inside(self, block: Any, piece: Piece, rows: np.ndarray, size: int) -> np.ndarray | None:
+        """A JAX predictor's means, or None if a plain call must show which sample fails."""
+        uses = np.resize(np.arange(len(piece.slots)), size)
+        whole = np.resize(rows, (self.shape.rows, rows.shape[1]))
+        arguments = block, piece.slots[uses], piece.shown[:, uses], whole, np.int64(piece.version)
+        means = np.asarray(self.game.traced_means(self.predictor, *arguments))
+        if not np.isfinite(means := means[: len(rows), : len(piece.slots)]).all():
+            return None
+        self.meter.tick(means[..., 0].size * self.shape.samples)
+        return means.copy()
+
+    def _check(self, rows: np.ndarray, table: np.ndarray) -> None:
+        """A tree would take a failed sample for a missing cell, so look before it does."""
+        features = self.game.source.features
+        if (checked := ~features.may_be_missing).any():
+            checked &= (~np.isfinite(np.einsum("rcs->rc", table)) & ~np.isnan(rows)).any(axis=0)
+        if checked.any():
+            names = listing(features.schema.names[j] for j in np.flatnonzero(checked))
+            raise ValueError(
+                f"The feature model ({features.name}) drew NaN or infinity for {names}. Check "
+                "that the explained rows hold values that the model allows."
+            )
+
+    def _review(self, notes: dict[str, Any], chunk: slice, start: int, rows: int) -> None:
+        kept = np.s_[:rows, self.slots.filled(chunk), None, None]
+        reviewed = self.game.source.review({name: np.asarray(n)[kept] for name, n in notes.items()})
+        with self.lock:
+            for name, figures in reviewed.items():
+                own = self.diagnostics.setdefault(name, np.zeros(len(self.rows)))[start:][:rows]
+                np.maximum(own, figures.max(axis=1), out=own)

@@ -1,0 +1,6 @@
+"""The questions that users ask, each as interventions and weights for the engine."""
+
+from probshap.estimands.problem import Problem
+from probshap.estimands.shapley import Shapley
+
+__all__ = ["Problem", "Shapley"]

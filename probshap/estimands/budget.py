@@ -1,0 +1,62 @@
+"""Share a posterior's samples between its centre and its draws' departures from that."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probshap.engine.games import SampledGame
+from probshap.engine.games.allocation import floor_power
+
+_USUAL_DRAWS = 100
+_CENTRE = 2**15, 2**17  # The least and the most for a row, unless there are very many coalitions.
+_FEWEST_PER_DRAW = 512
+_WALKS, _AT_ROWS = 80, 8000
+_FEWEST_WALKS, _MOST_WALKS = 64, 512
+_MOST_PREFIXES = 550
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Predictions for one row and posterior draw."""
+
+    centre: float
+    departure: float
+
+    @classmethod
+    def usual(cls, game: SampledGame, coalitions: int, per_walk: int) -> "Budget":
+        """The default, if one pass through all the players takes `per_walk` predictions.
+
+        With trees, a departure's noise over its size grows as the fourth root of the training
+        rows, since ever fewer samples cross a threshold. More walks make up for that.
+        """
+        features = game.source.features
+        rows = _AT_ROWS if features.training is None else features.training.effective_size
+        walks = np.clip(_WALKS * np.sqrt(rows / _AT_ROWS), _FEWEST_WALKS, _MOST_WALKS)
+        centre = max(np.clip(128 * coalitions, *_CENTRE), 32 * coalitions) / _USUAL_DRAWS
+        departure = max(walks * per_walk, _FEWEST_PER_DRAW) * features.effort
+        return cls(float(centre) / game.thrift, float(departure) / game.thrift)
+
+    @property
+    def total(self) -> float:
+        return self.centre + self.departure
+
+    def scaled_to(self, total: float) -> "Budget":
+        return Budget(self.centre * total / self.total, self.departure * total / self.total)
+
+    def per_entry(self, entries: int, least: int) -> int:
+        """The samples of each entry in each of the two replicates."""
+        return _nearest_power(max(self.departure / 2 / entries, least))
+
+    def walks(self, coalitions: int, players: int, least: int) -> tuple[int, int]:
+        """The orders of each replicate, an even number, and the samples along each.
+
+        More orders are better than more samples, but each brings new masks to prepare for.
+        """
+        walks = self.departure / 2 / players
+        orders = max(min(max(coalitions / 2, 16 * players), _MOST_PREFIXES) / players, 4)
+        samples = _nearest_power(max(walks / orders, least))
+        return 2 * max(round(walks / samples / 2), 2), samples
+
+
+def _nearest_power(number: float) -> int:
+    return floor_power(number * 2**0.5)

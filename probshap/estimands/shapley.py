@@ -1,0 +1,246 @@
+"""Shapley values, the base value, and the values' direct and indirect parts."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from probshap.engine import Estimand, Plan, Setting, WeightedSum
+from probshap.engine.denoise import denoise_shares
+from probshap.engine.games import Request, SampledGame, Schedule
+from probshap.engine.games.allocation import LARGEST_BLOCK, floor_power
+from probshap.engine.plan import replicate_of
+from probshap.estimands.budget import Budget
+from probshap.weights import Design, Prior, make_design, walk_design
+
+_QUIET_NUGGET, _NOISY_NUGGET = 0.02, 0.2
+_DIRECT_COST = 1.5  # In a posterior, the most samples for direct parts beside those for values.
+
+
+@dataclass(frozen=True, eq=False)
+class Shapley(Estimand):
+    """The quantities are the players' values, the base value, and any direct and indirect parts.
+
+    Attributes
+    ----------
+    membership
+        A mask of players by columns.
+    order
+        The players in the order in which results list them.
+    context
+        A mask of the columns that are present in every coalition, the empty one too.
+    """
+
+    membership: np.ndarray
+    order: np.ndarray
+    context: np.ndarray
+    decompose: bool = False
+
+    @property
+    def players(self) -> int:  # type: ignore[override]
+        return len(self.membership)
+
+    @property
+    def quantities(self) -> int:  # type: ignore[override]
+        return self.players * (3 if self.decompose else 1) + 1
+
+    def denoise(self, draws: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return denoise_shares(draws, noise, self.players)
+
+    def design(self, setting: Setting) -> Design:
+        """The coalitions and their weights."""
+        case, live, most = setting.case, setting.pattern.live, setting.effort.coalitions
+        strengths = partial(case.game.interactions, setting.predictor, self.membership)
+        prior = Prior(_QUIET_NUGGET if case.game.reweights else _NOISY_NUGGET, strengths)
+        make = partial(
+            make_design, self._before(setting), np.array(live), most, setting.seed, prior
+        )
+        return case.designs.get((live, most, setting.seed), make)
+
+    def plan(self, setting: Setting) -> Plan:
+        game, design = setting.case.game, self.design(setting)
+        count, coalitions = len(design.coalitions), design.coalitions[:, self.order]
+        if isinstance(game, SampledGame) and setting.draws is not None and count > 1:
+            return self._posterior(setting, game, design)
+        samples = setting.effort.samples or game.default_samples(count)
+        centre = self._sum(setting, design, self._request(setting, design, samples))
+        return Plan(game, centre, (), setting.draws, samples, coalitions)
+
+    def _posterior(self, setting: Setting, game: SampledGame, design: Design) -> Plan:
+        """A centre on the design's coalitions, and each draw's departure from it.
+
+        Departures are found along walks, unless a link needs the centre's value of each entry.
+        """
+        assert setting.draws is not None
+        count, players, given = len(design.coalitions), sum(setting.pattern.live), setting.effort
+        # Few coalitions are no dearer than a few walks, and can all share their random numbers.
+        short = count <= 4 * players and not design.sampled
+        budget = Budget.usual(game, count, count - 1 if short else players)
+        if given.samples:
+            budget = budget.scaled_to(given.samples * count)
+        samples = budget.centre * len(setting.draws) / count
+        samples = samples if given.samples else max(samples, game.default_samples(count))
+        least, walking = max(game.source.least_block, 2), not (short or setting.linked)
+        orders, each = budget.walks(count, players, least)
+        each = each if walking else budget.per_entry(count - 1, least)
+        if setting.earlier:  # A tolerance is about the centre, so departures keep their samples.
+            stop = setting.earlier.departures[0].requests[0].stop
+            orders, each = int(stop.max() // stop[0]), int(stop[0])
+        request = self._request(setting, design, samples, min(each, max(LARGEST_BLOCK, least)))
+        centre = self._sum(setting, design, request)
+
+        def departure(half: int) -> WeightedSum:
+            if walking:
+                return self._walks(setting, request, half, orders, each)
+            whole = replace(request, streams=0 * request.streams) if short else request
+            parts = self._with_overlays(setting, design, whole, apart=not short)
+            return replace(centre, requests=tuple(replicate_of(r, half, each) for r in parts))
+
+        halves, coalitions = (departure(0), departure(1)), design.coalitions[:, self.order]
+        return Plan(game, centre, halves, setting.draws, budget.total / count, coalitions)
+
+    def _walks(
+        self, setting: Setting, centre: Request, half: int, orders: int, samples: int
+    ) -> WeightedSum:
+        """Add the players one by one along some orders, with the same random numbers along each.
+
+        The noise of a player's contribution is then as small as the contribution itself.
+        """
+        live, seed = np.array(setting.pattern.live), [setting.seed, half]
+        design = walk_design(self._before(setting), live, orders, seed)
+        start = np.arange(orders).repeat(live.sum()) * samples
+        request = replace(
+            Request.of(*self._masks(setting, design), start + samples, centre.schedule),
+            streams=np.full((len(start), 1 + centre.streams.shape[1]), half, np.uint8),
+            start=start,
+            schedule=replace(centre.schedule, replicates=1),
+            draws=centre.draws,
+            frozen=centre.frozen,
+        )
+        return self._sum(setting, design, request, apart=False)
+
+    def _request(
+        self, setting: Setting, design: Design, samples: float, block: int | None = None
+    ) -> Request:
+        """All of a design's coalitions but the full one. With a `block`, the draws are pooled."""
+        game, (shown, unseen) = setting.case.game, self._masks(setting, design)
+        schedule = None
+        if setting.earlier and setting.earlier.centre.requests:
+            schedule = setting.earlier.centre.requests[0].schedule
+        share = partial(game.schedule, design.weights[:, :-1], 1 - shown.mean(axis=1), samples)
+        if not len(shown):
+            return Request.of(shown, unseen, np.zeros(0, int), Schedule(0, 1, 0))
+        if block is not None and schedule is None:
+            # The centre takes the departures' blocks, so that one compilation serves both.
+            schedule = replace(share(None)[1], block=block)
+        request = Request.of(shown, unseen, *share(schedule))
+        frozen = setting.effort.frozen
+        return replace(request, draws=setting.draws, pooled=block is not None, frozen=frozen)
+
+    def _masks(self, setting: Setting, design: Design) -> tuple[np.ndarray, np.ndarray]:
+        shown = design.coalitions[:-1] @ self.membership.astype(np.float32) > 0
+        return shown | self.context, np.array(setting.pattern.unseen)
+
+    def _before(self, setting: Setting) -> np.ndarray:
+        before = setting.case.before
+        return np.zeros((self.players, self.players), bool) if before is None else before
+
+    def _joins(self, setting: Setting, design: Design) -> tuple[np.ndarray, np.ndarray]:
+        """Each coalition that a player with an indirect part can join: players and coalitions."""
+        moving = np.zeros(self.players, bool)
+        if self.decompose and not setting.case.all_direct:
+            moving = setting.case.game.moving(self.membership)
+        return np.nonzero(design.joining * moving[:, None])  # type: ignore[return-value]
+
+    def _with_overlays(
+        self, setting: Setting, design: Design, request: Request, apart: bool
+    ) -> list[Request]:
+        """The coalitions, then for direct parts each join's samples without and with its player.
+
+        With `apart`, the empty coalition is a request of its own, which all rows can share, and
+        the overlays are another, with fewer samples.
+        """
+        (players, joined), count = self._joins(setting, design), len(request)
+        whole = request.take(np.r_[np.arange(count), np.unique(joined), joined])
+        whole.shown[len(whole) - len(joined) :] |= self.membership[players]
+        if not apart:
+            return [whole]
+        if len(players):
+            overlays, ratio = whole.stop[count:], (len(whole) - count) / count / _DIRECT_COST
+            # No row can afford the many samples of the shared entry.
+            overlays[:] = np.minimum(overlays, request.stop[min(1, count - 1) :].max())
+            if request.pooled:
+                overlays[:] = np.maximum(overlays // floor_power(2 * ratio), request.schedule.block)
+        parts = map(whole.take, (np.s_[:1], np.s_[1:count], np.s_[max(count, 1) :]))
+        return [part for part in parts if len(part)]
+
+    def _sum(
+        self, setting: Setting, design: Design, request: Request, apart: bool = True
+    ) -> WeightedSum:
+        """The weights of all quantities on a design's coalitions, and on their overlays."""
+        requests = tuple(self._with_overlays(setting, design, request, apart))
+        empty = ~design.coalitions.any(axis=1)
+        weights: Any = np.vstack([design.weights[self.order], empty / empty.sum()])
+        parts = (
+            _Parts(design, self.order, *self._joins(setting, design)) if self.decompose else None
+        )
+        if parts is not None:
+            weights = parts.weights(weights)
+        on_prediction = weights[:, [-1]].sum(axis=1)
+        sampling = partial(_sampling_variance, design, self.order, parts)
+        return WeightedSum(
+            requests, weights[:, :-1], on_prediction, sampling if design.sampled else None
+        )
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """A direct part averages what showing a player adds to a coalition's own samples."""
+
+    design: Design
+    order: np.ndarray
+    players: np.ndarray
+    joined: np.ndarray
+
+    def weights(self, totals: np.ndarray) -> Any:
+        """From those of the values and the base value, with the overlays before the prediction."""
+        gains = self._gains()
+        direct = (self._by_player(self.design.joining) @ gains)[self.order]
+        own, last = sparse.csr_array(totals[:, :-1]), sparse.csr_array(totals[:, -1:])
+        blank = sparse.csr_array((len(totals), gains.shape[1] - totals.shape[1]))
+        whole = sparse.hstack([own, blank, last], format="csr")
+        split = sparse.diags_array(np.isin(self.order, self.players).astype(float))
+        indirect = split @ whole[:-1] - direct
+        return sparse.vstack([whole, whole[:-1] - split @ whole[:-1] + direct, indirect], "csr")
+
+    def variances(self, values: np.ndarray, total: np.ndarray) -> list[np.ndarray]:
+        """The direct and indirect parts' variances from sampling coalitions, given the values'."""
+        gains = self._gains() @ values.reshape(-1, values.shape[-1]).T
+        spread = np.square(gains - (self._by_player(self.design.joining) @ gains)[self.players])
+        direct = self._by_player(self.design.joining_variance) @ spread
+        direct, split = direct[self.order].T.reshape(total.shape), np.isin(self.order, self.players)
+        return [np.where(split, direct, total), (direct + total) * split]
+
+    def _gains(self) -> Any:
+        """(joins, entries and the prediction): each overlay less its coalition's plain entry."""
+        plain, which = np.unique(self.joined, return_inverse=True)
+        first, joins = len(self.design.coalitions) - 1, np.arange(len(self.joined))
+        entries = np.r_[first + len(plain) + joins, first + which]
+        cells = np.repeat([1.0, -1.0], len(joins)), (np.tile(joins, 2), entries)
+        return sparse.csr_array(cells, (len(joins), first + len(plain) + len(joins) + 1))
+
+    def _by_player(self, table: np.ndarray) -> Any:
+        """(players, joins), with each join's number from a table of players by coalitions."""
+        cells = table[self.players, self.joined], (self.players, np.arange(len(self.players)))
+        return sparse.csr_array(cells, (len(table), len(self.players)))
+
+
+def _sampling_variance(
+    design: Design, order: np.ndarray, parts: _Parts | None, values: np.ndarray
+) -> np.ndarray:
+    own = values if parts is None else values[..., [*range(len(design.coalitions) - 1), -1]]
+    total = design.variance(own)[..., order]
+    rest = [] if parts is None else parts.variances(values, total)
+    return np.concatenate([total, np.zeros((*total.shape[:-1], 1)), *rest], axis=-1)

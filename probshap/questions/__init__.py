@@ -1,5 +1,0 @@
-"""Turn a user's arguments into jobs for the engine, and its outcomes into results."""
-
-from probshap.questions.question import Question
-
-__all__ = ["Question"]
