@@ -108,7 +108,8 @@ def find_effect(
     cautions = features.cautions(outcome.diagnostics)
     warn_of(cautions if outcome.diagnostics else [])  # Those of a fit came with the fit.
     read_columns = held.any(axis=0) | (np.arange(len(schema)) == column)
-    cautions = cautions + _far_outside(read, read_columns, features.training, X is None)
+    cautions = [*cautions, *job.predictor.cautions]
+    cautions += _far_outside(read, read_columns, features.training, X is None)
 
     outputs = job.predictor.outputs
     index = pd.Index(["average"]) if X is None else table.index

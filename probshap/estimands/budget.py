@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probshap.engine import Setting
 from probshap.engine.games import SampledGame
-from probshap.engine.games.allocation import floor_power
+from probshap.engine.games.allocation import LARGEST_BLOCK, floor_power
 
 _USUAL_DRAWS = 100
 _CENTRE = 2**15, 2**17  # The least and the most for a row, unless there are very many coalitions.
@@ -13,6 +14,7 @@ _FEWEST_PER_DRAW = 512
 _WALKS, _AT_ROWS = 80, 8000
 _FEWEST_WALKS, _MOST_WALKS = 64, 512
 _MOST_PREFIXES = 550
+_CYCLES = 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,18 @@ class Budget:
         orders = max(min(max(coalitions / 2, 16 * players), _MOST_PREFIXES) / players, 4)
         samples = _nearest_power(max(walks / orders, least))
         return 2 * max(round(walks / samples / 2), 2), samples
+
+
+def common_block(setting: Setting, centre: float, departure: int) -> int:
+    """The samples in a slot, for entries with these counts, so that one compilation serves both.
+
+    A slot has one posterior draw, and a centre's replicate should go through all of them a few
+    times. Larger slots are faster, above all for the families that need much effort.
+    """
+    assert isinstance(game := setting.case.game, SampledGame)
+    assert setting.draws is not None
+    wanted = max(centre / (_CYCLES * len(setting.draws)), 2 * game.source.features.effort, 2)
+    return max(min(floor_power(wanted), departure, LARGEST_BLOCK), game.source.least_block)
 
 
 def _nearest_power(number: float) -> int:

@@ -9,6 +9,7 @@ from probshap.engine import Case, Estimand, Plan, Setting, WeightedSum
 from probshap.engine.games import Game, Request, SampledGame, Schedule
 from probshap.engine.games.allocation import LARGEST_BLOCK, floor_power
 from probshap.engine.plan import replicate_of
+from probshap.estimands.budget import common_block
 from probshap.programs import Intervention, Program
 
 _REPLICATES = 16
@@ -50,7 +51,8 @@ class Difference(Estimand):
         each = floor_power(2 * max(samples / 2, least) - 1)
         total = samples * (1 if draws is None else len(draws))
         count = floor_power(2 * max(total / _REPLICATES, least) - 1)
-        block = min(count, max(LARGEST_BLOCK, least), count if draws is None else each)
+        block = min(count, max(LARGEST_BLOCK, least))
+        block = block if draws is None else common_block(setting, count, min(each, count))
         schedule = Schedule(_REPLICATES, block, _REPLICATES * count)
 
         changed = np.arange(len(held)) == self.column

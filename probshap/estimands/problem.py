@@ -92,9 +92,10 @@ class Problem:
             extras["find_extrapolation"] = self._extrapolation(job, rows, effective).copy
         cautions = self.features.cautions(outcome.diagnostics)
         warn_of(cautions if outcome.diagnostics else [])  # Those of a fit came with the fit.
+        cautions = [*cautions, *job.predictor.cautions]
         if self.kind != "marginal":
             cautions = cautions + far_outside(table, self.features.training)
-        settings = self._settings | {
+        settings = self._settings(job.predictor) | {
             "covers": self.covers if posterior else [],
             "draws": None if outcome.draws is None else outcome.draws.shape[2],
             "cautions": cautions,
@@ -103,21 +104,25 @@ class Problem:
         players, outputs = self.players.describe(), job.predictor.outputs
         return build_explanation(outcome, table.frame, players, outputs, settings, **extras)
 
-    @cached_property
-    def _settings(self) -> dict[str, Any]:
-        features, training = self.features, self.features.training
+    def _settings(self, predictor: Predictor) -> dict[str, Any]:
+        features = self.features
         graph = self.graph if self.kind == "causal" or self.asymmetric else None
         if self.asymmetric and graph is None and isinstance(features, Program):
             graph = causal_graph(features)
-        source = self.probe if training is None else np.c_[training.matrix, training.weights]
         return {
             "kind": self.kind,
             "asymmetric": self.asymmetric,
-            **provenance.describe(features, source, self.predictor, graph),
+            **provenance.describe(features, self._fingerprint, predictor, graph),
             **features.notes,
             "link": self.link_name,
             "seed": self.seed,
         }
+
+    @cached_property
+    def _fingerprint(self) -> tuple[int, str]:
+        if (training := self.features.training) is None:
+            return provenance.fingerprint(self.probe)
+        return provenance.fingerprint(np.c_[training.matrix, training.weights])
 
     def _extrapolation(self, job: Job, rows: RowSet, effort: Effort) -> pd.Series:
         from probshap.estimands.extrapolation import extrapolation
@@ -139,7 +144,7 @@ class Problem:
         """What a checkpoint must have been made with."""
         outputs = predictor.predict(np.ascontiguousarray(self.probe.T))
         players = list(self.players.describe().items())
-        identity = provenance.identity(self._settings | {"players": players})
+        identity = provenance.identity(self._settings(predictor) | {"players": players})
         identity["predictions on the training data"] = outputs
         if self.link is not None:
             identity["links"] = np.asarray(self.link(outputs.mean(axis=0)), dtype=float)

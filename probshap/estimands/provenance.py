@@ -19,17 +19,25 @@ def digest(array: np.ndarray) -> str:
     return hashlib.sha256(array.tobytes()).hexdigest()[:16]
 
 
+def fingerprint(training: np.ndarray) -> tuple[int, str]:
+    """The number of rows and the digest of whatever identifies a fit."""
+    return len(training), digest(training)
+
+
 def describe(
-    features: FeatureModel, training: np.ndarray, predictor: Predictor, graph: ChainGraph | None
+    features: FeatureModel,
+    training: tuple[int, str],
+    predictor: Predictor,
+    graph: ChainGraph | None,
 ) -> dict[str, Any]:
-    """Settings that say what was explained. `training` is whatever identifies the fit."""
+    """Settings that say what was explained. `training` is a `fingerprint`."""
     return {
         "graph": graph and graph.describe(),
         "graph_text": graph and str(graph),
         "family": features.name,
         "inference": features.inference,
-        "training_rows": None if features.training is None else len(training),
-        "training_hash": digest(training),
+        "training_rows": None if features.training is None else training[0],
+        "training_hash": training[1],
         "predictor": predictor.name,
         "scale": predictor.scale,
         "label": predictor.label,

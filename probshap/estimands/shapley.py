@@ -10,9 +10,9 @@ from scipy import sparse
 from probshap.engine import Estimand, Plan, Setting, WeightedSum
 from probshap.engine.denoise import denoise_shares
 from probshap.engine.games import Request, SampledGame, Schedule
-from probshap.engine.games.allocation import LARGEST_BLOCK, floor_power
+from probshap.engine.games.allocation import floor_power
 from probshap.engine.plan import replicate_of
-from probshap.estimands.budget import Budget
+from probshap.estimands.budget import Budget, common_block
 from probshap.weights import Design, Prior, make_design, walk_design
 
 _QUIET_NUGGET, _NOISY_NUGGET = 0.02, 0.2
@@ -88,7 +88,7 @@ class Shapley(Estimand):
         if setting.earlier:  # A tolerance is about the centre, so departures keep their samples.
             stop = setting.earlier.departures[0].requests[0].stop
             orders, each = int(stop.max() // stop[0]), int(stop[0])
-        request = self._request(setting, design, samples, min(each, max(LARGEST_BLOCK, least)))
+        request = self._request(setting, design, samples, each)
         centre = self._sum(setting, design, request)
 
         def departure(half: int) -> WeightedSum:
@@ -122,9 +122,12 @@ class Shapley(Estimand):
         return self._sum(setting, design, request, apart=False)
 
     def _request(
-        self, setting: Setting, design: Design, samples: float, block: int | None = None
+        self, setting: Setting, design: Design, samples: float, paired: int = 0
     ) -> Request:
-        """All of a design's coalitions but the full one. With a `block`, the draws are pooled."""
+        """All of a design's coalitions but the full one.
+
+        If there are departures, with `paired` samples for each entry, the draws are pooled.
+        """
         game, (shown, unseen) = setting.case.game, self._masks(setting, design)
         schedule = None
         if setting.earlier and setting.earlier.centre.requests:
@@ -132,12 +135,12 @@ class Shapley(Estimand):
         share = partial(game.schedule, design.weights[:, :-1], 1 - shown.mean(axis=1), samples)
         if not len(shown):
             return Request.of(shown, unseen, np.zeros(0, int), Schedule(0, 1, 0))
-        if block is not None and schedule is None:
-            # The centre takes the departures' blocks, so that one compilation serves both.
-            schedule = replace(share(None)[1], block=block)
+        if paired and schedule is None:
+            counts, usual = share(None)
+            schedule = replace(usual, block=common_block(setting, np.median(counts), paired))
         request = Request.of(shown, unseen, *share(schedule))
         frozen = setting.effort.frozen
-        return replace(request, draws=setting.draws, pooled=block is not None, frozen=frozen)
+        return replace(request, draws=setting.draws, pooled=bool(paired), frozen=frozen)
 
     def _masks(self, setting: Setting, design: Design) -> tuple[np.ndarray, np.ndarray]:
         shown = design.coalitions[:-1] @ self.membership.astype(np.float32) > 0

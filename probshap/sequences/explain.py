@@ -192,7 +192,7 @@ def _settings(view: View, part: Part, by: str, pooled: bool) -> dict[str, Any]:
     lags = 0 if pooled else train.lags
     uses_graph = view.kind == "causal" or view.asymmetric
     within = f"; within a step, {view.graph}" * (by != "step" and len(view.players) > 1)
-    training = np.column_stack([train.matrix, train.position])
+    training = provenance.fingerprint(np.column_stack([train.matrix, train.position]))
     return {
         "by": by,
         "nouns": _NOUNS[by],

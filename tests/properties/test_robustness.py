@@ -49,9 +49,10 @@ def test_an_explainer_is_sound_after_its_predictor_fails_at_any_call(family):
         return f(X)
 
     explainer, rows = make(family, model), table()[:3]
+    other = make(family, model)
     calls.clear()
-    expected = make(family, model)(rows, decompose=True, **QUICK)
-    for call in range(1, len(calls) - 1):
+    expected = other(rows, decompose=True, **QUICK)
+    for call in range(1, len(calls)):
         calls.clear()
         failing = {call: [RuntimeError, KeyboardInterrupt][call % 2]}
         with pytest.raises(failing[call], match="the predictor broke"):

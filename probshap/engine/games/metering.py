@@ -95,13 +95,13 @@ class _Paced(Predictor):
     def _predict(self, samples: np.ndarray, draw: int) -> np.ndarray:
         parts, done = [], 0
         while done < samples.shape[1]:
-            started = time.perf_counter()
-            parts.append(self.inner.predict(samples[:, done : done + self.meter.call_size], draw))
+            started, size = time.perf_counter(), min(self.meter.call_size, self.inner.batch)
+            # Through `means`, the trees in a list of mixed models keep their kernel.
+            parts.append(self.inner.means(samples[None, :, done : done + size], 1, draw)[0])
             seconds, count = time.perf_counter() - started, len(parts[-1])
-            if count == self.meter.call_size and seconds < _SECONDS_PER_CALL:
-                self.meter.call_size = int(
-                    count * np.clip(_SECONDS_PER_CALL / (seconds + 1e-6), 2, 64)
-                )
+            if count == size and seconds < _SECONDS_PER_CALL:
+                growth = np.clip(_SECONDS_PER_CALL / (seconds + 1e-6), 2, 64)
+                self.meter.call_size = int(count * growth)
             done += count
             self.meter.tick(count)
         return np.concatenate(parts)

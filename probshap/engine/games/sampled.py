@@ -1,10 +1,11 @@
 """Values as means of the predictor over a program's samples."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import batched, product
 from typing import Any
 
 import jax
@@ -151,6 +152,8 @@ class _Evaluation:
         self.sums = np.zeros((len(rows), len(predictor.outputs), cells))
         self.diagnostics: Diagnostics = {}
         self.lock = threading.Lock()
+        self.finished: dict[int, list[tuple[np.ndarray, np.ndarray, slice]]] = {}
+        self.added = 0
 
     def run(self) -> Values:
         chunks, request, tile = self.slots.chunks(), self.request, self.shape.rows
@@ -159,7 +162,7 @@ class _Evaluation:
         shares = self.meter.threads if parallel and len(chunks) < 4 * self.meter.threads else 1
         size = -(-len(self.rows) // (shares * tile)) * tile
         spans = [slice(i, i + size) for i in range(0, len(self.rows), size)]
-        self.meter.run(self._work, [(chunk, span) for chunk in chunks for span in spans], parallel)
+        self.meter.run(self._work, enumerate(product(chunks, spans)), parallel)
 
         counts, replicates = request.stop - request.start, request.schedule.replicates
         each = self.sums.reshape(*self.sums.shape[:2], -1, replicates, len(request))
@@ -170,37 +173,40 @@ class _Evaluation:
         noise = (each[:, :, 0] - mean[:, :, :1]) / np.sqrt(replicates * (replicates - 1))
         return Values(mean, noise, 1.0 * counts, self.diagnostics)
 
-    def _work(self, item: tuple[slice, slice]) -> None:
+    def _work(self, item: tuple[int, tuple[slice, slice]]) -> None:
+        """Means are added in the order of the items, so that rounding ignores the threads."""
         from probshap.engine.games.overlay import add_means
 
-        (chunk, span), shape, predictor = item, self.shape, self.predictor
-        rows, most, stack = self.rows[span], shape.runs * shape.run, shape.rows
+        found = list(self._means(*item[1]))
+        with self.lock:
+            self.finished[item[0]] = found
+            while self.added in self.finished:
+                for means, cells, rows in self.finished.pop(self.added):
+                    add_means(np.ascontiguousarray(means, float), cells, self.sums[rows])
+                self.added += 1
+
+    def _means(self, chunk: slice, span: slice) -> Iterator[tuple[np.ndarray, np.ndarray, slice]]:
+        """The mean predictions (rows, uses, outputs) for one block, with their cells and rows."""
+        shape, predictor, rows = self.shape, self.predictor, self.rows[span]
+        most, stack = shape.runs * shape.run, 1
         if predictor.traced:
             most = most if predictor.draws is None else max(most // 8, 1)
-        elif not predictor.threadsafe:  # A black box gets several tiles in each call.
-            stack *= -(-predictor.batch // (most * shape.rows * shape.samples))
-            most *= max(stack // len(rows), 1)
-        pieces = list(self.slots.pieces(chunk, most))
-        places = [self._places(piece) for piece in pieces]
-        start, waiting = span.start, []
-        for tile, samples, notes in self.game.draw(self.slots, chunk, rows):
-            if notes:
-                self._review(notes, chunk, start + len(waiting) * shape.rows, len(tile))
-            waiting.append(samples)
-            stop = start + (len(waiting) - 1) * shape.rows + len(tile)
-            if stop - start < stack and stop < span.start + len(rows):
-                continue
-            for piece, where in zip(pieces, places, strict=True):
-                own = self.rows[start:stop]
-                means = self._inside(samples, piece, own, most) if predictor.traced else None
+        elif not predictor.threadsafe:  # A black box gets several tiles, or more uses, at a time.
+            wanted = max(predictor.batch // (most * shape.samples), 1)
+            stack, most = max(wanted // shape.rows, 1), most * max(wanted // len(rows), 1)
+        pieces = [(piece, self._places(piece)) for piece in self.slots.pieces(chunk, most)]
+        start = span.start
+        for drawn in batched(self.game.draw(self.slots, chunk, rows), stack):
+            tiles, blocks, notes = zip(*drawn, strict=True)
+            some = slice(start, start := start + sum(map(len, tiles)))
+            if notes[0]:
+                self._review(notes, chunk, some)
+            for piece, places in pieces:
+                means = self._inside(blocks[0], piece, tiles[0], most) if predictor.traced else None
                 if means is None:
-                    table = self._table(waiting, own, *where)
+                    table = self._table(blocks, self.rows[some], *places)
                     means = self.watched.means(table, shape.samples, piece.version)
-                with self.lock:
-                    add_means(
-                        np.ascontiguousarray(means, float), piece.cells, self.sums[start:stop]
-                    )
-            start, waiting = stop, []
+                yield means, piece.cells, some
 
     def _places(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
         """Where each row finds a piece's samples in a block, and which cells show the row."""
@@ -210,7 +216,7 @@ class _Evaluation:
         return index, piece.shown.repeat(size, axis=1)
 
     def _table(
-        self, blocks: list[jax.Array], rows: np.ndarray, index: np.ndarray, shown: np.ndarray
+        self, blocks: Sequence[jax.Array], rows: np.ndarray, index: np.ndarray, shown: np.ndarray
     ) -> np.ndarray:
         """The predictor's samples for the tiles of `rows`: (rows, columns, samples)."""
         from probshap.engine.games.overlay import overlay
@@ -247,10 +253,11 @@ class _Evaluation:
                 "that the explained rows hold values that the model allows."
             )
 
-    def _review(self, notes: dict[str, Any], chunk: slice, start: int, rows: int) -> None:
-        kept = np.s_[:rows, self.slots.filled(chunk), None, None]
-        reviewed = self.game.source.review({name: np.asarray(n)[kept] for name, n in notes.items()})
+    def _review(self, notes: Sequence[dict[str, Any]], chunk: slice, rows: slice) -> None:
+        kept = np.s_[: rows.stop - rows.start, self.slots.filled(chunk), None, None]
+        joined = {name: np.concatenate([tile[name] for tile in notes])[kept] for name in notes[0]}
+        reviewed = self.game.source.review(joined)
         with self.lock:
             for name, figures in reviewed.items():
-                own = self.diagnostics.setdefault(name, np.zeros(len(self.rows)))[start:][:rows]
-                np.maximum(own, figures.max(axis=1), out=own)
+                worst = self.diagnostics.setdefault(name, np.zeros(len(self.rows)))
+                worst[rows] = np.maximum(worst[rows], figures.max(axis=1))
