@@ -66,7 +66,8 @@ def common_block(setting: Setting, centre: float, departure: int) -> int:
     A slot has one posterior draw, and a centre's replicate should go through all of them a few
     times. Larger slots are faster, above all for the families that need much effort.
     """
-    assert isinstance(game := setting.case.game, SampledGame)
+    game = setting.case.game
+    assert isinstance(game, SampledGame)
     assert setting.draws is not None
     wanted = max(centre / (_CYCLES * len(setting.draws)), 2 * game.source.features.effort, 2)
     return max(min(floor_power(wanted), departure, LARGEST_BLOCK), game.source.least_block)
