@@ -1,6 +1,6 @@
 """Chain components and their parents, from a networkx or pgmpy graph."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -69,11 +69,15 @@ def _edges(graph: Any) -> tuple[nx.DiGraph, nx.Graph]:
     if not len(graph):
         raise ValueError("`graph` has no nodes; add one for each feature.")
     arrows, hidden = nx.empty_graph(graph, nx.DiGraph), nx.Graph()
-    for a, b, kind in graph.edges(data="type"):
+    for a, b, attributes in graph.edges(data=True):
         if a == b:
             raise ValueError(f"`graph` has an edge from {a!r} to itself; remove it.")
-        (hidden if kind == "bidirected" else arrows).add_edge(a, b)
-        if kind != "bidirected" and not graph.is_directed():
+        into_a, into_b = _arrowheads(a, b, attributes, graph.is_directed())
+        if into_a and into_b:
+            hidden.add_edge(a, b)
+        if not into_a:
+            arrows.add_edge(a, b)
+        if not into_b:
             arrows.add_edge(b, a)
     for latent in by_name(getattr(graph, "latents", ())):
         children = list(arrows.succ[latent])
@@ -84,6 +88,25 @@ def _edges(graph: Any) -> tuple[nx.DiGraph, nx.Graph]:
         arrows.remove_node(latent)
         hidden.remove_nodes_from([latent])
     return arrows, hidden
+
+
+def _arrowheads(
+    a: Hashable, b: Hashable, attributes: Mapping[str, Any], directed: bool
+) -> tuple[bool, bool]:
+    """Whether an edge points into each of its ends."""
+    if isinstance(marks := attributes.get("marks"), Mapping):  # pgmpy's ancestral graphs.
+        if "o" in marks.values():
+            raise ValueError(
+                f"`graph` has a circle on the edge between {a!r} and {b!r}, which leaves open "
+                "whether it is a cause or a hidden cause. Replace each circle by '-' or '>'."
+            )
+        return marks[a] == ">", marks[b] == ">"
+    kind, direction = attributes.get("type"), str(attributes.get("dir")).strip('"')
+    if kind == "bidirected" or direction == "both":
+        return True, True
+    if kind == "undirected" or direction == "none" or not directed:
+        return False, False
+    return direction == "back", direction != "back"
 
 
 def _flag(

@@ -15,7 +15,7 @@ from numpyro.primitives import Messenger, apply_stack
 from probshap.common.checks import listing, suggestion
 from probshap.families import Stream
 from probshap.programs.component import Component
-from probshap.programs.law import unwrap
+from probshap.programs.site_distribution import unwrap
 
 # numpyro keeps its handlers in one global stack, so only one thread may trace at a time.
 TRACING = threading.RLock()
@@ -98,7 +98,11 @@ class do(Messenger):
         name = msg.get("name")
         is_site = msg["type"] in ("sample", "deterministic")
         if is_site and name in self.values and name not in self._absorbed:
-            msg["value"] = _overwrite(msg["value"], self.values[name], self.where[name])
+            # Inner handlers come last, so each repeats the outer ones, which must prevail.
+            setting = self.values[name], self.where[name]
+            msg["interventions"] = [setting, *msg.get("interventions", ())]
+            for value, on in msg["interventions"]:
+                msg["value"] = _overwrite(msg["value"], value, on)
 
 
 class supply(Messenger):

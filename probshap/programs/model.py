@@ -1,7 +1,7 @@
 """A user's numpyro model, run for one row at a time."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -17,14 +17,25 @@ from numpyro.primitives import Messenger
 
 from probshap.families import Stream
 from probshap.programs.handlers import do
-from probshap.programs.law import Form, Law, Noise, one_row, pick, unwrap
+from probshap.programs.site_distribution import (
+    Form,
+    Noise,
+    SiteDistribution,
+    one_row,
+    pick,
+    support_of,
+    unwrap,
+)
 
 ROW = "(row)"
 """A site of our own: which of the call's rows lends its covariates, such as a group index."""
 
+FITTED = ("param", "mutable")
+"""The kinds of site that have no distribution, and get their values from a fit."""
+
 type Sites = dict[str, jax.Array]
 type Visit = Callable[[str, Any], jax.Array]
-"""Gives a site's flat value from its `Law`, or from its natural value if it is deterministic."""
+"""Gives a site's flat value from its distribution, or from its natural value if it is computed."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,19 @@ class Site:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def has_quantile(self) -> bool:
+        """Whether uniform numbers drive it."""
+        return self.uniforms.stop > self.uniforms.start
+
+
+@contextmanager
+def isolated(key: jax.Array | None = None) -> Iterator[None]:
+    """Run a model as `Predictive` does, seeded and masked, unseen by the caller's handlers."""
+    seeded = handlers.seed(rng_seed=0 if key is None else key)
+    with handlers.block(), seeded, handlers.mask(mask=False):
+        yield
 
 
 @dataclass(frozen=True)
@@ -92,8 +116,7 @@ class Call:
     ) -> Sites:
         """Each visited site's flat value, after the handler `outer` has had its say."""
         visitor = _Visitor(self, params, visit)
-        seeded = handlers.seed(rng_seed=0 if key is None else key)
-        with handlers.block(), seeded, outer or nullcontext(), visitor:
+        with isolated(key), outer or nullcontext(), visitor:
             if ROW in self.axes:
                 place = numpyro.sample(ROW, dist.DiscreteUniform(0, self.rows - 1))
                 visitor.row = place if self.order is None else jnp.asarray(self.order)[place]
@@ -113,7 +136,7 @@ class _Visitor(Messenger):
         if kind == "plate":
             size, cut = msg["args"][0], self.call.narrow and name in self.call.plates
             msg.update(args=(size, None), value=jnp.ravel(self.row) if cut else jnp.arange(size))
-        elif kind in ("sample", "param") and name in self.params:
+        elif kind in ("sample", *FITTED) and name in self.params:
             msg["value"] = self.params[name]
         elif kind == "sample":
             self._sample(msg, expanded(msg))
@@ -126,11 +149,14 @@ class _Visitor(Messenger):
 
     def _sample(self, msg: Any, distribution: Any) -> None:
         name, core, shape = msg["name"], unwrap(distribution), distribution.shape()
-        if isinstance(core, dist.Delta):
-            value = jnp.broadcast_to(core.v, shape)
+        if name in self.call.axes and msg["value"] is not None and not msg["is_observed"]:
+            substituted = jnp.zeros(shape, dtype_of(distribution)) + jnp.asarray(msg["value"])
+            msg["value"] = self._computed(name, substituted)
+        elif isinstance(core, dist.Delta):
+            value = jnp.broadcast_to(core.v, shape) if msg["value"] is None else msg["value"]
             msg["value"] = self._computed(name, value) if name in self.call.axes else value
         elif name in self.call.axes:
-            value = self.visit(name, Law(distribution, self.call.axes[name], self.row))
+            value = self.visit(name, SiteDistribution(distribution, self.call.axes[name], self.row))
             msg["value"] = self._spread(name, value.astype(dtype_of(distribution)), shape)
         elif msg["value"] is None:
             msg["value"] = jnp.zeros(shape, dtype_of(distribution))
@@ -151,7 +177,7 @@ def expanded(msg: Any) -> Any:
 
 
 def dtype_of(distribution: Any) -> type:
-    return int if unwrap(distribution).support.is_discrete else float
+    return int if support_of(distribution).is_discrete else float
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +220,7 @@ class RowModel:
 
     def in_use(self, on: np.ndarray) -> np.ndarray:
         """For masks of set elements (coalitions, elements), which uniforms are then used."""
-        driven = [site.uniforms.stop > site.uniforms.start for site in self.sites.values()]
+        driven = [site.has_quantile for site in self.sites.values()]
         confounded = np.array([site.form != "independent" for site in self.sites.values()])
         return (~on | (~on @ self.elements.T & confounded) @ self.elements)[
             :, driven @ self.elements
@@ -207,7 +233,7 @@ class RowModel:
         x: jax.Array,
         on: jax.Array,
         settable: Iterable[Site],
-        draw: Callable[[Site, Law, Noise], jax.Array],
+        draw: Callable[[Site, SiteDistribution, Noise], jax.Array],
     ) -> Sites:
         """Sample ancestrally under `do`, with the elements that are `on` set to `x`.
 
@@ -216,11 +242,11 @@ class RowModel:
         u = stream.u[len(stream.u) - self.uniforms :]
         noise = Noise.of(u, jax.random.fold_in(stream.key, stream.index))
 
-        def visit(name: str, law: Any) -> jax.Array:
+        def visit(name: str, distribution: Any) -> jax.Array:
             site = self.sites[name]
-            if not isinstance(law, Law):
-                return law
-            return draw(site, law, noise.part(site.uniforms, site.span.start))
+            if not isinstance(distribution, SiteDistribution):
+                return distribution
+            return draw(site, distribution, noise.part(site.uniforms, site.span.start))
 
         values: Any = {site.name: x[site.span].reshape(site.shape) for site in settable}
         where = {name: on[self.sites[name].span].reshape(a.shape) for name, a in values.items()}

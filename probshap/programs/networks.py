@@ -24,7 +24,7 @@ class _Node:
     table: np.ndarray
     sd: float | None = None
 
-    def law(self, parents: list[Any]) -> dist.Distribution:
+    def distribution(self, parents: list[Any]) -> dist.Distribution:
         if self.sd is None:
             return dist.Categorical(probs=jnp.asarray(self.table)[tuple(parents)])
         terms = (slope * x for slope, x in zip(self.table[1:], parents, strict=True))
@@ -51,7 +51,9 @@ def translate(network: Any) -> tuple[Callable[[], None], list[Column]]:
     def model() -> None:
         x: dict[Hashable, Any] = {}
         for node in nodes:
-            x[node.name] = numpyro.sample(str(node.name), node.law([x[p] for p in node.parents]))
+            x[node.name] = numpyro.sample(
+                str(node.name), node.distribution([x[p] for p in node.parents])
+            )
 
     def column(name: Hashable) -> Column:
         if not discrete:

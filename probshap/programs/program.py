@@ -10,23 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probshap.common.checks import listing, require_choice
-from probshap.common.posteriors import read_posterior
+from probshap.common.checks import listing, require_choice, warn_of
+from probshap.common.posteriors import judge_posterior, read_posterior
 from probshap.common.thinning import thin
 from probshap.families import FeatureModel, Query, Step, Stream
 from probshap.families.base import Params
 from probshap.programs.conditionals import Conditional, cautions
 from probshap.programs.handlers import TRACING
+from probshap.programs.introspect import read_model
 from probshap.programs.model import Site
-from probshap.programs.survey import survey
 from probshap.tables import Column, Schema
 
 
 class Program(FeatureModel):
     """Your own numpyro model of the features, for `kind="do"` and every other kind.
 
-    Parameters that all rows share come from the posterior. Whatever belongs to one row, such as
-    a hidden cause inside the plate of rows, is drawn anew for every sample.
+    A sample is a new row as numpyro's `Predictive` gives it, which is checked here. Parameters
+    that all rows share come from the posterior. Whatever belongs to one row, such as a hidden
+    cause inside the plate of rows, is drawn anew for every sample.
 
     Parameters
     ----------
@@ -34,6 +35,7 @@ class Program(FeatureModel):
         The model as it was fitted. JAX must be able to trace it.
     posterior
         A numpyro `MCMC`, a dict of draws or an arviz tree. Without one, every site is drawn anew.
+        Chains that have not converged give a warning; `convergence` holds arviz's figures.
     features
         The sites that are columns. A vector site `x` has the columns `x[0]`, `x[1]` and so on;
         to name them yourself, pass a mapping from each site to its columns.
@@ -76,12 +78,17 @@ class Program(FeatureModel):
         widths |= {site: len(names) for site, names in named.items() if names and len(names) > 1}
         draws = None if posterior is None else read_posterior(posterior)
         with TRACING:
-            self.model, self.posterior = survey(model, kwargs, named, widths, draws)
+            self.model, self.posterior = read_model(model, kwargs, named, widths, draws)
         self.inference = "MCMC" if self.posterior else None
         self.sites = [self.model.sites[name] for name in named]
         self.conditions = all(site.form != "deterministic" and site.box for site in self.sites)
         self.confounding = _read_flags(confounding, [s.name for s in self.sites if s.size > 1])
         self._set_columns([c for site in self.sites for c in _columns(site, named[site.name])])
+        self._fit_cautions: list[str] = []
+        if self.posterior:
+            self.convergence, caution = judge_posterior(posterior, self.posterior)
+            self._fit_cautions = [caution] if caution else []
+            warn_of(self._fit_cautions)
 
     @staticmethod
     def from_pgmpy(network: Any) -> "Program":
@@ -175,7 +182,7 @@ class Program(FeatureModel):
         return blank
 
     def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
-        return cautions(diagnostics)
+        return self._fit_cautions + cautions(diagnostics)
 
 
 def _read_kwargs(model: Callable[..., Any], kwargs: Any) -> dict[str, Any]:

@@ -1,37 +1,67 @@
 """Run a user's model on values of our own, and note what each site would have been."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from numpyro.primitives import Messenger
 
-from probshap.programs.law import Law, unwrap
-from probshap.programs.model import dtype_of, expanded
+from probshap.programs.model import FITTED, dtype_of, expanded
+from probshap.programs.site_distribution import SiteDistribution, unwrap
 
 
 @dataclass(frozen=True)
 class Seen:
-    """A site as the model's author wrote it. `plates` maps each plate to its axis."""
+    """A site as the model's author wrote it.
+
+    Attributes
+    ----------
+    kind
+        "sample", "factor", "param", "deterministic", or "hidden" for a deterministic site that
+        is no feature.
+    value
+        The shape and dtype of its value. A param may have a pytree of them.
+    batch, plates
+        The number of batch axes, and the axis of each plate.
+    given
+        The shape of the value that `obs=` or a handler such as `substitute` gave it, if any.
+    """
 
     kind: str
-    shape: tuple[int, ...]
-    dtype: Any
-    batch: int
-    plates: dict[str, int]
+    value: Any = None
+    batch: int = 0
+    plates: dict[str, int] = field(default_factory=dict)
     observed: bool = False
+    given: tuple[int, ...] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return getattr(self.value, "shape", ())
+
+    @property
+    def dtype(self) -> np.dtype:
+        return getattr(self.value, "dtype", np.dtype(float))
 
 
 class Recorder(Messenger):
-    """Notes every site, gives it a value from `inputs`, and keeps what it would have been."""
+    """Notes every site, gives it a value from `inputs`, and keeps what it would have been.
 
-    def __init__(self, features: Collection[str], inputs: Mapping[str, Any]) -> None:
-        self.features, self.inputs, self.takes_keys = features, inputs, False
+    `natural` holds each site's distribution or computed value, and `given` the values that came
+    from `obs=` or a handler. Sites that are `fixed` keep the values that the model gives them,
+    and are not noted.
+    """
+
+    def __init__(
+        self, features: Collection[str], inputs: Mapping[str, Any], fixed: Collection[str] = ()
+    ) -> None:
+        self.features, self.inputs, self.fixed, self.takes_keys = features, inputs, fixed, False
         self.seen: dict[str, Seen] = {}
         self.natural: dict[str, Any] = {}
+        self.given: dict[str, jax.Array] = {}
         super().__init__()
 
     def process_message(self, msg: Any) -> None:
@@ -44,26 +74,57 @@ class Recorder(Messenger):
             )
         if kind == "plate":
             msg.update(args=(msg["args"][0], None), value=jnp.arange(msg["args"][0]))
-        elif kind == "param":
-            self.seen[name] = Seen(kind, (), float, 0, {})
+        elif name in self.fixed:
+            return
+        elif kind in FITTED:
+            unset = msg["args"][0] if kind == "mutable" else None
+            self.seen[name] = Seen("param", given=None if msg["value"] is unset else ())
+            msg["value"] = self.inputs.get(name, msg["value"])
         elif kind == "sample":
             self._sample(msg, expanded(msg))
         elif kind == "deterministic" and name in self.features:
-            value = jnp.asarray(msg["value"])
-            self.seen[name] = Seen(kind, value.shape, value.dtype, value.ndim, {})
-            self.natural[name], msg["value"] = value, self.inputs.get(name, value)
+            self._computed(msg, jnp.asarray(msg["value"]), {})
         elif kind == "deterministic":
-            self.seen[name] = Seen("hidden", (), float, 0, {})
+            self.seen[name] = Seen("hidden")
+
+    def postprocess_message(self, msg: Any) -> None:
+        if msg["type"] in FITTED and (name := msg["name"]) in self.seen:
+            self.seen[name] = replace(self.seen[name], value=jax.tree.map(_abstract, msg["value"]))
+
+    def reads(self) -> dict[str, Any]:
+        """For each site, arrays that between them depend on all that it does."""
+        return {
+            name: natural
+            if isinstance(natural, jax.Array)
+            else SiteDistribution(natural, None, 0).reads(jnp.zeros_like(self.seen[name].value))
+            for name, natural in self.natural.items()
+        }
 
     def _sample(self, msg: Any, distribution: Any) -> None:
         name, core, batch = msg["name"], unwrap(distribution), len(distribution.batch_shape)
-        shape, dtype = distribution.shape(), np.dtype(dtype_of(distribution))
         if isinstance(core, dist.Delta) and name not in self.features:
             return
         frames = sorted(msg["cond_indep_stack"], key=lambda frame: frame.dim)
         plates = {frame.name: batch + frame.dim for frame in frames}
+        value = None if msg["value"] is None else jnp.asarray(msg["value"])
+        observed = msg["is_observed"]
+        placeholder = jnp.zeros(distribution.shape(), dtype_of(distribution))
+        if name in self.features and value is not None and not observed:
+            self._computed(msg, placeholder + value, plates)  # It was substituted.
+            return
         kind = "factor" if isinstance(core, dist.Unit) else "sample"
-        self.seen[name] = Seen(kind, shape, dtype, batch, plates, msg["is_observed"])
-        placeholder = jnp.zeros(shape, dtype)
-        self.natural[name] = Law(distribution, None, 0).reads(placeholder)
+        given = None if value is None else value.shape
+        self.seen[name] = Seen(kind, _abstract(placeholder), batch, plates, observed, given)
+        self.natural[name] = distribution
+        if value is not None:
+            self.given[name] = value
         msg["value"] = self.inputs.get(name, placeholder)
+
+    def _computed(self, msg: Any, value: jax.Array, plates: dict[str, int]) -> None:
+        name = msg["name"]
+        self.seen[name] = Seen("deterministic", _abstract(value), value.ndim, plates)
+        self.natural[name], msg["value"] = value, self.inputs.get(name, value)
+
+
+def _abstract(value: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(jnp.shape(value), jnp.result_type(value))

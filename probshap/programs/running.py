@@ -17,9 +17,9 @@ from probshap.graphs import ChainGraph
 from probshap.programs.chain import ChainProgram
 from probshap.programs.conditionals import LEAST_BLOCK, Conditional, review
 from probshap.programs.handlers import collect
-from probshap.programs.law import Law, Noise
 from probshap.programs.model import Site, Sites
 from probshap.programs.program import Program
+from probshap.programs.site_distribution import Noise, SiteDistribution
 from probshap.programs.source import Notes, Source
 
 _NUMBERS_PER_CALL = 2**22
@@ -140,14 +140,16 @@ class Intervention(_OfProgram):
         model = self.features.model
         drawn: Sites = {}
 
-        def draw(site: Site, law: Law, noise: Noise) -> jax.Array:
+        def draw(site: Site, distribution: SiteDistribution, noise: Noise) -> jax.Array:
             own, fixed = x[site.span], on[site.span]
             if site.name in self.interacting:
-                value = (law.draw_clamped if site.clamps else law.draw_given)(noise, own, fixed)
+                value = (distribution.draw_clamped if site.clamps else distribution.draw_given)(
+                    noise, own, fixed
+                )
             elif self.observation is not None:
-                value = law.draw_given(noise, own, seen[site.span])
+                value = distribution.draw_given(noise, own, seen[site.span])
             else:
-                value = law.draw(noise)
+                value = distribution.draw(noise)
             drawn[site.name] = jnp.where(fixed, own, value)
             if site.name in self.within:
                 drawn[site.name] = self._complete(site, params, x, on, drawn, stream)

@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from pgmpy.base import ADMG, DAG, PDAG
+from pgmpy.base import ADMG, DAG, MAG, PDAG, AncestralBase
 from pgmpy.causal_discovery import GES, PC
 
 import probshap as ps
@@ -144,3 +144,34 @@ def test_asymmetric_values_on_a_sparse_graph_agree_with_brute_force():
         lambda order: all(order.index(a) < order.index(b) for a, b in dag.edges),
     )
     assert_within_error(explainer(row, progress=False), truth, 0.01)
+
+
+def styled(*edges):
+    return nx.DiGraph([(a, b, {"dir": direction}) for a, b, direction in edges])
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        MAG([("b", "a", ">", "-"), ("b", "c", ">", ">"), ("c", "d", "-", ">")]),
+        styled(("b", "a", "back"), ("b", "c", '"both"'), ("c", "d", "forward")),
+    ],
+)
+@pytest.mark.parametrize("undirected", [None, "interaction"])
+def test_arrowheads_that_are_kept_as_attributes_are_read(graph, undirected):
+    expected = [("a", False, ""), ("bc", True, "a"), ("d", False, "c")]
+    assert parts(read(graph, undirected=undirected)) == expected
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        (MAG([("a", "b", "-", "-")]), "undirected edges"),
+        (styled(("a", "b", "none")), "undirected edges"),
+        (nx.DiGraph([("a", "b", {"type": "undirected"})]), "undirected edges"),
+        (AncestralBase([("a", "b", "o", ">")]), "circle on the edge between 'a' and 'b'"),
+    ],
+)
+def test_an_edge_without_a_definite_arrowhead_is_never_read_as_a_cause(graph, message):
+    with pytest.raises(ValueError, match=message):
+        read(graph)

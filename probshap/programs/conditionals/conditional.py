@@ -17,8 +17,8 @@ from probshap.programs.conditionals.chains import run_chains
 from probshap.programs.conditionals.enumeration import enumerable, enumerate_block
 from probshap.programs.conditionals.target import Given, Target
 from probshap.programs.handlers import report
-from probshap.programs.law import Law, Noise
 from probshap.programs.model import RowModel, Site
+from probshap.programs.site_distribution import Noise, SiteDistribution
 
 
 class Conditional:
@@ -103,10 +103,10 @@ class Conditional:
         model, known = self.model, self.always | self.sometimes
         given = list(compress(model.sites.values(), model.elements @ known))
 
-        def draw(site: Site, law: Law, noise: Noise) -> jax.Array:
+        def draw(site: Site, distribution: SiteDistribution, noise: Noise) -> jax.Array:
             if site in given:
-                return law.draw_given(noise, x[site.span], on[site.span])
-            return law.draw(noise)
+                return distribution.draw_given(noise, x[site.span], on[site.span])
+            return distribution.draw(noise)
 
         return model.join(model.forward(params, stream, x, on, given + self.target.state, draw))
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
 
 from probshap.programs.conditionals.target import Given, Point, Target
-from probshap.programs.law import Noise
+from probshap.programs.site_distribution import Noise
 
 PARTICLES = 32
 _WINDOW = 16

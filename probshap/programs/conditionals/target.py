@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.programs.law import Law, Noise
 from probshap.programs.model import RowModel, Site
+from probshap.programs.site_distribution import Noise, SiteDistribution
 
 
 class Given(NamedTuple):
@@ -59,8 +59,8 @@ class Target:
 
     def energy(self, given: Given, point: Point) -> jax.Array:
         """The negative log density, infinite where the model is undefined."""
-        laws, x, jacobian = self._at(given, point)
-        total = jacobian + self._sum(given, lambda s: laws[s.name].log_prob(x[s.name]))
+        distributions, x, jacobian = self._at(given, point)
+        total = jacobian + self._sum(given, lambda s: distributions[s.name].log_prob(x[s.name]))
         return jnp.where(jnp.isnan(total), jnp.inf, -total)
 
     def elements(self, given: Given, point: Point) -> jax.Array:
@@ -87,12 +87,12 @@ class Target:
         """An ancestral sample with the evidence set, and its log weight."""
         drawn, place = {}, _places(self.state, "size")
 
-        def latent(site: Site, law: Law) -> jax.Array:
-            own = place[site.name] if site.uniforms.stop > site.uniforms.start else slice(0)
-            x = law.draw_given(
+        def latent(site: Site, distribution: SiteDistribution) -> jax.Array:
+            own = place[site.name] if site.has_quantile else slice(0)
+            x = distribution.draw_given(
                 noise.part(own, site.span.start), given.x[site.span], given.on[site.span]
             )
-            drawn[site.name] = x if site.discrete else law.unconstrain(x)
+            drawn[site.name] = x if site.discrete else distribution.unconstrain(x)
             return x
 
         weight = self._weigh(given, *self._run(given, latent))
@@ -100,36 +100,42 @@ class Target:
         z = jnp.where(self.moving(given).z, z, 0)
         return Point(z, levels), jnp.where(jnp.isfinite(z).all(), weight, -jnp.inf)
 
-    def _at(self, given: Given, point: Point) -> tuple[dict[str, Law], dict[str, jax.Array], Any]:
+    def _at(
+        self, given: Given, point: Point
+    ) -> tuple[dict[str, SiteDistribution], dict[str, jax.Array], Any]:
         jacobians = []
 
-        def latent(site: Site, law: Law) -> jax.Array:
+        def latent(site: Site, distribution: SiteDistribution) -> jax.Array:
             if site.discrete:
                 return point.levels[self.place[site.name]]
-            x, jacobian = law.constrain(point.z[self.place[site.name]])
+            x, jacobian = distribution.constrain(point.z[self.place[site.name]])
             jacobians.append(jnp.where(self._free(site, given)[: len(jacobian)], jacobian, 0).sum())
             return x
 
         return *self._run(given, latent), sum(jacobians)
 
     def _run(
-        self, given: Given, latent: Callable[[Site, Law], jax.Array]
-    ) -> tuple[dict[str, Law], dict[str, jax.Array]]:
-        laws = {}
+        self, given: Given, latent: Callable[[Site, SiteDistribution], jax.Array]
+    ) -> tuple[dict[str, SiteDistribution], dict[str, jax.Array]]:
+        distributions = {}
 
-        def visit(name: str, law: Any) -> jax.Array:
+        def visit(name: str, distribution: Any) -> jax.Array:
             site = self.model.sites[name]
-            laws[name], known = law, given.x[site.span]
+            distributions[name], known = distribution, given.x[site.span]
             if site.form == "deterministic":
-                return jnp.where(given.on[site.span], known, law)
+                return jnp.where(given.on[site.span], known, distribution)
             if site in self.state:
-                return jnp.where(self._free(site, given), latent(site, law), known)
+                return jnp.where(self._free(site, given), latent(site, distribution), known)
             return known
 
-        return laws, self.model.call.run(given.params, visit)
+        return distributions, self.model.call.run(given.params, visit)
 
-    def _weigh(self, given: Given, laws: dict[str, Law], x: dict[str, jax.Array]) -> jax.Array:
-        total = self._sum(given, lambda s: laws[s.name].log_evidence(x[s.name], given.on[s.span]))
+    def _weigh(
+        self, given: Given, distributions: dict[str, SiteDistribution], x: dict[str, jax.Array]
+    ) -> jax.Array:
+        total = self._sum(
+            given, lambda s: distributions[s.name].log_evidence(x[s.name], given.on[s.span])
+        )
         return jnp.where(jnp.isnan(total), -jnp.inf, total)
 
     def _sum(self, given: Given, term: Callable[[Site], jax.Array]) -> Any:

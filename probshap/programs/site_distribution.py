@@ -1,5 +1,6 @@
 """One row's distribution at a site of a user's model, on flat arrays."""
 
+from contextlib import suppress
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +25,14 @@ def unwrap(distribution: Any) -> Any:
     while isinstance(distribution, _WRAPPERS):
         distribution = distribution.base_dist
     return distribution
+
+
+def support_of(distribution: Any) -> Any:
+    """The support of one element, or of one event if that ties its elements together."""
+    support = unwrap(distribution).support
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return constraints.real if support is None else support
 
 
 def one_row(shape: tuple[int, ...], axis: int | None) -> tuple[int, ...]:
@@ -54,42 +63,49 @@ class Noise(NamedTuple):
         return Noise(self.u[span], self.z[span], jax.random.fold_in(self.key, number))
 
 
-class Law:
+class SiteDistribution:
     """A site's distribution given its parents. `axis` is the batch axis of rows, if it has one."""
 
     def __init__(self, distribution: Any, axis: int | None, row: Any) -> None:
         self.whole, self.core, self.axis, self.row = distribution, unwrap(distribution), axis, row
         self.shape = one_row(distribution.shape(), axis)
-        self.support = self.core.support
-        while isinstance(self.support, constraints.independent):
-            self.support = self.support.base_constraint
+        self.size, self.support = prod(self.shape), support_of(distribution)
 
     @property
     def form(self) -> Form:
         """How the elements depend on each other, given the parents."""
         if not self.core.event_shape:
             return "independent"
-        single = prod(self.shape) == prod(self.core.event_shape)
-        return "normal" if single and isinstance(self.core, _NORMALS) else "joint"
+        single = self.size == prod(self.core.event_shape)
+        return "normal" if single and _samples_as(self.core, *_NORMALS) else "joint"
 
     def has_quantile(self) -> bool:
         try:
             _quantile(self.core, jnp.full(self.shape, 0.5), jnp.zeros(self.shape))
-        except (NotImplementedError, ImportError):  # Some inverse CDFs need TensorFlow.
+        # Some inverse CDFs need TensorFlow, and a list of levels needs a total that is not traced.
+        except (NotImplementedError, ImportError, jax.errors.JAXTypeError):
             return False
         return True
 
     def reads(self, x: jax.Array) -> Any:
         """Arrays that between them depend on all that this distribution does."""
-        try:
-            return self.log_prob(x), jax.tree.leaves(self.core)
-        except NotImplementedError:
-            return self.whole.sample(jax.random.key(0))
+        arrays = [leaf for leaf in jax.tree.leaves(self.core) if isinstance(leaf, jax.Array)]
+        with suppress(NotImplementedError):
+            arrays.append(self.log_prob(x))
+            if not is_custom(self.core):
+                return arrays
+        with suppress(NotImplementedError):
+            arrays.append(self.sample(jax.random.key(0)))
+        return arrays
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        """A sample by the distribution's own sampler."""
+        return self._pick(self.whole.sample(key))
 
     def draw(self, noise: Noise) -> jax.Array:
         """A sample from uniform numbers, or from the key if there are none."""
         if not noise.u.size:
-            return self._pick(self.whole.sample(noise.key))
+            return self.sample(noise.key)
         u, z = noise.u.reshape(self.shape), noise.z.reshape(self.shape)
         return self._pick(_quantile(self.core, u, z))
 
@@ -141,7 +157,7 @@ class Law:
         return self._pick(jnp.where(inside, self.core.log_prob(value), -jnp.inf))
 
     def _moments(self) -> tuple[jax.Array, jax.Array]:
-        shape, size = self.whole.shape(), prod(self.shape)
+        shape, size = self.whole.shape(), self.size
         mean = self._pick(jnp.broadcast_to(self.core.loc, shape))
         cov = self._pick(jnp.broadcast_to(self.core.covariance_matrix, (*shape, size)))
         return mean, cov.reshape(size, size)
@@ -150,28 +166,46 @@ class Law:
         return pick(array, self.axis, self.row)
 
 
+def is_custom(distribution: Any) -> bool:
+    """Whether a distribution's class is defined outside numpyro."""
+    return not type(unwrap(distribution)).__module__.startswith("numpyro.")
+
+
+def _samples_as(core: Any, *classes: type[dist.Distribution]) -> bool:
+    """Whether it is one of these, and no subclass with a sampler of its own."""
+    return any(isinstance(core, cls) and type(core).sample is cls.sample for cls in classes)
+
+
 def _quantile(core: Any, u: jax.Array, z: jax.Array) -> jax.Array:
-    if isinstance(core, dist.TransformedDistribution) and core.base_dist.shape() == core.shape():
+    if _samples_as(core, dist.TransformedDistribution) and core.base_dist.shape() == core.shape():
         x = _quantile(unwrap(core.base_dist), u, z)
         for transform in core.transforms:
             x = transform(x)
         return x
-    if type(core) is dist.Normal:
+    if _samples_as(core, dist.Normal):
         return core.loc + core.scale * z
-    if isinstance(core, _NORMALS):
+    if _samples_as(core, *_NORMALS):
         return core.loc + (core.scale_tril * z[..., None, :]).sum(axis=-1)
-    if isinstance(core, dist.DiscreteUniform):
+    if _samples_as(core, dist.DiscreteUniform):
         return core.low + (u * (core.high - core.low + 1)).astype(int)
     if core.event_shape:
         raise NotImplementedError
-    return _discrete_quantile(core, u) if core.support.is_discrete else core.icdf(u)
+    if core.has_enumerate_support and _written_with_sampler(core, "log_prob"):
+        return _discrete_quantile(core, u)
+    if not _written_with_sampler(core, "icdf"):
+        raise NotImplementedError
+    return core.icdf(u)
+
+
+def _written_with_sampler(core: Any, method: str) -> bool:
+    """False if a subclass has replaced `sample`, and left this method as it was."""
+    defining = (vars(cls) for cls in type(core).__mro__)
+    return method in next(names for names in defining if method in names or "sample" in names)
 
 
 def _discrete_quantile(core: Any, u: jax.Array) -> jax.Array:
-    if not core.has_enumerate_support:
-        raise NotImplementedError
     levels = jnp.asarray(core.enumerate_support(expand=False))
     if len(levels) > _MOST_LEVELS:
         raise NotImplementedError
     below = jnp.cumsum(jnp.moveaxis(jnp.exp(core.log_prob(levels)), 0, -1), axis=-1)
-    return levels.ravel()[0] + (below[..., :-1] < u[..., None] * below[..., -1:]).sum(axis=-1)
+    return levels.ravel()[(below[..., :-1] < u[..., None] * below[..., -1:]).sum(axis=-1)]
