@@ -22,7 +22,7 @@ def bambi_call(model: Any, idata: Any, request: Request) -> tuple[Call, dict[str
         )
     posterior = idata["posterior"].to_dataset().drop_dims("__obs__", errors="ignore")
     parent, response = model.family.likelihood.parent, model.response_term
-    name = model.components[parent].alias or parent
+    name = model.parameters[parent].alias or parent
     function = partial(_predict, model, posterior, name)
     inputs = replace(Inputs.whole(request.schema), container="pandas")
     call = Call(f"bambi model of {response.name}", function, inputs)

@@ -36,7 +36,7 @@ def statsmodels_call(results: Any, request: Request) -> Call:
     call = _with_offset(call, model, request)
     if getattr(model, "formula", None) is not None:
         return replace(call, inputs=replace(call.inputs, container="pandas"))
-    return _with_design(call, model, request)
+    return _with_design(call, results, request)
 
 
 def _predict(results: Any, table: Any, offset: np.ndarray | None = None, **options: Any) -> Any:
@@ -67,7 +67,7 @@ def _survival(results: Any, times: Any, table: Any, offset: np.ndarray | None = 
 
 def _binary_call(call: Call, model: Any) -> Call:
     """A formula makes a column of each level of the outcome, and the GLM predicts the first."""
-    names = model.endog_names
+    names = model.endog_names if getattr(model, "formula", None) else ""
     if isinstance(names, str) or not _are_levels(names):
         return replace(call, classes=(0, 1))
     levels = _levels(model, names)
@@ -117,38 +117,41 @@ def _with_offset(call: Call, model: Any, request: Request) -> Call:
     return replace(call, offset=given)
 
 
-def _with_design(call: Call, model: Any, request: Request) -> Call:
+def _with_design(call: Call, results: Any, request: Request) -> Call:
     """Without a formula, the model takes its design matrix, whose constant `data` may lack."""
-    schema, data = request.schema, model.data
-    recorded = [str(name) for name in data.xnames[: len(data.xnames) - _extra(model)]]
-    place = data.const_idx
+    schema, model = request.schema, results.model
+    count, place = _width(results), model.data.const_idx
     known = {str(name) for name in schema.names}
-    if data.orig_exog is not None:
-        named = hasattr(data.orig_exog, "columns")
-    else:
-        made_up = all(re.fullmatch(r"const|x\d+", name) for name in recorded)
-        named = extends(data, "PandasData") and not (made_up and known.isdisjoint(recorded))
-    names = recorded if named else None
+    names = _design_names(model.data, count, known)
     value = 1.0 if place is None or model.exog is None else model.exog[0, place]
     if place is None:
         lacks = False
     elif names and schema.container.named:
         lacks = names[place] not in known
     else:
-        lacks = not _holds_constant(request, len(recorded), place, value)
+        lacks = not _holds_constant(request, count, place, value)
     if lacks:
         names = names and names[:place] + names[place + 1 :]
         call = replace(call, function=partial(_with_constant, call.function, place, value))
-    inputs = request.match(names, len(recorded) - lacks)
+    inputs = request.match(names, count - lacks)
     require_numbers(schema, inputs.columns, "A statsmodels model without a formula")
     return replace(call, inputs=replace(inputs, container="numbers"))
 
 
-def _extra(model: Any) -> int:
-    """How many of the recorded names are of parameters beyond the design, such as `alpha`."""
-    if model.exog is not None:
-        return len(model.data.xnames) - model.exog.shape[1]
-    return getattr(model, "k_extra", 0)
+def _width(results: Any) -> int:
+    """The number of columns in the design; there may be further parameters, such as `alpha`."""
+    if results.model.exog is not None:
+        return results.model.exog.shape[1]
+    return len(results.params) - getattr(results.model, "k_extra", 0)
+
+
+def _design_names(data: Any, count: int, known: set[str]) -> list[str] | None:
+    """None for an array. `remove_data` keeps names only if they were looked at before."""
+    names = [str(name) for name in data.xnames or ()][:count]
+    if data.orig_exog is not None:
+        return names if hasattr(data.orig_exog, "columns") else None
+    made_up = all(re.fullmatch(r"const|x\d+", name) for name in names) and known.isdisjoint(names)
+    return names if extends(data, "PandasData") and not made_up else None
 
 
 def _holds_constant(request: Request, count: int, place: int, value: float) -> bool:

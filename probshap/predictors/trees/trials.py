@@ -26,6 +26,10 @@ def hard_samples(
             if j in kept or column.kind == "date":
                 continue
             thresholds = ensemble.threshold[splits[ensemble.column[splits] == j]]
+            if (
+                schema.container.kind == "sparse"
+            ):  # LightGBM rounds 1e-35 to zero in dense rows only.
+                thresholds = thresholds[np.abs(thresholds) > 1e-30]
             cells = _hard_cells(column, np.arange(-1, 8, 0.5) if j in listed else thresholds)
             chosen = rng.random(_SAMPLES) < 0.5
             mixed[j, chosen] = rng.choice(cells, chosen.sum())
