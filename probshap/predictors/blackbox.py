@@ -163,7 +163,11 @@ class BlackBox(Predictor):
         """
         if self.call.margins is None:
             return None
-        margins, values = self._numbers(self.call.margins, samples, 0), self.values(samples)
+        try:
+            margins = self._numbers(self.call.margins, samples, 0)
+        except (TypeError, ValueError):  # A subclass or Pipeline may not pass the option on.
+            return None
+        values = self.values(samples)
         for link in ("sigmoid", "softmax", "exponential"):
             implied = self.choice.complete(from_margins(margins, link))
             allowed = 10 * _ROUNDING * np.abs(values) if link == "exponential" else _ROUNDING

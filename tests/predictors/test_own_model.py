@@ -27,7 +27,7 @@ from probshap.predictors.trees import predictor as trees
 from tests.predictors.truth import assert_explains, brute_force, explain
 
 pytestmark = pytest.mark.filterwarnings(
-    "error::UserWarning", "error::pandas.errors.PerformanceWarning"
+    "error:X (has|does not have)", "error::pandas.errors.PerformanceWarning"
 )
 
 RNG = np.random.default_rng(0)

@@ -1,12 +1,13 @@
 """bambi models, one posterior draw at a time."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from probshap.predictors.calls import Call, Request, real_labels
+from probshap.predictors.consistency import prefer
 from probshap.predictors.inputs import Inputs
 
 _PARENT_IS_MEAN = {"gaussian", "t", "laplace", "gamma", "beta", "wald", "exponential", "weibull"}
@@ -39,7 +40,51 @@ def bambi_call(model: Any, idata: Any, request: Request) -> tuple[Call, dict[str
     else:
         what = "mean" if family in _PARENT_IS_MEAN else f"parameter {parent}"
         call = replace(call, quantity=f"{what} of {response.name}")
-    return call, {"draw": np.arange(posterior.sizes["chain"] * posterior.sizes["draw"])}
+    draws = np.arange(posterior.sizes["chain"] * posterior.sizes["draw"])
+    direct = Linear(model.parameters[parent], model.family.link[parent], posterior)
+    last = {"draw": draws[-1]}
+    fast, own = (replace(call, function=partial(each, last)) for each in (direct, function))
+    if prefer(fast, own, request) is fast:
+        call = replace(call, function=direct, path="bambi's design matrices")
+    return call, {"draw": draws}
+
+
+@dataclass(frozen=True)
+class Linear:
+    """The inverse link of a linear predictor, without the labelled arrays of `Model.predict`.
+
+    Those take some 15 ms for each call, and each draw needs its own calls. Categorical and
+    ordinal families and Gaussian processes do not have this form, which the comparison finds.
+    """
+
+    component: Any
+    link: Any
+    posterior: Any
+
+    def __call__(self, params: Any, table: Any) -> np.ndarray:
+        design, total = self.component.design, np.zeros(len(table))
+        for part, coefficients in zip((design.common, design.group), self._parts, strict=True):
+            if part:
+                matrix = part.evaluate_new_data(table).design_matrix
+                total += matrix @ coefficients[int(params["draw"])]
+        return self.link.linkinv(total)
+
+    @cached_property
+    def _parts(self) -> list[Any]:
+        """The common and the group-specific coefficients, as draws by columns of the design."""
+        design = self.component.design
+        return [
+            np.hstack([self._coefficients(name) for name in part.terms]) if part else None
+            for part in (design.common, design.group)
+        ]
+
+    def _coefficients(self, name: str) -> np.ndarray:
+        count = self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
+        if name in self.component.offset_terms:
+            return np.ones((count, 1))
+        draws = self.posterior[self.component.terms[name].alias or name]
+        groups = [dim for dim in draws.dims if dim.endswith("__factor_dim")]
+        return draws.transpose("chain", "draw", *groups, ...).to_numpy().reshape(count, -1)
 
 
 def _predict(model: Any, posterior: Any, name: str, params: Any, table: Any) -> np.ndarray:

@@ -110,7 +110,7 @@ def numpyro_call(
     draws = {n: d for n, d in draws.items() if trace.get(n, {}).get("type") in ("sample", "param")}
     table = outcome.inputs.table(schema, probe.T)
     _require_fixed(partial(outcome.mean, site, first, table), site, _lacking(trace, draws))
-    function = partial(outcome.mean, site)
+    function: Callable[..., Any] = partial(outcome.mean, site)
     if outcome.form != "frame":
         with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # It uses NumPy.
             jax.eval_shape(function, first, table)

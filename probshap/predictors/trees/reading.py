@@ -173,7 +173,8 @@ def _survival_forest(model: Any, times: Times | None) -> Reading:
 
 
 def _gradient_booster(model: Any) -> Reading:
-    if getattr(model, "init", None) not in (None, "zero") or getattr(model, "dropout_rate", 0):
+    params = model.get_params(deep=False)
+    if params.get("init") not in (None, "zero") or params.get("dropout_rate"):
         raise NotImplementedError("it starts from another model, or drops trees out")
     trees = [
         _sklearn_tree(member, model.learning_rate, target)

@@ -29,7 +29,13 @@ def fitted(formula, family):
 @pytest.mark.parametrize(
     ("formula", "family", "output", "label", "pick"),
     [
-        ("y ~ scale(x) + (1 | g)", "gaussian", None, "mean of y", lambda own: own["mu"]),
+        (
+            "y ~ scale(x) + offset(x) + (poly(x, 2) | g)",
+            "gaussian",
+            None,
+            "mean of y",
+            lambda own: own["mu"],
+        ),
         ("sick ~ x + g", "bernoulli", "no", "probability", lambda own: own["p"]),
         (
             "grade ~ x",
@@ -50,6 +56,7 @@ def test_each_draw_is_bambis_own(formula, family, output, label, pick, wrapped):
         own = own if (output == "high") == (np.corrcoef(own.mean(0), new.x)[0, 1] > 0) else 1 - own
     predictor, rows = wrapped(ps.PredictorDraws(model, idata), new, output=output)
     assert (predictor.label, predictor.draws) == (label, 20)
+    assert (predictor.path == "bambi's design matrices") == (family != "categorical")
     for draw in (0, 13):
         np.testing.assert_allclose(predictor.predict(rows.T, draw).ravel(), own[draw])
     assert idata.identical(before)
@@ -60,10 +67,9 @@ def test_values_cover_the_posterior_and_come_from_large_batches(monkeypatch):
     with pytest.raises(TypeError, match=r"PredictorDraws\(model, idata\)"):
         ps.Explainer(model, X, kind="marginal")
     explainer = ps.Explainer(ps.PredictorDraws(model, idata), X, kind="marginal")
-    sizes, predict = [], model.predict
-    monkeypatch.setattr(
-        model, "predict", lambda i, data: (sizes.append(len(data)), predict(i, data=data))
-    )
+    design, sizes = model.parameters["mu"].design.common, []
+    evaluate = design.evaluate_new_data
+    monkeypatch.setattr(design, "evaluate_new_data", lambda t: sizes.append(len(t)) or evaluate(t))
     result = explainer(X[:60], draws=20, progress=False)
     expected = float(idata["posterior"]["x"].mean()) * (X.x[:60] - X.x.mean())
     assert (np.abs(result.values[:, 0] - expected) < 4 * result.mc_error[:, 0] + 1e-9).all()
