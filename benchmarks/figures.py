@@ -13,6 +13,7 @@ import numpy as np
 
 import probshap as ps
 from benchmarks.common import best_time, data_dir, print_table
+from probshap.results import tree
 
 MANY = 100_000
 PLOTS = {
@@ -37,13 +38,15 @@ def bike():
 
     study = load_reference(data_dir() / "bike")
     explainer = ps.Explainer(study.model, ps.fit(study.train, "gaussian"), study.graph)
-    result = explainer(study.explain, samples=8, decompose=True, progress=False)
-    return replace(result, find_extrapolation=result.extrapolation)
+    return explainer(study.explain, samples=8, decompose=True, progress=False)
 
 
 def enlarged(result):
     """The same rows many times over, without the parts and the coalitions' values."""
-    total = replace(result, direct=None, indirect=None, coalition_values=None)
+    kept = {
+        name: array for name, array in tree.arrays(result.tree).items() if "coalition" not in name
+    }
+    total = replace(result, tree=tree.make_tree(tree.lay_out(kept)))
     many = total.take(np.random.default_rng(0).integers(len(result), size=MANY))
     return replace(many, table=many.table.reset_index(drop=True))
 

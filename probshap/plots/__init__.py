@@ -47,6 +47,8 @@ class Plots(_Menu):
         The most to show. The caption says when some are left out.
     prob
         The probability of each interval.
+    by, weights, clusters, population
+        For averages over rows, as in `Explanation.importance`.
     ax
         The axes to draw on. By default a new figure of a fitting size is made.
 
@@ -64,6 +66,7 @@ class Plots(_Menu):
     force = _method(row.force)
     forest = _method(row.forest)
     bar = _method(overview.bar)
+    contrast = _method(overview.contrast)
     beeswarm = _method(overview.beeswarm)
     direct_indirect = _method(overview.direct_indirect)
     stacked_force = _method(ordered.stacked_force)

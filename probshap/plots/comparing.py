@@ -1,17 +1,19 @@
 """Plots of several results side by side."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
 from probshap.plots import dependence, overview, picking, style
-from probshap.results import Comparison, Explanation, Sensitivity, words
+from probshap.results import Comparison, Explanation, Sensitivity, averages, tables, words
 from probshap.results.comparison import share_draws
+from probshap.results.intervals import Posterior
+from probshap.results.sampling import Sampling, read_sampling
 from probshap.results.selecting import find_row
-from probshap.results.sensitivity import own_kind, sign_checks
-from probshap.results.tables import Posterior
+from probshap.results.sensitivity import case_names, own_kind, sign_shares
 
 
 def bar(
@@ -21,11 +23,15 @@ def bar(
     output: Hashable = None,
     max_features: int = 12,
     prob: float = 0.95,
+    weights: Any = None,
+    clusters: Any = None,
+    population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """A bar for each result: each feature's mean absolute value, or its value in one `row`."""
-    comparison, whole = _narrowed(comparison, row, output)
-    series, covers = _series(comparison, whole), _covers(comparison, prob)
+    sampling = read_sampling(comparison.reference, weights, clusters, population)
+    comparison, sampling, whole = _narrowed(comparison, row, output, sampling)
+    series, covers = _series(comparison, sampling), _covers(comparison, prob, sampling=sampling)
     order = picking.largest(np.nanmax([abs(s.mean) for s in series.values()], 0), max_features)
     labels, first = _labels(comparison, whole), comparison.reference
     shown = {label: values[order] for label, values in series.items()}
@@ -43,17 +49,20 @@ def differences(
     output: Hashable = None,
     max_features: int = 15,
     prob: float = 0.95,
+    weights: Any = None,
+    clusters: Any = None,
+    population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """One result less another, with paired intervals: in importance, or in one `row`'s values."""
-    comparison, whole = _narrowed(comparison, row, output)
+    sampling = read_sampling(comparison.reference, weights, clusters, population)
+    comparison, sampling, whole = _narrowed(comparison, row, output, sampling)
     a, b, names, (i, j) = comparison.pair(label, reference)
-    own, other = picking.averaged(a, whole)[i], picking.averaged(b, whole)[j]
-    gap = Posterior(own.mean - other.mean, None)
-    covers = "The results do not share their draws, so there are no intervals."
-    if share_draws(a, b) and own.draws is not None and other.draws is not None:
-        gap = Posterior(gap.mean, own.draws - other.draws)
-        covers = style.covers(a, prob, "Lines are paired")
+    gap = averages.average(a, sampling, whole)[i] - averages.average(b, sampling, whole)[j]
+    covers = style.covers(a, prob, "Lines are paired", sampling)
+    if not share_draws(a, b):
+        gap = Posterior(gap.mean, None, gap.error)
+        covers = "The results do not share their draws, so there are no intervals."
     order = picking.largest(np.abs(gap.mean), max_features)
     ax = style.lanes(ax, [names[k] for k in order])
     style.bars(ax, gap[order], prob, signed=True)
@@ -83,12 +92,14 @@ def beeswarm(
     for k, ((some, _), color) in enumerate(zip(samples, colors, strict=True)):
         for lane, name in enumerate(names):
             if name in some.players:
-                values = picking.cells(some)[some.feature_names.index(name)]
+                values = tables.cells(some)[some.feature_names.index(name)]
                 y = lane + (k - (count - 1) / 2) * 0.85 / count
                 overview.swarm(ax, y, values, to_rgba_array([color]), span, prob, 0.75 / count)
     style.legend(ax, [style.dot(color) for color in colors], comparison.results)
     notes = covers, samples[0][1], picking.left_out(len(order), len(comparison.feature_names))
-    return style.finish(ax, "Shapley values", style.contribution(comparison.reference), *notes)
+    return style.finish(
+        ax, "Each row's Shapley values", style.contribution(comparison.reference), *notes
+    )
 
 
 def scatter(
@@ -114,7 +125,8 @@ def scatter(
         some, _ = picking.sample(result, max_rows)
         dependence.points(ax, some, feature, places, to_rgba_array([colors[label]]), prob)
     style.legend(ax, [style.dot(colors[label]) for label in holders], holders)
-    return dependence.finish(ax, first, feature, cells, "Shapley values", covers, sampled)
+    title = f"Shapley values of {words.label(feature)}"
+    return dependence.finish(ax, first, feature, cells, title, covers, sampled)
 
 
 def msev(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
@@ -135,11 +147,16 @@ def msev(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
 
 
 def sensitivity(
-    cases: Sensitivity, row: Hashable, max_features: int, prob: float, ax: Axes | None
+    cases: Sensitivity,
+    row: Hashable,
+    max_features: int,
+    prob: float,
+    sampling: Sampling,
+    ax: Axes | None,
 ) -> Axes:
-    comparison, whole = _narrowed(cases.comparison, row, None)
-    first, series = comparison.reference, list(_series(comparison, whole).values())
-    covers = style.covers(first, prob, "Lines are")
+    comparison, sampling, whole = _narrowed(cases.comparison, row, None, sampling)
+    first, series = comparison.reference, list(_series(comparison, sampling).values())
+    covers = style.covers(first, prob, "Lines are", sampling)
     order = picking.largest(np.max([abs(s.mean) for s in series], axis=0), max_features)
     means, own = np.array([s.mean[order] for s in series]), series[0][order]
     labels, y = _labels(comparison, whole), np.arange(len(order))
@@ -152,16 +169,22 @@ def sensitivity(
         ax.vlines(mean, y - half, y + half, color, linewidth=1)
     style.whiskers(ax, y, *own.bounds(prob))
     ax.plot(own.mean, y, "D", color=style.POSITIVE, markersize=5, zorder=2.5)
-    holds, flips = (cells.mean(axis=0).tolist() for cells in sign_checks(comparison).values())
-    style.margin(ax, [_verdict(holds[j], flips[j], whole) for j in order])
-    key = f"Diamonds: {next(iter(comparison.results))}."
-    key += f" Blue ticks: this kind under other assumptions ({alike.sum()})." * bool(alike.any())
-    key += f" Grey ticks: other kinds of value ({np.sum(~alike)})." * (not alike.all())
+    key = [f"Diamonds: {next(iter(case_names(cases).values()))}."]
+    if alike.any():
+        own_cases = Sensitivity(comparison.results).own_kind().comparison
+        holds, flips = sign_shares(own_cases, sampling).values()
+        style.margin(ax, [_verdict(holds[j], flips[j], whole) for j in order])
+        key.append(f"Blue ticks: this kind under other assumptions ({alike.sum()}).")
+        key.append(
+            f"The {'shares of rows' if whole else 'signs'} on the right count this kind only."
+        )
+    if not alike.all():
+        key.append(f"Grey ticks: other kinds of value ({np.sum(~alike)}).")
     return style.finish(
         ax,
         _title("Range over assumptions and kinds", first, whole),
         _xlabel(first, whole),
-        key + " Percentages are shares of the rows." * whole,
+        *key,
         covers,
         picking.left_out(len(order), len(labels)),
     )
@@ -173,21 +196,24 @@ def _verdict(holds: float, flips: float, whole: bool) -> str:
     return "sign holds" if holds else "sign flips" if flips else "zero in some cases"
 
 
-def _narrowed(comparison: Comparison, row: Hashable, output: Hashable) -> tuple[Comparison, bool]:
-    """One output, and one row if one is named; and whether several rows are left."""
+def _narrowed(
+    comparison: Comparison, row: Hashable, output: Hashable, sampling: Sampling
+) -> tuple[Comparison, Sampling, bool]:
+    """One output, and one row if one is named; their sampling; and whether several are left."""
     comparison = comparison.for_output(output)
     if row is not None:
         position = find_row(comparison.reference, row)
         comparison = Comparison({k: each.take(position) for k, each in comparison.results.items()})
-    return comparison, len(comparison.reference) > 1
+        sampling = read_sampling(comparison.reference)
+    return comparison, sampling, len(comparison.reference) > 1
 
 
-def _series(comparison: Comparison, whole: bool) -> dict[str, Posterior]:
+def _series(comparison: Comparison, sampling: Sampling) -> dict[str, Posterior]:
     """Each result's means over the rows, for all features: NaN for those that it lacks."""
     series = {}
     for label, result in comparison.results.items():
         own = {name: j for j, name in enumerate(result.players)}
-        blank = picking.averaged(result, whole).map(
+        blank = averages.average(result, sampling, absolute=len(result) > 1).map(
             lambda array: np.concatenate([array, np.nan * array[..., :1]], axis=-1)
         )
         series[label] = blank[[own.get(name, -1) for name in comparison.feature_names]]
@@ -211,11 +237,13 @@ def _xlabel(first: Explanation, whole: bool) -> str:
     return style.contribution(first, "Mean absolute contribution" if whole else "Contribution")
 
 
-def _covers(comparison: Comparison, prob: float, marks: str = "Lines are") -> str:
+def _covers(
+    comparison: Comparison, prob: float, marks: str = "Lines are", sampling: Sampling | None = None
+) -> str:
     """What the intervals cover: once if it is the same for all results, or else for each."""
     labels: dict[str, list[str]] = {}
     for label, result in comparison.results.items():
-        labels.setdefault(style.covers(result, prob, marks), []).append(label)
+        labels.setdefault(style.covers(result, prob, marks, sampling), []).append(label)
     if len(labels) == 1:
         return next(iter(labels))
     return " ".join(f"{words.series(own)}: {s[0].lower()}{s[1:]}" for s, own in labels.items())

@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 
-from probshap.common.checks import listing, require_choice, require_count
+from probshap.common.checks import listing, require_choice, require_count, shown
 from probshap.plots import picking, style
 from probshap.plots.bins import LEAST_ROWS, MOST_LEVELS, bin_rows, common_levels
-from probshap.results import Explanation, words
+from probshap.results import Explanation, tables, words
+from probshap.results.averages import means_by_group
 from probshap.results.cells import as_levels, as_numbers, player_cells
+from probshap.results.sampling import read_sampling
 from probshap.results.selecting import as_list, find_feature, find_row
-from probshap.results.tables import mean_by_group
 
 
 def scatter(
@@ -41,7 +42,8 @@ def scatter(
     ax = style.axes(ax, 4.4)
     colors = to_rgba_array(style.NEGATIVE) if color is None else _key(ax, some.table[color])
     points(ax, some, feature, along(ax, cells), colors, prob)
-    return finish(ax, some, feature, cells, style.heading(some), covers, sampled)
+    title = style.heading(some, f"Value of {words.label(feature)}")
+    return finish(ax, some, feature, cells, title, covers, sampled)
 
 
 def profile(
@@ -53,6 +55,9 @@ def profile(
     without: Iterable[Hashable] = (),
     output: Hashable = None,
     prob: float = 0.95,
+    weights: Any = None,
+    clusters: Any = None,
+    population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """The mean value for `feature` in bins of its own value, or in each of its categories.
@@ -61,17 +66,18 @@ def profile(
     rows to leave out.
     """
     result = result.for_output(output)
-    cells, covers = against(result, feature, x), style.covers(result, prob)
+    sampling = read_sampling(result, weights, clusters, population)
+    cells, covers = against(result, feature, x), style.covers(result, prob, sampling=sampling)
     omitted = [find_row(result, row, "without") for row in as_list(without)]
     j = find_feature(result, feature)
-    kept = np.setdiff1d(np.flatnonzero(result.mask[:, j]), omitted)
+    kept = np.setdiff1d(np.flatnonzero(result.mask[:, j] & (sampling.weights > 0)), omitted)
     groups = np.full(len(result), -1)
     groups[kept], centres = bin_rows(
         cells.iloc[kept], result.owners[kept], require_count("bins", bins)
     )
     if not len(centres):
         raise ValueError(f"A profile needs at least {LEAST_ROWS} rows in a bin; use `scatter`.")
-    means = mean_by_group(picking.cells(result)[j : j + 1], groups)[0]
+    means = means_by_group(tables.cells(result)[j : j + 1], groups, sampling)[0]
     ax = style.axes(ax, 3.5)
     places = along(ax, centres, spread=False)
     known = centres.notna().to_numpy()
@@ -83,7 +89,8 @@ def profile(
     each = " to ".join(f"{size:,}" for size in np.unique([sizes.min(), sizes.max()]))
     note = f"Each point is the mean of {each} rows."
     note += " Values with too few rows are left out." * bool(sizes.sum() < len(kept))
-    return finish(ax, result, feature, cells, style.heading(result), note, covers)
+    title = style.heading(result, f"Mean value of {words.label(feature)}")
+    return finish(ax, result, feature, cells, title, note, covers)
 
 
 def against(result: Explanation, feature: Hashable, x: Hashable) -> pd.Series:
@@ -94,8 +101,8 @@ def against(result: Explanation, feature: Hashable, x: Hashable) -> pd.Series:
         return result.table[x]
     if cells is None:
         raise ValueError(
-            f"{feature!r} is a group, which has no one value to plot against. Pass `x=` a column, "
-            f"such as one of {listing(result.players[feature])}."
+            f"{shown(feature)} is a group, which has no one value to plot against. Pass `x=` a "
+            f"column, such as one of {listing(result.players[feature])}."
         )
     return cells
 
@@ -131,7 +138,7 @@ def points(
     ax: Axes, result: Explanation, feature: Hashable, x: np.ndarray, colors: Any, prob: float
 ) -> None:
     """A dot and an interval for each row."""
-    values, many = picking.cells(result)[find_feature(result, feature)], len(result) > 400
+    values, many = tables.cells(result)[find_feature(result, feature)], len(result) > 400
     if values.draws is not None:
         # Agg and SVG are far quicker with one broken line than with thousands of short ones.
         lower, upper = values.bounds(prob)

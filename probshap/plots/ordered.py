@@ -1,7 +1,6 @@
 """Plots with the rows along the x axis. Where there are too many, neighbours are averaged."""
 
 from collections.abc import Hashable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,10 @@ from matplotlib.patches import Patch
 
 from probshap.common.checks import require_choice, require_share
 from probshap.plots import picking, style
-from probshap.results import Explanation, words
-from probshap.results.tables import Posterior, mean_by_group
+from probshap.results import Explanation, tables, words
+from probshap.results.averages import means_by_group
+from probshap.results.intervals import Posterior, interval
+from probshap.results.sampling import read_sampling
 
 _MOST_COLUMNS = 300
 _ORDERS = {
@@ -37,25 +38,28 @@ def stacked_force(
     """
     result = result.for_output(output)
     values, labels, columns = _columns(result, order, max_features, prob)
-    base = mean_by_group(picking.base(result), columns)[0].mean
+    base = np.bincount(columns, result.base_values) / np.bincount(columns)
     edges = np.r_[0, np.cumsum(np.bincount(columns))]
     ax, colors = style.axes(ax, 4.6, 8.5), _colors(len(labels), len(labels) < len(result.players))
     for side in (np.maximum, np.minimum):
-        pushes = values.map(partial(side, 0))
-        levels = base + np.vstack([0 * base, np.cumsum(pushes.mean.T, axis=0)])
+        pushes = side(values.mean, 0)
+        levels = base + np.vstack([0 * base, np.cumsum(pushes.T, axis=0)])
         for j, color in enumerate(colors):
             _band(ax, edges, levels[j], levels[j + 1], color)
-        if pushes.draws is not None:
-            lower, upper = pushes.map(lambda array: array.sum(axis=-1)).bounds(prob)
+        if values.draws is not None:
+            error = np.linalg.norm(values.error * (pushes != 0), axis=-1)
+            lower, upper = interval(side(values.draws, 0).sum(axis=-1), prob, error)
             _band(ax, edges, base + lower, base + upper, (style.INK, 0.35))
     ax.stairs(base, edges, baseline=None, color=style.INK, linewidth=0.7, linestyle=":")
     ax.stairs(base + values.mean.sum(axis=1), edges, baseline=None, color=style.INK, linewidth=0.9)
     keys = [Patch(color=color, linewidth=0) for color in colors]
     lines = [Line2D([], [], color=style.INK, linewidth=1, ls=kind) for kind in ("-", ":")]
-    style.legend(ax, [*keys, *lines], [*labels, "Prediction", "Base value"])
+    style.legend(
+        ax, [*keys, *lines], [*labels, words.capital(words.quantity(result)), "Base value"]
+    )
     ax.set_ylabel(style.scale(result))
     covers = style.covers(result, prob, "Shadows at the ends of the stacks are")
-    return _finish(ax, result, order, covers)
+    return _finish(ax, result, "Stacked", order, covers)
 
 
 def heatmap(
@@ -86,7 +90,9 @@ def heatmap(
     ax.scatter((edges[x] + edges[x + 1]) / 2, y, size, style.INK, linewidths=0)
     ax.grid(False)
     style.colorbar(ax, mesh, style.contribution(result, width=28))
-    return _finish(ax, result, order, style.covers(result, prob, "Dots mark zero inside"))
+    return _finish(
+        ax, result, "Heatmap", order, style.covers(result, prob, "Dots mark zero inside")
+    )
 
 
 def _columns(
@@ -101,7 +107,7 @@ def _columns(
         similar = [_similarity(result.values)] if order == "similarity" else []
         rows = np.lexsort([result.predictions, *similar])
     columns = np.argsort(rows) * min(count, _MOST_COLUMNS) // count
-    values = mean_by_group(picking.cells(result), columns)
+    values = means_by_group(tables.cells(result), columns, read_sampling(result, population=False))
     return *picking.fold(values, picking.names(result), features), columns
 
 
@@ -128,7 +134,7 @@ def _band(ax: Axes, edges: np.ndarray, low: np.ndarray, high: np.ndarray, color:
     ax.fill_between(edges, *ends, step="post", color=color, linewidth=0)
 
 
-def _finish(ax: Axes, result: Explanation, order: str, covers: str) -> Axes:
+def _finish(ax: Axes, result: Explanation, topic: str, order: str, covers: str) -> Axes:
     count, index = len(result), result.table.index
     ax.set_xlim(0, count)
     if order == "given":
@@ -139,4 +145,4 @@ def _finish(ax: Axes, result: Explanation, order: str, covers: str) -> Axes:
     each = f"Each column is the mean of up to {-(-count // _MOST_COLUMNS):,} rows."
     size = f"{words.rows(result)}."
     notes = size, each * (count > _MOST_COLUMNS), covers
-    return style.finish(ax, style.heading(result), _ORDERS[order], *notes)
+    return style.finish(ax, style.heading(result, topic), _ORDERS[order], *notes)

@@ -12,9 +12,10 @@ from matplotlib.colors import Normalize, to_rgba
 from matplotlib.patches import Patch
 
 from probshap.plots import picking, style
-from probshap.results import Explanation, words
+from probshap.results import Explanation, averages, tables, words
 from probshap.results.cells import as_levels, as_numbers, player_cells
-from probshap.results.tables import Posterior, row_mean
+from probshap.results.intervals import Posterior
+from probshap.results.sampling import read_groups, read_sampling
 
 _SWARM_BINS = 90
 
@@ -23,30 +24,99 @@ def bar(
     result: Explanation,
     *,
     signed: bool = False,
+    by: Any = None,
     output: Hashable = None,
     max_features: int = 15,
     prob: float = 0.95,
+    weights: Any = None,
+    clusters: Any = None,
+    population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """Each feature's mean absolute value over the rows, or with `signed` its mean value.
 
-    Several outputs stand side by side, unless `output` picks one.
+    The groups of `by` stand side by side. Without it several outputs do, unless `output` picks one.
     """
-    result = result if output is None else result.for_output(output)
-    covers, means = style.covers(result, prob), picking.averaged(result, absolute=not signed)
-    sizes = np.abs(means.mean).reshape(len(means.mean), -1).sum(axis=1)
-    order, names = picking.largest(sizes, max_features), picking.names(result)
-    labels = [names[j] for j in order]
-    if len(result.outputs) > 1:
-        series = {label: means[k][order] for k, label in enumerate(result.outputs)}
-        ax = grouped_bars(ax, labels, series, prob)
-        ax.get_legend().set_title(words.output_noun(result))  # type: ignore[union-attr]
+    result = result if output is None and by is None else result.for_output(output)
+    sampling = read_sampling(result, weights, clusters, population)
+    covers = style.covers(result, prob, sampling=sampling)
+    series: dict[Any, Posterior]
+    if by is None:
+        means, key = averages.average(result, sampling, not signed), words.output_noun(result)
+        several = len(result.outputs) > 1
+        series = {label: means[k] if several else means for k, label in enumerate(result.outputs)}
     else:
+        groups = read_groups(result, by)
+        each, key = groups.samplings(sampling).items(), groups.name
+        series = {groups.text(k): averages.average(result, s, not signed) for k, s in each}
+    sizes = np.sum([np.abs(means.mean) for means in series.values()], axis=0)
+    order, names = picking.largest(sizes, max_features), picking.names(result)
+    labels, series = [names[j] for j in order], {k: means[order] for k, means in series.items()}
+    if by is None and len(series) == 1:
         ax = style.lanes(ax, labels)
-        style.bars(ax, means[order], prob, signed)
-    xlabel = style.contribution(result, f"Mean{'' if signed else ' absolute'} contribution")
-    shown = picking.left_out(len(order), len(names))
-    return style.finish(ax, style.heading(result), xlabel, covers, words.these_rows(result), shown)
+        style.bars(ax, series[result.outputs[0]], prob, signed)
+    else:
+        ax = grouped_bars(ax, labels, series, prob, key=key)
+    topic = "Mean value" if signed else "Importance"
+    return style.finish(
+        ax,
+        style.heading(result, topic if by is None else f"{topic} by group"),
+        style.contribution(result, "Mean contribution" if signed else "Mean absolute contribution"),
+        covers,
+        words.averaged_over(result, sampling),
+        picking.left_out(len(order), len(names)),
+    )
+
+
+def contrast(
+    result: Explanation,
+    by: Any,
+    a: Hashable,
+    b: Hashable,
+    *,
+    absolute: bool = False,
+    output: Hashable = None,
+    max_features: int = 15,
+    prob: float = 0.95,
+    weights: Any = None,
+    clusters: Any = None,
+    population: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Which features carry the gap in mean prediction between two groups: `result.contrast`."""
+    result = result.for_output(output)
+    sampling, groups = read_sampling(result, weights, clusters, population), read_groups(result, by)
+    sides = averages.two_groups(groups, a, b, sampling)
+    gaps, covers = (
+        averages.gap(result, sides, absolute),
+        style.covers(result, prob, sampling=sampling),
+    )
+    order, names = picking.largest(np.abs(gaps.mean), max_features), picking.names(result)
+    if absolute:
+        shown, labels = gaps[order], [names[j] for j in order]
+        note = picking.left_out(len(order), len(names))
+    else:
+        (shown, labels), note = picking.fold(gaps, names, order), "The bars add up to the gap."
+    ax = style.lanes(ax, labels)
+    style.bars(ax, shown, prob, signed=True)
+    first, second = (
+        words.count(np.count_nonzero(s.weights), words.nouns(result)[0]) for s in sides
+    )
+    pair = " less ".join(words.label(groups.text(groups.codes[s.weights.argmax()])) for s in sides)
+    pair = pair if groups.name is None else f"{words.label(groups.name)}, {pair}"
+    kind = (
+        "Difference in mean absolute contribution"
+        if absolute
+        else "Difference in mean contribution"
+    )
+    return style.finish(
+        ax,
+        style.heading(result, f"Gap by {pair}" if groups.name is not None else f"Gap, {pair}"),
+        style.contribution(result, kind),
+        note,
+        f"The groups have {first} and {second}.",
+        covers,
+    )
 
 
 def beeswarm(
@@ -67,7 +137,7 @@ def beeswarm(
     shades = [_shade(columns[j]) for j in order]
     labels = [names[j] + ends for j, (_, ends) in zip(order, shades, strict=True)]
     ax = style.lanes(ax, labels, lane=0.45 if len(labels) <= 15 else 0.3)
-    values = picking.cells(some)[order]
+    values = tables.cells(some)[order]
     for lane, (levels, _) in enumerate(shades):
         swarm(ax, lane, values[lane], style.by_level(levels), np.ptp(values.mean), prob)
     _value_bar(ax)
@@ -75,9 +145,8 @@ def beeswarm(
     notes = ["Grey is a missing cell, a group or an unordered category." * grey]
     notes.append(sampled or f"{words.rows(result)}.")
     shown = picking.left_out(len(order), len(names))
-    return style.finish(
-        ax, style.heading(result), style.contribution(result), covers, *notes, shown
-    )
+    title = style.heading(result, f"Each {words.nouns(result)[0]}, by feature")
+    return style.finish(ax, title, style.contribution(result), covers, *notes, shown)
 
 
 def direct_indirect(
@@ -87,6 +156,9 @@ def direct_indirect(
     output: Hashable = None,
     max_features: int = 15,
     prob: float = 0.95,
+    weights: Any = None,
+    clusters: Any = None,
+    population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """Direct against indirect parts: their mean absolute values, or their values in one `row`."""
@@ -95,19 +167,24 @@ def direct_indirect(
     if result.direct is None or result.indirect is None:
         raise ValueError("This result has no direct and indirect parts; pass `decompose=True`.")
     parts = {"Total": result, "Direct": result.direct, "Indirect": result.indirect}
-    sizes = row_mean(result, np.sum([np.abs(part.values) for part in parts.values()], axis=0))
-    order, covers = picking.largest(sizes, max_features), style.covers(result, prob)
-    series = {name: picking.averaged(part, whole)[order] for name, part in parts.items()}
+    sampling = (
+        read_sampling(result, weights, clusters, population) if whole else read_sampling(result)
+    )
+    covers = style.covers(result, prob, sampling=sampling)
+    series = {name: averages.average(part, sampling, whole) for name, part in parts.items()}
+    order = picking.largest(np.sum([np.abs(s.mean) for s in series.values()], axis=0), max_features)
+    series = {name: means[order] for name, means in series.items()}
+    topic = "Direct and indirect parts" if whole else f"Parts in {style.row_name(result)}"
     names = picking.names(result) if whole else picking.named_values(result)
     ax = grouped_bars(ax, [names[j] for j in order], series, prob, ["#AAAAAA", *style.SERIES])
     return style.finish(
         ax,
-        style.heading(result, None if whole else 0),
+        style.heading(result, topic),
         style.contribution(result, "Mean absolute contribution" if whole else "Contribution"),
         "The indirect part acts through other features.",
-        "Parts of opposite sign cancel, so these means need not add up." * whole,
+        "Parts of opposite sign cancel, so these means need not add up." if whole else "",
         covers,
-        words.these_rows(result) * whole,
+        words.averaged_over(result, sampling) if whole else "",
         picking.left_out(len(order), len(names)),
     )
 
@@ -118,8 +195,9 @@ def grouped_bars(
     series: dict[Any, Posterior],
     prob: float,
     colors: Sequence[Any] | None = None,
+    key: Hashable = None,
 ) -> Axes:
-    """In each lane, a bar with its interval for each of the series."""
+    """In each lane, a bar with its interval for each of the series. `key` heads the legend."""
     ax = style.lanes(ax, labels, lane=0.14 + 0.13 * len(series))
     height, keys = 0.78 / len(series), []
     for k, (values, color) in enumerate(
@@ -129,7 +207,7 @@ def grouped_bars(
         ax.barh(y, values.mean, 0.9 * height, color=color)
         style.whiskers(ax, y, *values.bounds(prob))
         keys.append(Patch(color=color))
-    style.legend(ax, keys, series)
+    style.legend(ax, keys, series, key)
     return ax
 
 
@@ -150,10 +228,11 @@ def _shade(cells: pd.Series | None) -> tuple[np.ndarray, str]:
         or (levels is not None and count > 2 and not levels.ordered)
     ):
         return np.array([np.nan]), ""
-    numbers = as_numbers(cells)
     if levels is not None:
+        codes = np.where(levels.codes < 0, np.nan, levels.codes)
         ends = " → ".join(words.label(name) for name in levels.categories[[0, -1]])
-        return numbers / max(count - 1, 1), f" ({ends})" * (count > 1)
+        return codes / max(count - 1, 1), f" ({ends})" if count > 1 else ""
+    numbers = as_numbers(cells)
     low, high = np.nanpercentile(numbers, [5, 95])
     if low == high:
         low, high = np.nanmin(numbers), np.nanmax(numbers)

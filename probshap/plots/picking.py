@@ -6,10 +6,10 @@ import numpy as np
 
 from probshap.common.checks import require_count
 from probshap.plots import style
-from probshap.results import Explanation, tables, words
+from probshap.results import Explanation, averages, tables, words
 from probshap.results.cells import player_cells
+from probshap.results.intervals import Posterior
 from probshap.results.selecting import find_row
-from probshap.results.tables import Posterior
 
 
 def one_row(result: Explanation, row: Hashable, output: Hashable) -> Explanation:
@@ -17,20 +17,20 @@ def one_row(result: Explanation, row: Hashable, output: Hashable) -> Explanation
     return result.for_output(output).take(find_row(result, row))
 
 
-def cells(result: Explanation) -> Posterior:
-    """The values, by rows and features, with draws only if these can differ."""
-    return Posterior(result.values, result.draw_array if result.has_posterior else None)
-
-
 def base(result: Explanation) -> Posterior:
     """The base values, as rows by one column."""
-    draws = result.base_draw_array if result.has_posterior else None
-    return Posterior(result.base_values, draws).map(lambda array: array[..., None])
+    error = result.base_mc_error
+    error = np.zeros_like(result.base_values) if error is None else error
+    return Posterior(result.base_values, result.base_draw_array, error).map(lambda a: a[..., None])
 
 
-def averaged(result: Explanation, absolute: bool) -> Posterior:
-    means = tables.mean_over_rows(result, absolute)
-    return means if result.has_posterior else Posterior(means.mean, None)
+def ends(one: Explanation) -> tuple[Posterior, Posterior]:
+    """The base value and the prediction, which has draws if the predictor has."""
+    start, values = base(one).map(lambda array: array[..., 0]), tables.cells(one)
+    exact = np.zeros_like(one.predictions)
+    if start.draws is None or values.draws is None:
+        return start, Posterior(one.predictions, None, exact)
+    return start, Posterior(one.predictions, start.draws + values.draws.sum(axis=-1), exact)
 
 
 def largest(sizes: np.ndarray, max_features: int) -> np.ndarray:
@@ -39,7 +39,8 @@ def largest(sizes: np.ndarray, max_features: int) -> np.ndarray:
 
 
 def most_important(result: Explanation, max_features: int) -> np.ndarray:
-    return largest(tables.row_mean(result, np.abs(result.values)), max_features)
+    sizes = averages.sizes(result) if len(result) > 1 else np.abs(result.values[0])
+    return largest(sizes, max_features)
 
 
 def left_out(shown: int, total: int) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from probshap.plots import picking, style
-from probshap.results import Explanation
-from probshap.results.tables import Posterior
+from probshap.results import Explanation, tables, words
+from probshap.results.intervals import Posterior
 
 
 def waterfall(
@@ -23,9 +23,9 @@ def waterfall(
     """The steps from the base value to one row's prediction, largest first, with intervals."""
     one = picking.one_row(result, row, output)
     values, labels = _folded(one, max_features)
-    start, end = _ends(one)
+    start, end = picking.ends(one)
     covers, size = style.covers(one, prob), np.abs(values.mean).max()
-    ax = style.lanes(ax, ["Base value", *labels, "Prediction"], zero=False)
+    ax = style.lanes(ax, ["Base value", *labels, words.capital(words.quantity(one))], zero=False)
     ax.use_sticky_edges = False
 
     levels = start.mean + np.r_[0, np.cumsum(values.mean)]
@@ -40,7 +40,7 @@ def waterfall(
 
     first, last = (style.figures(point, prob, size, signed=False) for point in (start, end))
     style.margin(ax, [*first, *style.figures(values, prob, size), *last])
-    return style.finish(ax, style.heading(one, 0), style.scale(one), covers)
+    return style.finish(ax, style.row_heading(one), style.scale(one), covers)
 
 
 def force(
@@ -61,7 +61,7 @@ def force(
     values, texts = _forces(one, max_features, prob)
     while len(texts) > 2 and _label_width(texts) > style.room(ax):
         values, texts = _forces(one, len(texts) - 1, prob)
-    start, end = _ends(one)
+    start, end = picking.ends(one)
     edges = end.mean - values.clip(min=0).sum() + np.r_[0, np.cumsum(np.abs(values))]
     span, ax = np.ptp(edges) or 1.0, style.axes(ax, 3.6, max(_label_width(texts), style.WIDTH))
     ax.set(xlim=(edges[0] - 0.04 * span, edges[-1] + 0.04 * span), ylim=(-3.9, 2.7), yticks=[])
@@ -74,10 +74,11 @@ def force(
         line = {"arrowstyle": "-", "color": color, "linewidth": 0.7, "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", (middle, -0.45), (slot, -1.4), textcoords=at, arrowprops=line)
         ax.text(slot, -1.5, texts[j], transform=at, ha="center", va="top", fontsize="small")
-    for name, point, y in (("Base value", start, 1.85), ("Prediction", end, 0.85)):
+    quantity = style.plain(words.capital(words.quantity(one)), lines=1)
+    for name, point, y in (("Base value", start, 1.85), (quantity, end, 0.85)):
         (figure,) = style.figures(point, prob, np.abs(values).max(), signed=False)
         _flag(ax, f"{name} {figure}", point, y, prob)
-    return style.finish(ax, style.heading(one, 0), style.scale(one), covers)
+    return style.finish(ax, style.row_heading(one), style.scale(one), covers)
 
 
 def forest(
@@ -92,29 +93,21 @@ def forest(
     """One row's posterior, drawn by arviz: each value's mean, 50% interval and `prob` interval."""
     one = picking.one_row(result, row, output)
     order = picking.most_important(one, max_features)
-    values = picking.cells(one).map(lambda array: array[..., 0, order])
+    values = tables.cells(one).map(lambda array: array[..., 0, order])
     covers = style.covers(one, prob, "Thick and thin lines are 50% and")
     labels = picking.named_values(one)
     ax = style.lanes(ax, [labels[j] for j in order])
     _arviz_forest(ax, values, prob)
     style.margin(ax, style.figures(values, prob, np.abs(values.mean).max()))
     shown = picking.left_out(len(order), len(labels))
-    return style.finish(ax, style.heading(one, 0), style.contribution(one), covers, shown)
+    return style.finish(ax, style.row_heading(one), style.contribution(one), covers, shown)
 
 
 def _folded(one: Explanation, max_features: int) -> tuple[Posterior, list[str]]:
-    values = picking.cells(one).map(lambda array: array[..., 0, :])
+    values = tables.cells(one).map(lambda array: array[..., 0, :])
     return picking.fold(
         values, picking.named_values(one), picking.most_important(one, max_features)
     )
-
-
-def _ends(one: Explanation) -> tuple[Posterior, Posterior]:
-    """The base value and the prediction, which has draws if the predictor has."""
-    start, values = picking.base(one).map(lambda array: array[..., 0]), picking.cells(one)
-    if start.draws is None or values.draws is None:
-        return start, Posterior(one.predictions, None)
-    return start, Posterior(one.predictions, start.draws + values.draws.sum(axis=-1))
 
 
 def _forces(one: Explanation, max_features: int, prob: float) -> tuple[np.ndarray, list[str]]:

@@ -16,7 +16,8 @@ from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator
 
 from probshap.results import Explanation, words
-from probshap.results.tables import Posterior
+from probshap.results.intervals import Posterior
+from probshap.results.sampling import Sampling
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 POSITIVE, NEGATIVE = "#D55E00", "#0072B2"
@@ -138,11 +139,11 @@ def bars(ax: Axes, values: Posterior, prob: float, signed: bool) -> None:
 
 
 def figures(values: Posterior, prob: float, size: float, signed: bool = True) -> list[str]:
-    """Such as "+120  [98, 141]", all to the same decimal place."""
+    """Such as "+120  [98, 141]", each to the decimal place that suits its interval."""
     texts = []
     for mean, lower, upper in zip(values.mean, *values.bounds(prob), strict=True):
-        low, high = words.number(lower, size), words.number(upper, size)
-        texts.append(words.number(mean, size, signed) + f"  [{low}, {high}]" * (low != high))
+        text, ends = words.estimate(mean, lower, upper, size, signed)
+        texts.append(text if ends is None else f"{text}  [{ends[0]}, {ends[1]}]")
     return texts
 
 
@@ -196,22 +197,35 @@ def scale(result: Explanation) -> str:
     return plain(words.capital(words.scale(result)), width=50, lines=3)
 
 
-def covers(result: Explanation, prob: float, marks: str = "Lines are") -> str:
-    """A caption's sentence on what the intervals cover. `marks` is how it begins."""
-    level = words.level(prob)
-    if result.draw_array is None:
-        return "Plug-in estimate, without intervals."
-    if not result.has_posterior:
-        return "No intervals: the feature distribution and the predictor are known."
-    return f"{marks} {level} intervals, which cover {words.uncertainties(result)}."
+def covers(
+    result: Explanation, prob: float, marks: str = "Lines are", sampling: Sampling | None = None
+) -> str:
+    """A caption's sentence on what the intervals cover. `marks` is how it begins.
+
+    Intervals of averages have a `sampling`.
+    """
+    level, covered = words.level(prob), words.uncertainties(result, sampling)
+    sentence = f"{marks} {level} intervals, which cover {covered}."
+    if result.draw_array is not None:
+        return sentence
+    if sampling is not None and sampling.population:
+        return f"Plug-in estimate. {sentence}"
+    return "Plug-in estimate, without intervals."
 
 
-def heading(result: Explanation, position: int | None = None) -> str:
-    """The kind of values, and which row if there is a position."""
-    if position is None:
-        return words.title(result)
-    row = words.label(result.table.index[position])
-    return f"{words.title(result)}, {words.nouns(result)[0]} {row}"
+def heading(result: Explanation, topic: str) -> str:
+    """What a plot shows, and of which kind of values."""
+    kind = words.title(result)
+    return f"{topic}: {kind[0].lower()}{kind[1:]}"
+
+
+def row_heading(row: Explanation) -> str:
+    """The kind of values, and the label of a result's only row."""
+    return f"{words.title(row)}, {row_name(row)}"
+
+
+def row_name(row: Explanation) -> str:
+    return f"{words.nouns(row)[0]} {words.label(row.table.index[0])}"
 
 
 def finish(ax: Axes, title: str, xlabel: str | None, *caption: str) -> Axes:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,13 @@ from probshap.plots import Plots, picking
 from probshap.plots.bins import LEAST_ROWS, can_profile
 from probshap.report import background, blocks, findings
 from probshap.report.blocks import Block
+from probshap.report.groups import GroupSection, choose_groups
+from probshap.report.methods import methods
+from probshap.report.robustness import Robustness
 from probshap.results import Explanation, Sensitivity, words
 from probshap.results.cells import player_cells
+from probshap.results.comparison import same_quantity
+from probshap.results.sampling import Sampling, read_groups, read_sampling
 from probshap.results.selecting import as_list, find_row
 
 _PLOTTED_FEATURES = 6
@@ -35,15 +40,27 @@ def write_report(
     sensitivity: Sensitivity | None,
     title: str | None,
     prob: float,
+    sampling: Sampling,
+    by: Any,
+    against: Hashable,
 ) -> None:
     everyone = isinstance(rows, bool | np.bool_) and bool(rows)
-    page = _Page(result, _named(result, rows), everyone, sensitivity, require_share("prob", prob))
+    named, prob, groups = _named(result, rows), require_share("prob", prob), None
+    if by is not None:
+        hidden = np.where(everyone | np.isin(range(len(result)), named), -1, result.owners)
+        found = read_groups(result, by)
+        groups = GroupSection(
+            found, choose_groups(found, against, sampling, hidden), sampling, prob
+        )
+    elif against is not None:
+        raise ValueError("`against` names one of the groups of `by`; pass `by` too.")
+    page = _Page(result, named, everyone, sensitivity, prob, sampling, groups)
     page.check_sensitivity()
     versions = ", ".join(f"{name} {number}" for name, number in result.versions.items())
     with replacing(path) as draft:
         html = blocks.render(
             "report.html",
-            title="What drives the model's predictions" if title is None else title,
+            title=f"What drives the model's {words.quantity(result)}" if title is None else title,
             subtitle=[words.heading(result), page.disclosure()],
             sections={name: own for name, own in page.sections().items() if own},
             footer=f"Computed with {versions}.",
@@ -70,6 +87,8 @@ class _Page:
     everyone: bool
     sensitivity: Sensitivity | None
     prob: float
+    sampling: Sampling
+    groups: GroupSection | None
 
     def check_sensitivity(self) -> None:
         if self.sensitivity is None:
@@ -80,11 +99,8 @@ class _Page:
                 f"{type(self.sensitivity).__name__}."
             )
         own = self.sensitivity.comparison.reference
-        scales = [
-            {words.scale(each.for_output(output)) for output in each.outputs}
-            for each in (self.result, own)
-        ]
-        if own.players.keys() != self.result.players.keys() or not scales[0] <= scales[1]:
+        alike = same_quantity(own, self.result) and {*self.result.outputs} <= {*own.outputs}
+        if own.players.keys() != self.result.players.keys() or not alike:
             raise ValueError(
                 "`sensitivity` has other features, outputs or another scale than this result; get "
                 "both from the same explainer."
@@ -110,12 +126,16 @@ class _Page:
         found.insert(int(len(result.outputs) == 1), cautions)
         return {
             "Findings": found,
+            "Groups": self._groups_section(result) if averaged else [],
             "Assumptions": list(background.assumptions(result)),
             "Plots": self._per_output(self._plots, result) if averaged else [],
             "Rows": self._per_output(self._rows, self.result),
             "Sensitivity": self._sensitivity_section(),
+            "Uncertainty": list(background.uncertainty(result, self.sampling)) if averaged else [],
             "Diagnostics": list(background.diagnostics(result)) if averaged else [],
-            "Methods": list(background.methods(result, self.sensitivity)),
+            "Methods": list(
+                methods(result, self.sampling, self.sensitivity, self.groups is not None)
+            ),
         }
 
     def _safe(self, unnamed: int) -> bool:
@@ -128,7 +148,26 @@ class _Page:
 
     @property
     def _unnamed(self) -> np.ndarray:
-        return np.delete(np.arange(len(self.result)), self.named)
+        """The rows that count in averages, and that the user did not name."""
+        return np.setdiff1d(np.flatnonzero(self.sampling.weights), self.named)
+
+    @cached_property
+    def _sensitivity_sampling(self) -> Sampling:
+        """The weights and clusters of the sensitivity's rows."""
+        assert self.sensitivity is not None
+        reference, sampling = self.sensitivity.comparison.reference, self.sampling
+        ours, theirs = self.result.table.index, reference.table.index
+        if ours.equals(theirs):
+            return sampling
+        if not sampling.is_weighted and np.array_equal(sampling.clusters, self.result.owners):
+            return read_sampling(reference, population=sampling.population)
+        if not ours.is_unique or not theirs.isin(ours).all():
+            raise ValueError(
+                "With `weights` or `clusters`, each row of `sensitivity` must be a row of this "
+                "result, under a label that no other row has."
+            )
+        some = sampling.take(ours.get_indexer(theirs))
+        return replace(some, population=some.population and some.cluster_count > 1)
 
     @cached_property
     def _sensitivity_is_safe(self) -> bool:
@@ -151,20 +190,26 @@ class _Page:
             shown += own
         return shown
 
-    def _cases(self, one: Explanation) -> Sensitivity | None:
+    def _robustness(self, one: Explanation) -> Robustness | None:
         if self.sensitivity is None or not self._sensitivity_is_safe:
             return None
-        return self.sensitivity.for_output(one.outputs[0])
+        cases = self.sensitivity.for_output(one.outputs[0])
+        return Robustness(cases, self.prob, self._sensitivity_sampling)
 
     def _findings(self, one: Explanation) -> Iterator[Block]:
-        found = findings.Findings(one, self.prob)
-        yield blocks.bullets(found.sentences(self._cases(one)))
-        yield self._picture("Each feature's mean absolute value", Plots(one).bar)
+        found, robustness = findings.Findings(one, self.prob, self.sampling), self._robustness(one)
+        yield blocks.bullets(found.sentences() + ([robustness.headline()] if robustness else []))
+        yield self._average("Each feature's mean absolute value", Plots(one).bar)
         yield found.table()
+
+    def _groups_section(self, result: Explanation) -> list[Block]:
+        if self.groups is None:
+            return []
+        return [*self.groups.lead(), *self._per_output(self.groups.of_output, result)]
 
     def _plots(self, one: Explanation) -> Iterator[Block]:
         if one.indirect is not None and one.indirect.values.any():
-            yield self._picture("Direct and indirect parts", Plots(one).direct_indirect)
+            yield self._average("Direct and indirect parts", Plots(one).direct_indirect)
         if self.everyone and len(one) > 1:
             yield self._picture("Every row's values, by feature", Plots(one).beeswarm)
             yield self._picture("Every row's values, as colours", Plots(one).heatmap)
@@ -179,7 +224,7 @@ class _Page:
             if self.everyone:
                 yield self._picture(label, Plots(one).scatter, name)
             elif can_profile(cells.iloc[unnamed], one.owners[unnamed]):
-                yield self._picture(label, Plots(one).profile, name, without=named)
+                yield self._average(label, Plots(one).profile, name, without=named)
 
     def _rows(self, one: Explanation) -> Iterator[Block]:
         listed = plotted = self.named
@@ -196,7 +241,7 @@ class _Page:
         if self.everyone and len(one) > _LISTED_ROWS:
             yield blocks.paragraph(f"The first {_LISTED_ROWS} of {len(one):,} rows:")
         if listed:
-            yield findings.reasons_table(one.take(listed))
+            yield findings.reasons_table(one.take(listed), self.prob)
 
     def _sensitivity_section(self) -> list[Block]:
         if self.sensitivity is None:
@@ -212,10 +257,14 @@ class _Page:
         return [lead, *self._per_output(self._sensitivity, self.result)]
 
     def _sensitivity(self, one: Explanation) -> Iterator[Block]:
-        if (cases := self._cases(one)) is not None:
-            yield blocks.bullets(findings.sensitivity_sentences(cases))
-            yield self._picture("Each feature's range over the assumptions", cases.plot)
-            yield from findings.sensitivity_tables(cases)
+        if (found := self._robustness(one)) is not None:
+            yield blocks.bullets(found.sentences())
+            label = "Each feature's range over the assumptions"
+            yield self._picture(label, found.cases.plot, **found.sampling.arguments)
+            yield from found.tables()
+
+    def _average(self, label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Block:
+        return self._picture(label, plot, *args, **options, **self.sampling.arguments)
 
     def _picture(self, label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Block:
         return blocks.picture(label, plot, *args, prob=self.prob, **options)

@@ -1,15 +1,15 @@
-"""Label the engine's arrays."""
+"""Turn the engine's arrays into a result."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
-from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from probshap.engine import Outcome
 from probshap.results.explanation import Explanation
+from probshap.results.settings import Settings
+from probshap.results.tree import lay_out, make_tree
 
 
 def build_explanation(
@@ -20,9 +20,14 @@ def build_explanation(
     settings: Mapping[str, Any],
     *,
     predictor_share: np.ndarray | None = None,
+    graph_share: np.ndarray | None = None,
+    extrapolation: pd.Series | None = None,
     find_extrapolation: Callable[[], pd.Series] | None = None,
 ) -> Explanation:
-    """`players` maps each player, in the outcome's order, to its columns in `table`."""
+    """`players` maps each player, in the outcome's order, to its columns in `table`.
+
+    The two shares, of each value's posterior variance, have the axes of the result's values.
+    """
     count = len(players)
 
     def arrange(array: np.ndarray | None) -> Any:
@@ -36,43 +41,48 @@ def build_explanation(
             return None
         return np.moveaxis(arrange(outcome.draws[..., quantities]), 1, 0)
 
-    def part(name: str, start: int) -> Explanation:
-        own = slice(start, start + count)
-        return Explanation(
-            values=arrange(outcome.values[..., own]),
-            mc_error=arrange(outcome.mc_error[..., own]),
-            noise=arrange(outcome.noise[..., own]),
-            base_values=arrange(outcome.values[..., count]),
-            predictions=arrange(outcome.predictions),
-            draw_array=draws(own),
-            base_draw_array=draws(count),
-            table=table,
-            players=dict(players),
-            outputs=outputs,
-            settings={**outcome.work, **settings, "part": name},
-        )
+    def cells(start: int) -> dict[str, Any]:
+        quantities = slice(start, start + count)
+        return {
+            "draw_array": draws(quantities),
+            "values": arrange(outcome.values[..., quantities]),
+            "mc_error": arrange(outcome.mc_error[..., quantities]),
+            "noise": arrange(outcome.noise[..., quantities]),
+        }
 
-    direct = indirect = None
+    base, predictions = arrange(outcome.values[..., count]), arrange(outcome.predictions)
+    total = cells(0) | {
+        "base_draw_array": draws(count),
+        "base_values": base,
+        "base_mc_error": arrange(outcome.mc_error[..., count]),
+        "predictions": predictions,
+        "predictor_share": predictor_share,
+        "graph_share": graph_share,
+        "coalitions": outcome.coalitions,
+        "coalition_values": arrange(outcome.coalition_values),
+        "row_msev": outcome.msev,
+        "extrapolation": extrapolation if find_extrapolation is None else find_extrapolation(),
+        "diagnostics": outcome.diagnostics,
+    }
+    variables = lay_out(total)
     if outcome.values.shape[-1] > count + 1:
-        direct, indirect = part("direct", count + 1), part("indirect", 2 * count + 1)
-        shift, base_draws = indirect.values.sum(axis=1), indirect.base_draw_array
-        direct = replace(direct, predictions=direct.predictions - shift)
-        indirect = replace(
-            indirect,
-            predictions=shift,
-            base_values=np.zeros_like(shift),
-            base_draw_array=None if base_draws is None else np.broadcast_to(0.0, base_draws.shape),
-        )
-    coalitions = outcome.coalitions
-    return replace(
-        part("total", 0),
-        direct=direct,
-        indirect=indirect,
-        coalitions=None if coalitions is None else pd.DataFrame(coalitions, columns=list(players)),
-        coalition_values=arrange(outcome.coalition_values),
-        row_msev=outcome.msev,
-        diagnostics=pd.DataFrame(outcome.diagnostics, table.index) if outcome.diagnostics else None,
-        predictor_share=predictor_share,
-        # Results that are taken from this one share the answer, which costs a run of the engine.
-        find_extrapolation=None if find_extrapolation is None else cache(find_extrapolation),
+        direct, indirect = cells(count + 1), cells(2 * count + 1)
+        shift = indirect["values"].sum(axis=1)
+        direct |= {"base_values": base, "predictions": predictions - shift}
+        indirect |= {"base_values": np.zeros_like(shift), "predictions": shift}
+        variables |= lay_out(direct, "direct") | lay_out(indirect, "indirect")
+    return Explanation(
+        tree=make_tree(variables),
+        table=_detached(table),
+        players=dict(players),
+        outputs=outputs,
+        settings=cast(Settings, {**outcome.work, **settings, "part": "total"}),
     )
+
+
+def _detached(table: pd.DataFrame) -> pd.DataFrame:
+    """A copy, since a slice of the training table would keep all its cells and labels alive."""
+    index = table.index
+    if isinstance(index, pd.MultiIndex):
+        index = index.remove_unused_levels()
+    return table.copy(deep=True).set_axis(index.copy(deep=True))

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probshap.common.checks import listing, require_choice, require_share
-from probshap.results import tables, words
+from probshap.common.checks import listing, require_choice, require_share, shown
+from probshap.results import averages, tables, words
 from probshap.results.explanation import Explanation
+from probshap.results.intervals import Posterior
 
 if TYPE_CHECKING:
     from probshap.plots import ComparisonPlots
@@ -117,16 +118,17 @@ class Comparison:
         require_share("prob", prob)
         a, b, names, (i, j) = self.pair(label, reference)
         mean = a.values[:, i] - b.values[:, j]
+        error = np.hypot(a.mc_error[:, i], b.mc_error[:, j])
         columns = {name: np.full_like(mean, np.nan) for name in ("sd", "lower", "upper")}
         if share_draws(a, b):
             assert a.draw_array is not None
             assert b.draw_array is not None
             for rows, block in tables.blocks(a.draw_array):
                 draws = block[:, :, i] - b.draw_array[:, rows][:, :, j]
-                found = tables.Posterior(mean[rows], draws).columns(prob)
+                found = Posterior(mean[rows], draws, error[rows]).columns(prob)
                 for name, column in columns.items():
                     column[rows] = found[name]
-        columns["mc_error"] = np.hypot(a.mc_error[:, i], b.mc_error[:, j])
+        columns["mc_error"] = error
         columns["sign_flip"] = tables.signs(a)[:, i] * tables.signs(b)[:, j] < 0
         return tables.table({"mean": mean} | columns, a, per_row=True, features=names)
 
@@ -156,7 +158,7 @@ class Comparison:
 
     def sizes(self) -> np.ndarray:
         """The importances as (results, features, ...)."""
-        return self.stack(lambda result: tables.mean_over_rows(result, True).mean[None])[:, 0]
+        return self.stack(lambda result: averages.sizes(result)[None])[:, 0]
 
     def labels(self, label: str | None, reference: str | None) -> tuple[str, str]:
         """The labels of two results: by default the second and the first."""
@@ -175,7 +177,7 @@ class Comparison:
         a, b = self.results[label], self.results[reference]
         names = [name for name in b.players if _same_player(a, b, name)]
         if not names:
-            raise ValueError(f"{label!r} and {reference!r} have no feature in common.")
+            raise ValueError(f"{shown(label)} and {shown(reference)} have no feature in common.")
         return a, b, names, [[r.feature_names.index(name) for name in names] for r in (a, b)]
 
     def for_output(self, output: Hashable) -> "Comparison":
@@ -205,6 +207,11 @@ def share_draws(a: Explanation, b: Explanation) -> bool:
     if a.draw_array is None or b.draw_array is None:
         return False
     return all(a.settings.get(name) == b.settings.get(name) for name in _SOURCE_OF_DRAWS)
+
+
+def same_quantity(a: Explanation, b: Explanation) -> bool:
+    """Whether two results are on one scale, whatever their labels call it."""
+    return all(a.settings.get(name) == b.settings.get(name) for name in ("scale", "link"))
 
 
 def rank(sizes: np.ndarray) -> np.ndarray:
@@ -239,28 +246,28 @@ def _aligned(label: str, result: Any, first: Explanation) -> Explanation:
     """`result`, with its rows in the order of `first`'s, if the two can be compared."""
     if not isinstance(result, Explanation):
         raise TypeError(
-            f"`results[{label!r}]` must be an Explanation, not {type(result).__name__}; call the "
-            "explainer on some rows first."
+            f"`results[{shown(label)}]` must be an Explanation, not {type(result).__name__}; "
+            "call the explainer on some rows first."
         )
-    if (result.outputs, words.scale(result)) != (first.outputs, words.scale(first)):
+    if result.outputs != first.outputs or not same_quantity(result, first):
         raise ValueError(
-            f"`results[{label!r}]` explains the {words.scale(result)}, but the first result "
-            f"explains the {words.scale(first)}. Use the same `output`, `scale` and `link`."
+            f"`results[{shown(label)}]` explains the {words.scale(result)}, but the first "
+            f"result explains the {words.scale(first)}. Use the same `output`, `scale` and `link`."
         )
     own, wanted = result.table.index, first.table.index
     if not own.equals(wanted):
         order = own.get_indexer(wanted) if own.is_unique and wanted.is_unique else np.array([-1])
         if len(own) != len(wanted) or (order < 0).any():
             raise ValueError(
-                f"`results[{label!r}]` has the rows {listing(own, 3)}, but the first result has "
-                f"{listing(wanted, 3)}. Explain the same rows."
+                f"`results[{shown(label)}]` has the rows {listing(own, 3)}, but the first result "
+                f"has {listing(wanted, 3)}. Explain the same rows."
             )
         result = result.take(order)
     for name in first.table.columns.intersection(result.table.columns):
         if not _same_cells(first.table[name], result.table[name]):
             raise ValueError(
-                f"`results[{label!r}]` and the first result differ in the column {name!r}. "
-                "Explain the same rows."
+                f"`results[{shown(label)}]` and the first result differ in the column "
+                f"{shown(name)}. Explain the same rows."
             )
     return result
 

@@ -1,16 +1,20 @@
 """The result of an explainer."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from probshap.results import selecting, statements, steps, tables, words
+from probshap.results import averages, selecting, statements, steps, tables, words
+from probshap.results.budget import budget
 from probshap.results.cells import player_cells
+from probshap.results.sampling import read_groups, read_sampling
+from probshap.results.settings import Settings
+from probshap.results.tree import arrays, coordinates, for_arviz, lay_out, make_tree
 from probshap.results.versions import library_versions
 
 if TYPE_CHECKING:
@@ -21,11 +25,22 @@ if TYPE_CHECKING:
     from probshap.results.sensitivity import Sensitivity
 
 
+class _Array[T]:
+    """An attribute that is the array of the same name in the result's tree."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, result: Any, owner: type) -> T:
+        return self if result is None else result._arrays[self.name]  # type: ignore[return-value]
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Explanation:
     """Shapley values, their posterior draws and their numerical error.
 
-    Arrays are rows by players, with a last axis for outputs if there are several.
+    Arrays are rows by players, with a last axis for outputs if there are several. A result is plain
+    data: it holds neither the model nor the training rows.
 
     Attributes
     ----------
@@ -48,13 +63,15 @@ class Explanation:
     coalitions, coalition_values
         The evaluated coalitions as a boolean table, and their values (rows by coalitions). The
         values are kept up to 4,194,304 numbers. Both are None if rows used different coalitions.
-    predictor_share
-        With `PredictorDraws`, the share of each posterior variance that is due to the predictor.
-        The rest is due to the features.
+    predictor_share, graph_share
+        The shares of each posterior variance that are due to `PredictorDraws` and to doubt about
+        the graph, where the run measured them. `budget` sums them up.
     diagnostics
         Where Markov chains drew the samples, their worst figures for each row.
     versions
         The versions of the libraries that computed it.
+    tree
+        The `xarray.DataTree` that holds all the numbers. `to_datatree` adds their labels.
 
     Examples
     --------
@@ -68,26 +85,56 @@ class Explanation:
     [1, 0]
     """
 
-    values: np.ndarray
-    mc_error: np.ndarray
-    noise: np.ndarray
-    base_values: np.ndarray
-    predictions: np.ndarray
-    draw_array: np.ndarray | None
-    base_draw_array: np.ndarray | None
+    tree: "xr.DataTree"
     table: pd.DataFrame
     players: dict[Hashable, list[Hashable]]
     outputs: tuple[Hashable, ...]
-    settings: dict[str, Any]
-    direct: "Explanation | None" = None
-    indirect: "Explanation | None" = None
-    coalitions: pd.DataFrame | None = None
-    coalition_values: np.ndarray | None = None
-    row_msev: np.ndarray | None = None
-    predictor_share: np.ndarray | None = None
-    diagnostics: pd.DataFrame | None = None
-    find_extrapolation: Callable[[], pd.Series | None] | pd.Series | None = None
+    settings: Settings
     versions: dict[str, str] = field(default_factory=lambda: dict(library_versions()))
+
+    values = _Array[np.ndarray]()
+    mc_error = _Array[np.ndarray]()
+    noise = _Array[np.ndarray]()
+    base_values = _Array[np.ndarray]()
+    base_mc_error = _Array[np.ndarray | None]()
+    predictions = _Array[np.ndarray]()
+    draw_array = _Array[np.ndarray | None]()
+    base_draw_array = _Array[np.ndarray | None]()
+    coalition_values = _Array[np.ndarray | None]()
+    row_msev = _Array[np.ndarray | None]()
+    predictor_share = _Array[np.ndarray | None]()
+    graph_share = _Array[np.ndarray | None]()
+
+    @cached_property
+    def _arrays(self) -> dict[str, Any]:
+        return arrays(self.tree)
+
+    @cached_property
+    def direct(self) -> Self | None:
+        return self._part("direct")
+
+    @cached_property
+    def indirect(self) -> Self | None:
+        return self._part("indirect")
+
+    def _part(self, name: str) -> Self | None:
+        found = arrays(self.tree, name)
+        if found["values"] is None:
+            return None
+        return replace(
+            self, tree=make_tree(lay_out(found)), settings=self.settings | {"part": name}
+        )
+
+    @cached_property
+    def coalitions(self) -> pd.DataFrame | None:
+        members = self._arrays["coalitions"]
+        return None if members is None else pd.DataFrame(members != 0, columns=self.feature_names)
+
+    @property
+    def diagnostics(self) -> pd.DataFrame | None:
+        if (node := self.tree.children.get("diagnostics")) is None:
+            return None
+        return pd.DataFrame({k: v.data for k, v in node.variables.items()}, self.table.index)
 
     @property
     def feature_names(self) -> list[Hashable]:
@@ -123,12 +170,19 @@ class Explanation:
         return np.broadcast_to(True, self.values.shape[:2])
 
     def widely_shared(self, rows: np.ndarray, least: int) -> "Explanation":
-        """Without players that some, but fewer than `least`, of these rows have."""
+        """The result without the last steps of sequences, if under `least` of `rows` reach them."""
         return self
 
     @property
     def owners(self) -> np.ndarray:
-        """For each row, a number for the individual that it tells of. Reports count these."""
+        """For each row, a number for the individual that it belongs to.
+
+        Each row is its own, unless the fit was clustered or the rows are steps of sequences. Then
+        rows with the same label in the first level of the index belong together.
+        """
+        index = self.table.index
+        if self.settings.get("clusters") or index.names == ["sequence", "step"]:
+            return pd.factorize(index.get_level_values(0), use_na_sentinel=False)[0]
         return np.arange(len(self))
 
     @property
@@ -143,21 +197,23 @@ class Explanation:
         """The posterior standard deviation; NaN for a plug-in estimate."""
         if self.draw_array is None:
             return np.full_like(self.values, np.nan)
-        return tables.by_rows(lambda draws: draws.std(axis=0, ddof=1), self.draw_array)
+        return tables.by_rows(lambda _, draws: draws.std(axis=0, ddof=1), self.draw_array)
 
     @property
     def noisy(self) -> np.ndarray:
-        """The cells whose interval is a rough one, since noise was over twice its sd."""
-        return (self.noise > 2 * self.sd) & self.has_posterior
+        """The cells whose interval has a rough width, since `noise` was over twice their `sd`."""
+        return (self.noise > 2 * self.sd + tables.rounding(self)) & self.has_posterior
 
-    @cached_property
+    @property
     def extrapolation(self) -> pd.Series | None:
         """For each player, the share of its value that rests on parents unlike any in the data.
 
         None unless the values are causal and the feature model was fitted to a table.
         """
-        find = self.find_extrapolation
-        return find() if callable(find) else find
+        shares = self._arrays["extrapolation"]
+        return (
+            None if shares is None else pd.Series(shares, self.feature_names, name="extrapolation")
+        )
 
     @property
     def has_msev(self) -> bool:
@@ -177,15 +233,71 @@ class Explanation:
         return float(rows.mean()), float(rows.sem())
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """Each value's `mean`, `sd`, equal-tailed `lower` and `upper`, and `mc_error`."""
+        """Each value's `mean`, `sd`, equal-tailed `lower` and `upper`, and `mc_error`.
+
+        The bounds allow for `mc_error`, while `sd` is the posterior's own.
+        """
         return tables.summary(self, prob)
 
-    def importance(self, prob: float = 0.95) -> pd.DataFrame:
+    def importance(
+        self,
+        prob: float = 0.95,
+        *,
+        by: Any = None,
+        weights: Any = None,
+        clusters: Any = None,
+        population: bool = True,
+    ) -> pd.DataFrame:
         """As `summary`, for each player's mean absolute value over the rows, largest first.
 
-        The intervals are for these very rows. They leave out how other rows would differ.
+        The mean is taken within each draw, and corrected for the upward bias of numerical noise.
+
+        Parameters
+        ----------
+        by
+            Groups, each of which gets its own lines under the level `group`. Like `weights` and
+            `clusters`, it is a column's name, a Series (matched by label) or a value for each row.
+        weights
+            Survey weights: how many of the population each row stands for.
+        clusters
+            Labels of the units that were sampled, such as households. By default, `owners`.
+        population
+            Whether the rows are a sample, so that `sd` and the bounds allow for how other rows
+            would differ. With False, or with one row, these rows are all that there is.
         """
-        return tables.importance(self, prob)
+        sampling = read_sampling(self, weights, clusters, population)
+        return averages.importance(self, prob, by, sampling)
+
+    def contrast(
+        self,
+        by: Any,
+        a: Hashable,
+        b: Hashable,
+        *,
+        absolute: bool = False,
+        weights: Any = None,
+        clusters: Any = None,
+        population: bool = True,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """For each player, its mean value in group `a` less that in group `b`, largest first.
+
+        The means add up to the gap in mean prediction between the groups. With `absolute`, they
+        are differences in importance. The table and the other arguments are as in `importance`.
+        """
+        sampling = read_sampling(self, weights, clusters, population)
+        sides = averages.two_groups(read_groups(self, by), a, b, sampling)
+        return averages.contrast(self, prob, sides, absolute)
+
+    def budget(
+        self, *, weights: Any = None, clusters: Any = None, population: bool = True
+    ) -> pd.DataFrame:
+        """Each source's share of the variance, summed over all `values` and over `importance`.
+
+        The sources are features, predictor, graph, rows and numerical error. One that is not
+        included has NaN. The arguments are as in `importance`.
+        """
+        return budget(self, read_sampling(self, weights, clusters, population))
 
     def prob_positive(self, *, output: Hashable = None) -> pd.DataFrame:
         """The posterior probability that each value is above zero, as rows by features."""
@@ -200,12 +312,17 @@ class Explanation:
         """
         return statements.prob_outranks(self.for_output(output), a, b, by)
 
-    def prob_more_important(self, *, output: Hashable = None) -> pd.DataFrame:
-        """The probability that each line's feature has a larger `importance` than each column's.
-
-        Like that, it is for these very rows.
-        """
-        return statements.prob_more_important(self.for_output(output))
+    def prob_more_important(
+        self,
+        *,
+        output: Hashable = None,
+        weights: Any = None,
+        clusters: Any = None,
+        population: bool = True,
+    ) -> pd.DataFrame:
+        """The probability that each line's feature has a larger `importance` than each column's."""
+        sampling = read_sampling(self, weights, clusters, population)
+        return statements.prob_more_important(self.for_output(output), sampling)
 
     def top_reasons(
         self, count: int = 3, *, by: str = "size", output: Hashable = None
@@ -224,11 +341,11 @@ class Explanation:
         """How one sample is drawn when these features are known, a sentence for each step."""
         return steps.sampling_steps(self, coalition)
 
-    def take(self, positions: Any) -> "Explanation":
+    def take(self, positions: Any) -> Self:
         """The rows at some positions: a list, a slice or a mask."""
         return selecting.take(self, positions)
 
-    def for_output(self, output: Hashable) -> "Explanation":
+    def for_output(self, output: Hashable) -> Self:
         """One of several outputs, by its label."""
         return selecting.for_output(self, output)
 
@@ -246,6 +363,11 @@ class Explanation:
         sensitivity: "Sensitivity | None" = None,
         title: str | None = None,
         prob: float = 0.95,
+        by: Any = None,
+        against: Hashable = None,
+        weights: Any = None,
+        clusters: Any = None,
+        population: bool = True,
     ) -> None:
         """Write one HTML file that needs nothing else: findings, assumptions, plots and methods.
 
@@ -262,10 +384,16 @@ class Explanation:
             The page's heading.
         prob
             The probability of each interval.
+        by, against
+            Groups, as in `importance`, for a section that compares each with the group `against`.
+            By default that is the largest.
+        weights, clusters, population
+            For all averages in the report, as in `importance`.
         """
         from probshap.report.page import write_report
 
-        write_report(self, path, rows, sensitivity, title, prob)
+        sampling = read_sampling(self, weights, clusters, population)
+        write_report(self, path, rows, sensitivity, title, prob, sampling, by, against)
 
     def to_shap(self, prob: float = 0.95) -> "shap.Explanation":
         """A `shap.Explanation` for shap's own plots, whose waterfall shows the intervals."""
@@ -275,9 +403,7 @@ class Explanation:
 
     def to_datatree(self) -> "xr.DataTree":
         """An arviz tree, whose `posterior` group holds `shapley`."""
-        from probshap.results.tree import to_datatree
-
-        return to_datatree(self)
+        return for_arviz(self)
 
     def labelled(self, array: np.ndarray | None, *dims: str) -> "xr.DataArray | None":
         """An array with these dimensions, and `output` if there are several, under our labels."""
@@ -286,18 +412,14 @@ class Explanation:
         if array is None:
             return None
         dims += ("output",) if len(self.outputs) > 1 else ()
-        labels = {"row": self.table.index, "feature": self.feature_names, "output": self.outputs}
-        coords = {
-            dim: tables.flat_index(labels.get(dim, range(size)), dim)
-            for dim, size in zip(dims, array.shape, strict=True)
-        }
-        return xr.DataArray(array, coords, dims)
+        return xr.DataArray(array, dict(coordinates(self, dims, array.shape)), dims)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"find_extrapolation": self.extrapolation}
+        """Without the cached properties."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __repr__(self) -> str:
         return words.describe(self)

@@ -9,16 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probshap.common.checks import listing, require_choice
+from probshap.common.checks import listing, require_choice, shown
+from probshap.results import tree
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
-
-_BY_ROW = (
-    *("values", "mc_error", "noise", "base_values", "predictions"),
-    *("coalition_values", "predictor_share"),
-)
-_BY_DRAW = ("draw_array", "base_draw_array")
 
 
 def as_list(labels: Any) -> list[Hashable]:
@@ -44,8 +39,9 @@ def find_row(result: "Explanation", row: Hashable, argument: str = "row") -> int
         return int(found[0])
     fault = f"matches {len(found)} rows" if len(found) else "is not the label of a row"
     raise ValueError(
-        f"`{argument}={row!r}` {fault}. Name one row (the labels begin {listing(index[:3])}), or "
-        "pick by position first, as in `result.take([0]).plot.waterfall()`."
+        f"`{argument}={shown(row)}` {fault}. Name one row (the labels begin "
+        f"{listing(index[:3])}), or pick by position first, as in "
+        "`result.take([0]).plot.waterfall()`."
     )
 
 
@@ -54,27 +50,22 @@ def find_feature(result: "Explanation", feature: Hashable, argument: str = "feat
     return result.feature_names.index(feature)
 
 
-def take(result: "Explanation", positions: Any) -> "Explanation":
+def take[E: "Explanation"](result: E, positions: Any) -> E:
     rows = positions if isinstance(positions, slice) else np.atleast_1d(positions)
     try:
-        count = len(np.arange(len(result))[rows])
-    except IndexError:
-        count = 0
-    if not count:
+        picked = np.arange(len(result))[rows]
+    except (IndexError, TypeError):
+        picked = np.zeros(0)
+    if picked.ndim != 1 or not len(picked):
         raise ValueError(
             f"`positions` must pick some of the {len(result):,} rows, as whole numbers, a slice "
-            f"or a mask, not {positions!r}."
+            f"or a mask, not {shown(positions)}."
         )
-    changes = _index(result, (*_BY_ROW, "row_msev"), rows)
-    changes |= _index(result, _BY_DRAW, np.s_[:, rows])
-    for name in ("table", "diagnostics"):
-        if (frame := getattr(result, name)) is not None:
-            changes[name] = frame.iloc[rows]
-    changes |= {name: take(part, rows) for name, part in parts(result).items()}
-    return replace(result, **changes)
+    rows = rows if isinstance(rows, slice) else picked
+    return replace(result, tree=result.tree.isel(row=rows), table=result.table.iloc[rows])
 
 
-def for_output(result: "Explanation", output: Hashable) -> "Explanation":
+def for_output[E: "Explanation"](result: E, output: Hashable) -> E:
     if output is None and len(result.outputs) > 1:
         raise ValueError(
             f"This result has several outputs; pass `output=` one of {listing(result.outputs)}."
@@ -84,16 +75,6 @@ def for_output(result: "Explanation", output: Hashable) -> "Explanation":
     if len(result.outputs) == 1:
         return result
     k = result.outputs.index(output)
-    changes = _index(result, _BY_ROW + _BY_DRAW, np.s_[..., k])
-    changes |= {name: for_output(part, output) for name, part in parts(result).items()}
-    return replace(result, **changes, outputs=(result.outputs[k],), row_msev=None)
-
-
-def parts(result: "Explanation") -> dict[str, "Explanation"]:
-    """The direct and indirect parts by name, if there are any."""
-    both = {"direct": result.direct, "indirect": result.indirect}
-    return {name: part for name, part in both.items() if part is not None}
-
-
-def _index(result: "Explanation", names: tuple[str, ...], index: Any) -> dict[str, Any]:
-    return {name: array[index] for name in names if (array := getattr(result, name)) is not None}
+    variables = tree.variables(result.tree.isel(output=k))
+    variables.pop(tree.place("row_msev"), None)  # It is a mean over all outputs.
+    return replace(result, tree=tree.make_tree(variables), outputs=(result.outputs[k],))

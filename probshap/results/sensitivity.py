@@ -1,15 +1,18 @@
 """Whether conclusions survive other causal assumptions."""
 
+import os
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from probshap.common.checks import listing
-from probshap.results import tables, words
+from probshap.common.checks import listing, require_share, shown
+from probshap.results import averages, tables, words
 from probshap.results.comparison import Comparison, rank
 from probshap.results.explanation import Explanation
+from probshap.results.sampling import Sampling, read_sampling
+from probshap.results.steps import components
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,25 +52,33 @@ class Sensitivity:
         for label, result in self.results.items():
             if odd := result.players.keys() ^ self.comparison.reference.players.keys():
                 raise ValueError(
-                    f"`results[{label!r}]` and the first result must have the same features, but "
-                    f"only one has {listing(odd)}. Use `compare` for different groups."
+                    f"`results[{shown(label)}]` and the first result must have the same features, "
+                    f"but only one has {listing(odd)}. Use `compare` for different groups."
                 )
 
-    def summary(self) -> pd.DataFrame:
+    def summary(
+        self,
+        prob: float = 0.95,
+        *,
+        weights: Any = None,
+        clusters: Any = None,
+        population: bool = True,
+    ) -> pd.DataFrame:
         """A line for each feature, most important first.
 
         `importance` is its mean absolute value under the user's own assumptions. `lowest` and
         `highest` are the extremes over the cases, which `lowest_under` and `highest_under` name.
         `best_rank` and `worst_rank` are its places in importance. `sign_holds` and `sign_flips`
-        are shares of the rows.
+        are shares of the rows. `lower` and `upper` enclose every case's interval of the
+        importance. The arguments are as in `Explanation.importance`.
         """
-        sizes = self.comparison.sizes()
-        places = rank(sizes).astype(int)
-        columns = {"importance": sizes[0]} | self._extremes(sizes)
-        columns |= {"best_rank": places.min(axis=0), "worst_rank": places.max(axis=0)}
-        columns |= {k: cells.mean(axis=0) for k, cells in sign_checks(self.comparison).items()}
-        table = tables.table(columns, self.comparison.reference, per_row=False)
-        return table.sort_values("importance", ascending=False, kind="stable")
+        sampling = read_sampling(self.comparison.reference, weights, clusters, population)
+        return summarise(self, require_share("prob", prob), sampling)
+
+    def own_kind(self) -> "Sensitivity":
+        """The cases that ask the user's own question, and differ only in their graph."""
+        kept = zip(self.results.items(), own_kind(self.comparison), strict=True)
+        return Sensitivity(dict(case for case, alike in kept if alike))
 
     def ranges(self, prob: float = 0.95) -> pd.DataFrame:
         """A line for each row and feature.
@@ -78,7 +89,7 @@ class Sensitivity:
         """
         values = self.comparison.stack(lambda result: result.values)
         bounds = self.comparison.stack(lambda result: tables.bounds(result, prob))
-        columns = {"value": values[0]} | self._extremes(values)
+        columns = {"value": values[0]} | _extremes(self, values)
         columns |= {"lower": bounds[..., 0].min(axis=0), "upper": bounds[..., 1].max(axis=0)}
         columns |= sign_checks(self.comparison)
         return tables.table(columns, self.comparison.reference, per_row=True)
@@ -87,6 +98,12 @@ class Sensitivity:
         """The same cases for one of several outputs."""
         return Sensitivity(self.comparison.for_output(output).results)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all cases to one netCDF file, whole or not at all, which `load` opens."""
+        from probshap.results.storage import save
+
+        save(self, path)
+
     def plot(
         self,
         row: Hashable = None,
@@ -94,36 +111,83 @@ class Sensitivity:
         output: Hashable = None,
         max_features: int = 15,
         prob: float = 0.95,
+        weights: Any = None,
+        clusters: Any = None,
+        population: bool = True,
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Each feature's range over the cases: of its importance, or of its value in one `row`."""
         from probshap.plots.comparing import sensitivity
 
-        return sensitivity(self.for_output(output), row, max_features, prob, ax)
+        sampling = read_sampling(self.comparison.reference, weights, clusters, population)
+        return sensitivity(self.for_output(output), row, max_features, prob, sampling, ax)
 
     def __repr__(self) -> str:
-        table = self.summary().drop(columns=["lowest_under", "highest_under"])
-        return f"{self._heading()}\n{table.to_string(float_format='{:.3g}'.format)}"
+        heading, table = self._headline()
+        return f"{heading}\n{table.to_string(float_format='{:.3g}'.format)}"
 
     def _repr_html_(self) -> str:
         from probshap.report.notebook import table_html
 
-        return table_html(self._heading(), self.summary())
+        return table_html(*self._headline())
 
-    def _heading(self) -> str:
-        rows = words.rows(self.comparison.reference)
-        cases = words.count(len(self.results), "set")
-        named = listing(self.results, most=5)
-        return f"Mean absolute Shapley values of {rows} under {cases} of assumptions:\n{named}."
+    def _headline(self) -> tuple[str, pd.DataFrame]:
+        """Other kinds answer other questions, so they would overstate how fragile a value is."""
+        names, alike = case_names(self), self.own_kind()
+        others = [name for label, name in names.items() if label not in alike.results]
+        lines = [
+            f"Mean absolute Shapley values of {words.rows(self.comparison.reference)} under "
+            f"{words.count(len(alike.results), 'set')} of assumptions:",
+            f"{words.series([words.quoted(names[label]) for label in alike.results], most=5)}.",
+        ]
+        if others:
+            named = words.series(map(words.quoted, others), most=5)
+            lines.append(f"`.summary()` also counts other kinds of value: {named}.")
+        return "\n".join(lines), alike.summary().drop(columns=["lowest_under", "highest_under"])
 
-    def _extremes(self, stacked: np.ndarray) -> dict[str, np.ndarray]:
-        labels = tables.flat_index(list(self.results), "case").to_numpy()
-        return {
-            "lowest": stacked.min(axis=0),
-            "highest": stacked.max(axis=0),
-            "lowest_under": labels[stacked.argmin(axis=0)],
-            "highest_under": labels[stacked.argmax(axis=0)],
-        }
+
+def summarise(cases: Sensitivity, prob: float, sampling: Sampling) -> pd.DataFrame:
+    def figures(result: Explanation) -> np.ndarray:
+        means = averages.average(result, sampling)
+        return np.stack([means.mean, *means.bounds(prob)])
+
+    sizes, lower, upper = cases.comparison.stack(figures).swapaxes(0, 1)
+    places = rank(sizes).astype(int)
+    columns = {"importance": sizes[0]} | _extremes(cases, sizes)
+    columns |= {"best_rank": places.min(axis=0), "worst_rank": places.max(axis=0)}
+    columns |= sign_shares(cases.comparison, sampling)
+    columns |= {"lower": lower.min(axis=0), "upper": upper.max(axis=0)}
+    table = tables.table(columns, cases.comparison.reference, per_row=False)
+    return table.sort_values("importance", ascending=False, kind="stable")
+
+
+def _extremes(cases: Sensitivity, stacked: np.ndarray) -> dict[str, np.ndarray]:
+    labels = tables.flat_index(list(cases.results), "case").to_numpy()
+    return {
+        "lowest": stacked.min(axis=0),
+        "highest": stacked.max(axis=0),
+        "lowest_under": labels[stacked.argmin(axis=0)],
+        "highest_under": labels[stacked.argmax(axis=0)],
+    }
+
+
+def case_names(cases: Sensitivity) -> dict[str, str]:
+    """Each case's name in words, where its label gives a pattern such as "confounding no,yes"."""
+    names = {}
+    for label, case in cases.results.items():
+        start, pattern, _ = words.label(label).partition(", confounding ")
+        names[label] = words.label(label)
+        if pattern and case.settings.get("graph"):
+            shared = confounded_sets(case)
+            causes = " and ".join(f"a hidden cause of {members}" for members in shared)
+            names[label] = f"{start}, with {causes or 'no hidden cause'}"
+    return names
+
+
+def confounded_sets(case: Explanation) -> list[str]:
+    """The sets of features that a causal case takes to share a hidden cause."""
+    parts = components(case.settings["graph"])
+    return [words.series(members, 4) for members, flag, _ in parts if flag and len(members) > 1]
 
 
 def own_kind(cases: Comparison) -> np.ndarray:
@@ -138,3 +202,9 @@ def sign_checks(cases: Comparison) -> dict[str, np.ndarray]:
     """For each row and feature, whether its sign holds, and whether it flips."""
     spread = np.ptp(cases.stack(tables.signs), axis=0)
     return {"sign_holds": spread == 0, "sign_flips": spread == 2}
+
+
+def sign_shares(cases: Comparison, sampling: Sampling) -> dict[str, np.ndarray]:
+    """For each feature, the weighted shares of rows in which its sign holds, and flips."""
+    checks = sign_checks(cases).items()
+    return {name: np.average(cells, axis=0, weights=sampling.weights) for name, cells in checks}

@@ -1,5 +1,6 @@
-"""Posterior probabilities of statements about the values: shares of the draws."""
+"""Probabilities of statements about the values. They allow for numerical error."""
 
+import zlib
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import require_choice, require_count
-from probshap.results import tables
+from probshap.results import averages, tables
+from probshap.results.intervals import Posterior, chance_above
+from probshap.results.sampling import Sampling
 from probshap.results.selecting import find_feature
 
 if TYPE_CHECKING:
@@ -21,33 +24,63 @@ _SCORES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def prob_positive(result: "Explanation") -> pd.DataFrame:
-    draws, zero = _draws(result), tables.rounding(result)
-    shares = [(block > zero[rows]).mean(axis=0) for rows, block in tables.blocks(draws)]
-    features = tables.flat_index(result.feature_names, "feature")
-    return pd.DataFrame(np.concatenate(shares), result.table.index, features)
+    zero = tables.rounding(result)
+    shares = tables.by_rows(
+        lambda rows, draws: chance_above(draws, zero[rows], result.mc_error[rows]), _draws(result)
+    )
+    return pd.DataFrame(
+        shares, result.table.index, tables.flat_index(result.feature_names, "feature")
+    )
 
 
 def prob_outranks(result: "Explanation", a: Hashable, b: Hashable, by: str) -> pd.Series:
     require_choice("by", by, _SCORES)
-    i, j = find_feature(result, a, "a"), find_feature(result, b, "b")
-    score, zero = _SCORES[by], tables.rounding(result)[:, 0]
-    shares = [
-        (score(block[..., i]) - score(block[..., j]) > zero[rows]).mean(axis=0)
-        for rows, block in tables.blocks(_draws(result))
-    ]
-    return pd.Series(np.concatenate(shares), result.table.index, name="probability")
+    pair = [find_feature(result, a, "a"), find_feature(result, b, "b")]
+    zero, normals = tables.rounding(result)[:, 0], _normal_scores(result)[..., pair]
+
+    def share(rows: slice, draws: np.ndarray) -> np.ndarray:
+        scores = _SCORES[by](draws[..., pair] + normals * result.mc_error[rows][:, pair])
+        return (scores[..., 0] - scores[..., 1] > zero[rows]).mean(axis=0)
+
+    return pd.Series(tables.by_rows(share, _draws(result)), result.table.index, name="probability")
 
 
-def prob_more_important(result: "Explanation") -> pd.DataFrame:
+def prob_more_important(result: "Explanation", sampling: Sampling) -> pd.DataFrame:
     _draws(result)
-    sizes = tables.mean_over_rows(result, absolute=True)
+    sizes = averages.average(result, sampling)
     order = np.argsort(-sizes.mean, kind="stable")
-    draws = sizes[order].draws
-    assert draws is not None
-    zero = tables.rounding(result).mean()
-    ahead = [(own[:, None] - draws > zero).mean(axis=0) for own in draws.T]
     names = tables.flat_index(result.feature_names, "feature")[order]
-    return pd.DataFrame(np.array(ahead), names, names.rename("than"))
+    ahead = chances_ahead(sizes[order], float(tables.rounding(result).mean()))
+    return pd.DataFrame(ahead, names, names.rename("than"))
+
+
+def chances_ahead(sizes: Posterior, zero: float) -> np.ndarray:
+    """For each two of some averages, the probability that the first is the larger."""
+    assert sizes.draws is not None
+    variance, freedom = np.add.outer(sizes.error**2, sizes.error**2), None
+    if sizes.influence is not None:
+        covariance, each = sizes.influence.T @ sizes.influence, sizes.row_variance
+        variance += np.maximum(np.add.outer(each, each) - 2 * covariance, 0)
+        freedom = np.minimum.outer(sizes.freedom, sizes.freedom)
+    error = np.sqrt(variance)
+    error[error <= zero] = 0
+    ahead = chance_above(sizes.draws[:, :, None] - sizes.draws[:, None], zero, error, freedom)
+    np.fill_diagonal(ahead, 0)
+    return ahead
+
+
+def _normal_scores(result: "Explanation") -> np.ndarray:
+    """Standard normal errors for the draws, as (draws, 1, features), to be scaled by `mc_error`.
+
+    They are evenly spaced quantiles, shuffled by the feature's name, so that a row's probabilities
+    depend neither on other rows nor on the order of the columns.
+    """
+    from scipy import special
+
+    count = len(_draws(result))
+    scores = special.ndtri((np.arange(count) + 0.5) / count)
+    seeds = (zlib.crc32(ascii(str(name)).encode()) for name in result.players)
+    return np.stack([np.random.default_rng(s).permutation(scores) for s in seeds], -1)[:, None]
 
 
 def top_reasons(result: "Explanation", count: int, by: str) -> pd.DataFrame:
@@ -58,7 +91,9 @@ def top_reasons(result: "Explanation", count: int, by: str) -> pd.DataFrame:
     top, zero = order[:, :count], tables.rounding(result)
     shares = np.full((3, *top.shape), np.nan)
     if result.has_posterior:
+        normals = _normal_scores(result)
         for rows, block in tables.blocks(_draws(result)):
+            block = block + normals * result.mc_error[rows]
             ranked = block.transpose(1, 2, 0)[np.arange(block.shape[1])[:, None], order[rows]]
             shares[:, rows] = _chances(score(ranked), count, zero[rows, :, None])
 

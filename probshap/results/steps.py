@@ -17,8 +17,10 @@ class Component(NamedTuple):
     parents: list[Hashable]
 
 
-def components(graph: dict[str, Any]) -> list[Component]:
+def components(graph: dict[str, Any] | None) -> list[Component]:
     """Read what `ChainGraph.describe` gives."""
+    if graph is None:
+        return []
     members = graph["components"]
     earlier = ([name for each in members[:i] for name in each] for i in range(len(members)))
     return list(map(Component, members, graph["confounding"], graph["parents"] or earlier))

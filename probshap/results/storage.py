@@ -1,13 +1,13 @@
-"""An explanation as one netCDF file.
+"""A result as one netCDF file.
 
-The groups `posterior` and `estimate` are for any reader. The group `probshap` holds a JSON record
-of all else, with the exact labels and a checksum of each array.
+The groups of its tree are for any reader. The group `probshap` holds a JSON record of all else: the
+exact labels, the settings, and each array's dimensions and checksum. A sensitivity analysis has the
+groups of each case under `case_0`, `case_1` and so on.
 """
 
 import json
 import os
 import zlib
-from collections.abc import Hashable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,35 +17,28 @@ import pandas as pd
 
 from probshap.common.files import replacing
 from probshap.engine import outcome
-from probshap.results import records, tables
+from probshap.results import records, tables, tree
 from probshap.results.explanation import Explanation
 from probshap.results.netcdf import Check, write_netcdf
-from probshap.results.selecting import parts
-from probshap.results.tree import LAYOUT, place, variables
+from probshap.results.sensitivity import Sensitivity
 
 if TYPE_CHECKING:
     import h5netcdf
     import h5py
 
-FORMAT = 1
+FORMAT = 2
 
-_SHARED = ("table", "players", "outputs", "versions")
-_OWN = ("settings", "coalitions", "row_msev", "diagnostics")
+_FIELDS = ("table", "players", "outputs", "settings", "versions")
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
-def save(result: Explanation, path: str | os.PathLike[str]) -> None:
+def save(result: Explanation | Sensitivity, path: str | os.PathLike[str]) -> None:
     with replacing(path) as draft:
-        fields = {name: getattr(result, name) for name in _SHARED + _OWN}
-        fields["find_extrapolation"] = result.extrapolation
-        settings = {name: part.settings for name, part in parts(result).items()}
-        record = {"fields": records.encode(fields), "parts": records.encode(settings)}
-        record["class"] = type(result).__name__
-        write_netcdf(draft, partial(_fill, result, record))
+        write_netcdf(draft, partial(_fill, result))
 
 
-def load(path: str | os.PathLike[str]) -> Explanation:
-    """Read what `Explanation.save` wrote. Nothing in the file is run or unpickled.
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the `Explanation` or `Sensitivity` that `save` wrote. Nothing is run or unpickled.
 
     Draws of over 256 MiB stay on disk, as a read-only memory map of the file.
 
@@ -74,7 +67,7 @@ def load(path: str | os.PathLike[str]) -> Explanation:
         with h5py.File(path, "r") as file:
             version = int(np.ravel(file.attrs.get("probshap_format", 0))[0])
             if 0 < version <= FORMAT:
-                return _read(file)
+                return _read(file, version)
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} is damaged ({error}). Copy or save it again.") from error
     if version > FORMAT:
@@ -84,53 +77,53 @@ def load(path: str | os.PathLike[str]) -> Explanation:
     raise ValueError(f"{name} is not a result that `save` wrote: it has no format version.")
 
 
-def _fill(result: Explanation, record: dict[str, Any], file: "h5netcdf.File", check: Check) -> None:
-    checksums = {each[0]: _write(file, check, result, *each) for each in variables(result)}
-    text = json.dumps(record | {"checksums": checksums}).encode()
+def _fill(result: Explanation | Sensitivity, file: "h5netcdf.File", check: Check) -> None:
+    if isinstance(result, Sensitivity):
+        record = {"labels": records.encode(list(result.results)), "cases": []}
+        for k, case in enumerate(result.results.values()):
+            record["cases"].append(_write_result(file.create_group(f"case_{k}"), check, case))
+        file.attrs["cases"] = json.dumps(list(result.results), default=str)
+    else:
+        record = _write_result(file, check, result)
+    text = json.dumps(record).encode()
     group = file.create_group("probshap")
     group.dimensions["byte"] = len(text)
     group.create_variable("record", ("byte",), data=np.frombuffer(text, np.uint8))
     group.attrs["checksum"] = np.uint32(zlib.crc32(text))
     file.attrs["probshap_format"] = np.int32(FORMAT)
-    file.attrs["settings"] = json.dumps(result.settings, default=str, skipkeys=True)
-    file.attrs["versions"] = json.dumps(result.versions)
 
 
-def _write(
-    file: "h5netcdf.File",
-    check: Check,
-    result: Explanation,
-    path: str,
-    array: np.ndarray,
-    dims: tuple[str, ...],
-) -> int:
-    """Write an array a block of rows at a time, and return its checksum."""
-    home, name = path.split("/")
-    group = file[home] if home in file else file.create_group(home)
-    dims += ("output",) * (len(result.outputs) > 1)
-    drawn = dims[0] == "draw"
-    if drawn:
-        dims = ("chain", *dims)
-    labels = {"row": result.table.index, "feature": result.feature_names, "output": result.outputs}
-    for dim, size in zip(dims, (1,) * drawn + array.shape, strict=True):
-        if dim not in group.dimensions:
-            _write_labels(group, dim, labels.get(dim, pd.RangeIndex(size)))
-    variable = group.create_variable(name, dims, "<f8")
-    if drawn:
-        for rows, block in tables.blocks(array):
-            variable[0, :, rows] = block
+def _write_result(home: "h5netcdf.Group", check: Check, result: Explanation) -> dict[str, Any]:
+    """Write a result's tree, and return its record."""
+    fields = records.encode({name: getattr(result, name) for name in _FIELDS})
+    record = {"class": type(result).__name__, "fields": fields, "dims": {}, "checksums": {}}
+    for path, (dims, array) in tree.variables(result.tree).items():
+        group_name, name = path.split("/")
+        group = home[group_name] if group_name in home else home.create_group(group_name)
+        drawn = group_name == "posterior"
+        stored_dims, shape = (("chain", *dims), (1, *array.shape)) if drawn else (dims, array.shape)
+        for dim, labels in tree.coordinates(result, stored_dims, shape):
+            if dim not in group.dimensions:
+                _write_labels(group, dim, labels)
+        variable = group.create_variable(name, stored_dims, array.dtype.newbyteorder("<"))
+        if drawn:
+            for rows, block in tables.blocks(array):
+                variable[0, :, rows] = block
+                check()
+        else:
+            variable[...] = array
             check()
-    else:
-        variable[...] = array
-        check()
-    return _checksum(array, drawn)
+        record["dims"][path], record["checksums"][path] = dims, _checksum(array, drawn)
+    home.attrs["settings"] = json.dumps(result.settings, default=str, skipkeys=True)
+    home.attrs["versions"] = json.dumps(result.versions)
+    return record
 
 
-def _write_labels(group: "h5netcdf.Group", dim: str, labels: Sequence[Hashable] | pd.Index) -> None:
+def _write_labels(group: "h5netcdf.Group", dim: str, index: pd.Index) -> None:
     """Labels as netCDF can hold them: numbers, times, or else text."""
     import h5py
 
-    index, attrs = tables.flat_index(labels, dim), {}
+    attrs = {}
     kind = index.dtype.kind if isinstance(index.dtype, np.dtype) else "O"
     # xarray decodes only the times that fit in nanoseconds.
     if kind == "M" and pd.Timestamp.min < index.min() <= index.max() < pd.Timestamp.max:
@@ -152,31 +145,43 @@ def _checksum(array: np.ndarray, drawn: bool) -> int:
     return checksum
 
 
-def _read(file: "h5py.File") -> Explanation:
+def _read(file: "h5py.File", version: int) -> Explanation | Sensitivity:
     text = file["probshap/record"][:].tobytes()
     if zlib.crc32(text) != file["probshap"].attrs["checksum"]:
         raise ValueError("its labels and settings fail their checksum")
     record = json.loads(text)
-    arrays = {path: _read_array(file, path, own) for path, own in record["checksums"].items()}
-
-    def numbers(part: str) -> dict[str, Any]:
-        return {field: arrays.get(place(field, part)) for field in LAYOUT}
-
-    known = {own.__name__: own for own in Explanation.__subclasses__()}
-    make = known.get(record.get("class"), Explanation)
-    fields = records.decode(record["fields"]) | numbers("")
-    for part, settings in records.decode(record["parts"]).items():
-        own = {name: fields[name] for name in _SHARED} | numbers(part)
-        if (base := fields["base_draw_array"]) is not None:
-            own["base_draw_array"] = base if part == "direct" else np.broadcast_to(0.0, base.shape)
-        fields[part] = make(**own, settings=settings)
-    return make(**fields)
+    if "cases" not in record:
+        return _read_result(file, record, version)
+    cases = [_read_result(file[f"case_{k}"], c, version) for k, c in enumerate(record["cases"])]
+    return Sensitivity(dict(zip(records.decode(record["labels"]), cases, strict=True)))
 
 
-def _read_array(file: "h5py.File", path: str, expected: int) -> np.ndarray:
-    stored, drawn = file[path], path.startswith("posterior/")
+def _read_result(home: "h5py.Group", record: dict[str, Any], version: int) -> Explanation:
+    arrays = {path: _read_array(home, path, crc) for path, crc in record["checksums"].items()}
+    fields = records.decode(record["fields"])
+    if version == 1:
+        variables = _format_1_variables(arrays, fields)
+    else:
+        variables = {path: (tuple(record["dims"][path]), array) for path, array in arrays.items()}
+    subclasses = {each.__name__: each for each in Explanation.__subclasses__()}
+    make = subclasses.get(record.get("class", ""), Explanation)
+    return make(tree=tree.make_tree(variables), **{name: fields[name] for name in _FIELDS})
+
+
+def _format_1_variables(arrays: dict[str, np.ndarray], fields: dict[str, Any]) -> tree.Variables:
+    """Format 1 recorded no dimensions, and kept four of the arrays in its record."""
+    variables = {}
+    for part in ("", "direct", "indirect"):
+        named = {field: arrays.get(tree.place(field, part)) for field in tree.LAYOUT}
+        variables |= tree.lay_out(named, part)
+    recorded = {name: fields[name] for name in ("coalitions", "row_msev", "diagnostics")}
+    return variables | tree.lay_out(recorded | {"extrapolation": fields["find_extrapolation"]})
+
+
+def _read_array(home: "h5py.Group", path: str, expected: int) -> np.ndarray:
+    stored, drawn = home[path], path.startswith("posterior/")
     if drawn and stored.nbytes > outcome.DRAWS_IN_MEMORY and (start := stored.id.get_offset()):
-        array: np.ndarray = np.memmap(file.filename, stored.dtype, "r", start, stored.shape)
+        array: np.ndarray = np.memmap(home.file.filename, stored.dtype, "r", start, stored.shape)
     else:
         array = stored[:]
     array = array[0] if drawn else array

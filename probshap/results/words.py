@@ -6,16 +6,18 @@ from datetime import datetime, time
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
-from probshap.common.checks import listing, require_share
-from probshap.results.tables import rms
+from probshap.common.checks import listing, require_share, shown
+from probshap.results.sampling import Sampling
+from probshap.results.tables import cell_mask, rms
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
 
 NOTABLE_EXTRAPOLATION = 0.1
+NOTABLE_ROUGHNESS = 0.1
 
-_VISIBLE_WIDTH = 0.05
 _KINDS = {"do": "interventional (do)"}
 _UNCERTAINTIES = {
     "features": "uncertainty in the feature distribution",
@@ -27,7 +29,7 @@ _HELD_FIXED = {"predictor": "the predictor", "graph": "the causal assumptions"}
 
 def count(number: int, noun: str) -> str:
     """Such as "1 row" or "2,000 rows"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def label(name: Hashable) -> str:
@@ -74,11 +76,37 @@ def number(value: float, size: float | None = None, signed: bool = False) -> str
     """`value` to the place of the third digit of `size`, which by default is its own."""
     if np.isnan(value):
         return "n/a"
-    size = abs(value) if size is None else size
-    first = int(np.floor(np.log10(size))) if 0 < size < np.inf else 2
-    value = round(float(value), max(2 - first, 0)) + 0.0
+    first = _first_digit(abs(value) if size is None else size)
+    return _to_place(value, first - 2, first, signed)
+
+
+def estimate(
+    mean: float, lower: float, upper: float, size: float, signed: bool = False
+) -> tuple[str, tuple[str, str] | None]:
+    """A figure and its bounds, to a place that suits the interval. None if it has no width.
+
+    The width gets two digits, or one where the figure already has three. `size`, that of the
+    largest figure beside it, serves only where there is no interval.
+    """
+    if not upper - lower > 1e-6 * size or not np.isfinite(upper - lower):
+        return number(mean, size, signed), None
+    first, width = _first_digit(max(abs(lower), abs(upper))), _first_digit(upper - lower)
+    place = max(width - 1, min(first - 2, width))
+    ends = _to_place(lower, place, first, False), _to_place(upper, place, first, False)
+    return _to_place(mean, place, first, signed), ends
+
+
+def _first_digit(size: float) -> int:
+    return int(np.floor(np.log10(size) + 1e-9)) if 0 < size < np.inf else 2
+
+
+def _to_place(value: float, place: int, first: int, signed: bool) -> str:
+    """Round to a power of ten. `first` is the power of the leading digit of figures like this."""
+    decimals = max(-place, 0)
+    value = round(float(value), decimals) + 0.0
     sign = "+" if signed and value else ""
-    text = f"{value:{sign},.{max(2 - first, 0)}f}" if -5 < first < 9 else f"{value:{sign}.3g}"
+    fixed = -5 < first < 9
+    text = f"{value:{sign},.{decimals}f}" if fixed else f"{value:{sign}.{first - place + 1}g}"
     return text.replace("-", "\N{MINUS SIGN}")
 
 
@@ -90,9 +118,12 @@ def chance(probability: float, draws: int) -> str:
     return f"over {1 - least:.0%}" if probability > 1 - least else f"{probability:.0%}"
 
 
-def uncertainties(result: "Explanation") -> str:
-    """What the posterior covers."""
-    return series(_UNCERTAINTIES[name] for name in result.settings["covers"])
+def uncertainties(result: "Explanation", sampling: Sampling | None = None) -> str:
+    """What an interval covers: that of one value, or with `sampling` that of an average."""
+    covered = [_UNCERTAINTIES[name] for name in result.settings["covers"]]
+    if sampling is not None and sampling.population:
+        covered.append(f"the sampling of {nouns(result)[0]}s")
+    return series([*covered, "numerical error"])
 
 
 def title(result: "Explanation") -> str:
@@ -104,49 +135,94 @@ def title(result: "Explanation") -> str:
 
 
 def output_noun(result: "Explanation") -> str:
-    return "output" if result.settings["scale"] == "prediction" else "class"
+    """What the outputs are, such as "class" or "time". Files of format 1 do not record it."""
+    by_scale = "output" if result.settings["scale"] == "prediction" else "class"
+    return result.settings.get("output_noun", by_scale)
+
+
+def quantity(result: "Explanation") -> str:
+    """A short name for what the predictor gives."""
+    return result.settings.get("label") or "prediction"
 
 
 def scale(result: "Explanation") -> str:
     """Such as "probability of class 'yes'"."""
-    settings, outputs = result.settings, result.outputs
-    text = settings["scale"].replace("_", "-")
-    noun = output_noun(result)
+    settings, outputs, noun = result.settings, result.outputs, output_noun(result)
+    which = ""
     if len(outputs) > 1:
-        text += f" of each {noun} ({listing(outputs)})"
+        which = f"each {noun} ({listing(outputs)})"
     elif outputs[0] is not None:
-        text += f" of {noun} {outputs[0]!r}"
+        which = f"{noun} {shown(outputs[0])}"
+    plain = settings["scale"].replace("_", "-")
+    text = settings.get("label") or plain
+    if which:
+        joint = "at" if noun == "time" else "of" if text.endswith((plain, "probability")) else "for"
+        text = f"{text} {joint} {which}"
     return f"{settings['link']} of the mean {text}" if settings["link"] else text
 
 
 def coverage(result: "Explanation") -> str:
-    """What the intervals cover, and what they do not."""
+    """What the intervals of single values cover, and what they do not."""
     covers = result.settings["covers"]
     if result.draw_array is None:
-        return "This is a plug-in estimate, without intervals."
+        return "This is a plug-in estimate, without intervals for single values."
     if not covers:
-        return "Intervals have no width, since the feature distribution and predictor are known."
+        return (
+            "Intervals cover only numerical error, since the feature distribution and predictor "
+            "are known."
+        )
     fixed = [text for name, text in _HELD_FIXED.items() if name not in covers]
-    return (
-        f"Intervals cover {uncertainties(result)}, over "
-        f"{len(result.draw_array)} posterior draws. They leave out numerical error"
-        + (f", and take {' and '.join(fixed)} as given." if fixed else ".")
+    text = (
+        f"Intervals cover {series(_UNCERTAINTIES[name] for name in covers)}, over "
+        f"{len(result.draw_array)} posterior draws. They allow for numerical error"
     )
+    return f"{text}, and take {' and '.join(fixed)} as given." if fixed else f"{text}."
+
+
+def independence(result: "Explanation") -> str:
+    """How the fit treated the training rows; empty if there was no fit."""
+    if "clusters" not in result.settings:
+        return ""
+    if clusters := result.settings["clusters"]:
+        return f"The training rows are taken as independent only between clusters ({clusters})."
+    return "The training rows are taken as independent of one another."
 
 
 def method(result: "Explanation") -> list[str]:
-    """The assumptions and the effort, a sentence each."""
+    """The assumptions and the effort, a sentence or two each."""
     settings = result.settings
     posterior = f", {settings['inference']} posterior" if settings["inference"] else ""
     source = f", from {settings['training_rows']:,} rows" if settings["training_rows"] else ""
+    features = f"Feature distribution: {settings['family']}{posterior}{source}."
     error = rms(result.mc_error[result.mask])
     how = "sampled" if settings["coalitions_sampled"] else "enumerated"
-    return [
-        *([f"Graph: {settings['graph_text']}."] if settings["graph_text"] else []),
-        f"Feature distribution: {settings['family']}{posterior}{source}.",
+    lines = [f"Graph: {settings['graph_text']}."] if settings["graph_text"] else []
+    lines.append(f"{features} {independence(result)}".strip())
+    if path := settings.get("predictor_path"):
+        lines.append(f"Predictor: {settings['predictor']}, evaluated by {path.rstrip('.')}.")
+    lines.append(
         f"{settings['coalitions']:,} coalitions {how}, with {settings['samples']:,} samples each "
-        f"on average; the typical numerical error is {error:.2g}.",
-    ]
+        f"on average; the typical numerical error is {number(error)}."
+    )
+    return lines
+
+
+def budget_share(part: float) -> str:
+    return "not included" if np.isnan(part) else share(part)
+
+
+def budget_line(result: "Explanation") -> list[str]:
+    """The budget of uncertainty in a sentence, if anything is uncertain."""
+    column = "importance" if len(result) > 1 else "values"
+    shares: pd.Series = result.budget()[column]
+    parts = ", ".join(f"{source} {budget_share(part)}" for source, part in shares.items())
+    subject = "importances" if len(result) > 1 else "values"
+    return [f"Variance of the {subject}: {parts}."] if shares.sum() else []
+
+
+def rough_share(result: "Explanation") -> float:
+    """The share of the values that are `noisy`."""
+    return float(result.noisy[cell_mask(result)].mean())
 
 
 def cautions(result: "Explanation", for_code: bool = True) -> list[str]:
@@ -156,29 +232,29 @@ def cautions(result: "Explanation", for_code: bool = True) -> list[str]:
     if settings.get("tolerance") is not None:
         outcome = "was met" if settings["tolerance_met"] else "was NOT met"
         notes.append(f"The tolerance of {settings['tolerance']:g} {outcome}.")
-    if (rough := _visibly_rough(result)).any():
-        # The noise's variance falls at least as fast as the samples grow. Aim at twice enough.
-        excess = np.max(result.noise[rough] / (2 * result.sd[rough])) ** 2
-        samples = settings["samples"] * 2 ** int(np.ceil(np.log2(2 * excess)))
-        remedy = f" See `.noisy`. Try `samples={samples}`."
-        notes.append(
-            f"For {rough.sum():,} of {rough.size:,} values the interval's width is rough, and errs "
-            f"on the wide side, since numerical noise outweighs it.{remedy * for_code}"
+    if rough_share(result) > NOTABLE_ROUGHNESS:
+        note = (
+            f"For {result.noisy.sum():,} of {cell_mask(result).sum():,} values the interval's "
+            "width is rough, and errs on the wide side, since numerical noise outweighs it."
         )
+        notes.append(f"{note} See `.noisy`. Try `samples={_enough(result)}`." if for_code else note)
     if (shares := result.extrapolation) is not None and (shares > NOTABLE_EXTRAPOLATION).any():
         notable = shares[shares > NOTABLE_EXTRAPOLATION].nlargest(8)
-        named = ", ".join(f"{name} ({share:.0%})" for name, share in notable.items())
-        notes.append(
-            f"Interventions leave the region that the data cover. The share of a value that "
-            f"rests on this is largest for {named}.{' See `.extrapolation`.' * for_code}"
+        named = ", ".join(f"{label(name)} ({share:.0%})" for name, share in notable.items())
+        note = (
+            "Interventions leave the region that the data cover. The share of a value that rests "
+            f"on this is largest for {named}."
         )
+        notes.append(f"{note} See `.extrapolation`." if for_code else note)
     return notes
 
 
-def _visibly_rough(result: "Explanation") -> np.ndarray:
-    """The noisy intervals that are wide enough to matter beside their row's largest value."""
-    largest = np.abs(result.values).max(axis=1, keepdims=True)
-    return result.noisy & (2 * result.sd > _VISIBLE_WIDTH * largest)
+def _enough(result: "Explanation") -> int:
+    """Twice the samples that the median noisy cell needs, if its variance falls as they grow."""
+    rough = result.noisy
+    noise = result.noise[rough]
+    excess = np.median(noise / np.maximum(2 * result.sd[rough], noise / 16)) ** 2
+    return result.settings["samples"] * 2 ** int(np.ceil(np.log2(2 * excess)))
 
 
 def nouns(result: "Explanation") -> list[str]:
@@ -191,9 +267,13 @@ def rows(result: "Explanation") -> str:
     return count(len(result), nouns(result)[0])
 
 
-def these_rows(result: "Explanation") -> str:
-    """What an average over the rows does not show."""
-    return f"Averages are for the {rows(result)} explained; others would give other figures."
+def averaged_over(result: "Explanation", sampling: Sampling) -> str:
+    """What an average over the rows speaks of."""
+    subject = "Weighted averages" if sampling.is_weighted else "Averages"
+    if not sampling.population:
+        return f"{subject} are for the {rows(result)} explained; others would give other figures."
+    units = f" in {count(sampling.cluster_count, 'cluster')}" if sampling.is_clustered else ""
+    return f"{subject} take the {rows(result)}{units} as a random sample of their population."
 
 
 def heading(result: "Explanation") -> str:
@@ -202,7 +282,7 @@ def heading(result: "Explanation") -> str:
 
 
 def describe(result: "Explanation") -> str:
-    lines = [*method(result), coverage(result), *cautions(result)]
+    lines = [*method(result), coverage(result), *budget_line(result), *cautions(result)]
     filled = (
         textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    ") for line in lines
     )

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probshap.common.checks import listing
-from probshap.results import Explanation, selecting, tables, words
+from probshap.common.checks import listing, shown
+from probshap.results import Explanation, tables, tree, words
 from probshap.results.steps import known_columns
 from probshap.sequences.transitions import cell_name
 from probshap.sequences.views import LENGTH
@@ -40,9 +40,7 @@ class SequenceExplanation(Explanation):
 
     @classmethod
     def of(cls, plain: Explanation) -> "SequenceExplanation":
-        own = {field.name: getattr(plain, field.name) for field in fields(plain)}
-        own.update({name: cls.of(part) for name, part in selecting.parts(plain).items()})
-        return cls(**own)
+        return cls(**{field.name: getattr(plain, field.name) for field in fields(plain)})
 
     @property
     def by(self) -> str:
@@ -78,9 +76,9 @@ class SequenceExplanation(Explanation):
         """Each value's `mean`, `sd`, equal-tailed `lower` and `upper`, and `mc_error`."""
         return super().summary(prob)[self.mask.ravel().repeat(len(self.outputs))]
 
-    def importance(self, prob: float = 0.95) -> pd.DataFrame:
-        """As `summary`, for each player's mean absolute value over the rows that have it."""
-        return tables.importance(self._trimmed(), prob)
+    def importance(self, prob: float = 0.95, **options: Any) -> pd.DataFrame:
+        """As `Explanation.importance`, over the rows that have each player."""
+        return Explanation.importance(self._trimmed(), prob, **options)
 
     def to_frame(self, *, output: Hashable = None) -> pd.DataFrame:
         """The values as a table with a line for each step, or by feature for each sequence."""
@@ -97,9 +95,9 @@ class SequenceExplanation(Explanation):
             label = known[label] if -len(known) <= label < len(known) else label
         if not isinstance(label, Hashable) or label not in known:
             raise ValueError(
-                f"`sequence` cannot be {label!r}. Name one of {listing(known.tolist(), 5)}."
+                f"`sequence` cannot be {shown(label)}. Name one of {listing(known.tolist(), 5)}."
             )
-        return self.of(self.take(self.owners == known.get_loc(label)))._trimmed()
+        return self.take(self.owners == known.get_loc(label))._trimmed()
 
     @cached_property
     def by_step(self) -> Explanation:
@@ -116,7 +114,7 @@ class SequenceExplanation(Explanation):
                 "`by='running'`, `'cell'` or `'step'`."
             )
         width = len(self._step_players)
-        rows, steps = np.nonzero(self.mask[:, ::width])
+        rows, steps = self.step_rows()
         cells = rows[:, None], steps[:, None] * width + np.arange(width)
 
         def starts(values: np.ndarray, base: np.ndarray) -> np.ndarray:
@@ -124,19 +122,27 @@ class SequenceExplanation(Explanation):
             return base[:, rows] + (values.cumsum(axis=2) - values)[:, rows, steps * width]
 
         base, draws = starts(self.values[None], self.base_values[None])[0], self.draw_array
+        arrays = {
+            "values": self.values[cells],
+            "mc_error": self.mc_error[cells],
+            "noise": self.noise[cells],
+            "base_values": base,
+            "predictions": base + self.values[cells].sum(axis=1),
+        }
+        if draws is not None and self.base_draw_array is not None:
+            arrays["draw_array"] = draws[:, *cells]
+            arrays["base_draw_array"] = starts(draws, self.base_draw_array)
         return Explanation(
-            values=self.values[cells],
-            mc_error=self.mc_error[cells],
-            noise=self.noise[cells],
-            base_values=base,
-            predictions=base + self.values[cells].sum(axis=1),
-            draw_array=None if draws is None else draws[:, *cells],
-            base_draw_array=None if draws is None else starts(draws, self.base_draw_array),  # type: ignore[arg-type]
+            tree=tree.make_tree(tree.lay_out(arrays)),
             table=self._long_table(rows, steps),
             players=self._step_players,
             outputs=self.outputs,
             settings=self.settings | {"nouns": ["step", "feature"]},
         )
+
+    def step_rows(self) -> tuple[np.ndarray, ...]:
+        # For each row of `by_step`: the position of its sequence in this result, and its step.
+        return np.nonzero(self.mask[:, :: len(self._step_players)])
 
     def steps(self, coalition: Iterable[Hashable]) -> list[str]:
         """How one sample is drawn when these players are known, a sentence for each stage."""
@@ -174,17 +180,10 @@ class SequenceExplanation(Explanation):
         count = count or int(self.mask.any(axis=0).sum())
         if count == len(self.players):
             return self
-        changes: dict[str, Any] = {
-            name: getattr(self, name)[:, :count] for name in ("values", "mc_error", "noise")
-        }
-        changes |= {
-            name: self.of(part)._trimmed(count) for name, part in selecting.parts(self).items()
-        }
         players = dict(list(self.players.items())[:count])
         return replace(
             self,
-            **changes,
-            draw_array=None if self.draw_array is None else self.draw_array[:, :, :count],
+            tree=self.tree.isel(feature=slice(count)),
             players=players,
             table=self.table[[LENGTH, *(name for own in players.values() for name in own)]],
         )

@@ -1,7 +1,6 @@
 """Plots with the steps of a sequence along an axis."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,13 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba
 from matplotlib.ticker import MaxNLocator
 
-from probshap.common.checks import require_choice
+from probshap.common.checks import require_choice, shown
 from probshap.plots import Plots, ordered, overview, picking, style
 from probshap.plots import row as one_row
-from probshap.results import Explanation, comparison, words
-from probshap.results.tables import Posterior, mean_by_group
+from probshap.results import Explanation, comparison, tables, words
+from probshap.results.averages import means_by_group
+from probshap.results.intervals import Posterior
+from probshap.results.sampling import Sampling, per_row, read_sampling
 from probshap.sequences.explanation import SequenceExplanation
 
 _MOST_NUMBERED_STEPS = 30
@@ -64,7 +65,7 @@ class SequencePlots(Plots):
     ) -> Axes:
         """Each feature's value over the steps of one sequence, with a band for its interval."""
         steps = self._subject.sequence(sequence).by_step.for_output(output)
-        return _lines(steps, False, "Contribution", max_features, prob, ax)
+        return _lines(steps, read_sampling(steps), False, "Contribution", max_features, prob, ax)
 
     def step_means(
         self,
@@ -73,19 +74,38 @@ class SequencePlots(Plots):
         output: Hashable = None,
         max_features: int = 7,
         prob: float = 0.95,
+        weights: Any = None,
+        clusters: Any = None,
+        population: bool = True,
         ax: Axes | None = None,
     ) -> Axes:
         """By step, each feature's mean absolute value over sequences, or if `signed` its mean."""
         steps = self._subject.by_step.for_output(output)
         name = f"Mean{'' if signed else ' absolute'} contribution"
-        return _lines(steps, not signed, name, max_features, prob, ax)
+        options = self._by_step(weights=weights, clusters=clusters, population=population)
+        return _lines(
+            steps, read_sampling(steps, **options), not signed, name, max_features, prob, ax
+        )
 
     def bar(self, **options: Any) -> Axes:
         """Each feature's mean absolute value, or with `signed` its mean. By step, `step_means`."""
         result = self._subject
         if result.by == "step":
             return self.step_means(**options)
-        return overview.bar(result if result.by == "feature" else result.by_step, **options)
+        if result.by == "feature":
+            return overview.bar(result, **options)
+        return overview.bar(result.by_step, **self._by_step(**options))
+
+    def _by_step(self, **options: Any) -> dict[str, Any]:
+        """Options that have a value for each row of the result, with one for each step instead."""
+        result = self._subject
+        if result.by != "running":
+            rows = result.step_rows()[0]
+            for name in ("by", "weights", "clusters"):
+                if options.get(name) is not None:
+                    cells = per_row(result, options[name], name).iloc[rows]
+                    options[name] = cells.set_axis(result.by_step.table.index)
+        return options
 
     def heatmap(self, sequence: Hashable = None, *, rank: bool = False, **options: Any) -> Axes:
         """Features by steps, coloured by value, or by `rank` of size within the step.
@@ -127,8 +147,8 @@ class SequencePlots(Plots):
         step = positions[-1] if step is None or step == -1 else step
         if step not in positions:
             raise ValueError(
-                f"`step` cannot be {step!r}. Name one from {positions[0]} to {positions[-1]}, or "
-                "-1 for the last."
+                f"`step` cannot be {shown(step)}. Name one from {positions[0]} to "
+                f"{positions[-1]}, or -1 for the last."
             )
         row = one.by_step.take(positions.index(step))
         return _retitled(plot(row, **options), f"{_title(row)}, step {step}")
@@ -144,8 +164,9 @@ def _heatmap(
     ax: Axes | None = None,
 ) -> Axes:
     steps = steps.for_output(output)
-    covers = style.covers(steps, prob, "Dots mark zero inside")
-    positions, values = _by_position(steps, absolute=rank)
+    sampling = read_sampling(steps)
+    covers = style.covers(steps, prob, "Dots mark zero inside", sampling)
+    positions, values = _by_position(steps, sampling, absolute=rank)
     order, names = picking.most_important(steps, max_features), picking.names(steps)
     ax = style.lanes(ax, [names[j] for j in order], lane=0.36, zero=False)
     ax.grid(False)
@@ -156,21 +177,28 @@ def _heatmap(
     else:
         _value_mesh(ax, values[order], prob, style.contribution(steps, width=28))
     _step_axis(ax, positions, 0)
-    shown = picking.left_out(len(order), len(names))
-    return style.finish(ax, _title(steps), "Step", _over(steps), covers, shown)
+    cut = picking.left_out(len(order), len(names))
+    title = _title(steps, "Ranks by step" if rank else "Heatmap")
+    return style.finish(ax, title, "Step", _over(steps), covers, cut)
 
 
 def _lines(
-    steps: Explanation, absolute: bool, name: str, max_features: int, prob: float, ax: Axes | None
+    steps: Explanation,
+    sampling: Sampling,
+    absolute: bool,
+    name: str,
+    max_features: int,
+    prob: float,
+    ax: Axes | None,
 ) -> Axes:
-    covers, names = style.covers(steps, prob, "Bands are"), picking.names(steps)
-    positions, values = _by_position(steps, absolute)
+    covers, names = style.covers(steps, prob, "Bands are", sampling), picking.names(steps)
+    positions, values = _by_position(steps, sampling, absolute)
     order, (lower, upper) = picking.most_important(steps, max_features), values.bounds(prob)
     ax, keys = style.axes(ax, 4.0), []
     marker = "o" if len(positions) <= _MOST_NUMBERED_STEPS else None
     for j, color in zip(order, overview.palette(len(order)), strict=True):
         keys += ax.plot(positions, values.mean[:, j], color=color, marker=marker, markersize=4)
-        if values.draws is not None:
+        if values.has_interval:
             # A lone step's band needs some width.
             x = positions if len(positions) > 1 else positions + np.array([-0.1, 0.1])
             ax.fill_between(x, lower[:, j], upper[:, j], color=color, alpha=0.25, linewidth=0)
@@ -178,8 +206,8 @@ def _lines(
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     ax.set_ylabel(style.contribution(steps, name, width=34))
     style.legend(ax, keys, [names[j] for j in order])
-    shown = picking.left_out(len(order), len(names))
-    return style.finish(ax, _title(steps), "Step", _over(steps), covers, shown)
+    cut = picking.left_out(len(order), len(names))
+    return style.finish(ax, _title(steps, f"{name} by step"), "Step", _over(steps), covers, cut)
 
 
 def _value_mesh(ax: Axes, values: Posterior, prob: float, label: str) -> None:
@@ -221,7 +249,7 @@ def _swarm_by_step(
 ) -> Axes:
     covers = style.covers(steps, prob, "Hollow dots have zero inside their")
     some, sampled = picking.sample(steps, max_rows)
-    positions, cells = _positions(some), picking.cells(some)
+    positions, cells = _positions(some), tables.cells(some)
     lanes: list[tuple[Posterior, Any]]
     if steps.settings["by"] == "step":
         names = [f"step {t}" for t in range(positions.max() + 1)]
@@ -238,16 +266,16 @@ def _swarm_by_step(
         overview.swarm(ax, lane, values, colors, np.ptp(cells.mean), prob)
     if steps.settings["by"] != "step":
         _whole_bar(ax, scale, "Step")
-    shown = picking.left_out(len(order), len(names))
-    return style.finish(ax, _title(steps), style.contribution(steps), covers, sampled, shown)
+    cut = picking.left_out(len(order), len(names))
+    return style.finish(ax, _title(steps), style.contribution(steps), covers, sampled, cut)
 
 
-def _by_position(steps: Explanation, absolute: bool) -> tuple[np.ndarray, Posterior]:
+def _by_position(
+    steps: Explanation, sampling: Sampling, absolute: bool
+) -> tuple[np.ndarray, Posterior]:
     """The steps that occur, and for each the mean values of the sequences that reach it."""
     positions, groups = np.unique(_positions(steps), return_inverse=True)
-    cells = picking.cells(steps)
-    means = mean_by_group(cells.map(np.abs) if absolute else cells, groups)
-    return positions, means if means.draws is None else replace(means, mean=means.draws.mean(0))
+    return positions, means_by_group(tables.cells(steps), groups, sampling, absolute)
 
 
 def _positions(steps: Explanation) -> np.ndarray:
@@ -258,9 +286,10 @@ def _sequences(steps: Explanation) -> Sequence[Hashable]:
     return steps.table.index.get_level_values("sequence").unique().tolist()
 
 
-def _title(steps: Explanation) -> str:
+def _title(steps: Explanation, topic: str = "") -> str:
     first, *others = _sequences(steps)
-    return words.title(steps) + ("" if others else f", sequence {words.label(first)}")
+    title = style.heading(steps, topic) if topic else words.title(steps)
+    return title if others else f"{title}, sequence {words.label(first)}"
 
 
 def _retitled(ax: Axes, title: str) -> Axes:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import combinations
 from xml.etree import ElementTree
 
 import matplotlib
@@ -12,8 +13,9 @@ from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.text import Text
 
 import probshap as ps
-from probshap.plots import style
+from probshap.plots import layout, style
 from probshap.report import blocks
+from probshap.results.steps import components
 from tests.report.pages import svg_of
 from tests.results.samples import (
     BAD_MATH,
@@ -25,6 +27,7 @@ from tests.results.samples import (
     classes,
     from_draws,
     plug_in,
+    with_arrays,
     with_graph,
 )
 
@@ -34,6 +37,7 @@ PLOTS = {
     "force": {"row": DAY},
     "forest": {"row": DAY},
     "bar": {},
+    "contrast": {"by": "job", "a": "clerk", "b": BAD_MATH},
     "beeswarm": {},
     "direct_indirect": {},
     "stacked_force": {"order": "similarity"},
@@ -111,7 +115,7 @@ def test_the_waterfall_runs_from_the_base_value_to_the_prediction():
 
 
 def test_a_waterfall_without_intervals_leaves_room_for_its_ends():
-    result = replace(around(np.array([[1.0, 2.0]])), draw_array=None)
+    result = with_arrays(around(np.array([[1.0, 2.0]])), draw_array=None, base_draw_array=None)
     left, right = result.plot.waterfall().get_xlim()
     assert left < 9.9
     assert right > 13.1
@@ -220,6 +224,52 @@ def test_a_sparse_graph_has_an_arrow_for_each_edge():
     assert len(result.plot.graph().findobj(FancyArrowPatch)) == len(edges)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_no_edge_runs_through_a_box(seed):
+    rng, names = np.random.default_rng(seed), ["n" * (1 + 2 * i) for i in range(12)]
+    graph = nx.DiGraph((a, b) for a, b in combinations(names, 2) if rng.random() < 0.1 * (2 + seed))
+    cards = list(map(layout.Card, components(ps.ChainGraph.from_graph(graph).describe())))
+    arrows = layout.layered(cards)
+    assert len(arrows) == len(graph.edges)
+    boxes = np.array([(card.side(0, 0), card.side(1, 1)) for card in cards])
+    for arrow in arrows:
+        points = np.vstack([piece(np.linspace(0, 1, 40)) for piece, _ in arrow.iter_bezier()])[
+            :, None
+        ]
+        assert not ((points > boxes[:, 0] + 1e-9) & (points < boxes[:, 1] - 1e-9)).all(axis=2).any()
+
+
+def test_a_flag_coded_one_and_two_is_drawn_as_a_category():
+    table = pd.DataFrame({"sex": np.tile([1.0, 2.0], 10), "age": np.arange(20.0)})
+    result = around(table.to_numpy(), table=table)
+    for ax in (result.plot.scatter("sex"), result.plot.profile("sex")):
+        assert [tick.get_text() for tick in ax.get_xticklabels()] == ["1", "2"]
+    legend = result.plot.scatter("age", color="sex").get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["1", "2"]
+    assert "sex (1 → 2)" in labels(result.plot.beeswarm())
+
+
+def test_groups_are_drawn_as_their_tables_give_them():
+    rng = np.random.default_rng(0)
+    result, by = around(rng.normal(size=(40, 3))), np.tile(["f", "m"], 20)
+    options = {"weights": rng.random(40), "clusters": np.arange(40) // 4}
+    ax, table = (
+        result.plot.contrast(by, "m", "f", **options),
+        result.contrast(by, "m", "f", **options),
+    )
+    assert labels(ax) == list(table.index)
+    np.testing.assert_allclose(intervals(ax), table[["lower", "upper"]])
+    ax, table = result.plot.bar(by=by, **options), result.importance(by=by, **options).loc["m"]
+    np.testing.assert_allclose(intervals(ax, 1), table.loc[labels(ax), ["lower", "upper"]])
+    assert "the sampling of rows" in caption(ax)
+    assert "40 rows in 10 clusters" in caption(ax)
+
+
+def test_a_label_names_the_axis_and_the_prediction():
+    ax = around(np.ones((1, 2)), label="hazard ratio").plot.waterfall()
+    assert ax.get_xlabel() == labels(ax)[-1] == "Hazard ratio"
+
+
 def test_rows_are_found_by_label_and_by_position_only_where_that_is_unambiguous():
     assert plug_in().plot.force(-1).get_title().endswith("row 2020-02-09")
     numbered = around(np.ones((2, 1)), table=pd.DataFrame({"a": [1, 2]}, [7, 1]))
@@ -268,7 +318,7 @@ def test_results_with_other_groups_are_drawn_side_by_side():
 
 def test_msev_is_drawn_best_first():
     result = replace(plug_in(), settings=plug_in().settings | {"kind": "conditional"})
-    worse = replace(result, row_msev=2 * result.row_msev)
+    worse = with_arrays(result, row_msev=2 * result.row_msev)
     assert labels(ps.compare({"worse": worse, "better": result}).plot.msev()) == ["better", "worse"]
     with pytest.raises(ValueError, match="two or more conditional"):
         ps.compare({"a": plug_in(), "b": result}).plot.msev()

@@ -10,7 +10,11 @@ import pytest
 from matplotlib import pyplot
 
 import probshap as ps
-from probshap.report import findings
+from probshap.report import findings, methods
+from probshap.report.groups import choose_groups
+from probshap.report.robustness import Robustness
+from probshap.results import words
+from probshap.results.sampling import read_groups, read_sampling
 from tests.report.pages import Page
 from tests.results.samples import (
     MATH,
@@ -48,7 +52,8 @@ def patients(count=12):
 def test_findings_come_first_and_sources_are_cited(full):
     page, _ = full
     assert page.headings == [
-        *("Findings", "Assumptions", "Plots", "Rows", "Sensitivity", "Diagnostics", "Methods")
+        *("Findings", "Assumptions", "Plots", "Rows", "Sensitivity"),
+        *("Uncertainty", "Diagnostics", "Methods"),
     ]
     assert "These share a hidden cause" in page.text
     assert "Heskes, T." in page.text
@@ -68,10 +73,72 @@ def test_the_sensitivity_says_what_was_tried_and_on_how_many_rows(tmp_path):
 
 def test_other_graphs_are_set_apart_from_other_kinds():
     sizes = {"own": (1.0, "causal"), "graph": (1.25, "causal"), "marginal": (3.0, "marginal")}
-    cases = {k: around(np.full((6, 1), size), 0.01, kind=kind) for k, (size, kind) in sizes.items()}
-    *_, within = findings.sensitivity_sentences(ps.Sensitivity(cases))
-    assert within.startswith("Among the 2 cases")
-    assert within.endswith("more than 0.25.")
+    cases = {k: around(np.full((6, 1), size), 0, kind=kind) for k, (size, kind) in sizes.items()}
+    cases["marginal"] = around(np.full((6, 1), -3.0), 0, kind="marginal")
+    found = Robustness(ps.Sensitivity(cases), 0.95, read_sampling(cases["own"]))
+    headline, within, others = found.sentences()
+    assert headline.startswith("Across 2 sets")
+    assert "100% keep their sign" in headline
+    assert within.endswith("from 1.00 (own) to 1.25 (graph).")
+    assert others.endswith("to 3.00 (marginal).")
+
+
+def test_cases_have_names_in_words():
+    labels = {"causal": False, "causal, confounding yes": True}
+    cases = {
+        k: with_graph(patients(), ps.ChainGraph([["age", "ward"]], v)) for k, v in labels.items()
+    }
+    names = Robustness(ps.Sensitivity(cases), 0.95, read_sampling(patients())).names
+    assert list(names.values()) == ["causal", "causal, with a hidden cause of age and ward"]
+
+
+def test_each_panel_has_its_own_title(full):
+    bold = r"<text style=\"font-weight: 700[^>]*>([^<]*)"
+    titles = [tuple(re.findall(bold, picture)) for picture in full[0].pictures]
+    assert all(titles)
+    assert len(set(titles)) == len(titles)
+
+
+def test_the_methods_cover_what_a_reviewer_asks():
+    settings = {"family": "mechanisms", "inference": "Laplace", "scale": "log_odds"}
+    table = pd.DataFrame({"a": [np.nan, *range(9)]})
+
+    def text(**more):
+        result = around(np.ones((10, 1)), table=table, **settings | more)
+        sampling = read_sampling(result, clusters=np.arange(10) // 2)
+        return " ".join(
+            str(block.content) for block in methods.methods(result, sampling, None, False)
+        )
+
+    for phrase in (
+        *("log-odds scale", "10% were missing", "spike-and-slab priors", "no Markov chains"),
+        *("independent of one another", "5 independent clusters", "Rubin, D. B."),
+    ):
+        assert phrase in text(clusters=None)
+    assert "(Rubin 1981) over clusters" in text(clusters="40 clusters, from the index")
+    stuck = text(inference="MCMC", convergence={"converged": False, "r_hat": 1.4})
+    assert "failed its check of convergence (largest R-hat 1.4)" in stuck
+
+
+def test_the_section_on_groups_has_the_contrasts_own_figures(tmp_path):
+    result, by = patients(24), pd.Series(["f", "m", "m"] * 8, name="sex").to_numpy()
+    options = {"weights": np.linspace(1, 3, 24), "clusters": np.arange(24) // 2}
+    page = write(result, tmp_path, by=by, **options)
+    line = result.contrast(by, "f", "m", **options).iloc[0]
+    mean, (lower, upper) = words.estimate(*line[["mean", "lower", "upper"]], 1, signed=True)
+    assert "Groups" in page.headings
+    assert f"{mean} (95% interval {lower} to {upper})" in page.text
+    assert f"{mean}  [{lower}, {upper}]" in page.everything
+
+
+@pytest.mark.parametrize(
+    ("sizes", "shown"), [((9, 8, 6, 2), "ab"), ((9, 8, 3, 3), "ab"), ((9, 2), "")]
+)
+def test_groups_that_would_give_rows_away_are_left_out(sizes, shown):
+    result = patients(sum(sizes))
+    groups = read_groups(result, np.repeat(list("abcd"[: len(sizes)]), sizes))
+    chosen = choose_groups(groups, None, read_sampling(result), result.owners)
+    assert "".join(groups.labels[chosen]) == shown
 
 
 def test_the_page_needs_nothing_else(full):
@@ -167,24 +234,23 @@ def test_each_output_has_its_findings(tmp_path):
 
 
 def test_a_plug_in_report_claims_no_intervals(tmp_path):
-    page = write(plug_in().take(slice(6)), tmp_path, rows=[0])
+    page = write(plug_in().take(slice(6)), tmp_path, rows=[0], population=False)
     assert "plug-in estimate" in page.text
     assert "95%" not in page.everything
 
 
 def test_findings_state_the_numbers():
-    table = pd.DataFrame({"a": np.arange(20.0), "b": np.arange(20.0)})
-    means = np.c_[np.tile([1.0, 3.0], 10), -np.arange(1, 21)]
-    first, second, others, trend, signs = findings.Findings(
-        around(means, sd=0.01, table=table), 0.9
-    ).sentences(None)
+    table = pd.DataFrame({"a": np.tile([1, 2], 10), "b": np.arange(20.0)})
+    result = around(np.c_[np.tile([1.0, 3.0], 10), -np.arange(1, 21)], sd=0.01, table=table)
+    found = findings.Findings(result, 0.9, read_sampling(result))
+    first, second, trend, flag, signs, population = found.sentences()
     assert first.startswith("“b” matters most")
-    assert first.endswith("by 10.5 (90% interval 10.5 to 10.5).")
-    assert second.startswith("Next comes “a”, with 2.0.")
-    assert others.startswith("Averages are for the 20 rows explained")
-    assert others.endswith(f"standard error of {pd.Series(means[:, 1]).sem():.1f}.")
+    assert first.endswith("by 10.5 (90% interval 8.2 to 12.8).")  # Student's interval.
+    assert second.startswith("Next comes “a”, with 2.00 (90% interval 1.60 to 2.40).")
     assert trend == "Higher values of “b” go with a lower contribution."
+    assert flag == "For “a”, the category “2” gets a higher contribution than “1”."
     assert signs.endswith("100% of the 90% intervals exclude zero.")
+    assert population == "Averages take the 20 rows as a random sample of their population."
 
 
 @pytest.mark.parametrize(
@@ -192,6 +258,9 @@ def test_findings_state_the_numbers():
     [
         ({"rows": ["nobody"]}, ValueError, "`rows='nobody'` is not the label"),
         ({"rows": [True, False]}, TypeError, "a list of row labels"),
+        ({"by": "wart"}, ValueError, "Did you mean 'ward'"),
+        ({"by": "ward", "against": "secret ward"}, ValueError, "fewer than 5 rows"),
+        ({"against": "open"}, ValueError, "pass `by` too"),
         ({"prob": 95}, ValueError, "`prob` must be"),
         ({"sensitivity": "yes"}, TypeError, "`sensitivity` must be"),
     ],

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import softmax
 
 import probshap as ps
+from probshap.results import tree
 
 LONG = "Age at the first diagnosis of any chronic condition, in completed years"
 SCRIPT = "<script>document.title = 'ran'</script>"
@@ -71,14 +72,17 @@ def from_draws(draws, names=None, table=None, **settings):
     values = np.asarray(draws.mean(axis=0))
     predictions = 10 + values.sum(axis=1)
     usual = {"covers": ["features"], "draws": count, "scale": "prediction"}
+    arrays = {
+        "values": values,
+        "mc_error": np.zeros_like(values),
+        "noise": np.zeros_like(values),
+        "base_values": np.full(rows, 10.0),
+        "predictions": predictions,
+        "draw_array": draws,
+        "base_draw_array": np.asarray(predictions - draws.sum(axis=2)),
+    }
     return ps.Explanation(
-        values=values,
-        mc_error=np.zeros_like(values),
-        noise=np.zeros_like(values),
-        base_values=np.full(rows, 10.0),
-        predictions=predictions,
-        draw_array=draws,
-        base_draw_array=np.asarray(predictions - draws.sum(axis=2)),
+        tree=tree.make_tree(tree.lay_out(arrays)),
         table=table,
         players={name: [name] for name in table.columns},
         outputs=(None,),
@@ -90,6 +94,14 @@ def around(means, sd=0.1, draws=100, seed=0, **options):
     """A result whose draws are normal, and have exactly these means."""
     noise = sd * np.random.default_rng(seed).normal(size=(draws, *np.shape(means)))
     return from_draws(means + noise - noise.mean(axis=0), **options)
+
+
+def with_arrays(result, **arrays):
+    """The result with other arrays in its tree. None removes one."""
+    variables = tree.variables(result.tree) | tree.lay_out(arrays)
+    removed = {tree.place(name) for name, array in arrays.items() if array is None}
+    kept = {path: variable for path, variable in variables.items() if path not in removed}
+    return replace(result, tree=tree.make_tree(kept))
 
 
 def with_graph(result, graph):

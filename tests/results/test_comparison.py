@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import probshap as ps
-from tests.results.samples import MATH, around, classes, from_draws, plug_in
+from tests.results.samples import MATH, around, classes, from_draws, plug_in, with_arrays
 
 OWN = np.array([[3.0, 2.0, 1.0], [-3.0, 2.0, 1.0]])
 OTHER = np.array([[3.0, 0.0, -2.0], [-5.0, 1.0, 2.0]])
@@ -22,7 +22,7 @@ def test_the_summary_counts_flips_and_changes_of_rank():
 
 
 def test_numerical_error_is_no_sign_flip():
-    rough = replace(around(OTHER), mc_error=np.ones((2, 3)))
+    rough = with_arrays(around(OTHER), mc_error=np.ones((2, 3)))
     assert not ps.compare({"own": around(OWN), "rough": rough}).differences()["sign_flip"].any()
 
 
@@ -70,7 +70,7 @@ def test_several_outputs_get_a_level_of_their_own():
 def test_msev_is_given_only_where_it_can_rank():
     def result(msev, kind="conditional", means=OWN, tried=((1, 0, 0), (0, 1, 0))):
         coalitions = pd.DataFrame(np.array(tried, dtype=bool), columns=list("abc"))
-        return replace(around(means, kind=kind), row_msev=np.array(msev), coalitions=coalitions)
+        return with_arrays(around(means, kind=kind), row_msev=np.array(msev), coalitions=coalitions)
 
     results = {
         "causal": result([1.0, 1.0], kind="causal"),
@@ -125,7 +125,8 @@ def test_sensitivity_gives_each_range_and_whether_its_sign_holds():
     np.testing.assert_array_equal(ranges["highest"], np.maximum(OWN, OTHER).ravel())
     assert ranges["sign_holds"].tolist() == [1, 0, 0, 1, 1, 1]
     assert ranges["sign_flips"].tolist() == [0, 0, 1, 0, 0, 0]
-    assert cases.summary().loc["b"].to_dict() == {
+    assert cases.summary(population=False).loc["b"].to_dict() == {
+        **{"lower": 0.5, "upper": 2},
         **{"importance": 2, "lowest": 0.5, "highest": 2},
         **{"lowest_under": "other", "highest_under": "own"},
         **{"best_rank": 2, "worst_rank": 3, "sign_holds": 0.5, "sign_flips": 0},
@@ -138,3 +139,21 @@ def test_sensitivity_encloses_every_interval():
     ranges, each = ps.Sensitivity(results).ranges(0.9), [r.summary(0.9) for r in results.values()]
     np.testing.assert_array_equal(ranges["lower"], np.minimum(*(s["lower"] for s in each)))
     np.testing.assert_array_equal(ranges["upper"], np.maximum(*(s["upper"] for s in each)))
+
+
+def test_the_headline_of_a_sensitivity_counts_only_the_users_own_kind():
+    results = {"own": around(OWN), "graph": around(2 * OWN), "else": around(-OWN, kind="do")}
+    cases = ps.Sensitivity(results)
+    assert list(cases.own_kind().results) == ["own", "graph"]
+    assert "under 2 sets of assumptions" in repr(cases)
+    assert (cases.summary()["sign_flips"] == 1).all()
+    assert (cases.own_kind().summary()["sign_flips"] == 0).all()
+
+
+def test_a_sensitivitys_summary_speaks_of_the_weighted_population():
+    means, weights = np.random.default_rng(0).normal(size=(30, 2)), np.arange(30.0)
+    results = {"own": around(means), "other": around(2 * means)}
+    table = ps.Sensitivity(results).summary(weights=weights)
+    own, other = (result.importance(weights=weights) for result in results.values())
+    expected = np.c_[own["mean"], own["lower"], other["upper"]]
+    np.testing.assert_allclose(table[["importance", "lower", "upper"]], expected)

@@ -1,23 +1,32 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy import stats
 
-from tests.results.samples import around, classes, from_draws, plug_in
+from tests.results.samples import around, classes, from_draws, plug_in, with_arrays
 
 DRAWS = 4000
 ERROR = 4 * 0.5 / np.sqrt(DRAWS)
 
 
-def test_probabilities_match_the_normal_closed_form():
+@pytest.mark.parametrize("error", [0, 0.8, 1])
+def test_probabilities_match_the_normal_closed_form(error):
+    """The posterior and the numerical error together have a variance of one."""
     means = np.array([[0.5, -1.0, 0.0], [-0.3, 0.2, 2.0]])
-    result = around(means, sd=1, draws=DRAWS)
+    result = around(means, sd=np.sqrt(1 - error**2), draws=DRAWS)
+    result = with_arrays(result, mc_error=np.full(means.shape, float(error)))
     np.testing.assert_allclose(result.prob_positive(), stats.norm.cdf(means), atol=ERROR)
     gap, total = (stats.norm.cdf((means[:, 0] + s * means[:, 1]) / np.sqrt(2)) for s in (-1, 1))
     larger = gap * total + (1 - gap) * (1 - total)
     for by, expected in {"positive": gap, "negative": 1 - gap, "size": larger}.items():
         np.testing.assert_allclose(result.prob_outranks("a", "b", by=by), expected, atol=ERROR)
+
+
+def test_the_order_of_reasons_allows_for_numerical_error_whatever_the_order_of_columns():
+    exact = around(np.array([[10.0, 9.0]]), sd=0, draws=DRAWS)
+    results = [exact, from_draws(exact.draw_array[..., ::-1], names="ba")]
+    first, second = (with_arrays(r, mc_error=np.ones((1, 2))).top_reasons(1) for r in results)
+    assert first["prob_top"].item() == pytest.approx(stats.norm.cdf(1 / np.sqrt(2)), abs=ERROR)
+    assert first["prob_top"].item() == second["prob_top"].item()
 
 
 def test_importances_are_ranked_within_each_draw():
@@ -51,7 +60,7 @@ def test_an_unused_feature_is_never_positive_nor_a_reason():
 
 
 def test_numerical_noise_is_no_reason_and_leaves_no_gap_in_the_ranks():
-    result = replace(around(np.array([[5.0, 2.0, -1.0]])), mc_error=np.array([[0.1, 0.9, 0.1]]))
+    result = with_arrays(around(np.array([[5.0, 2.0, -1.0]])), mc_error=np.array([[0.1, 0.9, 0.1]]))
     reasons = result.top_reasons(3).loc[0]
     assert reasons["feature"].to_dict() == {1: "a", 2: "c"}
     assert reasons["data"].tolist() == result.table.loc[0, ["a", "c"]].tolist()

@@ -11,9 +11,10 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import probshap as ps
-from probshap.results import records, tables
+from probshap.results import records, storage, tables, tree
 from tests.results.samples import (
     CLASSES,
     Classifier,
@@ -23,9 +24,11 @@ from tests.results.samples import (
     from_draws,
     people,
     plug_in,
+    with_arrays,
 )
 
-VERSION_1 = Path(__file__).with_name("version_1.nc")
+FORMAT_1 = Path(__file__).with_name("format_1")
+VERSION_1 = FORMAT_1 / "classes.nc"
 
 COLUMNS = {
     "float32": np.array([1.5, np.nan, 3], dtype=np.float32),
@@ -63,6 +66,8 @@ def assert_same(found, expected):
         assert type(found) is type(expected)
         for field in dataclasses.fields(expected):
             assert_same(getattr(found, field.name), getattr(expected, field.name))
+    elif isinstance(expected, xr.DataTree):
+        xr.testing.assert_identical(found, expected)
     elif isinstance(expected, pd.DataFrame):
         pd.testing.assert_frame_equal(found, expected, check_exact=True, check_index_type=True)
     elif isinstance(expected, pd.Series):
@@ -80,11 +85,11 @@ def round_trip(result, folder):
 
 def with_extras():
     result = causal()
-    return replace(
+    return with_arrays(
         result,
         predictor_share=np.full_like(result.values, 0.25),
         diagnostics=pd.DataFrame({"r_hat": 1.01}, result.table.index),
-        find_extrapolation=pd.Series(0.5, result.feature_names, name="extrapolation"),
+        extrapolation=pd.Series(0.5, result.feature_names, name="extrapolation"),
     )
 
 
@@ -107,13 +112,15 @@ def test_a_round_trip_keeps_the_index(index, tmp_path):
     assert_same(again, result)
     assert len(again.summary()) == again.draws.sizes["row"] == 3
     assert az.from_netcdf(tmp_path / "result.nc").posterior.sizes["row"] == 3
+    table = az.summary(result.to_datatree(), var_names="shapley", kind="stats")
+    np.testing.assert_allclose(table["mean"].astype(float), 1)
 
 
 def test_arviz_opens_the_file(tmp_path):
     classes().save(tmp_path / "result.nc")
     tree = az.from_netcdf(tmp_path / "result.nc")
     assert tree.posterior["shapley"].equals(classes().to_datatree().posterior["shapley"])
-    assert tree.attrs["probshap_format"] == 1
+    assert tree.attrs["probshap_format"] == storage.FORMAT
     assert json.loads(tree.attrs["settings"])["kind"] == "marginal"
     assert json.loads(tree.attrs["versions"])["numpy"] == np.__version__
 
@@ -130,6 +137,46 @@ def test_a_version_1_file_still_loads():
     totals = result.direct.draws.sum("feature") + result.base_draws
     np.testing.assert_allclose(totals, np.broadcast_to(expected, (20, 3, 3)))
     assert "Symmetric marginal" in repr(result)
+
+
+@pytest.mark.parametrize("name", json.loads((FORMAT_1 / "expected.json").read_text()))
+def test_files_of_release_0_2_open_whole(name, tmp_path):
+    """That release wrote the files, and each array's shape and position-weighted sum."""
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())[name]
+    result = ps.load(FORMAT_1 / f"{name}.nc")
+    assert type(result).__name__ == expected.pop("class")
+    assert (result.direct is not None) == ("direct" in expected)
+    for part, fields in expected.items():
+        found = result if part == "total" else getattr(result, part)
+        assert found.settings == fields.pop("settings")
+        for field, figures in fields.items():
+            assert (getattr(found, field) is None) == (figures is None), field
+            if figures is not None:
+                array = np.asarray(getattr(found, field), float)
+                total = np.nansum(array.ravel() * np.arange(1, array.size + 1))
+                assert [list(array.shape), total] == [figures[0], pytest.approx(figures[1])]
+    assert "Shapley values" in repr(result)
+    assert_same(round_trip(result, tmp_path), result)
+
+
+def test_a_further_variable_is_selected_and_saved_by_its_dimensions(tmp_path):
+    result, dims = classes(), ("draw", "row", "mediator", "output")
+    numbers = np.random.default_rng(0).normal(size=(100, 40, 2, 3))
+    variables = tree.variables(result.tree) | {"posterior/further": (dims, numbers)}
+    result = round_trip(replace(result, tree=tree.make_tree(variables)), tmp_path)
+    found = result.take([3, 1]).for_output("high").to_datatree()["posterior/further"]
+    np.testing.assert_array_equal(found[0], numbers[..., 2][:, [3, 1]])
+
+
+def test_a_sensitivity_saves_and_loads(tmp_path):
+    cases = ps.Sensitivity({"own": causal(), "a/b": classes().for_output("mid")})
+    again = round_trip(cases, tmp_path)
+    assert list(again.results) == ["own", "a/b"]
+    for label, result in cases.results.items():
+        assert_same(again.results[label], result)
+    assert_same(again.summary(), cases.summary())
+    opened = xr.open_datatree(tmp_path / "result.nc")
+    np.testing.assert_array_equal(opened["case_1/estimate/shapley"], causal().values)
 
 
 def test_large_draws_are_never_read_whole(tmp_path, monkeypatch):
@@ -202,6 +249,6 @@ def test_other_files_get_their_own_messages(tmp_path):
     with pytest.raises(ValueError, match="no format version"):
         ps.load(path)
     with h5py.File(path, "w") as file:
-        file.attrs["probshap_format"] = 2
-    with pytest.raises(ValueError, match=r"has format 2, .* Upgrade"):
+        file.attrs["probshap_format"] = 99
+    with pytest.raises(ValueError, match=r"has format 99, .* Upgrade"):
         ps.load(path)

@@ -1,5 +1,6 @@
+import gc
 import pickle
-from dataclasses import replace
+import weakref
 
 import arviz as az
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 
 import probshap as ps
-from probshap.results import tables, words
+from probshap.results import intervals, tables, words
 from tests.results.samples import (
     CLASSES,
     LONG,
@@ -16,6 +17,7 @@ from tests.results.samples import (
     classes,
     from_draws,
     plug_in,
+    with_arrays,
     with_graph,
 )
 
@@ -24,7 +26,7 @@ from tests.results.samples import (
 def test_intervals_cover_a_new_draw_as_often_as_they_claim(count, prob):
     trials = 20_000
     draws = np.random.default_rng(0).normal(size=(count + 1, trials))
-    lower, upper = tables.interval(draws[1:], prob)
+    lower, upper = intervals.interval(draws[1:], prob)
     error = np.sqrt(prob * (1 - prob) / trials)
     assert np.mean((lower < draws[0]) & (draws[0] < upper)) == pytest.approx(prob, abs=4 * error)
     if prob > 0.5:
@@ -33,7 +35,7 @@ def test_intervals_cover_a_new_draw_as_often_as_they_claim(count, prob):
 
 
 def test_summary_describes_each_cell_under_its_labels():
-    result = classes()
+    result = with_arrays(classes(), mc_error=np.zeros_like(classes().values))
     summary, day = result.summary(), result.table.index[3]
     draws = result.draws.sel(row=day, feature="job", output="high").to_numpy()
     assert list(summary.columns) == ["mean", "sd", "lower", "upper", "mc_error"]
@@ -46,22 +48,35 @@ def test_summary_describes_each_cell_under_its_labels():
 
 def test_importance_takes_the_mean_absolute_value_within_each_draw():
     draws = np.random.default_rng(0).normal(size=(100, 30, 3)) * [1, 3, 2]
-    table, each = from_draws(draws).importance(), np.abs(draws).mean(axis=1)[:, [1, 2, 0]]
+    table, each = (
+        from_draws(draws).importance(population=False),
+        np.abs(draws).mean(axis=1)[:, [1, 2, 0]],
+    )
     assert list(table.index) == ["b", "c", "a"]
     np.testing.assert_allclose(table["mean"], each.mean(axis=0))
     np.testing.assert_allclose(table["sd"], each.std(axis=0, ddof=1))
 
 
-def test_repeating_an_individual_does_not_shrink_the_error_over_rows(monkeypatch):
-    means = np.random.default_rng(0).normal(size=(30, 2))
-    expected = pd.DataFrame(np.abs(means)).sem()
-    np.testing.assert_allclose(tables.error_over_rows(around(means)), expected)
-    monkeypatch.setattr(ps.Explanation, "owners", np.arange(90) // 3)
-    np.testing.assert_allclose(tables.error_over_rows(around(means.repeat(3, axis=0))), expected)
+@pytest.mark.parametrize("error", [0.3, 1, 5])
+def test_intervals_and_probabilities_allow_for_numerical_error(error):
+    """The truth is a new posterior draw, and all computed draws share one numerical error."""
+    rng, trials = np.random.default_rng(0), 8000
+    draws = rng.normal(size=(101, trials, 1))
+    exact = from_draws(draws[1:] - draws[0] + error * rng.normal(size=(trials, 1)))
+    result = with_arrays(exact, mc_error=np.full((trials, 1), float(error)))
+    table, margin = result.summary(), 4 * np.sqrt(0.05 * 0.95 / trials)
+    assert np.mean(table["lower"] * table["upper"] < 0) == pytest.approx(0.95, abs=margin)
+    assert np.mean(result.prob_positive() > 0.95) == pytest.approx(0.05, abs=margin)
+    np.testing.assert_array_equal(table["sd"], exact.summary()["sd"])
+
+
+def test_with_known_parameters_an_interval_is_the_numerical_one():
+    result = with_arrays(around(np.ones((1, 1)), sd=0, covers=[]), mc_error=np.full((1, 1), 0.5))
+    np.testing.assert_allclose(result.summary().iloc[0], [1, 0, 0.02, 1.98, 0.5], atol=1e-4)
 
 
 def test_a_plug_in_estimate_has_no_intervals():
-    for table in (plug_in().summary(), plug_in().importance()):
+    for table in (plug_in().summary(), plug_in().importance(population=False)):
         assert table[["sd", "lower", "upper"]].isna().all(axis=None)
         assert table[["mean", "mc_error"]].notna().all(axis=None)
     assert "posterior" not in plug_in().to_datatree()
@@ -120,14 +135,55 @@ def test_the_repr_says_what_was_computed_and_what_intervals_cover():
     assert "plug-in estimate, without intervals" in repr(plug_in())
 
 
-def test_rough_intervals_get_a_caution_where_they_matter_and_samples_to_try():
+def test_the_caution_counts_the_noisy_cells_and_gives_samples_to_try():
     result = around(np.array([[1.0, 1.0], [100.0, 1.0]]), sd=0.1, samples=16)
-    result = replace(result, noise=result.sd * [1, 5])
+    result = with_arrays(result, noise=result.sd * [1, 5])
     (caution,) = words.cautions(result)
     assert result.noisy.sum() == 2
-    assert caution.startswith("For 1 of 4 values")
+    assert caution.startswith("For 2 of 4 values")
     assert "`samples=256`" in caution
-    assert not words.cautions(result.take(1))
+    assert not words.cautions(with_arrays(result, noise=result.sd))
+
+
+def test_the_repr_shows_the_label_the_predictors_path_and_the_clusters():
+    def printed(**settings):
+        return " ".join(repr(around(np.ones((2, 1)), **settings)).split())
+
+    text = printed(label="hazard ratio", predictor_path="its own predict", clusters=None)
+    assert "explaining the hazard ratio." in text
+    assert "evaluated by its own predict" in text
+    assert "taken as independent of one another" in text
+    assert "between clusters (40 clusters)" in printed(clusters="40 clusters")
+
+
+def test_a_result_keeps_neither_the_model_nor_the_training_rows():
+    class Model:
+        calls = 0
+
+        def __call__(self, X):
+            Model.calls += 1
+            return X["a"] * X["b"]
+
+    model, cells = Model(), np.random.default_rng(0).normal(size=(50, 2))
+    table = pd.DataFrame(cells, columns=["a", "b"], copy=False)
+    features = ps.fit(table, "gaussian")
+    explainer = ps.Explainer(model, features, ps.ChainGraph([["a"], ["b"]]))
+    result = explainer(table[:3], draws=10, samples=8, progress=False)
+    calls, watched = Model.calls, [weakref.ref(each) for each in (model, cells, table, explainer)]
+    assert not np.shares_memory(result.table["a"].to_numpy(), cells)
+    del model, cells, table, features, explainer
+    gc.collect()
+    assert [each() is None for each in watched] == [True] * 4
+    again = pickle.loads(pickle.dumps(result))
+    assert repr(again) == repr(result)
+    assert list(again.extrapolation.index) == ["a", "b"]
+    assert Model.calls == calls
+
+
+def test_messages_show_numbers_as_they_are_typed():
+    result = around(np.ones((2, 1)), table=pd.DataFrame({"a": [1, 2]}, np.array([3233, 7])))
+    with pytest.raises(ValueError, match=r"`row=5` is not .* begin 3233, 7\)"):
+        result.plot.waterfall(np.int64(5))
 
 
 def test_a_result_survives_pickling():
@@ -170,6 +226,28 @@ def test_steps_follow_the_kind_and_expand_groups():
 )
 def test_numbers_have_three_digits_and_no_negative_zero(value, size, text):
     assert words.number(value, size).replace("\N{MINUS SIGN}", "-") == text
+
+
+@pytest.mark.parametrize(
+    ("numbers", "texts"),
+    [
+        ((0.1312, 0.1297, 0.1331), ("0.131", ("0.130", "0.133"))),
+        ((1.204, 1.131, 1.282), ("1.20", ("1.13", "1.28"))),
+        ((1.204, 0.12, 2.31), ("1.2", ("0.1", "2.3"))),
+        ((10.5, 10.4982, 10.5021), ("10.500", ("10.498", "10.502"))),
+        ((2.0, 2.0, 2.0), ("2.00", None)),
+        ((2.0, np.nan, np.nan), ("2.00", None)),
+    ],
+)
+def test_digits_suit_the_interval(numbers, texts):
+    assert words.estimate(*numbers, size=numbers[0]) == texts
+
+
+def test_the_two_ends_of_an_interval_never_read_the_same():
+    rng = np.random.default_rng(0)
+    for mean, width in 10 ** rng.uniform([-12, -5], [12, 1], (2000, 2)):
+        low, high = words.estimate(mean, mean * (1 - width), mean * (1 + width), mean)[1]
+        assert low != high
 
 
 def test_a_share_of_the_draws_is_never_called_certain():

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 import probshap as ps
 from probshap.report.findings import Findings
 from probshap.results import load
+from probshap.results.sampling import read_sampling
 from probshap.sequences import SequenceExplanation, explain_sequences
 from tests.sequences.autoregression import linear
 
@@ -73,7 +74,7 @@ def test_summaries_leave_the_padding_out(results):
 
 def test_a_report_leaves_the_padding_out(results):
     result = results["step"]
-    found, expected = Findings(result, 0.95), result.importance()
+    found, expected = Findings(result, 0.95, read_sampling(result)), result.importance()
     np.testing.assert_allclose(found.sizes.mean, expected["mean"])
     assert expected.loc["step 2", "mean"] == pytest.approx(
         np.abs(result.draw_array[:, 0, 2]).mean()

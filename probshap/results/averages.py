@@ -1,0 +1,186 @@
+"""Averages of the values over rows: importances, and contrasts between groups."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from probshap.common.checks import require_flag, require_share, shown
+from probshap.results import tables
+from probshap.results.intervals import Posterior
+from probshap.results.sampling import Groups, Sampling, read_groups, read_sampling
+
+if TYPE_CHECKING:
+    from probshap.results.explanation import Explanation
+
+_NEAR_ZERO = 4
+"""Further from zero than this many numerical errors, noise does not bias an absolute value."""
+
+
+def average(result: "Explanation", sampling: Sampling, absolute: bool = True) -> Posterior:
+    """Each player's mean absolute value, or its mean, over the rows that have it."""
+    return weighted_mean(tables.cells(result), tables.cell_mask(result), sampling, absolute)
+
+
+def sizes(result: "Explanation") -> np.ndarray:
+    """The importances alone, with equal weights."""
+    return average(result, read_sampling(result, population=False)).mean
+
+
+def weighted_mean(cells: Posterior, mask: Any, sampling: Sampling, absolute: bool) -> Posterior:
+    """From (rows, ...) to the mean over the rows where `mask` holds, taken within each draw."""
+    shares = _shares(cells, mask, sampling)
+    bias = _noise_bias(cells, mask) if absolute else np.zeros_like(cells.mean)
+    each, draws = np.abs(cells.mean - bias) if absolute else cells.mean, None
+    if cells.draws is not None:
+        draws = np.zeros((len(cells.draws), *cells.mean.shape[1:]))
+        for rows, block in tables.blocks(cells.draws):
+            used = np.flatnonzero(sampling.weights[rows])
+            block = block if len(used) == block.shape[1] else block[:, used]
+            used += rows.start
+            if absolute:
+                block = np.abs(block - bias[used])
+                each[used] = block.mean(axis=0)
+            draws += np.einsum("dr...,r...->d...", block, shares[used])
+    mean = (shares * each).sum(axis=0)
+    # Rows share their random numbers, so their errors need not average out.
+    error = (shares * cells.error).sum(axis=0)
+    found = Posterior(mean, draws, error, floor=0 if absolute else -np.inf)
+    if not sampling.population:
+        return found
+    influence, clusters = _jackknife(each - mean, shares, sampling.clusters)
+    return replace(found, influence=influence, clusters=clusters)
+
+
+def _shares(cells: Posterior, mask: Any, sampling: Sampling) -> np.ndarray:
+    """Each cell's part in its column's mean."""
+    shape = cells.mean.shape
+    weights = np.broadcast_to(sampling.weights.reshape(-1, *[1] * (len(shape) - 1)) * mask, shape)
+    total = weights.sum(axis=0)
+    return weights / np.where(total > 0, total, 1)
+
+
+def _noise_bias(cells: Posterior, mask: Any) -> np.ndarray:
+    """What to take from each value so that numerical noise does not inflate its size.
+
+    Noise adds its variance to the mean square. So each column's values near zero are shrunk by one
+    factor, until their mean square is what it would be without noise.
+    """
+    near = (np.abs(cells.mean) < _NEAR_ZERO * cells.error) & mask
+    seen, noise = (np.square(array * near).sum(axis=0) for array in (cells.mean, cells.error))
+    factor = np.sqrt(np.maximum(seen - noise, 0) / np.where(seen > 0, seen, 1))
+    return (1 - factor) * cells.mean * near
+
+
+def _jackknife(
+    residuals: np.ndarray, shares: np.ndarray, clusters: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far leaving out each cluster moves a weighted mean, scaled to give its variance.
+
+    Also the number of clusters. With only one, the terms are NaN.
+    """
+    moved, held = (_sum_by(array, clusters) for array in (shares * residuals, shares))
+    count = np.count_nonzero(held, axis=0)
+    scale = np.sqrt(np.where(count > 1, (count - 1) / np.maximum(count, 1), np.nan))
+    return scale * moved / np.maximum(1 - held, 1e-12), count
+
+
+def _sum_by(array: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    sums = np.zeros((groups.max() + 1, *array.shape[1:]))
+    np.add.at(sums, groups, array)
+    return sums
+
+
+def means_by_group(
+    cells: Posterior, groups: np.ndarray, sampling: Sampling, absolute: bool = False
+) -> Posterior:
+    """From (rows, k) to (groups, k). Groups count from 0, and a row in group -1 is left out."""
+    means = []
+    for group in range(groups.max() + 1):
+        rows = np.flatnonzero(groups == group)
+        draws = None if cells.draws is None else cells.draws[:, rows]
+        part = sampling.take(rows)
+        found = weighted_mean(
+            Posterior(cells.mean[rows], draws, cells.error[rows]), 1, part, absolute
+        )
+        if found.influence is not None:
+            absent = sampling.clusters.max() - part.clusters.max()
+            found = replace(found, influence=np.pad(found.influence, [(0, absent), (0, 0)]))
+        means.append(found)
+    return Posterior.stack(means)
+
+
+def importance(result: "Explanation", prob: float, by: Any, sampling: Sampling) -> pd.DataFrame:
+    require_share("prob", prob)
+    if by is None:
+        return _ranked(result, average(result, sampling), prob)
+    groups = read_groups(result, by)
+    samplings = groups.samplings(sampling)
+    each = [_ranked(result, average(result, own), prob) for own in samplings.values()]
+    table, present = pd.concat(each), list(samplings)
+    labels = tables.flat_index(groups.labels[present].tolist(), "group").repeat(len(each[0]))
+    levels = [table.index.get_level_values(k) for k in range(table.index.nlevels)]
+    return table.set_axis(pd.MultiIndex.from_arrays([labels, *levels]))
+
+
+def contrast(
+    result: "Explanation", prob: float, sides: tuple[Sampling, Sampling], absolute: bool
+) -> pd.DataFrame:
+    return _ranked(result, gap(result, sides, absolute), require_share("prob", prob))
+
+
+def two_groups(
+    groups: Groups, a: Hashable, b: Hashable, sampling: Sampling
+) -> tuple[Sampling, Sampling]:
+    """The sampling of group `a`, and that of `b`."""
+    first, second = groups.rows(a, "a"), groups.rows(b, "b")
+    if np.array_equal(first, second):
+        raise ValueError(f"`a` and `b` are both {shown(a)}; name two different groups.")
+    for label, rows in ((a, first), (b, second)):
+        if not sampling.weights[rows].any():
+            raise ValueError(f"`weights` are zero for all rows of the group {shown(label)}.")
+    return sampling.only(first), sampling.only(second)
+
+
+def gap(result: "Explanation", sides: tuple[Sampling, Sampling], absolute: bool) -> Posterior:
+    """Each player's mean in one group less that in another."""
+    # Signed values count where a sequence lacks the player too, so that the means add up.
+    cells = tables.cells(result)
+    mask = tables.cell_mask(result) if require_flag("absolute", absolute) else True
+    first, second = (weighted_mean(cells, mask, side, absolute) for side in sides)
+    weights = _shares(cells, mask, sides[0]) - _shares(cells, mask, sides[1])
+    if absolute:
+        weights = weights * np.sign(cells.mean)
+    return replace(first - second, error=_gap_error(cells, weights, sides[0].population))
+
+
+def prediction_gap(result: "Explanation", sides: tuple[Sampling, Sampling]) -> Posterior:
+    """The mean prediction of one output in one group less that in another."""
+    draws, base = result.draw_array, result.base_draw_array
+    if draws is not None and base is not None:
+        sums = tables.by_rows(lambda _, block: block.sum(axis=2).T, draws).T
+        draws = (sums + base)[..., None]
+    predictions = Posterior(result.predictions[:, None], draws, np.zeros((len(result), 1)))
+    first, second = (weighted_mean(predictions, True, side, absolute=False) for side in sides)
+    return first - second
+
+
+def _gap_error(cells: Posterior, weights: np.ndarray, population: bool) -> np.ndarray:
+    """The numerical error of a weighted sum of values in which shared errors partly cancel.
+
+    It is the worst of three cases: the error shifts all rows alike, it rescales their values, or
+    it is independent between rows. The spread over a population's rows already holds the last.
+    """
+    size, noise = (np.square(a * (weights != 0)).sum(axis=0) for a in (cells.mean, cells.error))
+    relative = np.sqrt(noise / np.maximum(np.maximum(size, noise), np.finfo(float).tiny))
+    cases = [(weights * cells.error).sum(axis=0), relative * (weights * cells.mean).sum(axis=0)]
+    if not population:
+        cases.append(np.sqrt(np.square(weights * cells.error).sum(axis=0)))
+    return np.abs(cases).max(axis=0)
+
+
+def _ranked(result: "Explanation", means: Posterior, prob: float) -> pd.DataFrame:
+    table = tables.table(means.columns(prob), result, per_row=False)
+    return table.sort_values("mean", key=abs, ascending=False, kind="stable")

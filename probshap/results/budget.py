@@ -1,0 +1,47 @@
+"""The budget of uncertainty: how much of the variance each source holds."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from probshap.results import averages, tables
+from probshap.results.sampling import Sampling
+
+if TYPE_CHECKING:
+    from probshap.results.explanation import Explanation
+
+_POSTERIOR = ("features", "predictor", "graph")
+
+
+def budget(result: "Explanation", sampling: Sampling) -> pd.DataFrame:
+    mask = tables.cell_mask(result)
+    variance, means = np.nan_to_num(result.sd) ** 2 * mask, averages.average(result, sampling)
+    by_feature = np.maximum(variance.sum(axis=0), np.finfo(float).tiny)
+    lines = {}
+    for source, share in _split(result).items():
+        part = (share * variance).sum(axis=0)
+        lines[source] = part.sum(), np.sum(part / by_feature * means.draw_variance)
+    lines["rows"] = np.nan, np.nansum(means.row_variance) if sampling.population else np.nan
+    lines["numerical error"] = np.sum(result.mc_error**2 * mask), np.sum(means.error**2)
+    table = pd.DataFrame(lines.values(), pd.Index(lines, name="source"), ["values", "importance"])
+    totals = table.sum()
+    return table / totals.where(totals > 0, 1)
+
+
+def _split(result: "Explanation") -> dict[str, np.ndarray | float]:
+    """Each source's share of each posterior variance, or NaN if the draws do not cover it.
+
+    Sources that the run did not tell apart have one entry, under their joined names.
+    """
+    covered = [name for name in _POSTERIOR if name in result.settings["covers"]]
+    stored = {"predictor": result.predictor_share, "graph": result.graph_share}
+    known = {name: share for name in covered if (share := stored.get(name)) is not None}
+    rest = [name for name in covered if name not in known]
+    shares: dict[str, np.ndarray | float] = {}
+    for name in _POSTERIOR:
+        if name not in rest:
+            shares[name] = known.get(name, np.nan)
+        elif name == rest[0]:
+            shares[" and ".join(rest)] = np.maximum(1 - sum(known.values()), 0)
+    return shares

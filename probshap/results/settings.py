@@ -1,0 +1,52 @@
+"""What a result records about how it was computed."""
+
+from collections.abc import Hashable
+from typing import Any, NotRequired, TypedDict
+
+
+class Settings(TypedDict):
+    """A plain dict. Entries that are not listed here are kept, saved and loaded as well."""
+
+    kind: str
+    asymmetric: bool
+    part: str
+    """Either "total" or the name of a part, such as "direct"."""
+    graph: dict[str, Any] | None
+    graph_text: str | None
+    seed: int
+
+    family: str
+    inference: str | None
+    training_rows: int | None
+    training_hash: str
+    clusters: NotRequired[str | None]
+    """How the training rows were clustered, or None if they were taken as independent."""
+    convergence: NotRequired[dict[str, Any]]
+    """Figures of an iterative fit, among them "converged"."""
+
+    predictor: str
+    predictor_path: NotRequired[str | None]
+    """How the predictor was evaluated."""
+    scale: str
+    label: NotRequired[str | None]
+    """The name of the explained quantity, such as "hazard ratio"."""
+    output_noun: NotRequired[str]
+    link: str | None
+
+    covers: list[str]
+    """Which of "features", "predictor" and "graph" differ between the draws."""
+    draws: int | None
+    samples: int
+    coalitions: int
+    coalitions_sampled: bool
+    predictions: int
+    tolerance: NotRequired[float]
+    tolerance_met: NotRequired[bool]
+    seconds: float
+    cautions: list[str]
+
+    # For sequences.
+    by: NotRequired[str]
+    lags: NotRequired[int | None]
+    nouns: NotRequired[list[str]]
+    step_players: NotRequired[list[tuple[Hashable, list[Hashable]]]]
