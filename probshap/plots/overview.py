@@ -41,6 +41,7 @@ def bar(
     sampling = read_sampling(result, weights, clusters, population)
     covers = style.covers(result, prob, sampling=sampling)
     series: dict[Any, Posterior]
+    key: Hashable
     if by is None:
         means, key = averages.average(result, sampling, not signed), words.output_noun(result)
         several = len(result.outputs) > 1

@@ -103,6 +103,7 @@ def diagnostics(result: Explanation) -> Iterator[Block]:
 
 def _graph_sentences(result: Explanation) -> Iterator[str]:
     graph = result.settings["graph"]
+    assert graph is not None
     for members, flag, parents in components(graph):
         names = _series(members)
         if not parents:

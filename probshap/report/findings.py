@@ -160,7 +160,7 @@ def reasons_table(result: Explanation, prob: float) -> Block:
         lower, upper = prediction.bounds(prob)
         size = np.abs(values.mean).max()
         lines.append(
-            [label, text, words.estimate(row.predictions[0], *lower, *upper, size)[0], chance]
+            [label, text, words.estimate(row.predictions[0], lower[0], upper[0], size)[0], chance]
         )
     head = [
         "Row",

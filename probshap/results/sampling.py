@@ -41,7 +41,7 @@ class Sampling:
 
     @property
     def is_clustered(self) -> bool:
-        return self.cluster_count < np.count_nonzero(self.weights)
+        return self.cluster_count < int(np.count_nonzero(self.weights))
 
     @property
     def is_weighted(self) -> bool:

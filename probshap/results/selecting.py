@@ -55,7 +55,7 @@ def take[E: "Explanation"](result: E, positions: Any) -> E:
     try:
         picked = np.arange(len(result))[rows]
     except (IndexError, TypeError):
-        picked = np.zeros(0)
+        picked = np.zeros(0, dtype=int)
     if picked.ndim != 1 or not len(picked):
         raise ValueError(
             f"`positions` must pick some of the {len(result):,} rows, as whole numbers, a slice "

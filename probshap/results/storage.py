@@ -170,7 +170,7 @@ def _read_result(home: "h5py.Group", record: dict[str, Any], version: int) -> Ex
 
 def _format_1_variables(arrays: dict[str, np.ndarray], fields: dict[str, Any]) -> tree.Variables:
     """Format 1 recorded no dimensions, and kept four of the arrays in its record."""
-    variables = {}
+    variables: tree.Variables = {}
     for part in ("", "direct", "indirect"):
         named = {field: arrays.get(tree.place(field, part)) for field in tree.LAYOUT}
         variables |= tree.lay_out(named, part)

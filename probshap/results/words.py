@@ -27,7 +27,7 @@ _UNCERTAINTIES = {
 _HELD_FIXED = {"predictor": "the predictor", "graph": "the causal assumptions"}
 
 
-def count(number: int, noun: str) -> str:
+def count(number: int | np.integer, noun: str) -> str:
     """Such as "1 row" or "2,000 rows"."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 

@@ -71,7 +71,7 @@ def from_draws(draws, names=None, table=None, **settings):
         table = pd.DataFrame(cells, columns=list(names or "abcdefghij"[:width]))
     values = np.asarray(draws.mean(axis=0))
     predictions = 10 + values.sum(axis=1)
-    usual = {"covers": ["features"], "draws": count, "scale": "prediction"}
+    usual = {"covers": ["features"], "draws": count, "scale": "prediction", "label": None}
     arrays = {
         "values": values,
         "mc_error": np.zeros_like(values),
