@@ -1,16 +1,13 @@
-"""The `probshap` command."""
+"""The `probshap` command. A subcommand's module is imported only once its options are read."""
 
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 from probshap.cli.arguments import make_parser
-from probshap.cli.demo import demo
-from probshap.cli.explain import explain
 from probshap.cli.messages import describe_error, say, show_warning
 
 __all__ = ["main"]
-
-_COMMANDS = {"explain": explain, "demo": demo}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,15 +15,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = None
     try:
         options = make_parser().parse_args(argv)
+        command = import_module(f"{__name__}.{options.command}")
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
-            _COMMANDS[options.command](options)
+            command.run(options)
     except KeyboardInterrupt:
         say("error", "Interrupted.")
         return 130
     except Exception as error:  # The user's own model may raise anything.
         if options is not None and options.traceback:
             raise
-        say("error", describe_error(error))
+        say("error", describe_error(error, "graph" if getattr(options, "graph", 0) else "ordering"))
         return 2
     return 0

@@ -1,4 +1,4 @@
-"""The command's options."""
+"""The command's options. This module imports only the standard library, so `--help` is quick."""
 
 import argparse
 import codecs
@@ -9,9 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from probshap.cli.reading import MISSING
-from probshap.families import FAMILIES
-from probshap.results.words import capital
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 
 _FLAGS = {"yes": True, "true": True, "no": False, "false": False}
 _EXAMPLE = """example:
@@ -22,7 +20,7 @@ _EXAMPLE = """example:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{capital(message)}. See `{self.prog} --help`.")
+        raise ValueError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -55,18 +53,18 @@ type Add = Callable[..., Any]
 def _inputs(add: Add) -> None:
     add("--model", required=True, help="an XGBoost or LightGBM model file, or module:name")
     table = {"required": True, "type": Path, "metavar": "TABLE"}
-    add("--train", **table, help="the training features: CSV, TSV or Parquet")
+    add("--train", **table, help="the training features: CSV, Excel or Parquet")
     add("--rows", **table, help="the rows to explain")
     add("--index", metavar="NAME", help="the column that labels the rows (default: 0, 1, 2, ...)")
     listed = {"type": names, "metavar": "NAMES", "action": "extend", "default": []}
-    add("--columns", **listed, help="the features (default: the model's and the ordering's)")
+    add("--columns", **listed, help="the features (default: the model's and the graph's)")
     add("--categorical", **listed, help="columns of categories, where that is not plain to see")
     add("--weights", metavar="NAME", help="the training table's column of sampling weights")
 
 
 def _assumptions(add: Add) -> None:
     kinds = ["causal", "conditional", "marginal"]
-    add("--kind", choices=kinds, default="causal", help="default: causal, which needs --ordering")
+    add("--kind", choices=kinds, default="causal", help="causal (default) needs a graph")
     add("--ordering", type=ordering, help='causes before effects, as in "age, sex > bmi > sugar"')
     add(
         "--confounding",
@@ -75,7 +73,13 @@ def _assumptions(add: Add) -> None:
         help="for each step of the ordering: yes (a hidden cause links its members), no (they "
         "interact) or a probability",
     )
-    add("--asymmetric", action="store_true", help="use only orders that respect the ordering")
+    add("--graph", type=Path, metavar="FILE", help="an edge list or DOT file, for a sparse graph")
+    add(
+        "--undirected",
+        choices=["interaction", "confounding", "unknown"],
+        help="what the undirected edges of --graph mean",
+    )
+    add("--asymmetric", action="store_true", help="use only orders that respect the graph")
     add(
         "--groups",
         type=group,
@@ -85,10 +89,17 @@ def _assumptions(add: Add) -> None:
         metavar="GROUP",
         help='columns to explain together, as in "season = cosyear, sinyear"',
     )
-    add("--family", choices=FAMILIES, metavar="NAME", help=f"one of {', '.join(FAMILIES)}")
+    add("--family", metavar="NAME", help="the feature model, such as gaussian (default: auto)")
+
+
+def _quantity(add: Add) -> None:
     add("--output", metavar="LABEL", help="the class or output to explain")
-    add("--scale", choices=["probability", "log_odds"], help="applied before averaging")
+    add("--scale", choices=["probability", "log_odds", "log"], help="applied before averaging")
     add("--link", choices=["logit"], help="applied after averaging")
+    add("--label", metavar="TEXT", help='its name in the results, such as "log hazard"')
+    add("--exposure", metavar="NAME", help="a count model's column of exposures, or a number")
+    add("--offset", metavar="NAME", help="the column to add to the model's margin, or a number")
+    add("--times", type=float, nargs="+", metavar="TIME", help="explain survival at these times")
 
 
 def _effort(add: Add) -> None:
@@ -103,17 +114,17 @@ def _effort(add: Add) -> None:
     add("--checkpoint", type=Path, metavar="FOLDER", help="keep finished rows, to carry on later")
 
 
-def _text_files(add: Add) -> None:
+def _tables(add: Add) -> None:
     each = {"nargs": "+", "metavar": "CHAR"}
-    add("--separator", **each, type=character, help="default: a comma, or a tab for .tsv")
-    add("--decimal", **each, choices=[".", ","], help="the decimal mark (default: a point)")
-    add("--thousands", **each, type=character, help="the mark between thousands (default: none)")
-    add("--encoding", nargs="+", type=encoding, metavar="NAME", help="default: utf-8")
+    add("--separator", **each, type=character, help="the character between fields, or tab or space")
+    add("--decimal", **each, choices=[".", ","], help="the decimal mark")
+    add("--thousands", **each, type=character, help="the mark between thousands")
+    add("--encoding", nargs="+", type=encoding, metavar="NAME", help="such as cp1250")
     add("--skip-rows", nargs="+", type=count, metavar="N", help="lines above the column names")
+    add("--sheet", nargs="+", metavar="NAME", help="a workbook's sheet")
     add(
         "--missing",
         nargs="*",
-        default=MISSING,
         metavar="TEXT",
         help=f"what marks a missing cell, besides a blank (default: {' '.join(MISSING)})",
     )
@@ -148,29 +159,32 @@ def _shared(add: Add) -> None:
 _SECTIONS = {
     "inputs": _inputs,
     "assumptions": _assumptions,
+    "the quantity to explain": _quantity,
     "effort": _effort,
-    "text tables (one value for both, or two: for --train and --rows)": _text_files,
+    "tables (rarely needed; one value, or two for --train and --rows)": _tables,
     "results": _results,
 }
 
 
 def names(text: str) -> list[str]:
     """Names between commas."""
-    found = [part.strip().removeprefix('"').removesuffix('"') for part in _split(text, ",")]
+    found = [
+        part.strip().removeprefix('"').removesuffix('"') for part in split_outside_quotes(text, ",")
+    ]
     if not all(found):
         raise argparse.ArgumentTypeError(f"a name is missing in {text!r}")
     return found
 
 
 def ordering(text: str) -> list[list[str]]:
-    steps = _split(text, "-?>")
+    steps = split_outside_quotes(text, "-?>")
     if not all(step.strip() for step in steps):
         raise argparse.ArgumentTypeError(f"a step is empty in {text!r}")
     return [names(step) for step in steps]
 
 
 def group(text: str) -> tuple[str, list[str]]:
-    parts = _split(text, "=")
+    parts = split_outside_quotes(text, "=")
     if len(parts) != 2 or len(name := names(parts[0])) != 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not like 'season = cosyear, sinyear'")
     return name[0], names(parts[1])
@@ -206,6 +220,6 @@ def count(text: str) -> int:
     return int(text)
 
 
-def _split(text: str, mark: str) -> list[str]:
+def split_outside_quotes(text: str, mark: str) -> list[str]:
     """Split at each mark that is outside double quotes."""
     return re.split(mark + r'(?=(?:[^"]*"[^"]*")*[^"]*$)', text)

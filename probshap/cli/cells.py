@@ -1,6 +1,7 @@
 """Give a column the type that the model needs, or say which cell stands in the way."""
 
-import re
+import unicodedata
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal, NoReturn
@@ -9,110 +10,101 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from probshap.cli import notation
+from probshap.cli.arguments import MISSING
 from probshap.cli.messages import say
-from probshap.cli.reading import Format, Sheet
+from probshap.cli.reading import TEXT, Sheet
 from probshap.common.checks import listing, suggestion
-from probshap.results.records import TEXT
-
-_FLAGS = {"true": True, "false": False}
-_LIKE_A_NUMBER = "[-+(\N{MINUS SIGN}]?[$€£]?[.,]?[0-9][0-9.,' \xa0\u202f]*([eE][-+]?[0-9]+)?[-)%]?"
-_THOUSANDS = "[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2}[.][0-9]{3}"
 
 
 @dataclass(frozen=True)
 class Need:
     """What a column must be.
 
-    A category without `levels` takes those that it holds. One that is `closed` may hold no
-    others. `guessed` says that the need comes from the look of the training column.
+    Attributes
+    ----------
+    kind
+        A category has pandas' categorical dtype. Without `levels`, it takes those that it holds.
+    levels
+        The values that the model knows, as it spells them. None of them is a missing cell.
+    closed
+        Whether the model fails on other values.
+    guessed
+        Whether the need comes from the training column, and not from the model's own record.
     """
 
-    kind: Literal["number", "text", "category"]
+    kind: Literal["number", "text", "category", "date"]
     levels: tuple[Hashable, ...] | None = None
     ordered: bool = False
     closed: bool = False
     guessed: bool = False
+    date_format: str | None = None
 
     @classmethod
     def like(cls, column: pd.Series) -> "Need":
         """The need of explained rows, given the training column."""
         if isinstance(dtype := column.dtype, pd.CategoricalDtype):
             return cls("category", tuple(dtype.categories), bool(dtype.ordered), guessed=True)
-        return cls("number" if _holds_numbers(column) else "text", guessed=True)
+        if types.is_datetime64_any_dtype(dtype):
+            return cls("date", guessed=True)
+        if holds_numbers(column):
+            return cls("number", guessed=True)
+        return cls("text", tuple(column.dropna().unique()), guessed=True)
+
+
+def filled(sheet: Sheet, name: str, levels: tuple[Hashable, ...] | None = None) -> pd.Series:
+    """A column's text, with NaN in the cells that are missing and are none of the `levels`."""
+    text, words = sheet.text(name), sheet.format.missing
+    if sheet.typed:
+        return text
+    known = {level.strip() for level in levels or () if isinstance(level, str)}
+    return text.mask(text.isin({"", *(MISSING if words is None else words)} - known))
+
+
+def guess(sheet: Sheet, name: str) -> Need:
+    """What a column of a text file or workbook looks like."""
+    text = filled(sheet, name)
+    if notation.mostly_dates(text):
+        first, *others = notation.date_formats(text)
+        return Need("date", guessed=True, date_format=None if others else first)
+    return Need("number" if notation.mostly_numbers(text) else "text", guessed=True)
 
 
 def convert(sheet: Sheet, name: str, need: Need | None) -> pd.Series:
-    """The column `name`. Without a `need` it holds numbers if most of its cells look like them."""
-    cells = sheet.cells[name]
-    if not sheet.typed:
-        levels = {str(level) for level in need.levels or ()} if need else set()
-        cells = cells.mask(cells.isin({"", *sheet.format.missing} - levels))
-        need = need or Need("number" if _mostly_numbers(cells) else "text", guessed=True)
-    if need is None or need.kind == "text":
+    """The column `name`. Without a `need`, a typed column stays as it is."""
+    cells = sheet.cells[name] if sheet.typed else filled(sheet, name, need.levels if need else None)
+    if need is None:
         return cells
     if need.kind == "number":
         return _numbers(sheet, cells, need)
-    if need.levels is not None:
-        return _categories(sheet, cells, need)
-    if not sheet.typed and (numbers := _parse(cells, sheet.format)).count() == cells.count():
-        cells = numbers.convert_dtypes().astype(object)
-    levels_held = pd.Index(cells.dropna().unique().tolist()).sort_values()
-    return cells if cells.dtype == "category" else cells.astype(pd.CategoricalDtype(levels_held))
+    if need.kind == "date":
+        return _dates(sheet, cells, need)
+    if need.levels is None:
+        return cells.astype("category") if need.kind == "category" else cells
+    cells, levels = _match_levels(sheet, cells, need)
+    if need.kind == "category":
+        known = [level for level in levels if not pd.isna(level)]
+        return cells.astype(pd.CategoricalDtype(known, need.ordered))
+    if None in levels:  # Encoders tell None from NaN.
+        return cells.where(cells.notna(), None)
+    return cells.astype(TEXT) if types.infer_dtype(cells) == "string" else cells
 
 
-def require_clear_points(sheet: Sheet, names: list[str]) -> None:
-    """Refuse numbers such as 1.234, if nothing says which of its two meanings the point has.
-
-    Where commas part the fields, the decimal mark is a point.
-    """
-    format = sheet.format
-    if format.separator in (None, ",") or format.decimal or format.thousands:
-        return
-    cells = sheet.cells[names].stack().astype(TEXT)
-    pointed = cells[cells.str.contains(r"\.\d")]
-    if len(pointed) and pointed.str.fullmatch(_THOUSANDS).all():
-        line, name = pointed.index[0]
-        raise ValueError(
-            f"{sheet.place(line)}: column {name!r} holds {pointed.iloc[0]!r}, and every point in "
-            "the features could mark decimals or thousands. Pass --decimal . for decimals, or "
-            "--decimal , --thousands . for thousands."
-        )
-
-
-def _holds_numbers(cells: pd.Series) -> bool:
+def holds_numbers(cells: pd.Series) -> bool:
     kinds = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")
     return types.infer_dtype(cells) in kinds
 
 
-def _mostly_numbers(cells: pd.Series) -> bool:
-    filled = cells.dropna()
-    return bool(
-        (filled.str.fullmatch(_LIKE_A_NUMBER) | filled.str.lower().isin(_FLAGS)).mean() > 0.5
-    )
-
-
-def _parse(cells: pd.Series, format: Format) -> pd.Series:
-    """Text as numbers, with NaN where it is none."""
-    text = cells.str.replace("\N{MINUS SIGN}", "-")
-    if format.thousands:
-        mark = "[ \xa0\u202f]" if format.thousands.isspace() else re.escape(format.thousands)
-        grouped = rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+({re.escape(format.decimal or '.')}\d*)?"
-        text = text.mask(text.str.fullmatch(grouped), text.str.replace(mark, "", regex=True))
-    if format.decimal == ",":  # A point is then no decimal mark, and must not pass for one.
-        text = text.str.translate(str.maketrans(",.", ".,"))
-    return pd.to_numeric(text, errors="coerce")
-
-
 def _numbers(sheet: Sheet, cells: pd.Series, need: Need) -> pd.Series:
-    if _holds_numbers(cells):
+    if holds_numbers(cells):
         numbers = cells
     else:
         text = cells.astype(TEXT)
-        flags = text.str.lower().map(_FLAGS)
+        flags = text.str.lower().map(notation.FLAGS)
         if flags.count() > text.count() / 2:
             numbers = flags.astype("boolean" if flags.hasnans else bool)
         else:
-            numbers = _parse(text, sheet.format)
+            numbers = notation.parse_numbers(sheet, text)
     infinite = np.isinf(numbers.to_numpy(dtype=float, na_value=np.nan))
     if (wrong := (numbers.isna() & cells.notna()) | infinite).any():
         _refuse_number(sheet, cells[wrong], need)
@@ -122,37 +114,78 @@ def _numbers(sheet: Sheet, cells: pd.Series, need: Need) -> pd.Series:
 def _refuse_number(sheet: Sheet, wrong: pd.Series, need: Need) -> NoReturn:
     cell = str(wrong.iloc[0])
     advice = "Correct it, or pass it to --missing if it marks a missing cell."
-    if re.fullmatch(r"\(.*\d\)|.*\d-", cell):
-        advice = "Write negative numbers with a minus sign in front."
-    elif re.fullmatch(_LIKE_A_NUMBER, cell) and re.search(r"\d[.,'\s]\d+$", cell):
-        advice = "Say how numbers are written with --decimal and --thousands, as in --decimal ','."
+    if cell.endswith("%") and cell != "%":
+        advice = "That may stand for a share or for a hundred times it; write the plain number."
+    elif notation.mostly_numbers(wrong.head(1).astype(TEXT)) and {*cell} & {*".,"}:
+        advice = (
+            f"The table is read with {sheet.format.decimal or '.'!r} as its decimal mark. Correct "
+            "the cell, or pass --decimal and --thousands."
+        )
     elif list(wrong.index) == [sheet.cells.index[0]]:
         advice += " If the line holds units, delete it."
     elif need.guessed:
         advice += " If the column holds categories, pass it to --categorical."
     elif len(wrong) > len(sheet.cells) / 2:
         advice = "Write the column as the numbers that the model was fitted on."
+    _refuse(sheet, wrong, "is not a finite number", advice)
+
+
+def _dates(sheet: Sheet, cells: pd.Series, need: Need) -> pd.Series:
+    if sheet.typed and types.infer_dtype(cells) != "string":
+        return cells
+    formats = notation.date_formats(cells)
+    advice = "Write dates as in 2024-01-31."
+    if len(formats) > 1 and need.date_format not in formats:
+        _refuse(sheet, cells.dropna().head(1), "may have the day or the month first", advice)
+    dates = notation.parse_dates(cells, (len(formats) > 1 and need.date_format) or formats[0])
+    if (wrong := dates.isna() & cells.notna()).any():
+        _refuse(sheet, cells[wrong], "is not a date like the others", advice)
+    return dates
+
+
+def _refuse(sheet: Sheet, wrong: pd.Series, trouble: str, advice: str) -> NoReturn:
     others = f" ({len(wrong):,} such cells)" * (len(wrong) > 1)
     raise ValueError(
-        f"{sheet.place(wrong.index[0])}: column {wrong.name!r} holds {cell[:40]!r}, which is not "
-        f"a finite number{others}. {advice}"
+        f"{sheet.place(wrong.index[0])}: column {wrong.name!r} holds {str(wrong.iloc[0])[:40]!r}, "
+        f"which {trouble}{others}. {advice}"
     )
 
 
-def _categories(sheet: Sheet, cells: pd.Series, need: Need) -> pd.Series:
+def _match_levels(sheet: Sheet, cells: pd.Series, need: Need) -> tuple[pd.Series, list[Hashable]]:
+    """Each cell as the level that it spells; and the levels, followed by any new ones."""
     levels = list(need.levels or ())
-    if levels and _holds_numbers(pd.Series(levels)):
+    if levels and holds_numbers(pd.Series(levels)):
         cells = _numbers(sheet, cells, Need("number")).astype(object)
     else:
-        spelled = {str(level).strip(): level for level in levels} | {str(v): v for v in levels}
-        cells = cells.astype(TEXT).map(lambda cell: spelled.get(cell, cell)).astype(object)
+        named = [level for level in levels if not pd.isna(level)]
+        exact, keys = {str(level): level for level in named}, [_key(str(level)) for level in named]
+        counts = Counter(keys)
+        alike = {key: level for key, level in zip(keys, named, strict=True) if counts[key] == 1}
+        written = sheet.cells[cells.name].astype(TEXT).where(cells.notna()).astype(object)
+        spelled = {
+            cell: exact.get(cell, exact.get(cell.strip(), alike.get(_key(cell), cell.strip())))
+            for cell in written.dropna().unique()
+        }
+        cells = written.map(spelled).astype(object)
     if len(new := cells[cells.notna() & ~cells.isin(levels)].drop_duplicates()):
         trouble = (
             f"{sheet.place(new.index[0])}: column {cells.name!r} holds {listing(new, 3)}, which "
             "is not among the model's categories."
         )
+        advice = sheet.encoding_advice(str(new.iloc[0]))
         if need.closed:
-            raise ValueError(f"{trouble} {suggestion(new.iloc[0], levels)}")
+            raise ValueError(f"{trouble} {suggestion(new.iloc[0], levels)}{advice}")
         if not need.guessed:
-            say("warning", trouble)
-    return cells.astype(pd.CategoricalDtype([*levels, *sorted(new, key=str)], need.ordered))
+            say("warning", trouble + advice)
+    return cells, [*levels, *sorted(new, key=str)]
+
+
+def _key(text: str) -> Hashable:
+    """What is left of a level when a spreadsheet has saved it: 01 becomes 1, and true TRUE."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    if text.lower() in notation.FLAGS:
+        return str(notation.FLAGS[text.lower()])
+    whole, _, fraction = text.replace(",", ".").partition(".")
+    if (whole + fraction).isdecimal():
+        return whole.lstrip("0"), fraction.rstrip("0")
+    return text

@@ -28,7 +28,7 @@ _GRAPH = ChainGraph(
 _HELD_OUT = 10
 
 
-def demo(options: Namespace) -> None:
+def run(options: Namespace) -> None:
     from sklearn.ensemble import GradientBoostingRegressor
 
     report = options.out / REPORT

@@ -6,17 +6,17 @@ from functools import partial
 from tempfile import TemporaryFile
 from typing import Any
 
+import networkx as nx
 import pandas as pd
 
 from probshap.cli.inputs import Tables, read_tables
 from probshap.cli.messages import holding_notes, in_options, say
 from probshap.cli.models import load_model, output_label
-from probshap.cli.signature import signature
 from probshap.cli.study import check_folder, show, write_study
 from probshap.common.checks import listing, require_choice, require_share
 from probshap.estimands.options import read_effort, read_tolerance
 from probshap.explainer import Explainer
-from probshap.families.fitting import fit_training
+from probshap.families.fitting import FAMILIES, fit_training
 from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph
 from probshap.results import words
@@ -25,11 +25,11 @@ from probshap.tables import Training
 _EFFORT = ("posterior", "draws", "samples", "max_coalitions")
 
 
-def explain(options: Namespace) -> None:
+def run(options: Namespace) -> None:
     _check(options)
     with holding_notes():
         model = load_model(options.model)
-        tables = read_tables(options, signature(model))
+        tables = read_tables(options, model)
         shown = _report_rows(options.report_rows, tables.rows.index)
         explainer = _explainer(options, model, tables)
         if not options.cost:
@@ -59,15 +59,20 @@ def explain(options: Namespace) -> None:
 
 def _check(options: Namespace) -> None:
     """Refuse what can be refused before anything is read."""
-    if options.ordering is None:
-        if options.kind == "causal":
-            raise ValueError(
-                'Causal values need --ordering, such as "age, sex > bmi", and --confounding if a '
-                "step has several members. Without them, choose --kind conditional, or --kind "
-                "marginal as in shap."
-            )
-        if options.confounding is not None:
-            raise ValueError("--confounding needs --ordering, whose steps it describes.")
+    if options.ordering and options.graph:
+        raise ValueError("Pass --ordering or --graph, not both.")
+    if options.kind == "causal" and not (options.ordering or options.graph):
+        raise ValueError(
+            'Causal values need --ordering, such as "age, sex > bmi", and --confounding if a step '
+            "has several members; or a --graph file. Without them, choose --kind conditional, or "
+            "--kind marginal as in shap."
+        )
+    if options.confounding is not None and not options.ordering:
+        raise ValueError("--confounding needs --ordering, whose steps it describes.")
+    if options.undirected and not options.graph:
+        raise ValueError("--undirected needs --graph, whose edges it describes.")
+    if options.family is not None:
+        require_choice("family", options.family, FAMILIES)
     names = pd.Index([name for name, _ in options.groups])
     if names.has_duplicates:
         raise ValueError(f"--groups repeats the name {listing(names[names.duplicated()])}.")
@@ -81,16 +86,28 @@ def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
     def spelled(names: list[str]) -> list[str]:
         return [tables.spelling.get(name, name) for name in names]
 
-    steps = [spelled(step) for step in options.ordering or ()]
+    def column_or_number(text: str | None) -> str | float | None:
+        return None if text is None else tables.spelling.get(text) or float(text)
+
+    graph, times = None, options.times
+    if options.ordering:
+        graph = ChainGraph(map(spelled, options.ordering), options.confounding)
+    elif tables.graph is not None:
+        edges = nx.relabel_nodes(tables.graph, tables.spelling)
+        graph = ChainGraph.from_graph(edges, undirected=options.undirected)
     make = partial(
         Explainer,
         model,
-        graph=ChainGraph(steps, options.confounding) if steps else None,
+        graph=graph,
         asymmetric=options.asymmetric,
         groups={name: spelled(members) for name, members in options.groups},
         output=output_label(model, options.output),
         scale=options.scale,
         link=options.link,
+        label=options.label,
+        exposure=column_or_number(options.exposure),
+        offset=column_or_number(options.offset),
+        times=times[0] if times and len(times) == 1 else times,
         seed=options.seed,
     )
     training = Training.read(tables.train, tables.weights, "data")

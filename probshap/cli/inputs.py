@@ -1,15 +1,21 @@
 """From two table files to the tables that the model needs."""
 
 from argparse import Namespace
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 
-from probshap.cli.cells import Need, convert, require_clear_points
+from probshap.cli.cells import Need, convert, guess
+from probshap.cli.graphs import read_graph
 from probshap.cli.messages import say
+from probshap.cli.notation import with_decimal_mark
+from probshap.cli.placing import place_levels
+from probshap.cli.probing import choose, readings
 from probshap.cli.reading import Format, Sheet, read_sheet
-from probshap.cli.signature import Signature, needs_of
+from probshap.cli.signature import Signature, signature
 from probshap.common.checks import listing
 from probshap.results.words import count
 
@@ -19,46 +25,82 @@ _ROUNDING = 1e-3
 
 @dataclass(frozen=True)
 class Tables:
-    """`spelling` maps the names in the options to those of the tables' columns."""
+    """`spelling` maps the names in the options and in `graph` to those of the tables' columns."""
 
     train: pd.DataFrame
     rows: pd.DataFrame
     weights: pd.Series | None
+    graph: nx.MultiDiGraph | None
     spelling: dict[str, str]
 
 
-def read_tables(options: Namespace, model: Signature) -> Tables:
-    train, rows = map(read_sheet, (options.train, options.rows), _formats(options))
-    named = _named(options, train)
+def read_tables(options: Namespace, predictor: Any) -> Tables:
+    model = signature(predictor)
+    train, rows, graph = _read_files(options, model)
+    named = _named(options, train, graph)
     inputs = _model_inputs(options, model, train, list(named.values()))
-    chosen = {*inputs, *train.require(options.columns, "--columns"), *named.values()}
+    beside = _beside(options, train)
+    chosen = {*inputs, *train.require(options.columns, "--columns"), *(named | beside).values()}
     # A model that goes by name leaves the table's order as it is, as in Python.
     order = [name for name in train.names if name in chosen] if model.names else inputs
+    order = list(dict.fromkeys([*order, *beside.values()]))
     if extra := [name for name in named.values() if name not in order]:
-        raise ValueError(f"--columns omits {listing(extra)}, which --ordering or --groups names.")
+        raise ValueError(f"--columns omits {listing(extra)}, which the graph or --groups names.")
     own = rows.require(order, "the model" if model.names else f"{train.path} (see --columns)")
     label = None if options.index is None else rows.require([options.index], "--index")[0]
+    names = _model_spelling(model, inputs, order)
 
-    needs = needs_of(model, inputs, train.require(options.categorical, "--categorical"))
+    categorical = train.require(options.categorical, "--categorical")
+    numeric = [i for i, name in enumerate(order) if guess(train, name).kind == "number"]
+    weights = train.require([options.weights] if options.weights else [], "--weights")
+    train = with_decimal_mark(train, [*(order[i] for i in numeric), *weights])
+    rows = with_decimal_mark(rows, [own[i] for i in numeric], like=train)
+    needs = _recorded_needs(model, train, inputs, categorical)
+    if train.typed:
+        needs = dict.fromkeys(categorical, Need("category")) | needs
+    else:
+        ways = {
+            n: [needs[n]] if n in needs else readings(train, n, n in categorical) for n in order
+        }
+        needs = choose(predictor, train, ways, {name: names[name] for name in inputs})
     first = _features(train, order, [needs.get(name) for name in order])
     known = {name: need for name, need in needs.items() if need != Need("category")}
     second = _features(rows, own, [known.get(name) or Need.like(first[name]) for name in order])
-    weights = _weights(train, options.weights)
     _note_unused(train.names + rows.names, {*order, *own, label, *_bookkeeping(options, train)})
-
-    names = _model_spelling(model, inputs, order)
     return Tables(
         first.set_axis(list(names.values()), axis=1),
         second.set_axis(list(names.values()), axis=1).set_axis(_labels(rows, label)),
-        weights,
-        {typed: names[name] for typed, name in named.items()},
+        convert(train, weights[0], Need("number")) if weights else None,
+        graph,
+        {typed: names[name] for typed, name in (named | beside).items()},
     )
 
 
-def _weights(train: Sheet, name: str | None) -> pd.Series | None:
-    if name is None:
-        return None
-    return convert(train, train.require([name], "--weights")[0], Need("number"))
+def _read_files(options: Namespace, model: Signature) -> tuple[Sheet, Sheet, Any]:
+    """The training table, the rows and the graph."""
+    names = [*(model.names or ()), *options.columns, *options.categorical]
+    names += [name for step in options.ordering or () for name in step]
+    names += [name for _, members in options.groups for name in members]
+    words = "".join([*model.words, *names])
+    graph = None if options.graph is None else read_graph(options.graph, words)
+    train_format, rows_format = _formats(options)
+    train = read_sheet(options.train, train_format, [*names, *(graph or ())], words)
+    return train, read_sheet(options.rows, rows_format, train.names, words), graph
+
+
+def _recorded_needs(
+    model: Signature, train: Sheet, inputs: list[str], categorical: list[str]
+) -> dict[str, Need]:
+    """What the model says of its `inputs`, of which the user calls some `categorical`."""
+    needs = {inputs[j]: need for j, need in model.needs.items()}
+    declared = [name for name in inputs if name in categorical]
+    if model.unplaced:
+        needs |= place_levels(model, train, inputs, declared)
+    numeric = [name for name in declared if name in needs and needs[name].kind == "number"]
+    if numeric and model.library in ("xgboost", "lightgbm"):
+        raise ValueError(f"The model takes {listing(numeric)} as numbers; drop --categorical.")
+    needs |= {name: replace(needs[name], kind="category") for name in declared if name in needs}
+    return {name: need for name, need in needs.items() if name not in numeric}
 
 
 def _note_unused(names: list[str], used: set[str | None]) -> None:
@@ -77,20 +119,37 @@ def _formats(options: Namespace) -> list[Format]:
         Format(missing=options.missing, **{name: v[i] for name, v in given.items() if v})
         for i in (0, -1)
     ]
-    if any(format.thousands == (format.decimal or ".") for format in formats):
+    if any(format.thousands and format.thousands == format.decimal for format in formats):
         raise ValueError("--thousands and --decimal must differ, as in --thousands . --decimal ,")
     return formats
 
 
-def _named(options: Namespace, train: Sheet) -> dict[str, str]:
-    """The columns that the ordering and the groups name, as typed and as in the table."""
+def _named(options: Namespace, train: Sheet, graph: nx.MultiDiGraph | None) -> dict[str, str]:
+    """The columns that the ordering, the graph and the groups name, as typed and in the table."""
     groups = dict(options.groups)
-    ordered = [name for step in options.ordering or () for name in step if name not in groups]
-    grouped = [name for members in groups.values() for name in members]
-    named: dict[str, str] = {}
-    for option, names in (("--ordering", ordered), ("--groups", grouped)):
-        named |= zip(dict.fromkeys(names), train.require(names, option), strict=True)
-    return named
+    if graph is not None:  # A DOT node may be named by its label.
+        labels = {n: label for n, label in graph.nodes(data="label") if label and not train.find(n)}
+        nx.relabel_nodes(
+            graph, {n: own for n, own in labels.items() if n not in groups}, copy=False
+        )
+    sources = {
+        "--ordering": [n for step in options.ordering or () for n in step if n not in groups],
+        "--graph": [name for name in graph or () if name not in groups],
+        "--groups": [name for members in groups.values() for name in members],
+    }
+    return {
+        name: train.require([name], option)[0] for option, own in sources.items() for name in own
+    }
+
+
+def _beside(options: Namespace, train: Sheet) -> dict[str, str]:
+    """The columns of the exposure and the offset, unless they are numbers."""
+    given = {"--exposure": options.exposure, "--offset": options.offset}
+    return {
+        name: train.require([name], option)[0]
+        for option, name in given.items()
+        if name is not None and (train.find(name) or pd.isna(pd.to_numeric(name, errors="coerce")))
+    }
 
 
 def _bookkeeping(options: Namespace, train: Sheet) -> list[str | None]:
@@ -105,8 +164,10 @@ def _model_inputs(
         return train.require(model.names, "the model")
     inputs = train.require(options.columns, "--columns")
     if not inputs:
-        others = [name for name in train.names if name not in _bookkeeping(options, train)]
-        inputs = train.require([n for n in others if n in named or not options.ordering], "")
+        apart = [*_bookkeeping(options, train), *_beside(options, train).values()]
+        has_graph = options.ordering or options.graph
+        others = [name for name in train.names if name not in apart]
+        inputs = train.require([n for n in others if n in named or not has_graph], "")
     if model.count not in (None, len(inputs)):
         raise ValueError(
             f"The model takes {model.count} unnamed columns, but would get {len(inputs)}: "
@@ -120,7 +181,8 @@ def _model_inputs(
 def _model_spelling(model: Signature, inputs: list[str], order: list[str]) -> dict[str, str]:
     """Each column's name for the model. LightGBM's underscores go on being spaces."""
     pairs = zip(inputs, model.names or inputs, strict=True)
-    changed = {own: name for own, name in pairs if own.replace(" ", "_") != name or not model.needs}
+    spaces = model.library == "lightgbm"
+    changed = {own: name for own, name in pairs if not (spaces and own.replace(" ", "_") == name)}
     return {name: changed.get(name, name) for name in order}
 
 
@@ -129,7 +191,6 @@ def _features(sheet: Sheet, names: list[str], needs: list[Need | None]) -> pd.Da
     table = pd.DataFrame({name: convert(sheet, name, need) for name, need in pairs})
     blank = table.isna()
     if not sheet.typed:
-        require_clear_points(sheet, list(table.select_dtypes("number")))
         if len(names) > 1 and (empty := blank.all(axis=1)).any():
             raise ValueError(
                 f"{sheet.place(table.index[empty][0])} holds none of the features. If it is a "
@@ -150,7 +211,7 @@ def _features(sheet: Sheet, names: list[str], needs: list[Need | None]) -> pd.Da
 
 def _ends_in_summary(sheet: Sheet, table: pd.DataFrame) -> bool:
     """Whether the last row calls itself a summary, or mostly holds the sums of the others."""
-    label = sheet.cells.iloc[:, 0]
+    label = sheet.cells.iloc[:, 0].str.strip()
     if label.tail(1).str.fullmatch(_SUMMARY_WORD).all() and (label == label.iloc[-1]).sum() == 1:
         return len(table) > 1
     numbers = table.select_dtypes("number").astype(float)
@@ -163,7 +224,7 @@ def _ends_in_summary(sheet: Sheet, table: pd.DataFrame) -> bool:
 def _labels(sheet: Sheet, name: str | None) -> pd.Index:
     if name is None:
         return pd.RangeIndex(len(sheet.cells))
-    labels = pd.Index(sheet.cells[name], name=name)
+    labels = pd.Index(sheet.cells[name] if sheet.typed else sheet.text(name), name=name)
     if labels.has_duplicates:
         twice = listing(labels[labels.duplicated()].unique(), 3)
         say("warning", f"--index repeats {twice}, so only their order tells those rows apart.")

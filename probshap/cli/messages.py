@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-_RENAMED = {"graph": "ordering", "data": "train", "X": "rows"}
+_RENAMED = {"data": "train", "X": "rows"}
 _MIRRORED = {
     "asymmetric", "checkpoint", "confounding", "decompose", "draws", "family", "groups", "kind",
     "link", "max_coalitions", "model", "ordering", "output", "posterior", "prob", "samples",
-    "scale", "seed", "tolerance", "weights",
+    "scale", "seed", "times", "tolerance", "undirected", "weights", "exposure", "label", "offset",
 }  # fmt: skip
 _ADVICE = {
     "`.astype('category')`": "--categorical",
@@ -51,22 +51,26 @@ def show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
     say("warning", in_options(str(message)))
 
 
-def describe_error(error: Exception) -> str:
+def describe_error(error: Exception, graph: str) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.strerror}: {str(error.filename)!r}."
-    text = in_options(str(error).partition("Stack trace:")[0])
+    text = in_options(str(error).partition("Stack trace:")[0], graph)
     if type(error) in (ValueError, TypeError, OSError) and not hasattr(error, "__notes__"):
         return text
     culprit = "--model failed with " if hasattr(error, "__notes__") else ""
     return f"{culprit}{type(error).__name__}: {text.strip().rstrip('.')}. See --traceback."
 
 
-def in_options(text: str) -> str:
-    """The library's message, with its argument names as this command spells them."""
+def in_options(text: str, graph: str = "ordering") -> str:
+    """The library's message, with its argument names as this command spells them.
+
+    `graph` is the option that gave the graph.
+    """
+    renamed = _RENAMED | {"graph": graph}
 
     def option(match: re.Match[str]) -> str:
-        name, value = _RENAMED.get(match[1], match[1]), match[2]
-        if name not in _MIRRORED and match[1] not in _RENAMED:
+        name, value = renamed.get(match[1], match[1]), match[2]
+        if name not in _MIRRORED and match[1] not in renamed:
             return match[0]
         flag = f"--{'no-' * (value == 'False')}{name.replace('_', '-')}"
         return flag if value in (None, "True", "False") else f"{flag} {value}"

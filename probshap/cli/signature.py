@@ -1,40 +1,66 @@
-"""Find out which columns a model needs, and of which types."""
+"""Find out which columns a model needs, and of which types, from its own record."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+import json
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from probshap.cli.cells import Need
-from probshap.common.checks import listing
-from probshap.predictors.libraries import library_of
+import numpy as np
+import pandas as pd
+
+from probshap.cli.cells import Need, holds_numbers
+from probshap.predictors.calls import extends, library_of
+from probshap.predictors.libraries.records import booster_of, xgboost_levels
+from probshap.predictors.libraries.wrappers import is_pipeline, receivers
 
 
 @dataclass(frozen=True)
 class Signature:
-    """What a model tells of its inputs: their `names` or else their `count`, if anything.
+    """What a model tells of its inputs.
 
-    `needs` has the type of each, by position, where the model knows it. `unplaced` holds the
-    levels of categorical inputs whose positions it does not know.
+    Attributes
+    ----------
+    names, count
+        The inputs' names, or else their number, if it tells either.
+    needs
+        The type of each input that it knows, by position.
+    unplaced, ranges, marked
+        For LightGBM: the levels of categorical inputs, in order but without their positions; the
+        least and greatest number that it saw in each input; and those marked as categories.
     """
 
     names: list[str] | None = None
     count: int | None = None
     needs: dict[int, Need] = field(default_factory=dict)
+    library: str | None = None
     unplaced: list[list[Hashable]] = field(default_factory=list)
+    ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
+    marked: frozenset[int] = frozenset()
+
+    @property
+    def words(self) -> list[str]:
+        """All the names and levels."""
+        levels = [*(need.levels or () for need in self.needs.values()), *self.unplaced]
+        return [*(self.names or ()), *(str(level) for own in levels for level in own)]
 
 
 def signature(model: Any) -> Signature:
     owner = getattr(model, "__self__", None)
     model = owner if library_of(owner) else model
     library = library_of(model)
-    if library == "xgboost":
-        return _xgboost_signature(model.get_booster() if hasattr(model, "fit") else model)
-    if library == "lightgbm":
-        return _lightgbm_signature(model.booster_ if hasattr(model, "fit") else model)
     names = getattr(model, "feature_names_" if library == "catboost" else "feature_names_in_", None)
-    if names is None:
-        return Signature(count=getattr(model, "n_features_in_", None))
-    return Signature(_real_names(list(names)), len(names))
+    count = getattr(model, "n_features_in_", None) if names is None else len(names)
+    names = None if names is None else _real_names(list(names))
+    for inner in receivers(model):
+        if read := _BOOSTER_SIGNATURES.get(library_of(inner)):
+            found = read(booster_of(inner))
+            if count in (None, found.count):
+                return replace(found, names=found.names or names)
+    needs: dict[int, Need] = {}
+    for j, levels in _encoded(model, np.arange(count)) if count else ():
+        numbers = holds_numbers(pd.Series(levels))
+        needs.setdefault(j, Need("number") if numbers else Need("text", tuple(levels)))
+    return Signature(names, count, needs, library)
 
 
 def _real_names(names: list[str] | None) -> list[str] | None:
@@ -43,40 +69,56 @@ def _real_names(names: list[str] | None) -> list[str] | None:
 
 
 def _xgboost_signature(booster: Any) -> Signature:
-    from probshap.predictors.trees.reading import read_trees
-
     count, kinds = booster.num_features(), booster.feature_types or ()
-    levels = read_trees(booster, []).levels if "c" in kinds else {}
+    levels = xgboost_levels(json.loads(booster.save_raw("json"))) if "c" in kinds else {}
     needs = dict.fromkeys(range(count), Need("number"))
     needs |= {j: Need("category", tuple(own), closed=True) for j, own in levels.items()}
-    return Signature(_real_names(booster.feature_names), count, needs)
+    return Signature(_real_names(booster.feature_names), count, needs, "xgboost")
 
 
 def _lightgbm_signature(booster: Any) -> Signature:
-    """The file lists the levels of pandas categories, but marks only the unordered columns."""
-    names, levels = booster.feature_name(), booster.pandas_categorical or []
-    marked = booster.params.get("categorical_feature") or booster.params.get("categorical_column")
-    marked = sorted(j for j in marked or () if isinstance(j, int))
-    needs = dict.fromkeys(range(len(names)), Need("number"))
-    if len(marked) != len(levels):
-        return Signature(_real_names(names), len(names), needs, levels)
-    needs |= {j: Need("category", tuple(own)) for j, own in zip(marked, levels, strict=True)}
-    return Signature(_real_names(names), len(names), needs)
+    names, seen = booster.feature_name(), booster.dump_model(num_iteration=1)["feature_infos"]
+    ranges, marked = {}, set()
+    for j, name in enumerate(names):
+        if codes := [code for code in seen.get(name, {}).get("values", ()) if code >= 0]:
+            ranges[j] = min(codes), max(codes)
+            marked.add(j)
+        elif name in seen:
+            ranges[j] = seen[name]["min_value"], seen[name]["max_value"]
+    needs, levels = dict.fromkeys(range(len(names)), Need("number")), booster.pandas_categorical
+    return Signature(
+        _real_names(names), len(names), needs, "lightgbm", levels or [], ranges, frozenset(marked)
+    )
 
 
-def needs_of(model: Signature, inputs: list[str], categorical: list[str]) -> dict[str, Need]:
-    """The needs by column, where `inputs` names the model's and the user adds `categorical`."""
-    needs = {inputs[j]: need for j, need in model.needs.items()}
-    declared = [name for name in inputs if name in categorical]
-    if model.unplaced:
-        if len(declared) != len(model.unplaced):
-            levels = "; ".join(listing(own, 3) for own in model.unplaced)
-            raise ValueError(
-                f"The model has {len(model.unplaced)} columns of categories ({levels}), but does "
-                "not say which they are. Pass all their names to --categorical."
-            )
-        pairs = zip(declared, model.unplaced, strict=True)
-        needs |= {name: Need("category", tuple(own)) for name, own in pairs}
-    if numeric := [name for name in declared if name in needs and needs[name].kind == "number"]:
-        raise ValueError(f"The model takes {listing(numeric)} as numbers; drop --categorical.")
-    return dict.fromkeys(categorical, Need("category")) | needs
+_BOOSTER_SIGNATURES: dict[str | None, Callable[[Any], Signature]] = {
+    "xgboost": _xgboost_signature,
+    "lightgbm": _lightgbm_signature,
+}
+
+
+def _encoded(model: Any, inputs: np.ndarray) -> Iterator[tuple[int, list[Hashable]]]:
+    """The levels of scikit-learn's encoders, for the `inputs` whose cells reach one unchanged."""
+    for inner in receivers(model):
+        if getattr(inner, "n_features_in_", len(inputs)) != len(inputs):
+            continue
+        if is_pipeline(inner) and _keeps_cells(inner.steps[0][1]):
+            steps = (step for _, step in inner.steps if not _keeps_cells(step))
+            yield from _encoded(next(steps, None), inputs)
+        elif extends(inner, "ColumnTransformer"):
+            named = pd.Series(inputs, getattr(inner, "feature_names_in_", None))
+            for _, part, columns in inner.transformers_:
+                keys = [columns.start, columns.stop] if isinstance(columns, slice) else columns
+                select = (
+                    named.loc if any(isinstance(k, str) for k in np.ravel(keys)) else named.iloc
+                )
+                yield from _encoded(part, np.ravel(select[columns]))
+        elif extends(inner, "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
+            levels = getattr(inner, "categories_", ())
+            yield from zip(inputs.tolist(), (own.tolist() for own in levels), strict=False)
+
+
+def _keeps_cells(step: Any) -> bool:
+    """Whether a step of a Pipeline leaves all but missing cells as they are."""
+    imputes = extends(step, "SimpleImputer") and pd.isna(step.missing_values)
+    return step in (None, "passthrough") or (imputes and not step.add_indicator)

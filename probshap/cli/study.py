@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from probshap.common.files import replacing
@@ -66,6 +67,8 @@ def _values(result: Explanation, prob: float, sensitivity: Sensitivity | None) -
         ranges = sensitivity.ranges(prob)
         for name in ("lowest", "highest", "sign_holds"):
             table[name] = ranges[name].to_numpy()
+    for name, own in (("prediction", result.predictions), ("base_value", result.base_values)):
+        table[name] = np.broadcast_to(np.expand_dims(own, 1), result.values.shape).ravel()
     labels = table.index.names
     table = table.reset_index()
     for name in labels:

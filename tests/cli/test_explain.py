@@ -24,7 +24,12 @@ def test_a_study_holds_the_numbers_of_the_python_call(command, shops):
     features = ps.fit(table[6:][FEATURES], "gaussian", seed=3)
     result = ps.Explainer(model, features, graph, seed=3)(table[:6], draws=20, decompose=True)
     run.matches(result)
-    assert ",".join(run.values) == "row,feature,mean,sd,lower,upper,mc_error,direct,indirect"
+    columns = "row,feature,mean,sd,lower,upper,mc_error,direct,indirect,prediction,base_value"
+    assert ",".join(run.values) == columns
+    rows = run.values.groupby("row")
+    predictions = model.predict(table[:6][FEATURES])
+    np.testing.assert_allclose(rows["prediction"].first(), predictions, rtol=1e-6)
+    np.testing.assert_allclose(rows["mean"].sum() + rows["base_value"].first(), predictions, 1e-6)
     assert run.values["row"].unique().tolist() == table["shop"][:6].tolist()
     np.testing.assert_allclose(run.values["indirect"], result.indirect.values.ravel(), atol=1e-12)
     np.testing.assert_allclose(ps.load("study/result.nc").draws, result.draws, atol=1e-12)
@@ -147,7 +152,10 @@ def test_text_cannot_become_a_formula(quick, shops):
         (["--family", "normal"], "gaussian"),
         (["--encoding", "klingon"], "is unknown"),
         (["--separator", ",", ";", ";"], "one value, or two"),
-        (["--thousands", "."], "must differ"),
+        (["--thousands", ".", "--decimal", "."], "must differ"),
+        (["--undirected", "unknown"], "needs --graph"),
+        (["--graph", "g.dot", "--ordering", "size"], "not both"),
+        (["--times", "5"], "--times needs a model that records survival"),
         (["--colour"], "--colour"),
     ],
 )
@@ -166,3 +174,21 @@ def test_the_process_ends_with_the_status():
     assert done.returncode == 2
     assert done.stderr.count("\n") == 1
     assert "probshap --help" in done.stderr
+
+
+def test_help_loads_no_numerical_library():
+    script = (
+        "import atexit, sys; from probshap.cli import main;"
+        "atexit.register(lambda: print({'numpy', 'pandas', 'jax'} & {*sys.modules}));"
+        "main(['explain', '--help'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "--ordering" in done.stdout
+    assert done.stdout.endswith("set()\n")
+
+
+def test_the_packages_names_load_when_asked_for():
+    assert {getattr(ps, name).__name__ for name in ps.__all__} == set(ps.__all__) <= set(dir(ps))
+    assert ps.__getattr__("families").fit is ps.fit
+    with pytest.raises(AttributeError, match="no attribute 'Explainr'"):
+        _ = ps.Explainr

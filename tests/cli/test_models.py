@@ -89,6 +89,7 @@ def test_a_lightgbm_classifier_explains_all_classes_or_one(quick, people):
     run = quick("--model", "model.txt")
     run.matches(explained(model, table))
     assert run.values["output"][:4].tolist() == [0, 1, 2, 0]
+    np.testing.assert_allclose(run.values["prediction"][:3], model.predict_proba(table)[0])
     quick("--model", "model.txt", "--output", "2").matches(explained(model, table, output=2))
 
 
@@ -103,12 +104,51 @@ def test_a_category_that_lightgbm_never_saw_is_warned_of(quick, people):
         run.matches(ps.Explainer(model, table[4:], kind="marginal")(rows))
 
 
-def test_lightgbm_asks_which_columns_are_ordered_categories(quick, people):
+def test_lightgbms_ordered_categories_are_found(quick, people):
     table, score = people
     table["region"] = table["region"].cat.as_ordered()
     model = lightgbm_file(table, score)
-    assert "Pass all their names to --categorical" in quick("--model", "model.txt").error
+    quick("--model", "model.txt").matches(explained(model, table))
     quick("--model", "model.txt", "--categorical", "plan, region").matches(explained(model, table))
+
+
+@pytest.mark.parametrize("levels", [[10, 20, 30], [1, 2, 3], [2, 1, 0]])
+def test_lightgbms_levels_do_not_go_to_a_column_of_marked_codes(quick, levels):
+    rng = np.random.default_rng(0)
+    size = pd.Categorical(rng.choice(levels, 200), levels, ordered=True)
+    table = pd.DataFrame({"shop": rng.integers(1, 3 + (levels[0] == 2), 200), "size": size})
+    model = lightgbm.LGBMRegressor(n_estimators=10, verbose=-1)
+    model.fit(table, size.astype(int) + table["shop"], categorical_feature=["shop"])
+    model.booster_.save_model("model.txt")
+    table.to_csv("train.csv", index=False)
+    values = quick("--model", "model.txt", "--rows", "train.csv", "--no-posterior").values
+    np.testing.assert_allclose(values["prediction"][::2], model.predict(table))
+
+
+def test_lightgbm_asks_where_levels_fit_two_columns(quick):
+    codes = np.arange(90) % 3
+    table = pd.DataFrame({"a": codes, "b": pd.Categorical(codes[::-1], [2, 1, 0], ordered=True)})
+    model = lightgbm_file(table, codes)
+    table[4:].to_csv("train.csv", index=False)
+    table[:4].to_csv("rows.csv", index=False)
+    assert "Pass all their names to --categorical" in quick("--model", "model.txt").error
+    quick("--model", "model.txt", "--categorical", "b").matches(explained(model, table))
+
+
+def test_a_count_model_takes_its_exposure(quick, shops):
+    table = shops[1][["size", "staff", "growth"]].assign(staff=shops[1]["staff"] + 1)
+    table[6:].to_csv("train.csv", index=False)
+    table[:6].to_csv("rows.csv", index=False)
+    model = xgboost.XGBRegressor(objective="count:poisson", n_estimators=4)
+    margin = np.log(table["staff"])
+    model.fit(table[["size", "growth"]], shops[1]["sales"].abs(), base_margin=margin)
+    model.save_model("model.json")
+    run = quick("--exposure", "Staff", "--scale", "log", "--label", "log sales")
+    run.matches(explained(model, table, 6, exposure="staff", scale="log"))
+    own = np.log(model.predict(table[["size", "growth"]], base_margin=margin))
+    np.testing.assert_allclose(run.values["prediction"][::3], own[:6], atol=1e-5)
+    quick("--exposure", "2").matches(explained(model, table[["size", "growth"]], 6, exposure=2.0))
+    assert "Did you mean 'staff'?" in quick("--offset", "staf").error
 
 
 def test_a_pipeline_gets_text_and_is_asked_for_a_class_by_label(quick, people, monkeypatch):

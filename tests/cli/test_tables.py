@@ -1,3 +1,4 @@
+import gzip
 import re
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import pytest
 import probshap as ps
 
 FEATURES = ["size", "staff", "growth"]
-EUROPEAN = ["--separator", ";", "--decimal", ","]
 
 
 def european(text):
@@ -40,12 +40,19 @@ SAME = {
     "capitals": (str.upper, []),
     "trailing separator": (lambda text: text.replace("\n", ",\n"), []),
     "typographic minus": (lambda text: text.replace("-", "\N{MINUS SIGN}"), []),
-    "semicolons": (lambda text: text.replace(",", ";"), ["--separator", ";"]),
-    "tabs": (lambda text: text.replace(",", "\t"), ["--separator", "tab"]),
-    "title": (lambda text: "Shops\n\n" + text, ["--skip-rows", "2"]),
-    "decimal commas": (european, EUROPEAN),
-    "thousands points": (lambda text: grouped(text, "."), [*EUROPEAN, "--thousands", "."]),
-    "thousands spaces": (lambda text: grouped(text, "\xa0"), [*EUROPEAN, "--thousands", "space"]),
+    "title": (lambda text: "Shops\nExported by us, 2024\n\n" + text, []),
+    "padded title": (lambda text: "Size,,,,\n,,,,\n" + text, []),
+    "closing remark": (lambda text: text + "\nSource: ours,,,,\nAll rights reserved\n", []),
+    "thousands points": (lambda text: grouped(text, "."), []),
+    "thousands spaces": (lambda text: grouped(text, "\xa0"), []),
+    "thousands commas": (lambda text: re.sub(r",1(\d{3}\.\d+)", r',"1,\1"', text), []),
+    "currency": (lambda text: re.sub(r",(1\d{3}\.)", r",$\1", text), []),
+    "accountants' minus": (lambda text: re.sub(r"-([\d.]+)", r"(\1)", text), []),
+    "stated form": (
+        lambda text: "Shops\n\n" + grouped(text, "."),
+        ["--separator", ";", "--decimal", ",", "--thousands", ".", "--skip-rows", "2"],
+    ),
+    "spaces between fields": (lambda text: text.replace(",", " "), ["--separator", "space"]),
 }
 
 
@@ -58,24 +65,22 @@ def test_a_variant_reads_the_same(quick, expected, change, options):
 
 
 REFUSED = {
-    "semicolons": (lambda text: text.replace(",", ";"), [], "--separator"),
-    "semicolons and decimal commas": (european, [], "--separator"),
-    "decimal commas": (european, ["--separator", ";"], "line 2: column 'size'.*--decimal"),
+    "spaces between fields": (lambda text: text.replace(",", " "), [], "--separator"),
     "points under --decimal": (str, ["--decimal", ","], "line 2: column 'size'.*--decimal"),
-    "points as thousands": (str, ["--decimal", ",", "--thousands", "."], "column 'size'"),
-    "thousands": (lambda text: grouped(text, "."), EUROPEAN, "--thousands"),
-    "title": (lambda text: "Shops\n" + text, [], "--skip-rows"),
-    "blank first line": (lambda text: "\n" + text, [], "--skip-rows"),
-    "padded title": (lambda text: "Shops,,,,\n,,,,\n" + text, [], "--skip-rows 2"),
+    "two decimal marks": (
+        lambda text: european(text) + "060;9.5;4;1;3\n",
+        [],
+        "line 56.*--decimal",
+    ),
+    "percent": (lambda text: text + "060,900,4,5%,3\n", [], "line 56.*a share"),
     "units": (lambda text: text.replace("\n", "\n,m2,n,%,k\n", 1), [], "line 2.*units"),
     "remark": (lambda text: text + "Source: ours,,,,\n", [], "line 56 holds none"),
     "short line": (lambda text: text + "060,4,0.5,3\n", [], "line 56 has 4 fields"),
-    "long line": (lambda text: text + "060,1,500,4,0.5,3\n", [], "line 56, saw 6"),
-    "open quote": (lambda text: text.replace("\n010", '\n"010'), [], "is not a table"),
+    "long line": (lambda text: text + "060,1,500,4,0.5,3\n", [], "line 56 has 6 fields"),
+    "open quote": (lambda text: text.replace("\n010", '\n"010'), [], "line 6 .*quotes"),
     "averages": (lambda text: text + "Average,1500,7,0,5\n", [], "line 56 looks like"),
     "error cell": (lambda text: text + "060,#REF!,4,0.5,3\n", [], "line 56.*'#REF!'"),
     "infinity": (lambda text: text + "060,inf,4,0.5,3\n", [], "line 56.*finite"),
-    "brackets": (lambda text: text + "060,900,4,(0.5),3\n", [], "minus sign"),
     "name twice": (lambda text: text.replace("sales", "size"), [], "2 columns named 'size'"),
     "absent column": (lambda text: text.replace("staff", "staf"), [], "Did you mean 'staf'"),
     "header only": (lambda text: text.splitlines()[0], [], "no rows"),
@@ -101,19 +106,50 @@ def test_points_that_may_mark_thousands_are_asked_about(quick, shops):
     for name, part in (("train.csv", whole[6:]), ("rows.csv", whole[:6])):
         part = part.assign(size=[f"{size:,}".replace(",", ".") for size in part["size"]])
         part.to_csv(name, sep=";", index=False)
-    assert re.search("train.csv, line 2: column 'size'.*--thousands", quick(*EUROPEAN[:2]).error)
+    assert re.search("train.csv, line 2: column 'size'.*--decimal", quick().error)
     expected = ps.Explainer(model, whole[6:][FEATURES], kind="marginal")(whole[:6])
-    quick(*EUROPEAN, "--thousands", ".").matches(expected)
-    assert quick(*EUROPEAN[:2], "--decimal", ".").status == 0
+    quick("--decimal", ",").matches(expected)
+    quick("--thousands", ".").matches(expected)
+    assert quick("--decimal", ".").status == 0
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_asked_for_and_then_read(quick, expected, encoding):
-    rewrite(lambda text: text.replace("\n000", "\nZürich"), encoding, ["rows.csv"])
-    assert "--encoding" in quick("--index", "shop").error
-    run = quick("--index", "shop", "--encoding", "utf-8", encoding)
-    run.matches(expected)
-    assert run.values["row"][0] == "Zürich"
+def test_the_rows_take_the_training_tables_decimal_mark_if_they_show_none(quick, shops):
+    rewrite(european)
+    Path("rows.csv").write_text("size;staff;growth\n1.500;7;1,250\n")
+    row = pd.DataFrame({"size": [1500.0], "staff": [7], "growth": [1.25]})
+    quick().matches(ps.Explainer(shops[0], shops[1][6:][FEATURES], kind="marginal")(row))
+
+
+def test_a_stated_encoding_prevails(quick):
+    rewrite(lambda text: text.replace("\n000", "\nZürich"), "mac_roman", ["rows.csv"])
+    assert "If names look wrong, pass --encoding" in quick().err
+    assert quick("--index", "shop", "--encoding", "mac_roman").values["row"][0] == "Zürich"
+    assert "not utf-8 text" in quick("--encoding", "utf-8").error
+
+
+def test_a_workbook_gives_the_sheet_that_holds_the_features(quick, shops, expected):
+    table = shops[1]
+    with pd.ExcelWriter("both.xlsx") as book:
+        pd.DataFrame({"Notes": ["Ours"]}).to_excel(book, sheet_name="about")
+        table[6:].to_excel(book, sheet_name="old", startrow=2, startcol=1, index=False)
+        table[:6].to_excel(book, sheet_name="new")
+    files = ["--train", "both.xlsx", "--rows", "both.xlsx"]
+    assert "the sheets 'old', 'new'; choose one with --sheet" in quick(*files).error
+    quick(*files, "--sheet", "old", "new").matches(expected)
+
+
+def test_a_workbooks_numbers_keep_their_value_beside_numbers_typed_as_text(quick, shops):
+    rows = pd.DataFrame({"size": [1500, 1400], "staff": [7, 8], "growth": [1.125, 0.5]})
+    rows.assign(growth=[1.125, "0,5"]).to_excel("rows.xlsx", index=False)
+    expected = ps.Explainer(shops[0], shops[1][6:][FEATURES], kind="marginal")(rows)
+    quick("--rows", "rows.xlsx").matches(expected)
+    rows.assign(growth=[1.125, "#DIV/0!"]).to_excel("rows.xlsx", index=False)
+    assert "row 3: column 'growth' holds '#DIV/0!'" in quick("--rows", "rows.xlsx").error
+
+
+def test_a_compressed_table_reads_the_same(quick, expected):
+    Path("train.csv.gz").write_bytes(gzip.compress(Path("train.csv").read_bytes()))
+    quick("--train", "train.csv.gz").matches(expected)
 
 
 def test_tsv_and_parquet_read_the_same(quick, shops, expected):
@@ -127,7 +163,9 @@ def test_tsv_and_parquet_read_the_same(quick, shops, expected):
 def test_other_files_are_refused_by_name(quick):
     Path("rows.parquet").write_text("a,b")
     assert "rows.parquet is not a Parquet table" in quick("--rows", "rows.parquet").error
-    assert "workbook" in quick("--rows", "rows.xlsx").error
+    Path("rows.xlsx").write_text("a,b")
+    assert "not an Excel workbook" in quick("--rows", "rows.xlsx").error
+    assert "Save it as .xlsx" in quick("--rows", "rows.ods").error
 
 
 def test_missing_cells_reach_the_model_and_are_counted(quick, shops):

@@ -1,0 +1,111 @@
+"""A text file or a workbook as numbered rows of cells."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import warnings
+from collections.abc import Callable
+from datetime import datetime, time
+from pathlib import Path
+from typing import Any
+
+from probshap.cli.messages import say
+
+type Grid = dict[int, list[Any]]
+
+_DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": gzip.decompress,
+    ".bz2": bz2.decompress,
+    ".xz": lzma.decompress,
+}
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_CODE_PAGES = ["cp1252", "cp1250", "cp1254", "cp1257", "cp1251", "cp932", "cp949", "gb18030"]
+_OTHER_ALPHABETS = ["cp1251", "cp1253"]
+_SEPARATORS = [",", ";", "\t", "|"]
+_SAMPLE = 20_000
+
+
+def read_text(path: Path, encoding: str | None, words: str) -> str:
+    """A file's text, with plain line ends. `words` holds names that are expected in it.
+
+    A table has too few letters to tell one Latin code page from another, so the candidate is the
+    first that can write `words`.
+    """
+    import chardet
+
+    content = _DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes())
+    pages = [page for page in _CODE_PAGES if _writes(page, words)][:1]
+    pages += [page for page in _OTHER_ALPHABETS if _writes(page, words)]
+    found = (
+        encoding
+        or chardet.detect(
+            content,
+            max_bytes=len(content) + 1,
+            include_encodings=_UNICODE + pages,
+            compat_names=False,
+        )["encoding"]
+    )
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), found or "utf-8").read()
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not {found or 'plain'} text. If it is text, pass its --encoding."
+        ) from None
+    if not encoding and found in pages and not text.isascii():
+        say("note", f"Read {path} in the code page {found}. If names look wrong, pass --encoding.")
+    return text.removeprefix("\ufeff")
+
+
+def split_text(path: Path, text: str, separator: str | None) -> tuple[Grid, str]:
+    """The fields of each line, and the separator between them."""
+    if separator is None:
+        from clevercsv import Detector
+
+        dialect = Detector().detect(text[:_SAMPLE], delimiters=_SEPARATORS)
+        separator = (dialect and dialect.delimiter) or ","
+    # Spaces belong to a cell, as in pandas, unless they stand before a quote.
+    spaced = separator == " " or f'{separator} "' in text
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=spaced, strict=True
+    )
+    grid: Grid = {}
+    line = 1
+    try:
+        for fields in reader:
+            grid[line], line = fields, reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"{path}, line {line} cannot be split at {separator!r} ({error}). Check its quotes, "
+            "or pass the right --separator."
+        ) from None
+    return grid, separator
+
+
+def read_workbook(path: Path) -> dict[str, Grid]:
+    """The visible sheets. A cell is text, or a float if it holds a number that is not whole."""
+    import openpyxl
+
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
+        try:
+            book = openpyxl.load_workbook(file, data_only=True)
+        except Exception as error:  # zipfile, the XML parser and openpyxl each have their own.
+            raise ValueError(f"{path} is not an Excel workbook, or is damaged: {error}") from error
+    return {
+        sheet.title: {line: list(map(_cell, row)) for line, row in enumerate(sheet.values, 1)}
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible"
+    }
+
+
+def _cell(value: Any) -> str | float:
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else value
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    return "" if value is None else str(value)
+
+
+def _writes(page: str, words: str) -> bool:
+    return words.encode(page, "ignore").decode(page) == words

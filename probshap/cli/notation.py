@@ -1,0 +1,123 @@
+"""Numbers, flags and dates, as people and spreadsheets write them."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from probshap.cli.reading import Format, Sheet
+
+# Spreadsheets translate these words.
+FLAGS = {
+    **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], True),
+    **dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], False),
+}
+
+_DATE_FORMATS = "ISO8601 %d.%m.%Y %d/%m/%Y %m/%d/%Y %d-%m-%Y %m-%d-%Y %d.%m.%y %d/%m/%y %m/%d/%y"
+_SAMPLE = 2000
+_SPACES = " \xa0\u202f\u2009"
+_APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
+_LIKE_A_NUMBER = f"[-+]?[.,]?[0-9][0-9.,{_APOSTROPHES}{_SPACES}]*([eE][-+]?[0-9]+)?%?"
+_LIKE_A_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?|\d\d?[-./]\d\d?[-./]\d\d(\d\d)?"
+
+
+def mostly_numbers(text: pd.Series) -> bool:
+    """Whether most filled cells are flags, or numbers in any notation."""
+    filled = text.dropna()[:_SAMPLE]
+    like = _signed(filled).str.fullmatch(_LIKE_A_NUMBER) & ~filled.str.fullmatch(_LIKE_A_DATE)
+    return bool((like | filled.str.lower().isin(FLAGS)).mean() > 0.5)
+
+
+def mostly_dates(text: pd.Series) -> bool:
+    return bool(text.dropna()[:_SAMPLE].str.fullmatch(_LIKE_A_DATE).mean() > 0.5)
+
+
+def with_decimal_mark(sheet: Sheet, numeric: list[str], like: Sheet | None = None) -> Sheet:
+    """The sheet with its decimal mark, which the `numeric` columns show.
+
+    A cell such as 0,5 or 1,234.5 shows the mark, and 1.234 does not. If no cell does, the mark is
+    that of a table `like` it, or else stays unknown.
+    """
+    format = sheet.format
+    if sheet.typed or format.decimal:
+        return sheet
+    mark = (
+        {".": ",", ",": "."}.get(format.thousands or "")
+        or _shown_mark(sheet, numeric)
+        or (like.format.decimal if like and like.separator == sheet.separator else None)
+    )
+    return replace(sheet, format=replace(format, decimal=mark))
+
+
+def parse_numbers(sheet: Sheet, text: pd.Series) -> pd.Series:
+    """A column's text as numbers, with NaN where it is none."""
+    stored = _stored(sheet, text)
+    signed, format = _signed(text), sheet.format
+    if format.decimal is None:
+        _require_clear_mark(sheet, signed.drop(stored.index))
+    plain = _plain(signed, format, format.decimal or ".")
+    if plain.str.fullmatch(r"[-+]?\d{1,18}").all() and not plain.hasnans:
+        return plain.astype(object).astype(np.int64)
+    numbers = plain.astype(object).astype(float)
+    numbers[stored.index] = stored
+    return numbers.mask(text.isna())
+
+
+def parse_dates(text: pd.Series, format: str) -> pd.Series:
+    return pd.to_datetime(text, format=format, errors="coerce")
+
+
+def date_formats(text: pd.Series) -> list[str]:
+    """The formats that read most cells, and among those one for each different result."""
+    filled = text.dropna().drop_duplicates()
+    readings = {format: parse_dates(filled, format) for format in _DATE_FORMATS.split()}
+    most = max(dates.count() for dates in readings.values())
+    distinct = {tuple(d): format for format, d in reversed(readings.items()) if d.count() == most}
+    return list(distinct.values())
+
+
+def _stored(sheet: Sheet, text: pd.Series) -> pd.Series:
+    """The cells of this column that a workbook stores as fractions."""
+    return sheet.fractions.get(str(text.name), pd.Series(dtype=float)).reindex(text.index).dropna()
+
+
+def _signed(text: pd.Series) -> pd.Series:
+    """Without currency signs, and with a plain minus in front for (5), 5- and other minus signs."""
+    text = text.str.replace("[\N{MINUS SIGN}\N{EN DASH}]", "-", regex=True)
+    text = text.str.replace(f"[{_SPACES}]?[$€£¥][{_SPACES}]?", "", regex=True)
+    return text.str.replace(r"^(?:\((.+)\)|(.+)-)$", r"-\1\2", regex=True)
+
+
+def _pattern(format: Format, decimal: str) -> str:
+    marks = format.thousands or f"{'.,'.replace(decimal, '')}{_APOSTROPHES} "
+    group, point = f"[{re.escape(marks).replace('\\ ', _SPACES)}]", re.escape(decimal)
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)"
+    return rf"(?:[-+]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?)"
+
+
+def _plain(signed: pd.Series, format: Format, decimal: str) -> pd.Series:
+    """Numbers as Python writes them, and NaN for other text."""
+    numbers = signed.where(signed.str.fullmatch(_pattern(format, decimal)))
+    return numbers.str.replace(f"[^-+0-9eE{decimal}]", "", regex=True).str.replace(decimal, ".")
+
+
+def _shown_mark(sheet: Sheet, names: list[str]) -> str | None:
+    lead = 0
+    for name in names:
+        text = sheet.text(name)
+        text = text.drop(_stored(sheet, text).index)
+        signed = _signed(text[text.str.contains("[.,]")][:_SAMPLE])
+        points, commas = (signed.str.fullmatch(_pattern(sheet.format, m)).sum() for m in ".,")
+        lead += points - commas
+    return None if not lead else "." if lead > 0 else ","
+
+
+def _require_clear_mark(sheet: Sheet, signed: pd.Series) -> None:
+    marks = "," if sheet.separator == "," else ".,"
+    if len(unclear := signed[signed.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}")]):
+        raise ValueError(
+            f"{sheet.place(unclear.index[0])}: column {signed.name!r} holds {unclear.iloc[0]!r}, "
+            "and no cell shows whether that mark is for decimals or thousands. Say which mark is "
+            "for decimals, with --decimal . or --decimal ,"
+        )
