@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probshap.common.checks import listing, require_choice
+from probshap.common.checks import listing, require_choice, shown
 
 SCALES = ("prediction", "probability", "log_odds", "log")
 
@@ -33,10 +33,12 @@ class Outputs:
         if output is None:
             picked = (1,) if classes and len(labels) == 2 else tuple(range(len(labels)))
         elif labels == (None,):
-            raise ValueError(f"`output` is {output!r}, but `model` has one output; leave it out.")
+            raise ValueError(
+                f"`output` is {shown(output)}, but `model` has one output; leave it out."
+            )
         elif not isinstance(output, Hashable) or output not in labels:
             raise ValueError(
-                f"`output` cannot be {output!r}. Name one of the model's "
+                f"`output` cannot be {shown(output)}. Name one of the model's "
                 f"{'classes' if classes else 'outputs'}: {listing(labels, 12)}."
             )
         else:

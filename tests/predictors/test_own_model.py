@@ -1,5 +1,7 @@
 """What is explained is the user's object on the user's table, or the call is refused."""
 
+from functools import partial
+
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
@@ -12,7 +14,12 @@ from scipy.special import logit
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import IsolationForest, RandomForestClassifier, VotingRegressor
+from sklearn.ensemble import (
+    IsolationForest,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    VotingRegressor,
+)
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -169,11 +176,12 @@ def test_outputs_that_a_row_does_not_fix_are_an_error(function, message):
         ps.Explainer(function, GAPPY, kind="marginal")
 
 
-@pytest.mark.parametrize("name", ["xgboost", "lightgbm", "ridge"])
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm", "catboost", "forest", "ridge"])
 def test_a_model_of_a_sparse_matrix_gets_sparse_rows(name):
     data = X.where(RNG.random(X.shape) < 0.6, 0.0)
     matrix = sparse.csr_matrix(data.to_numpy())
-    model = (BOOSTERS | {"ridge": Ridge})[name]().fit(matrix, Y)
+    forest = partial(RandomForestRegressor, 3, random_state=0)
+    model = (BOOSTERS | {"forest": forest, "ridge": Ridge})[name]().fit(matrix, Y)
     result = explain(model, matrix, matrix[:3])
     np.testing.assert_allclose(result.predictions, model.predict(matrix[:3]), rtol=1e-6)
     values = brute_force(lambda t: model.predict(sparse.csr_matrix(t.to_numpy())), data, data[:1])

@@ -21,9 +21,9 @@ _RAW_SCORES: dict[str | None, dict[str, Any]] = {
 _QUANTITIES = {
     "survival:cox": "hazard ratio",
     "survival:aft": "survival time",
-    "binary:logitraw": "log-odds",
     "Cox": LOG_HAZARD_RATIO,
     "SurvivalAft": "log survival time",
+    **dict.fromkeys(["binary:logitraw", "Logloss", "CrossEntropy"], "log-odds"),
     **dict.fromkeys(["count:poisson", "poisson", "Poisson"], "expected count"),
     **dict.fromkeys(["rank:ndcg", "rank:map", "rank:pairwise", "lambdarank"], "ranking score"),
 }

@@ -74,8 +74,8 @@ class Trees(Predictor):
         self.linear = box.choice.keeps_margins(self.link)
         # XGBoost's `base_margin` takes the place of its base score.
         self.replaced = self.ensemble.base[0] if library_of(model) == "xgboost" else 0.0
-        self.takes_missing = (
-            library_of(model) in BOOSTERS or model.__sklearn_tags__().input_tags.allow_nan
+        self.takes_missing = library_of(model) in BOOSTERS or (
+            model.__sklearn_tags__().input_tags.allow_nan and box.schema.container.kind != "sparse"
         )
         self.batch = 2 ** int(np.log2(np.clip(_BATCH_CELLS / self.coding.width, 2**10, 2**16)))
         if not steps:
