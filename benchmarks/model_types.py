@@ -1,8 +1,9 @@
 """Torch, Bayesian, survival, count and anomaly models, beside their own time to predict.
 
 It needs the dependency group `models`, and passes over a library that is not installed. Each case
-is a default call with the Gaussian family, timed as in `benchmarks.survey`. An argument sets the
-number of posterior draws, for a quick run.
+is a default call with the Gaussian family, timed as in `benchmarks.survey`. The last column leaves
+out the sampling: it is probshap's time to predict a batch, over the model's own. An argument sets
+the number of posterior draws, for a quick run.
 """
 
 import sys
@@ -20,8 +21,9 @@ from numpyro.infer import MCMC, NUTS, Predictive
 from sklearn.ensemble import IsolationForest
 
 import probshap as ps
-from benchmarks.common import print_table
+from benchmarks.common import best_time, print_table
 from benchmarks.survey import CARS, COLUMNS, cars, run
+from probshap.predictors import wrap
 
 TIMES = [0.5, 1.0]
 
@@ -151,6 +153,15 @@ CASES = {
 }
 
 
+def predicting_alone(model, predict, X, schema, options):
+    many = X.sample(2**14, replace=True, random_state=0, ignore_index=True)
+    predictor = wrap(model, schema, schema.encode(X[:256]), **options)
+    samples = np.ascontiguousarray(schema.encode(many).T[None])
+    ours, _ = best_time(lambda: predictor.means(samples, 1), 5)
+    own, _ = best_time(lambda: np.asarray(predict(many)), 3)
+    return f"{ours / own:.2f}"
+
+
 def main(draws=None):
     X, table = study()
     rows = []
@@ -161,8 +172,9 @@ def main(draws=None):
                 print(f"Skipped: {library} is not installed.")
                 continue
             for name, model, predict, options in cases(X, table):
-                rows.append(run(name, model, predict, X, CARS, features, draws=draws, **options))
-    print_table(rows, COLUMNS)
+                whole = run(name, model, predict, X, CARS, features, draws=draws, **options)
+                rows.append((*whole, predicting_alone(model, predict, X, features.schema, options)))
+    print_table(rows, [*COLUMNS, "predicting / own time"])
 
 
 if __name__ == "__main__":
