@@ -113,7 +113,7 @@ def contrast(
     return style.finish(
         ax,
         style.heading(result, f"Gap by {pair}" if groups.name is not None else f"Gap, {pair}"),
-        style.contribution(result, kind),
+        style.contribution(result, kind, width=48),
         note,
         f"The groups have {first} and {second}.",
         covers,

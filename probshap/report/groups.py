@@ -35,13 +35,12 @@ class GroupSection:
                 f"There are not two groups of at least {LEAST_ROWS} rows that can be compared."
             )
             return
-        by = "" if self.groups.name is None else f" of {words.quoted(self.groups.name)}"
-        named = words.series(
-            f"{self._name(k)} ({words.count(sizes[k], 'row')})" for k in self.shown
-        )
-        text = (
-            f"The groups{by} are {named}. The others are compared with {self._name(self.shown[0])}."
-        )
+        named = (f"{self._name(k)} ({words.count(sizes[k], 'row')})" for k in self.shown)
+        text = f"The groups are {words.series(named)}."
+        if self.groups.name is not None:
+            text = f"The rows are grouped by {words.quoted(self.groups.name)}. {text}"
+        if len(self.shown) > 2:
+            text += f" Each of the others is compared with {self._name(self.shown[0])}."
         if hidden:
             text += (
                 f" That leaves out {words.count(hidden, 'smaller group')}: at most {_MOST_GROUPS} "
@@ -78,7 +77,7 @@ class GroupSection:
         (total,) = findings.figures(averages.prediction_gap(one, sides), self.prob, signed=True)
         first, second = self._name(group), self._name(self.shown[0])
         sentences = [
-            f"The mean {words.scale(one)} of {first} less that of {second} is "
+            f"The mean {words.scale(one)} for {first} less that for {second} is "
             f"{findings.with_interval(total, self.prob)}.",
             f"{words.quoted(names[0])} makes the largest difference, of "
             f"{findings.with_interval(figures[0], self.prob)}.",
@@ -98,7 +97,9 @@ class GroupSection:
         return sentences, blocks.table(head, lines)
 
     def _name(self, group: int) -> str:
-        return words.quoted(self.groups.text(group))
+        label, column = self.groups.text(group), self.groups.name
+        speaks = column is None or isinstance(self.groups.labels[group], str)
+        return words.quoted(label if speaks else f"{words.label(column)} = {words.label(label)}")
 
 
 def choose_groups(

@@ -86,7 +86,7 @@ def _estimand(result: Explanation) -> Iterator[str]:
         sources.append("Frye et al. 2020")
     yield (
         f"We computed {title[0].lower()}{title[1:]} ({'; '.join(sources)}) of the "
-        f"{words.scale(result)} of the model ({settings['predictor']}) for {words.rows(result)}, "
+        f"model's {words.scale(result)} ({settings['predictor']}) for {words.rows(result)}, "
         f"with probshap {result.versions.get('probshap', '')} and seed {settings['seed']}."
     )
     if settings["link"] is None and settings["scale"] in _SCALES:

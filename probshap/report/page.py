@@ -60,12 +60,18 @@ def write_report(
     with replacing(path) as draft:
         html = blocks.render(
             "report.html",
-            title=f"What drives the model's {words.quantity(result)}" if title is None else title,
+            title=_title(result) if title is None else title,
             subtitle=[words.heading(result), page.disclosure()],
             sections={name: own for name, own in page.sections().items() if own},
             footer=f"Computed with {versions}.",
         )
         draft.write_text(html, encoding="utf-8")
+
+
+def _title(result: Explanation) -> str:
+    quantity = words.quantity(result)
+    plain = quantity in ("prediction", "probability", "log-odds")
+    return f"What drives the model's {'predictions' if plain else quantity}"
 
 
 def _named(result: Explanation, rows: Any) -> list[int]:
@@ -76,6 +82,13 @@ def _named(result: Explanation, rows: Any) -> list[int]:
     if any(isinstance(label, bool | np.bool_) or label is None for label in labels):
         raise TypeError("`rows` must be True, False or a list of row labels, not None or a mask.")
     return list(dict.fromkeys(find_row(result, label, "rows") for label in labels))
+
+
+def _same_question(a: Explanation, b: Explanation) -> bool:
+    """Whether two results estimate the same values, and can differ only by their effort."""
+    names = ("kind", "asymmetric", "part", "graph", "family", "training_hash", "predictor")
+    alike = all(a.settings.get(name) == b.settings.get(name) for name in names)
+    return alike and a.players == b.players and a.table.equals(b.table)
 
 
 @dataclass(frozen=True)
@@ -194,6 +207,9 @@ class _Page:
         if self.sensitivity is None or not self._sensitivity_is_safe:
             return None
         cases = self.sensitivity.for_output(one.outputs[0])
+        label, own = next(iter(cases.results.items()))
+        if _same_question(one, own):  # A second run would put two values on one figure.
+            cases = Sensitivity(cases.results | {label: one})
         return Robustness(cases, self.prob, self._sensitivity_sampling)
 
     def _findings(self, one: Explanation) -> Iterator[Block]:

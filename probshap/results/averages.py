@@ -170,12 +170,19 @@ def prediction_gap(result: "Explanation", sides: tuple[Sampling, Sampling]) -> P
 def _gap_error(cells: Posterior, weights: np.ndarray, population: bool) -> np.ndarray:
     """The numerical error of a weighted sum of values in which shared errors partly cancel.
 
-    It is the worst of three cases: the error shifts all rows alike, it rescales their values, or
-    it is independent between rows. The spread over a population's rows already holds the last.
+    It is the worst of these cases: the error is the same in all rows; it follows the feature's own
+    values; it follows those of any feature; or it is independent between rows. The spread over a
+    population's rows already holds the last.
     """
-    size, noise = (np.square(a * (weights != 0)).sum(axis=0) for a in (cells.mean, cells.error))
-    relative = np.sqrt(noise / np.maximum(np.maximum(size, noise), np.finfo(float).tiny))
-    cases = [(weights * cells.error).sum(axis=0), relative * (weights * cells.mean).sum(axis=0)]
+    used = weights != 0
+    size, noise = (np.square(array * used).sum(axis=0) for array in (cells.mean, cells.error))
+    patterns = cells.mean / np.sqrt(np.where(size > 0, size, np.inf))
+    follows = np.einsum("rj...,rk...->jk...", weights, patterns, optimize=True)
+    cases = [
+        (weights * cells.error).sum(axis=0),
+        np.sqrt(noise) * np.einsum("jj...->j...", follows),
+        np.sqrt(noise * np.square(follows).mean(axis=1)),
+    ]
     if not population:
         cases.append(np.sqrt(np.square(weights * cells.error).sum(axis=0)))
     return np.abs(cases).max(axis=0)

@@ -141,8 +141,11 @@ class Groups:
         return {k: sampling.only(self.codes == k) for k in present}
 
     def text(self, position: int) -> Hashable:
-        """A group's label for a reader."""
-        return "(missing)" if pd.isna(self.labels[position]) is True else self.labels[position]
+        """A group's label for a reader. A code such as 2.0 reads as 2."""
+        label = self.labels[position]
+        if pd.isna(label) is True:
+            return "(missing)"
+        return int(label) if isinstance(label, float) and label.is_integer() else label
 
     def rows(self, label: Hashable, argument: str) -> np.ndarray:
         """A mask of one group's rows."""

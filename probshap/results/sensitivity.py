@@ -1,6 +1,7 @@
 """Whether conclusions survive other causal assumptions."""
 
 import os
+import textwrap
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -124,6 +125,7 @@ class Sensitivity:
 
     def __repr__(self) -> str:
         heading, table = self._headline()
+        heading = "\n".join(textwrap.fill(line, 100) for line in heading.splitlines())
         return f"{heading}\n{table.to_string(float_format='{:.3g}'.format)}"
 
     def _repr_html_(self) -> str:

@@ -92,6 +92,8 @@ def estimate(
         return number(mean, size, signed), None
     first, width = _first_digit(max(abs(lower), abs(upper))), _first_digit(upper - lower)
     place = max(width - 1, min(first - 2, width))
+    if lower * upper > 0 and min(abs(lower), abs(upper)) < 10.0**place / 2:
+        place -= 1  # Or an interval that excludes zero would seem to reach it.
     ends = _to_place(lower, place, first, False), _to_place(upper, place, first, False)
     return _to_place(mean, place, first, signed), ends
 
@@ -232,6 +234,11 @@ def cautions(result: "Explanation", for_code: bool = True) -> list[str]:
     if settings.get("tolerance") is not None:
         outcome = "was met" if settings["tolerance_met"] else "was NOT met"
         notes.append(f"The tolerance of {settings['tolerance']:g} {outcome}.")
+    if for_code and settings.get("clusters") and 1 < len(result) == result.owners.max() + 1:
+        notes.append(
+            "The training rows were clustered, but these rows' labels show no clusters. If they "
+            "have some, pass `clusters` to `importance`, `contrast`, the plots and the report."
+        )
     if rough_share(result) > NOTABLE_ROUGHNESS:
         note = (
             f"For {result.noisy.sum():,} of {cell_mask(result).sum():,} values the interval's "

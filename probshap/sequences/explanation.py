@@ -141,7 +141,7 @@ class SequenceExplanation(Explanation):
         )
 
     def step_rows(self) -> tuple[np.ndarray, ...]:
-        # For each row of `by_step`: the position of its sequence in this result, and its step.
+        """For each row of `by_step`: the position of its sequence in this result, and its step."""
         return np.nonzero(self.mask[:, :: len(self._step_players)])
 
     def steps(self, coalition: Iterable[Hashable]) -> list[str]:

@@ -83,6 +83,14 @@ def test_other_graphs_are_set_apart_from_other_kinds():
     assert others.endswith("to 3.00 (marginal).")
 
 
+def test_a_second_run_of_the_same_case_puts_no_second_figure_in_the_report(tmp_path):
+    result = around(np.full((6, 1), 1.11), sd=0)
+    cases = {"own": around(np.full((6, 1), 1.17), sd=0), "other": around(np.full((6, 1), 2.0), 0)}
+    page = write(result, tmp_path, sensitivity=ps.Sensitivity(cases))
+    assert "from 1.11 (own) to 2.00 (other)" in page.text
+    assert "1.17" not in page.text
+
+
 def test_cases_have_names_in_words():
     labels = {"causal": False, "causal, confounding yes": True}
     cases = {

@@ -82,6 +82,17 @@ def test_a_report_leaves_the_padding_out(results):
     assert found.labels == list(result.prob_more_important()) == list(expected.index)
 
 
+def test_averages_take_sequences_and_not_steps_as_independent(results):
+    running, cell = results["running"], results["cell"]
+    assert running.importance().equals(running.importance(clusters="sequence"))
+    assert cell.by_step.owners.tolist() == running.owners.tolist() == [0, 0, 0, 1, 2, 2]
+    gap = cell.predictions[0] - cell.predictions[1:].mean() - cell.base_values @ [1, -0.5, -0.5]
+    assert cell.contrast(["x", "y", "y"], "x", "y")["mean"].sum() == pytest.approx(gap)
+    ax = cell.plot.bar(weights=[1, 0, 0], ax=axes())
+    expected = cell.sequence("long").by_step.importance()["mean"]
+    np.testing.assert_allclose([bar.get_width() for bar in ax.patches], expected, rtol=1e-3)
+
+
 def test_cells_can_be_read_step_by_step(results, three):
     result = results["cell"]
     steps = result.by_step
