@@ -39,7 +39,7 @@ def largest(sizes: np.ndarray, max_features: int) -> np.ndarray:
 
 
 def most_important(result: Explanation, max_features: int) -> np.ndarray:
-    sizes = averages.sizes(result) if len(result) > 1 else np.abs(result.values[0])
+    sizes = averages.quick_sizes(result) if len(result) > 1 else np.abs(result.values[0])
     return largest(sizes, max_features)
 
 

@@ -29,6 +29,15 @@ def sizes(result: "Explanation") -> np.ndarray:
     return average(result, read_sampling(result, population=False)).mean
 
 
+def quick_sizes(result: "Explanation") -> np.ndarray:
+    """Nearly `sizes`, without reading the draws. It serves to order the features."""
+    means, sampling = (
+        replace(tables.cells(result), draws=None),
+        read_sampling(result, population=False),
+    )
+    return weighted_mean(means, tables.cell_mask(result), sampling, absolute=True).mean
+
+
 def weighted_mean(cells: Posterior, mask: Any, sampling: Sampling, absolute: bool) -> Posterior:
     """From (rows, ...) to the mean over the rows where `mask` holds, taken within each draw."""
     shares = _shares(cells, mask, sampling)
@@ -37,12 +46,12 @@ def weighted_mean(cells: Posterior, mask: Any, sampling: Sampling, absolute: boo
     if cells.draws is not None:
         draws = np.zeros((len(cells.draws), *cells.mean.shape[1:]))
         for rows, block in tables.blocks(cells.draws):
-            used = np.flatnonzero(sampling.weights[rows])
-            block = block if len(used) == block.shape[1] else block[:, used]
-            used += rows.start
+            used: Any = rows
+            if not (counted := sampling.weights[rows] > 0).all():
+                block, used = block.compress(counted, axis=1), np.flatnonzero(counted) + rows.start
             if absolute:
-                block = np.abs(block - bias[used])
-                each[used] = block.mean(axis=0)
+                block = block - bias[used]
+                each[used] = np.abs(block, out=block).mean(axis=0)
             draws += np.einsum("dr...,r...->d...", block, shares[used])
     mean = (shares * each).sum(axis=0)
     # Rows share their random numbers, so their errors need not average out.
@@ -88,9 +97,8 @@ def _jackknife(
 
 
 def _sum_by(array: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    sums = np.zeros((groups.max() + 1, *array.shape[1:]))
-    np.add.at(sums, groups, array)
-    return sums
+    sums = [np.bincount(groups, column) for column in array.reshape(len(array), -1).T]
+    return np.stack(sums, axis=-1).reshape(-1, *array.shape[1:])
 
 
 def means_by_group(

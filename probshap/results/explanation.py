@@ -178,11 +178,13 @@ class Explanation:
         """For each row, a number for the individual that it belongs to.
 
         Each row is its own, unless the fit was clustered or the rows are steps of sequences. Then
-        rows with the same label in the first level of the index belong together.
+        rows with the same label belong together: in the level of the index that the fit used, or
+        else in the first.
         """
-        index = self.table.index
-        if self.settings.get("clusters") or index.names == ["sequence", "step"]:
-            return pd.factorize(index.get_level_values(0), use_na_sentinel=False)[0]
+        index, level = self.table.index, self.settings.get("cluster_level", 0)
+        clustered = self.settings.get("clusters") or index.names == ["sequence", "step"]
+        if clustered and level < index.nlevels:
+            return pd.factorize(index.get_level_values(level), use_na_sentinel=False)[0]
         return np.arange(len(self))
 
     @property

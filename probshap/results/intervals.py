@@ -52,10 +52,16 @@ def chance_above(draws: np.ndarray, zero: Any, error: np.ndarray, freedom: Any =
     """The probability of lying above `zero`, for draws plus a normal or a Student t error."""
     from scipy import special
 
-    exact = error == 0
-    z = (draws - zero) / np.where(exact, 1, error)
-    smooth = special.ndtr(z) if freedom is None else special.stdtr(freedom, z)
-    return np.where(exact, z > 0, smooth).mean(axis=0)
+    gaps = draws - zero
+    chances, error = (gaps > 0).astype(float), np.broadcast_to(error, gaps.shape)
+    if freedom is None:
+        near = np.abs(gaps) < 8 * error  # Further out, a normal tail is lost in rounding.
+        chances[near] = special.ndtr(gaps[near] / error[near])
+    else:
+        near = error != 0
+        freedom = np.broadcast_to(freedom, gaps.shape)
+        chances[near] = special.stdtr(freedom[near], gaps[near] / error[near])
+    return chances.mean(axis=0)
 
 
 @dataclass(frozen=True)

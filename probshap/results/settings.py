@@ -21,6 +21,8 @@ class Settings(TypedDict):
     training_hash: str
     clusters: NotRequired[str | None]
     """How the training rows were clustered, or None if they were taken as independent."""
+    cluster_level: NotRequired[int]
+    """The position of the index level that marked the clusters."""
     convergence: NotRequired[dict[str, Any]]
     """Figures of an iterative fit, among them "converged"."""
 
