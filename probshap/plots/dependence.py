@@ -70,7 +70,9 @@ def profile(
     cells, covers = against(result, feature, x), style.covers(result, prob, sampling=sampling)
     omitted = [find_row(result, row, "without") for row in as_list(without)]
     j = find_feature(result, feature)
-    kept = np.setdiff1d(np.flatnonzero(result.mask[:, j] & (sampling.weights > 0)), omitted)
+    kept = np.setdiff1d(
+        np.flatnonzero(result.mask[:, j] & (sampling.weights > 0)), omitted, assume_unique=True
+    )
     groups = np.full(len(result), -1)
     groups[kept], centres = bin_rows(
         cells.iloc[kept], result.owners[kept], require_count("bins", bins)

@@ -157,12 +157,12 @@ class _Page:
 
     @property
     def _averaged(self) -> bool:
-        return self._safe(len(np.unique(self.result.owners[self._unnamed])))
+        return self._safe(int(np.count_nonzero(np.bincount(self.result.owners[self._unnamed]))))
 
-    @property
+    @cached_property
     def _unnamed(self) -> np.ndarray:
         """The rows that count in averages, and that the user did not name."""
-        return np.setdiff1d(np.flatnonzero(self.sampling.weights), self.named)
+        return np.setdiff1d(np.flatnonzero(self.sampling.weights), self.named, assume_unique=True)
 
     @cached_property
     def _sensitivity_sampling(self) -> Sampling:

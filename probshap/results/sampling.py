@@ -37,7 +37,7 @@ class Sampling:
 
     @property
     def cluster_count(self) -> int:
-        return len(np.unique(self.clusters[self.weights > 0]))
+        return int(np.count_nonzero(np.bincount(self.clusters, self.weights)))
 
     @property
     def is_clustered(self) -> bool:
