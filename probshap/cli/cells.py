@@ -45,7 +45,7 @@ class Need:
         """The need of explained rows, given the training column."""
         if isinstance(dtype := column.dtype, pd.CategoricalDtype):
             return cls("category", tuple(dtype.categories), bool(dtype.ordered), guessed=True)
-        if types.is_datetime64_any_dtype(dtype):
+        if types.infer_dtype(column) in ("datetime64", "datetime", "date"):
             return cls("date", guessed=True)
         if holds_numbers(column):
             return cls("number", guessed=True)
@@ -121,7 +121,7 @@ def _refuse_number(sheet: Sheet, wrong: pd.Series, need: Need) -> NoReturn:
             f"The table is read with {sheet.format.decimal or '.'!r} as its decimal mark. Correct "
             "the cell, or pass --decimal and --thousands."
         )
-    elif list(wrong.index) == [sheet.cells.index[0]]:
+    elif list(wrong.index) == [sheet.cells.index[0]] and not any(map(str.isdigit, cell[:-1])):
         advice += " If the line holds units, delete it."
     elif need.guessed:
         advice += " If the column holds categories, pass it to --categorical."

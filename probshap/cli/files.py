@@ -53,6 +53,8 @@ def read_text(path: Path, encoding: str | None, words: str) -> str:
         raise ValueError(
             f"{path} is not {found or 'plain'} text. If it is text, pass its --encoding."
         ) from None
+    if "\0" in text:
+        raise ValueError(f"{path} holds NUL characters: it is damaged, or needs its --encoding.")
     if not encoding and found in pages and not text.isascii():
         say("note", f"Read {path} in the code page {found}. If names look wrong, pass --encoding.")
     return text.removeprefix("\ufeff")

@@ -8,10 +8,10 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from probshap.cli.cells import Need, convert, guess
+from probshap.cli.cells import Need, convert, filled
 from probshap.cli.graphs import read_graph
 from probshap.cli.messages import say
-from probshap.cli.notation import with_decimal_mark
+from probshap.cli.notation import mostly_numbers, with_decimal_mark
 from probshap.cli.placing import place_levels
 from probshap.cli.probing import choose, readings
 from probshap.cli.reading import Format, Sheet, read_sheet
@@ -51,7 +51,7 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
     names = _model_spelling(model, inputs, order)
 
     categorical = train.require(options.categorical, "--categorical")
-    numeric = [i for i, name in enumerate(order) if guess(train, name).kind == "number"]
+    numeric = [i for i, name in enumerate(order) if mostly_numbers(filled(train, name))]
     weights = train.require([options.weights] if options.weights else [], "--weights")
     train = with_decimal_mark(train, [*(order[i] for i in numeric), *weights])
     rows = with_decimal_mark(rows, [own[i] for i in numeric], like=train)

@@ -14,12 +14,21 @@ FLAGS = {
     **dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], False),
 }
 
-_DATE_FORMATS = "ISO8601 %d.%m.%Y %d/%m/%Y %m/%d/%Y %d-%m-%Y %m-%d-%Y %d.%m.%y %d/%m/%y %m/%d/%y"
+_DAYS = [f"%d{mark}%{month}{mark}" for mark in "./- " for month in "mbB"] + ["%m/%d/", "%m-%d-"]
+_DAYS += ["%b %d, ", "%B %d, "]
+_TIMES = ["", " %H:%M", " %H:%M:%S"]
+_DATE_FORMATS = [
+    "ISO8601",
+    *(day + y + time for day in _DAYS for y in ("%Y", "%y") for time in _TIMES),
+]
 _SAMPLE = 2000
 _SPACES = " \xa0\u202f\u2009"
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 _LIKE_A_NUMBER = f"[-+]?[.,]?[0-9][0-9.,{_APOSTROPHES}{_SPACES}]*([eE][-+]?[0-9]+)?%?"
-_LIKE_A_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?|\d\d?[-./]\d\d?[-./]\d\d(\d\d)?"
+_LIKE_A_DATE = (
+    r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?"
+    r"|(\d\d?[-./]\d\d?[-./]|\d\d?[- ][A-Z][a-z]+[- ]|[A-Z][a-z]+ \d\d?, )\d\d(\d\d)?( [\d:]+)?"
+)
 
 
 def mostly_numbers(text: pd.Series) -> bool:
@@ -65,13 +74,17 @@ def parse_numbers(sheet: Sheet, text: pd.Series) -> pd.Series:
 
 
 def parse_dates(text: pd.Series, format: str) -> pd.Series:
-    return pd.to_datetime(text, format=format, errors="coerce")
+    try:
+        return pd.to_datetime(text, format=format, errors="coerce")
+    except ValueError:  # The offsets from UTC differ.
+        return pd.to_datetime(text, format=format, errors="coerce", utc=True)
 
 
 def date_formats(text: pd.Series) -> list[str]:
     """The formats that read most cells, and among those one for each different result."""
     filled = text.dropna().drop_duplicates()
-    readings = {format: parse_dates(filled, format) for format in _DATE_FORMATS.split()}
+    formats = [own for own in _DATE_FORMATS if parse_dates(filled[:5], own).count()] or ["ISO8601"]
+    readings = {format: parse_dates(filled, format) for format in formats}
     most = max(dates.count() for dates in readings.values())
     distinct = {tuple(d): format for format, d in reversed(readings.items()) if d.count() == most}
     return list(distinct.values())
@@ -93,7 +106,8 @@ def _pattern(format: Format, decimal: str) -> str:
     marks = format.thousands or f"{'.,'.replace(decimal, '')}{_APOSTROPHES} "
     group, point = f"[{re.escape(marks).replace('\\ ', _SPACES)}]", re.escape(decimal)
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)"
-    return rf"(?:[-+]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?)"
+    number = rf"(?:[-+]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?)"
+    return number.replace(r"\d", "[0-9]")
 
 
 def _plain(signed: pd.Series, format: Format, decimal: str) -> pd.Series:

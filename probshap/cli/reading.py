@@ -52,8 +52,8 @@ class Sheet:
         return [name for name in self.cells.columns if name]
 
     def text(self, name: str) -> pd.Series:
-        """A column as text, without surrounding spaces."""
-        return self.cells[name].astype(TEXT).str.strip()
+        """A column as text, without surrounding spaces, and with accents composed."""
+        return self.cells[name].astype(TEXT).str.strip().str.normalize("NFC")
 
     def place(self, line: int) -> str:
         return f"{self.path}, {'line' if self.separator else 'row'} {line}"

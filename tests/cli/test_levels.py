@@ -105,7 +105,9 @@ def test_two_columns_that_each_break_the_model_are_both_put_right(predictions):
     assert predictions(predict, columns).tolist() == [3, 1, 2]
 
 
-@pytest.mark.parametrize("format", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y"])
+@pytest.mark.parametrize(
+    "format", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y %H:%M", "%d %b %Y"]
+)
 def test_a_model_of_dates_gets_dates(predictions, format):
     days = pd.date_range("2024-03-01", periods=30)
     columns = {"x": np.arange(30) / 4, "day": days.strftime(format)}
