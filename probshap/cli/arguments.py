@@ -134,6 +134,7 @@ def _results(add: Add) -> None:
     add("--out", required=True, type=Path, metavar="FOLDER", help="where to write the study")
     add("--decompose", action="store_true", help="split values into direct and indirect parts")
     add("--sensitivity", action="store_true", help="also try other causal assumptions")
+    add("--by", metavar="NAME", help="compare the groups in this column of --rows")
     add("--prob", type=float, default=0.95, help="each interval's probability (default: 0.95)")
     add("--title", help="the report's heading")
     add(

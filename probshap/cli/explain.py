@@ -20,6 +20,7 @@ from probshap.families.fitting import FAMILIES, fit_training
 from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph
 from probshap.results import words
+from probshap.results.sampling import read_sampling
 from probshap.tables import Training
 
 _EFFORT = ("posterior", "draws", "samples", "max_coalitions")
@@ -51,8 +52,13 @@ def run(options: Namespace) -> None:
     )
     check_folder(options.out, options.overwrite)  # Another run may have finished meanwhile.
     print(in_options(repr(result)))
-    show(f"Mean absolute value for your {words.rows(result)}:", result.importance(options.prob))
-    write_study(options.out, result, options.prob, cases, rows=shown, title=options.title)
+    population = words.averaged_over(result, read_sampling(result))
+    show(f"{population}\nMean absolute value:", result.importance(options.prob))
+    if tables.by is not None:
+        show(f"By {tables.by.name}:", result.importance(options.prob, by=tables.by))
+    write_study(
+        options.out, result, options.prob, cases, rows=shown, title=options.title, by=tables.by
+    )
     if shown is False:
         say("note", "The report shows no individual rows; --report-rows adds them.")
 

@@ -21,8 +21,9 @@ _DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
     ".xz": lzma.decompress,
 }
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_CODE_PAGES = ["cp1252", "cp1250", "cp1254", "cp1257", "cp1251", "cp932", "cp949", "gb18030"]
-_OTHER_ALPHABETS = ["cp1251", "cp1253"]
+_CODE_PAGES = [
+    f"cp{n}" for n in (1252, 1250, 1254, 1257, 1251, 1253, 1255, 1256, 874, 932, 949, 936)
+]
 _SEPARATORS = [",", ";", "\t", "|"]
 _SAMPLE = 20_000
 
@@ -30,14 +31,13 @@ _SAMPLE = 20_000
 def read_text(path: Path, encoding: str | None, words: str) -> str:
     """A file's text, with plain line ends. `words` holds names that are expected in it.
 
-    A table has too few letters to tell one Latin code page from another, so the candidate is the
-    first that can write `words`.
+    A table has too few letters to tell one code page from another, so the only candidate besides
+    Unicode is the first that can write `words`.
     """
     import chardet
 
     content = _DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes())
     pages = [page for page in _CODE_PAGES if _writes(page, words)][:1]
-    pages += [page for page in _OTHER_ALPHABETS if _writes(page, words)]
     found = (
         encoding
         or chardet.detect(

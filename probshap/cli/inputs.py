@@ -17,6 +17,7 @@ from probshap.cli.probing import choose, readings
 from probshap.cli.reading import Format, Sheet, read_sheet
 from probshap.cli.signature import Signature, signature
 from probshap.common.checks import listing
+from probshap.results.sampling import MOST_GROUPS
 from probshap.results.words import count
 
 _SUMMARY_WORD = r"(?i)(grand |sub)?(totals?|sum|average|mean):?"
@@ -30,6 +31,7 @@ class Tables:
     train: pd.DataFrame
     rows: pd.DataFrame
     weights: pd.Series | None
+    by: pd.Series | None
     graph: nx.MultiDiGraph | None
     spelling: dict[str, str]
 
@@ -66,11 +68,14 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
     first = _features(train, order, [needs.get(name) for name in order])
     known = {name: need for name, need in needs.items() if need != Need("category")}
     second = _features(rows, own, [known.get(name) or Need.like(first[name]) for name in order])
-    _note_unused(train.names + rows.names, {*order, *own, label, *_bookkeeping(options, train)})
+    labels, by = _labels(rows, label), _groups(rows, options.by, second)
+    used = {*order, *own, label, None if by is None else by.name, *_bookkeeping(options, train)}
+    _note_unused(train.names + rows.names, used)
     return Tables(
         first.set_axis(list(names.values()), axis=1),
-        second.set_axis(list(names.values()), axis=1).set_axis(_labels(rows, label)),
+        second.set_axis(list(names.values()), axis=1).set_axis(labels),
         convert(train, weights[0], Need("number")) if weights else None,
+        None if by is None else by.set_axis(labels),
         graph,
         {typed: names[name] for typed, name in (named | beside).items()},
     )
@@ -101,6 +106,20 @@ def _recorded_needs(
         raise ValueError(f"The model takes {listing(numeric)} as numbers; drop --categorical.")
     needs |= {name: replace(needs[name], kind="category") for name in declared if name in needs}
     return {name: need for name, need in needs.items() if name not in numeric}
+
+
+def _groups(rows: Sheet, name: str | None, features: pd.DataFrame) -> pd.Series | None:
+    """The column `--by`. Unless it is a feature, only its blank cells are missing."""
+    if name is None:
+        return None
+    (own,) = rows.require([name], "--by")
+    cells = features[own] if own in features else rows.text(own).replace("", np.nan)
+    if (found := cells.nunique(dropna=False)) > MOST_GROUPS:
+        raise ValueError(
+            f"--by {own} makes {found:,} groups, and the limit is {MOST_GROUPS}. Add a column that "
+            "holds bands of it."
+        )
+    return cells
 
 
 def _note_unused(names: list[str], used: set[str | None]) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 _RENAMED = {"data": "train", "X": "rows"}
 _MIRRORED = {
-    "asymmetric", "checkpoint", "confounding", "decompose", "draws", "family", "groups", "kind",
-    "link", "max_coalitions", "model", "ordering", "output", "posterior", "prob", "samples",
-    "scale", "seed", "times", "tolerance", "undirected", "weights", "exposure", "label", "offset",
+    "asymmetric", "by", "checkpoint", "confounding", "decompose", "draws", "exposure", "family",
+    "groups", "kind", "label", "link", "max_coalitions", "model", "offset", "ordering", "output",
+    "posterior", "prob", "samples", "scale", "seed", "times", "tolerance", "undirected", "weights",
 }  # fmt: skip
 _ADVICE = {
     "`.astype('category')`": "--categorical",

@@ -48,14 +48,18 @@ def write_study(
 
 
 def show(heading: str, table: pd.DataFrame) -> None:
-    """Print a table of estimates, all to the same place."""
-    table = table.dropna(axis=1, how="all")
+    """Print a table of estimates, each to the place that its interval supports."""
     size = table["mean"].abs().max() / 10
 
-    def number(value: float) -> str:
-        return words.number(value, size).replace("\N{MINUS SIGN}", "-")
+    def line(row: pd.Series) -> pd.Series:
+        mean, bounds = words.estimate(row["mean"], row["lower"], row["upper"], size)
+        lower, upper = bounds or (None, None)
+        error = words.number(row["mc_error"], size)
+        return pd.Series({"mean": mean, "lower": lower, "upper": upper, "mc_error": error})
 
-    print(f"\n{heading}\n{table.to_string(float_format=number, index_names=False)}")
+    lines = table.apply(line, axis=1).dropna(axis=1, how="all").fillna("")
+    text = lines.to_string(index_names=False).replace("\N{MINUS SIGN}", "-")
+    print(f"\n{heading}\n{text}")
 
 
 def _values(result: Explanation, prob: float, sensitivity: Sensitivity | None) -> pd.DataFrame:

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,12 +14,13 @@ FEATURES = ["size", "staff", "growth"]
 CAUSAL = ["--kind", "causal", "--ordering"]
 
 
+@pytest.mark.long
 def test_a_study_holds_the_numbers_of_the_python_call(command, shops):
     model, table = shops
     run = command(
         *CAUSAL, "size > staff, growth", "--confounding", "no,yes", "--family", "gaussian",
         "--index", "shop", "--seed", "3", "--draws", "20", "--decompose",
-        "--title", "Our shops", "--report-rows", "002",
+        "--title", "Our shops", "--report-rows", "002", "--by", "staff",
     )  # fmt: skip
     graph = ps.ChainGraph([["size"], ["staff", "growth"]], [False, True])
     features = ps.fit(table[6:][FEATURES], "gaussian", seed=3)
@@ -80,6 +82,19 @@ def test_weights_alone_weigh_the_rows_of_the_table(quick, shops):
     expected = ps.Explainer(model, repeated, kind="marginal")(table[:6], posterior=False)
     values = quick("--weights", "weight", "--no-posterior").values
     np.testing.assert_allclose(values["mean"], expected.values.ravel(), atol=1e-6)
+
+
+def test_groups_of_rows_are_compared(quick, shops, monkeypatch):
+    shops[1][:12].assign(region=["NA", "EU"] * 6).to_csv("rows.csv", index=False)
+    reported = {}
+    monkeypatch.setattr(ps.Explanation, "report", lambda _, path, **own: reported.update(own))
+    run = quick("--by", "Region", "--index", "shop", "--label", "weekly sales")
+    assert reported["by"].to_dict() == dict(zip(shops[1]["shop"], ["NA", "EU"] * 6, strict=False))
+    means = run.values.query("feature == 'size'")["mean"].abs().to_numpy().reshape(6, 2).mean(0)
+    printed = re.findall(r"size +([\d.]+)", run.out.partition("By region:")[2])
+    assert list(map(float, printed)) == pytest.approx(means[::-1], abs=0.05)
+    assert "weekly sales" in run.out
+    assert "'region'" not in run.err
 
 
 def test_cost_counts_the_predictions_and_writes_nothing(quick):
@@ -156,6 +171,7 @@ def test_text_cannot_become_a_formula(quick, shops):
         (["--undirected", "unknown"], "needs --graph"),
         (["--graph", "g.dot", "--ordering", "size"], "not both"),
         (["--times", "5"], "--times needs a model that records survival"),
+        (["--by", "shops"], "which --by names. Did you mean 'shop'?"),
         (["--colour"], "--colour"),
     ],
 )

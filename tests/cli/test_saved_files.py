@@ -11,6 +11,7 @@ import pytest
 import xgboost
 
 import probshap as ps
+from probshap.cli.files import read_text
 
 WORDS = {
     "cp1252": ("Größe (m²)", "région", ["Tromsø", "São Paulo", "Île-de-France; Nord", "NA"]),
@@ -104,6 +105,12 @@ def test_forms_and_encodings_cross(quick, western, encoding):
 @pytest.mark.parametrize("page", list(WORDS)[1:])
 def test_other_code_pages_read_the_same(quick, page):
     check(quick, study(page), "decimal commas", page)
+
+
+def test_short_western_words_are_not_taken_for_another_alphabet(tmp_path):
+    text = "size;place\n" + "1,5;Café\n2,5;à\n" * 50
+    (tmp_path / "table.csv").write_text(text, "cp1252")
+    assert read_text(tmp_path / "table.csv", None, "") == text
 
 
 def test_a_workbook_reads_the_same(quick, western):
