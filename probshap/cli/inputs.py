@@ -42,32 +42,28 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
     named = _named(options, train, graph)
     inputs = _model_inputs(options, model, train, list(named.values()))
     beside = _beside(options, train)
-    chosen = {*inputs, *train.require(options.columns, "--columns"), *(named | beside).values()}
-    # A model that goes by name leaves the table's order as it is, as in Python.
-    order = [name for name in train.names if name in chosen] if model.names else inputs
-    order = list(dict.fromkeys([*order, *beside.values()]))
-    if extra := [name for name in named.values() if name not in order]:
-        raise ValueError(f"--columns omits {listing(extra)}, which the graph or --groups names.")
+    order = _feature_order(options, model, train, inputs, [*named.values()], [*beside.values()])
     own = rows.require(order, "the model" if model.names else f"{train.path} (see --columns)")
     label = None if options.index is None else rows.require([options.index], "--index")[0]
     names = _model_spelling(model, inputs, order)
 
-    categorical = train.require(options.categorical, "--categorical")
     numeric = [i for i, name in enumerate(order) if mostly_numbers(filled(train, name))]
     weights = train.require([options.weights] if options.weights else [], "--weights")
     train = with_decimal_mark(train, [*(order[i] for i in numeric), *weights])
     rows = with_decimal_mark(rows, [own[i] for i in numeric], like=train)
+
+    categorical = train.require(options.categorical, "--categorical")
     needs = _recorded_needs(model, train, inputs, categorical)
     if train.typed:
         needs = dict.fromkeys(categorical, Need("category")) | needs
     else:
-        ways = {
-            n: [needs[n]] if n in needs else readings(train, n, n in categorical) for n in order
-        }
+        ways = {n: readings(train, n, n in categorical) for n in order if n not in needs}
+        ways |= {name: [need] for name, need in needs.items()}
         needs = choose(predictor, train, ways, {name: names[name] for name in inputs})
     first = _features(train, order, [needs.get(name) for name in order])
     known = {name: need for name, need in needs.items() if need != Need("category")}
     second = _features(rows, own, [known.get(name) or Need.like(first[name]) for name in order])
+
     labels, by = _labels(rows, label), _groups(rows, options.by, second)
     used = {*order, *own, label, None if by is None else by.name, *_bookkeeping(options, train)}
     _note_unused(train.names + rows.names, used)
@@ -79,6 +75,24 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
         graph,
         {typed: names[name] for typed, name in (named | beside).items()},
     )
+
+
+def _feature_order(
+    options: Namespace,
+    model: Signature,
+    train: Sheet,
+    inputs: list[str],
+    named: list[str],
+    beside: list[str],
+) -> list[str]:
+    """All features. A model that goes by name leaves the table's order as it is, as in Python."""
+    if model.names:
+        chosen = {*inputs, *named, *beside, *train.require(options.columns, "--columns")}
+        return [name for name in train.names if name in chosen]
+    order = list(dict.fromkeys([*inputs, *beside]))
+    if extra := [name for name in named if name not in order]:
+        raise ValueError(f"--columns omits {listing(extra)}, which the graph or --groups names.")
+    return order
 
 
 def _read_files(options: Namespace, model: Signature) -> tuple[Sheet, Sheet, Any]:
