@@ -7,6 +7,7 @@ import numpy as np
 
 from probshap.engine.games import Values
 from probshap.engine.games.base import Diagnostics, worst
+from probshap.engine.pairing import Pairing
 from probshap.engine.plan import Plan
 
 type Link = Callable[[np.ndarray], np.ndarray]
@@ -67,19 +68,20 @@ def weigh(
     full = _apply_link(link if centre.on_prediction.any() else None, predictions)[..., None]
     mean, noise = _linked(link, values[0])
     moves = [part.mean for part in values[1:]]
-    if link is not None and moves:
-        moves, shift = _linked_moves(link, values[0].mean, moves)
+    if moves:
+        pairing = Pairing.of(*(half.requests[0].groups for half in plan.departures))  # type: ignore[arg-type]
+    if moves and link is not None:
+        moves, shift = _linked_moves(link, values[0].mean, pairing.align(*moves))
         mean = mean + shift
     average = full.mean(axis=2, keepdims=True)
     draws = centre.apply(mean) + (average if moves else full) * centre.on_prediction
     within = np.zeros_like(draws[:, :, 0])
     if moves:
-        first, second = (
-            _centred(half.apply(own) + full * half.on_prediction)
-            for half, own in zip(plan.departures, moves, strict=True)
+        halves = zip(plan.departures, moves, strict=True)
+        departures, within = pairing.combine(
+            *(half.apply(own) + full * half.on_prediction for half, own in halves)
         )
-        draws = draws + (first + second) / 2
-        within = np.sqrt(np.square(first - second).sum(axis=2) / max(full.shape[2] - 1, 1)) / 2
+        draws = draws + departures
 
     entries = np.concatenate([mean.mean(axis=2), average[:, :, 0]], axis=-1)
     sampling = from_samples = np.zeros_like(within)
@@ -137,10 +139,6 @@ def _msev(values: np.ndarray) -> np.ndarray:
     return gaps.mean(axis=(1, 2)) if gaps.size else np.full(len(gaps), np.nan)
 
 
-def _centred(draws: np.ndarray) -> np.ndarray:
-    return draws - draws.mean(axis=2, keepdims=True)
-
-
 def _try_link(link: Link, values: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         return np.asarray(link(values.ravel()), dtype=np.float64).reshape(values.shape)
@@ -172,14 +170,14 @@ def _linked(link: Link | None, values: Values) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _linked_moves(
-    link: Link, centre: np.ndarray, halves: list[np.ndarray]
+    link: Link, centre: np.ndarray, moves: Sequence[np.ndarray]
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each half's departures on the link's scale, and how far its curvature moves their mean.
 
     A noisy departure can leave the link's domain, and then follows its tangent. Noise also bends
     the mean, so only the share of the bend that the two halves agree on counts.
     """
-    moves, linked = [_centred(half) for half in halves], []
+    linked = []
     for move in moves:
         exact = _try_link(link, centre + move) - _apply_link(link, centre)
         linked.append(np.where(np.isfinite(exact), exact, _along_tangent(link, centre, move)))

@@ -45,15 +45,13 @@ def extend(old: Ledger | None, request: Request, evaluate: Callable[[Request], V
 
     values = old.values.blank(len(keys))
     values.add(np.flatnonzero(source >= 0), old.values.take(source[source >= 0]))
-    earlier, later = request.draws, None
-    if earlier is not None and draws > old.draws:
-        earlier, later = np.split(earlier, [old.draws])
-    # A mean over the draws takes in new ones through its further samples.
-    sampled = later if request.pooled and later is not None else earlier
+    earlier, later = (request.for_draws(part) for part in (np.s_[: old.draws], np.s_[old.draws :]))
     if len(more := np.flatnonzero(request.stop > start)):
-        values.add(more, evaluate(replace(request, start=start, draws=sampled).take(more)))
-    if later is not None and not request.pooled:
-        added = evaluate(replace(request, draws=later))
+        # A mean over the draws takes in new ones through its further samples.
+        sampled = later if request.pooled and draws > old.draws else earlier
+        values.add(more, evaluate(replace(sampled, start=start).take(more)))
+    if draws > old.draws and not request.pooled:
+        added = evaluate(later)
         values.mean = np.concatenate([values.mean, added.mean], axis=2)
         values.diagnostics = worst([values.diagnostics, added.diagnostics])
     return Ledger(keys, request.stop, draws, values)

@@ -13,6 +13,7 @@ from probshap.common.memo import Memo
 from probshap.engine.denoise import denoise
 from probshap.engine.games import Game, Request
 from probshap.engine.games.base import labels
+from probshap.engine.pairing import groups_of
 from probshap.predictors import Predictor
 
 _KEPT_DESIGNS = 8
@@ -163,6 +164,14 @@ class Setting(NamedTuple):
     seed: int
     earlier: Plan | None
 
+    @property
+    def first_draws(self) -> int:
+        """How many draws the first round had, as far as their groups can tell."""
+        if self.earlier and self.earlier.departures:
+            groups = self.earlier.departures[0].requests[0].groups
+            return 1 if groups is None else (int(groups.max()) + 1) ** 2
+        return 1 if self.draws is None else len(self.draws)
+
 
 class Estimand(ABC):
     """A question about each row, whose answers are weighted sums of the values of interventions.
@@ -186,8 +195,9 @@ class Estimand(ABC):
         return denoise(draws, noise)
 
 
-def replicate_of(request: Request, half: int, count: int) -> Request:
+def replicate_of(request: Request, setting: Setting, half: int, count: int) -> Request:
     """A request's entries under each draw, with `count` samples from streams of this half's own."""
+    assert setting.draws is not None
     mark = np.full((len(request), 1), half, np.uint8)
     return replace(
         request,
@@ -196,6 +206,7 @@ def replicate_of(request: Request, half: int, count: int) -> Request:
         stop=np.full(len(request), count),
         schedule=replace(request.schedule, replicates=1),
         pooled=False,
+        groups=groups_of(len(setting.draws), half, setting.first_draws),
     )
 
 

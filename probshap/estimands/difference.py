@@ -64,7 +64,7 @@ class Difference(Estimand):
             ends.append(replace(request, changes={self.column: value}, **options))
         centre = WeightedSum(tuple(ends), np.array([[-1.0, 1.0]]), np.zeros(1))
         departures = tuple(
-            replace(centre, requests=tuple(replicate_of(end, half, each) for end in ends))
+            replace(centre, requests=tuple(replicate_of(end, setting, half, each) for end in ends))
             for half in range(0 if draws is None else 2)
         )
         return Plan(game, centre, departures, draws, samples, np.zeros((0, 1), bool))

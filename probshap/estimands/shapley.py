@@ -96,7 +96,9 @@ class Shapley(Estimand):
                 return self._walks(setting, request, half, orders, each)
             whole = replace(request, streams=0 * request.streams) if short else request
             parts = self._with_overlays(setting, design, whole, apart=not short)
-            return replace(centre, requests=tuple(replicate_of(r, half, each) for r in parts))
+            return replace(
+                centre, requests=tuple(replicate_of(r, setting, half, each) for r in parts)
+            )
 
         halves, coalitions = (departure(0), departure(1)), design.coalitions[:, self.order]
         return Plan(game, centre, halves, setting.draws, budget.total / count, coalitions)
@@ -111,14 +113,10 @@ class Shapley(Estimand):
         live, seed = np.array(setting.pattern.live), [setting.seed, half]
         design = walk_design(self._before(setting), live, orders, seed)
         start = np.arange(orders).repeat(live.sum()) * samples
-        request = replace(
-            Request.of(*self._masks(setting, design), start + samples, centre.schedule),
-            streams=np.full((len(start), 1 + centre.streams.shape[1]), half, np.uint8),
-            start=start,
-            schedule=replace(centre.schedule, replicates=1),
-            draws=centre.draws,
-            frozen=centre.frozen,
-        )
+        walks = Request.of(*self._masks(setting, design), start, centre.schedule)
+        walks = replace(walks, streams=0 * walks.streams, draws=centre.draws, frozen=centre.frozen)
+        walks = replicate_of(walks, setting, half, samples)
+        request = replace(walks, start=start, stop=start + samples)
         return self._sum(setting, design, request, apart=False)
 
     def _request(

@@ -51,7 +51,9 @@ class Request:
         The numbers of the posterior draws, or None for a plug-in estimate.
     pooled
         Whether an entry's samples are spread over the draws, which gives its posterior mean.
-        If not, each draw gets all of them, with the same random numbers.
+        If not, each draw gets all of them.
+    groups
+        For each draw, a number. Draws with the same one share their random numbers.
     frozen
         Whether every draw uses the plug-in distribution, so that only the predictor varies.
     changes
@@ -66,6 +68,7 @@ class Request:
     schedule: Schedule
     draws: np.ndarray | None = None
     pooled: bool = False
+    groups: np.ndarray | None = None
     frozen: bool = False
     changes: Mapping[int, float] = field(default_factory=dict)
 
@@ -97,6 +100,11 @@ class Request:
 
     def versions(self, predictor: Predictor) -> np.ndarray:
         return versions(predictor, self.draws)
+
+    def for_draws(self, kept: slice) -> "Request":
+        """The same entries under some of the draws."""
+        draws, groups = (None if a is None else a[kept] for a in (self.draws, self.groups))
+        return replace(self, draws=draws, groups=groups)
 
     def take(self, kept: np.ndarray | slice) -> "Request":
         """Some of the entries."""

@@ -80,10 +80,12 @@ class Slots:
         table, draws = self.table[chunk], self.request.feature_draws
         slots = np.resize(np.where(table < 0, table[:, :1], table), runs * run)
         entry, state, offset = self.entry[self.first[slots]], self.state[slots], self.offset[slots]
-        numbers = np.full(runs, -1) if draws is None else draws[np.resize(self.draw[chunk], runs)]
+        place = np.resize(self.draw[chunk], runs).repeat(run)
+        if self.request.groups is not None:
+            state = sobol.mix(state, self.request.groups[place])
         return Block(
             present=self.present[entry],
-            draws=numbers.repeat(run),
+            draws=np.full(len(place), -1) if draws is None else draws[place],
             u=sobol.uniforms(state, offset, samples, self.dimensions[entry], self.seed),
             keys=sobol.mix(~state, offset)[:, None].view(np.uint32),
             seed=self.seed,
