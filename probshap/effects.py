@@ -14,7 +14,7 @@ from probshap.estimands.difference import Difference
 from probshap.estimands.rowsets import far_outside
 from probshap.graphs import ChainGraph
 from probshap.programs import Program, causal_graph
-from probshap.results.tables import interval
+from probshap.results.intervals import interval
 from probshap.tables import Rows, Training
 
 _SAMPLES = {"average": 2**17, "rows": 2**14}  # For each row, over all draws.
@@ -53,11 +53,17 @@ class Effect:
     cautions: list[str] = field(default_factory=list)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """Each effect's `mean`, `sd`, equal-tailed `lower` and `upper`, and `mc_error`."""
+        """Each effect's `mean`, `sd`, equal-tailed `lower` and `upper`, and `mc_error`.
+
+        The bounds allow for `mc_error`, and `sd` is the posterior's own.
+        """
         sd = lower = upper = np.full(len(self.index), np.nan)
         if self.draws is not None:
             draws = self.draws.reshape(len(self.draws), -1)
-            sd, (lower, upper) = draws.std(axis=0, ddof=1), interval(draws, prob)
+            sd, (lower, upper) = (
+                draws.std(axis=0, ddof=1),
+                interval(draws, prob, self.mc_error.ravel()),
+            )
         columns = {"mean": self.values.ravel(), "sd": sd, "lower": lower, "upper": upper}
         return pd.DataFrame(columns | {"mc_error": self.mc_error.ravel()}, self.index)
 

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from probshap.common.checks import require_count, require_flag
+from probshap.common.precision import with_own_arrays
 from probshap.effects import Effect, find_effect
 from probshap.engine import Cost, Execution, estimate_cost
 from probshap.estimands import Problem
@@ -31,6 +33,11 @@ from probshap.results import Explanation, Sensitivity
 from probshap.tables import Training
 
 _PROBE_ROWS = 256
+
+
+def _from_problem(name: str) -> Any:
+    """A read-only attribute: to assume something else, make another explainer."""
+    return property(attrgetter(f"_problem.{name}"))
 
 
 class Explainer:
@@ -127,8 +134,6 @@ class Explainer:
         if isinstance(features, TableRows) and kind != "marginal":
             features = fit_training(features.training, "auto", seed)
         cases = make_cases(features, kind, graph, players, asymmetric, seed)
-        self.features, self.players, self.predictor = features, players, predictor
-        self.kind, self.graph, self.asymmetric, self.seed = kind, graph, asymmetric, seed
         self._problem = Problem(
             features,
             kind,
@@ -142,6 +147,14 @@ class Explainer:
             name,
             seed,
         )
+
+    features = _from_problem("features")
+    players = _from_problem("players")
+    predictor = _from_problem("predictor")
+    kind = _from_problem("kind")
+    graph = _from_problem("graph")
+    asymmetric = _from_problem("asymmetric")
+    seed = _from_problem("seed")
 
     def __call__(
         self,
@@ -168,8 +181,9 @@ class Explainer:
         draws
             The number of posterior draws: 100 by default.
         samples
-            The mean number of Monte Carlo samples per coalition and draw. For marginal values on
-            a table, the number of its rows to use.
+            The mean number of Monte Carlo samples per coalition and draw. A posterior shares them
+            between its mean and its draws. For marginal values on a table, the number of its rows
+            to use.
         max_coalitions
             The most coalitions to evaluate. By default up to 4,096 are enumerated, and beyond
             that they are sampled.
@@ -272,7 +286,7 @@ class Explainer:
         """The chain graph as an ordinary numpyro model."""
         if len(self._problem.cases) > 1 and self.kind == "causal":
             raise ValueError("`graph` mixes several graphs, so there is no one program for it.")
-        return make_source(self.features, self.kind, self.graph, self.players)
+        return make_source(with_own_arrays(self.features), self.kind, self.graph, self.players)
 
     def __repr__(self) -> str:
         order = "asymmetric " if self.asymmetric else ""

@@ -77,7 +77,7 @@ class Job:
                     i: self.estimand.plan(
                         Setting(self.cases[i], *common, draws, linked, self.seed, earlier.get(i))
                     )
-                    for i, draws in enumerate(self._draws_by_case(efforts[-1].draws))
+                    for i, draws in enumerate(self.draws_by_case(efforts[-1].draws))
                     if draws is None or len(draws)
                 }
             return self._plans[pattern, efforts]
@@ -135,7 +135,7 @@ class Job:
             rows[:, list(request.changes)] = list(request.changes.values())
         return plan.game.evaluate(self.predictor, rows, request, meter)
 
-    def _draws_by_case(self, draws: int | None) -> list[np.ndarray | None]:
+    def draws_by_case(self, draws: int | None) -> list[np.ndarray | None]:
         """Each case's draws, in even proportion however many are taken."""
         if draws is None:
             return [None] * len(self.cases)

@@ -9,7 +9,8 @@ from probshap.engine.games import SampledGame
 from probshap.engine.games.allocation import LARGEST_BLOCK, floor_power
 
 _USUAL_DRAWS = 100
-_CENTRE = 2**15, 2**17  # The least and the most for a row, unless there are very many coalitions.
+# The least and the most for a row, unless there are very many coalitions.
+_CENTRE = 3 * 2**14, 2**17
 _FEWEST_PER_DRAW = 512
 _WALKS, _AT_ROWS = 80, 8000
 _FEWEST_WALKS, _MOST_WALKS = 64, 512

@@ -15,7 +15,7 @@ from probshap.estimands import provenance
 from probshap.estimands.cases import definite_graphs
 from probshap.estimands.rowsets import far_outside, predictor_for, row_set
 from probshap.estimands.shapley import Shapley
-from probshap.estimands.uncertainty import pooled, predictor_share
+from probshap.estimands.uncertainty import graph_share, pooled, predictor_share
 from probshap.families import FeatureModel
 from probshap.graphs import ChainGraph, Players
 from probshap.predictors import Predictor
@@ -88,8 +88,10 @@ class Problem:
             alone = len(self.covers) == 1
             share = predictor_share(job, rows, effort, outcome, execution, alone)
             extras["predictor_share"] = share
+        if posterior and "graph" in self.covers:
+            extras["graph_share"] = graph_share(job, outcome)
         if self.kind == "causal" and self.features.training is not None:
-            extras["find_extrapolation"] = self._extrapolation(job, rows, effective).copy
+            extras["extrapolation"] = self._extrapolation(job, rows, effective)
         cautions = self.features.cautions(outcome.diagnostics)
         warn_of(cautions if outcome.diagnostics else [])  # Those of a fit came with the fit.
         cautions = [*cautions, *job.predictor.cautions]
@@ -99,6 +101,7 @@ class Problem:
             "covers": self.covers if posterior else [],
             "draws": None if outcome.draws is None else outcome.draws.shape[2],
             "cautions": cautions,
+            "convergence": {k: np.asarray(v).item() for k, v in self.features.convergence.items()},
             "seconds": time.perf_counter() - started,
         }
         players, outputs = self.players.describe(), job.predictor.outputs

@@ -49,5 +49,20 @@ def predictor_share(
         )
         repeated = part.variance()[..., :-1] * (once - 1) / once * draws / (draws - 1)
         np.divide(repeated, variance, share, where=variance > 0)
-    share = np.minimum(share, 1)
+    return _as_values(share)
+
+
+def graph_share(job: Job, whole: Outcome) -> np.ndarray:
+    """The share of each variance that lies between the cases, rather than within them."""
+    assert whole.draws is not None
+    count, players = whole.draws.shape[2], job.estimand.players
+    cases = [own for own in job.draws_by_case(count) if own is not None and len(own)]
+    squares = [sum(len(own) * row[:, own].var(axis=1) for own in cases) for row in whole.draws]
+    within, variance = np.array(squares) / max(count - len(cases), 1), whole.variance()
+    share = 1 - np.divide(within, variance, np.ones_like(within), where=variance > 0)
+    return _as_values(share[..., :players])
+
+
+def _as_values(share: np.ndarray) -> np.ndarray:
+    share = np.clip(share, 0, 1)
     return share[:, 0] if share.shape[1] == 1 else np.moveaxis(share, 1, -1)

@@ -1,6 +1,7 @@
 """Models under `jax.jit`, which can run inside the compiled program."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.common.precision import float64
+from probshap.common.precision import float64, with_own_arrays
 from probshap.predictors.blackbox import BlackBox
+from probshap.predictors.calls import Call
 
 
 def is_jitted(function: Any) -> bool:
@@ -24,8 +26,10 @@ class Jitted(BlackBox):
     A category stands for itself if all of its column's are numbers, and else for its code.
     """
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, call: Call, *arguments: Any) -> None:
+        if (function := with_own_arrays(call.function)) is not call.function:
+            call = replace(call, function=jax.jit(function))
+        super().__init__(call, *arguments)
         self.path = "inside the compiled sampler"
 
     def traced(self, samples: jax.Array, draw: jax.Array) -> jax.Array:

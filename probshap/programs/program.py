@@ -12,6 +12,7 @@ import pandas as pd
 
 from probshap.common.checks import listing, require_choice, warn_of
 from probshap.common.posteriors import judge_posterior, read_posterior
+from probshap.common.precision import with_own_arrays
 from probshap.common.thinning import thin
 from probshap.families import FeatureModel, Query, Step, Stream
 from probshap.families.base import Params
@@ -78,7 +79,9 @@ class Program(FeatureModel):
         widths |= {site: len(names) for site, names in named.items() if names and len(names) > 1}
         draws = None if posterior is None else read_posterior(posterior)
         with TRACING:
-            self.model, self.posterior = read_model(model, kwargs, named, widths, draws)
+            self.model, self.posterior = read_model(
+                with_own_arrays(model), kwargs, named, widths, draws
+            )
         self.inference = "MCMC" if self.posterior else None
         self.sites = [self.model.sites[name] for name in named]
         self.conditions = all(site.form != "deterministic" and site.box for site in self.sites)

@@ -1,6 +1,6 @@
 """Turn the engine's arrays into a result."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -22,7 +22,6 @@ def build_explanation(
     predictor_share: np.ndarray | None = None,
     graph_share: np.ndarray | None = None,
     extrapolation: pd.Series | None = None,
-    find_extrapolation: Callable[[], pd.Series] | None = None,
 ) -> Explanation:
     """`players` maps each player, in the outcome's order, to its columns in `table`.
 
@@ -61,7 +60,7 @@ def build_explanation(
         "coalitions": outcome.coalitions,
         "coalition_values": arrange(outcome.coalition_values),
         "row_msev": outcome.msev,
-        "extrapolation": extrapolation if find_extrapolation is None else find_extrapolation(),
+        "extrapolation": extrapolation,
         "diagnostics": outcome.diagnostics,
     }
     variables = lay_out(total)

@@ -20,9 +20,10 @@ def test_a_model_that_refuses_a_new_category_does_so_at_once_and_the_row_is_name
 
     explainer, rows = ps.Explainer(model, table, kind="marginal"), table[:50].copy()
     rows.loc[49, "region"] = "overseas"
+    seen.clear()
     with pytest.raises(KeyError, match=r"'region' holds 'overseas', .* in row 49\."):
         explainer(rows)
-    assert seen[1:] == [1]
+    assert seen == [1]
 
 
 def test_far_rows_and_parted_columns_are_reported_without_compiling_again():
@@ -37,4 +38,23 @@ def test_far_rows_and_parted_columns_are_reported_without_compiling_again():
     assert (usual.extrapolation[["a", "b"]] <= 1 / 4).all()
     assert usual.settings["cautions"] == []
     (caution,) = far.settings["cautions"]
+    assert "'a' lies far outside its training range in row 1," in caution
+
+
+def test_rows_that_occur_twice_do_not_shrink_the_region_of_the_data():
+    table = RNG.normal(size=(500, 3)).cumsum(axis=1)
+    graph = ps.ChainGraph([[0], [1], [2]])
+    once, twice = (
+        ps.Explainer(lambda X: X[:, 2], ps.fit(rows, "gaussian"), graph)(table[:8] + 0.1)
+        for rows in (table, np.vstack([table, table]))
+    )
+    np.testing.assert_allclose(twice.extrapolation, once.extrapolation, atol=0.01)
+    assert "leave the region" not in repr(twice)
+
+
+def test_an_effect_far_outside_the_data_has_the_same_caution():
+    explainer = ps.Explainer(lambda X: X["b"], ps.fit(TABLE, "gaussian"), ps.ChainGraph(["a", "b"]))
+    assert not explainer.effect("a", 0, 1, TABLE[:2].assign(a=100, b=100)).cautions
+    assert "'a' lies far outside its training range" in repr(explainer.effect("a", 0, 100))
+    (caution,) = explainer.effect("b", 0, 1, TABLE[:2].assign(a=[0, 100])).cautions
     assert "'a' lies far outside its training range in row 1," in caution
