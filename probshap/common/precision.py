@@ -95,7 +95,7 @@ def _instance(item: Any, visit: Any) -> Any:
     changed, methods = _changed(getattr(item, "__dict__", {}), visit), _changed(methods, visit)
     if not changed and not methods:
         return item
-    other = object.__new__(type(kind.__name__, (kind,), methods) if methods else kind)
+    other: Any = object.__new__(type(kind.__name__, (kind,), methods) if methods else kind)
     vars(other).update(getattr(item, "__dict__", {}) | changed)
     return other
 

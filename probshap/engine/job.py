@@ -103,7 +103,8 @@ class Job:
                     ledgers |= {} if task.ledgers is None else {(case, i, k): ledger}
                 parts[i].append(plan.game.finish(ledger.values, ledger.stop))
             predictions = self._predict(task.rows, plan.draws)
-            nothing = Values(*np.zeros((2, *predictions.shape[:2], 1, 0)), np.zeros(0))
+            empty = np.zeros((*predictions.shape[:2], 1, 0))  # If no player can matter.
+            nothing = Values(empty, empty, np.zeros(0))
             values = [Values.join(own or [nothing], len(task.rows)) for own in parts]
             estimates.append(weigh(plan, values, predictions, self.link))
         draws = [plan.draws for plan in plans.values()]

@@ -60,8 +60,8 @@ class Difference(Estimand):
         for value, unseen in zip(self.ends.tolist(), self.unseen, strict=True):
             hidden = np.where(changed, unseen, setting.pattern.unseen)
             request = Request.of((held | changed)[None], hidden, np.array([count]), schedule)
-            options = {"draws": draws, "pooled": True, "frozen": effort.frozen}
-            ends.append(replace(request, changes={self.column: value}, **options))
+            request = replace(request, draws=draws, pooled=True, frozen=effort.frozen)
+            ends.append(replace(request, changes={self.column: value}))
         centre = WeightedSum(tuple(ends), np.array([[-1.0, 1.0]]), np.zeros(1))
         departures = tuple(
             replace(centre, requests=tuple(replicate_of(end, setting, half, each) for end in ends))

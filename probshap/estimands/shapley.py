@@ -153,7 +153,7 @@ class Shapley(Estimand):
         moving = np.zeros(self.players, bool)
         if self.decompose and not setting.case.all_direct:
             moving = setting.case.game.moving(self.membership)
-        return np.nonzero(design.joining * moving[:, None])  # type: ignore[return-value]
+        return np.nonzero(design.joining * moving[:, None])
 
     def _with_overlays(
         self, setting: Setting, design: Design, request: Request, apart: bool

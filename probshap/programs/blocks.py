@@ -25,16 +25,18 @@ class FamilyProgram(ChainProgram):
             self.features.prepare(params, _without_values(step, present), own)
             for step, own in zip(self.steps, jnp.split(u, ends, axis=1), strict=False)
         ]
-        return prepared, jnp.zeros(len(u), bool)
+        return prepared, u[:, :0]  # The second only tells the number of samples.
 
     def draw_slot(
         self, params: Params, prepared: Any, present: jax.Array, key: jax.Array, row: jax.Array
     ) -> tuple[jax.Array, Notes]:
-        states, blank = prepared
-        x = {j: jnp.where(present[j] | blank, row[j], self.default(j)) for j in self.undrawn}
+        states, count = prepared[0], len(prepared[1])
+        x = {
+            j: jnp.full(count, jnp.where(present[j], row[j], self.default(j))) for j in self.undrawn
+        }
         for i, (step, state) in enumerate(zip(self.steps, states, strict=True), start=1):
             on, values = (take(array, np.array(step.columns)) for array in (present, row))
-            parents = jnp.array([x[j] for j in step.parents]).reshape(-1, len(blank))
+            parents = jnp.array([x[j] for j in step.parents]).reshape(-1, count)
             query = query_for(step, parents, values, on, len(row))
             drawn = self.features.draw_block(params, state, query, jax.random.fold_in(key, i))
             # Without the barrier, XLA draws the component anew for each column that reads it.
@@ -74,7 +76,7 @@ def _through_chain(
     known = np.setdiff1d(np.arange(len(start)), [j for step in steps for j in step.columns])
     x = take(start, known)
     for i, step in enumerate(steps):
-        own, place = np.array(step.columns), {j: k for k, j in enumerate(known)}
+        own, place = np.array(step.columns), {j: k for k, j in enumerate(known.tolist())}
         drawn = members(i, take(x, np.array([place[j] for j in step.parents], dtype=int)))
         drawn = jnp.where(take(present, own)[:, None], take(start, own), drawn)
         x, known = jnp.concatenate([x, jax.lax.optimization_barrier(drawn)]), np.r_[known, own]
@@ -87,7 +89,7 @@ def _prepare_normal(steps: tuple[Step, ...], moments: Any, present: Any, u: Any)
     ends = np.cumsum([0, *(len(step.columns) for step in steps)])
 
     def slot(moments: Any, present: jax.Array, z: jax.Array) -> Any:
-        each = [condition(*moments, _without_values(step, present)) for step in steps]
+        each = [condition(moments[0], moments[1], _without_values(step, present)) for step in steps]
 
         def deviation(i: int, parents: jax.Array) -> jax.Array:
             return each[i].noise(z.T[ends[i] : ends[i + 1]]) + each[i].inherited(parents)

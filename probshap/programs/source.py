@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -155,7 +155,7 @@ class Source(ABC):
             keys = jax.random.wrap_key_data(keys, impl="threefry2x32")
 
             def for_row(row: jax.Array) -> Any:
-                slot = over_slots(lambda *own: self.draw_slot(*own, row), 3)
+                slot = over_slots(partial(self.draw_slot, row=row), 3)
                 found = slot(params, prepared, present, keys)
                 return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), found)
 

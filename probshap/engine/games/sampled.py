@@ -51,7 +51,7 @@ class SampledGame(Game):
     def default_samples(self, coalitions: int) -> int:
         """A fixed budget for each row, which grows slowly once there are many coalitions."""
         usual = int(np.clip((8192 if coalitions <= 128 else 16384) / coalitions, 8, 1024))
-        return max(usual // self.thrift, 8 if self.thrift == 1 else 16)
+        return max(usual // self.thrift, min(usual * self.thrift, 16))
 
     def schedule(
         self, weights: np.ndarray, absent: np.ndarray, samples: float, earlier: Schedule | None
@@ -67,7 +67,7 @@ class SampledGame(Game):
         return _Evaluation(self, predictor, rows, request, meter).run()
 
     def peek(self, rows: np.ndarray, request: Request, count: int) -> np.ndarray:
-        """The first samples of each entry, as the source gives them: (rows, entries, samples, ...).
+        """Each entry's first samples, as the source gives them: (rows, entries, samples, columns).
 
         There are at least `count`, and they come from the calls that `evaluate` compiled.
         """
