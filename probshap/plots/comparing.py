@@ -67,7 +67,7 @@ def differences(
     ax = style.lanes(ax, [names[k] for k in order])
     style.bars(ax, gap[order], prob, signed=True)
     title = " less ".join(map(words.label, comparison.labels(label, reference)))
-    kind = f"Difference in {'mean absolute ' * whole}contribution"
+    kind = "Difference in mean absolute contribution" if whole else "Difference in contribution"
     shown = picking.left_out(len(order), len(names))
     return style.finish(ax, _title(title, a, whole), style.contribution(a, kind), covers, shown)
 

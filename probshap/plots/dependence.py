@@ -42,7 +42,7 @@ def scatter(
     ax = style.axes(ax, 4.4)
     colors = to_rgba_array(style.NEGATIVE) if color is None else _key(ax, some.table[color])
     points(ax, some, feature, along(ax, cells), colors, prob)
-    title = style.heading(some, f"Value of {words.label(feature)}")
+    title = style.heading(some, f"Contribution of {words.label(feature)}")
     return finish(ax, some, feature, cells, title, covers, sampled)
 
 
@@ -90,8 +90,9 @@ def profile(
     sizes = np.bincount(groups[groups >= 0])
     each = " to ".join(f"{size:,}" for size in np.unique([sizes.min(), sizes.max()]))
     note = f"Each point is the mean of {each} rows."
-    note += " Values with too few rows are left out." * bool(sizes.sum() < len(kept))
-    title = style.heading(result, f"Mean value of {words.label(feature)}")
+    if sizes.sum() < len(kept):
+        note += " Values with too few rows are left out."
+    title = style.heading(result, f"Mean contribution of {words.label(feature)}")
     return finish(ax, result, feature, cells, title, note, covers)
 
 
@@ -171,6 +172,6 @@ def _key(ax: Axes, cells: pd.Series) -> np.ndarray:
         return to_rgba_array(colors)[codes]
     numbers = as_numbers(cells)
     scale = ScalarMappable(Normalize(np.nanmin(numbers), np.nanmax(numbers)), style.SEQUENTIAL)
-    name = words.label(cells.name) + " (grey: missing)" * cells.hasnans
+    name = words.label(cells.name) + (" (grey: missing)" if cells.hasnans else "")
     style.colorbar(ax, scale, style.plain(name, width=40))
     return style.by_level(np.where(np.isnan(numbers), np.nan, scale.norm(numbers)))

@@ -1,5 +1,6 @@
 """Plots with the rows along the x axis. Where there are too many, neighbours are averaged."""
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -142,7 +143,7 @@ def _finish(ax: Axes, result: Explanation, topic: str, order: str, covers: str) 
         ax.set_xticks(ticks + 0.5, [style.plain(index[i], width=12) for i in ticks])
     else:
         ax.set_xticks([])
-    each = f"Each column is the mean of up to {-(-count // _MOST_COLUMNS):,} rows."
+    each = f"Each column is the mean of up to {math.ceil(count / _MOST_COLUMNS):,} rows."
     size = f"{words.rows(result)}."
-    notes = size, each * (count > _MOST_COLUMNS), covers
+    notes = size, each if count > _MOST_COLUMNS else "", covers
     return style.finish(ax, style.heading(result, topic), _ORDERS[order], *notes)

@@ -58,7 +58,7 @@ def bar(
         style.bars(ax, series[result.outputs[0]], prob, signed)
     else:
         ax = grouped_bars(ax, labels, series, prob, key=key)
-    topic = "Mean value" if signed else "Importance"
+    topic = "Mean contribution" if signed else "Importance"
     return style.finish(
         ax,
         style.heading(result, topic if by is None else f"{topic} by group"),
@@ -143,7 +143,7 @@ def beeswarm(
         swarm(ax, lane, values[lane], style.by_level(levels), np.ptp(values.mean), prob)
     _value_bar(ax)
     grey = any(np.isnan(levels).any() for levels, _ in shades)
-    notes = ["Grey is a missing cell, a group or an unordered category." * grey]
+    notes = ["Grey is a missing cell, a group or an unordered category."] if grey else []
     notes.append(sampled or f"{words.rows(result)}.")
     shown = picking.left_out(len(order), len(names))
     title = style.heading(result, f"Each {words.nouns(result)[0]}, by feature")

@@ -89,8 +89,6 @@ def diagnostics(result: Explanation) -> Iterator[Block]:
         shown.append((f"Sampler, median of the rows' worst {name}", words.number(cells.median())))
     yield blocks.table(["Figure", "Value"], shown)
     yield blocks.paragraph("Typical means the root mean square over all rows and features.")
-    if path := result.settings.get("predictor_path"):
-        yield blocks.paragraph(f"The model was evaluated by {path.rstrip('.')}.")
     if (shares := result.extrapolation) is not None and shares.any():
         yield blocks.paragraph(
             "An intervention can give a feature causes in a combination that the training data "

@@ -182,6 +182,8 @@ def _computation(result: Explanation) -> Iterator[str]:
         f"{words.count(settings['samples'], 'sample')} each; the root mean square numerical error "
         f"was {error}."
     )
+    if path := settings.get("predictor_path"):
+        yield f"The model was evaluated by {path.rstrip('.')}."
     if not result.has_posterior:
         yield words.coverage(result)
         return

@@ -7,6 +7,7 @@ groups of each case under `case_0`, `case_1` and so on.
 
 import json
 import os
+import pkgutil
 import zlib
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 FORMAT = 2
 
 _FIELDS = ("table", "players", "outputs", "settings", "versions")
+# By name, since their modules build on this package and may not have been imported yet.
+_SUBCLASSES = {"SequenceExplanation": "probshap.sequences.explanation:SequenceExplanation"}
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
@@ -163,8 +166,8 @@ def _read_result(home: "h5py.Group", record: dict[str, Any], version: int) -> Ex
         variables = _format_1_variables(arrays, fields)
     else:
         variables = {path: (tuple(record["dims"][path]), array) for path, array in arrays.items()}
-    subclasses = {each.__name__: each for each in Explanation.__subclasses__()}
-    make = subclasses.get(record.get("class", ""), Explanation)
+    subclass = _SUBCLASSES.get(record.get("class", ""))
+    make = Explanation if subclass is None else pkgutil.resolve_name(subclass)
     return make(tree=tree.make_tree(variables), **{name: fields[name] for name in _FIELDS})
 
 

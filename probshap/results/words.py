@@ -124,7 +124,7 @@ def uncertainties(result: "Explanation", sampling: Sampling | None = None) -> st
     """What an interval covers: that of one value, or with `sampling` that of an average."""
     covered = [_UNCERTAINTIES[name] for name in result.settings["covers"]]
     if sampling is not None and sampling.population:
-        covered.append(f"the sampling of {nouns(result)[0]}s")
+        covered.append(f"the sampling of {'sequences' if 'by' in result.settings else 'rows'}")
     return series([*covered, "numerical error"])
 
 

@@ -199,9 +199,11 @@ def _lines(
     for j, color in zip(order, overview.palette(len(order)), strict=True):
         keys += ax.plot(positions, values.mean[:, j], color=color, marker=marker, markersize=4)
         if values.has_interval:
-            # A lone step's band needs some width.
-            x = positions if len(positions) > 1 else positions + np.array([-0.1, 0.1])
-            ax.fill_between(x, lower[:, j], upper[:, j], color=color, alpha=0.25, linewidth=0)
+            low, high = lower[:, j], upper[:, j]
+            ax.fill_between(positions, low, high, color=color, alpha=0.25, linewidth=0)
+            # A step whose neighbours have no interval would get a band of no width.
+            lone = np.convolve(np.isfinite(low), [1, 0, 1])[1:-1] == 0
+            ax.vlines(positions[lone], low[lone], high[lone], color=color, alpha=0.25, linewidth=8)
     ax.axhline(0, color=style.MUTED, linewidth=0.8, zorder=1)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     ax.set_ylabel(style.contribution(steps, name, width=34))
@@ -299,7 +301,7 @@ def _retitled(ax: Axes, title: str) -> Axes:
 
 def _over(steps: Explanation) -> str:
     count = len(_sequences(steps))
-    return f"Means over those of {count:,} sequences that reach each step." * (count > 1)
+    return f"Means over those of {count:,} sequences that reach each step." if count > 1 else ""
 
 
 def _step_axis(ax: Axes, positions: np.ndarray, shift: float) -> None:

@@ -124,6 +124,7 @@ def test_the_methods_cover_what_a_reviewer_asks():
     ):
         assert phrase in text(clusters=None)
     assert "(Rubin 1981) over clusters" in text(clusters="40 clusters, from the index")
+    assert "by its own predictions (no" in text(predictor_path="its own predictions (no kernel)")
     stuck = text(inference="MCMC", convergence={"converged": False, "r_hat": 1.4})
     assert "failed its check of convergence (largest R-hat 1.4)" in stuck
 

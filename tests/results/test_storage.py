@@ -2,6 +2,8 @@ import dataclasses
 import datetime
 import decimal
 import json
+import subprocess
+import sys
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
@@ -157,6 +159,13 @@ def test_files_of_release_0_2_open_whole(name, tmp_path):
                 assert [list(array.shape), total] == [figures[0], pytest.approx(figures[1])]
     assert "Shapley values" in repr(result)
     assert_same(round_trip(result, tmp_path), result)
+
+
+@pytest.mark.long
+def test_sequences_keep_their_class_in_a_process_that_only_loads():
+    code = "import sys, probshap as ps; print(type(ps.load(sys.argv[1])).__name__)"
+    command = [sys.executable, "-c", code, FORMAT_1 / "sequences_cell.nc"]
+    assert subprocess.check_output(command, text=True).strip() == "SequenceExplanation"
 
 
 def test_a_further_variable_is_selected_and_saved_by_its_dimensions(tmp_path):
