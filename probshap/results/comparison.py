@@ -195,7 +195,7 @@ class Comparison:
 
     def _heading(self) -> str:
         rows, first = words.rows(self.reference), next(iter(self.results))
-        return f"{len(self.results)} results for {rows}, set against {first!r}."
+        return f"{len(self.results)} results for {rows}, set against {shown(first)}."
 
     def _side_by_side(self, stacked: np.ndarray, per_row: bool) -> pd.DataFrame:
         columns = dict(zip(self.results, stacked, strict=True))
