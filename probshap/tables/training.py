@@ -1,12 +1,14 @@
 """The rows that a feature model is fitted to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from probshap.common.checks import listing
+from probshap.tables.clusters import alike_in_order, clusters_in_index, read_clusters
 from probshap.tables.columns import Column
 from probshap.tables.containers import Container, as_frame
 from probshap.tables.schema import Schema
@@ -17,28 +19,72 @@ class Training:
     """A training table: encoded rows, and positive weights whose mean is 1.
 
     Rows are sorted, so that no fit depends on their order. Shuffle before splitting them.
+
+    Attributes
+    ----------
+    clusters, clusters_from
+        Each row's cluster, numbered from zero, and the source of the labels. None if rows are
+        taken as independent.
+    alike
+        The columns in which neighbouring rows of the user's table are alike, if it has no clusters.
     """
 
     schema: Schema
     matrix: np.ndarray
     weights: np.ndarray
+    clusters: np.ndarray | None = None
+    clusters_from: str | None = None
+    alike: tuple[int, ...] = ()
 
     @classmethod
-    def read(cls, table: Any, weights: Any = None, argument: str = "X") -> "Training":
+    def read(
+        cls, table: Any, weights: Any = None, argument: str = "X", clusters: Any = None
+    ) -> "Training":
         frame = as_frame(table, argument)
         columns = (Column.describe(name, cells) for name, cells in frame.items())
         schema = Schema.of(columns, Container.of(table))
         matrix, weights = schema.encode(frame), _read_weights(weights, frame)
-        order = np.lexsort((weights, *matrix.T[::-1]))
-        return cls(schema, matrix, weights).take(order[weights[order] > 0])
+        if clusters is not None:
+            codes, source = read_clusters(clusters, frame), "`clusters`"
+        else:
+            codes, source = clusters_in_index(frame.index, matrix), "the index"
+        if codes is None:
+            training = cls(schema, matrix, weights, alike=tuple(alike_in_order(matrix)))
+        else:
+            training = cls(schema, matrix, weights, codes, source)
+        order = np.lexsort((weights if codes is None else codes, weights, *matrix.T[::-1]))
+        return training.take(order[weights[order] > 0])
 
     def __len__(self) -> int:
         return len(self.matrix)
 
     def take(self, rows: np.ndarray) -> "Training":
         """Some of the rows."""
-        weights = self.weights[rows]
-        return Training(self.schema, self.matrix[rows], weights / weights.mean())
+        weights, clusters = self.weights[rows] / self.weights[rows].mean(), self.clusters
+        if clusters is not None:
+            clusters = np.unique(clusters[rows], return_inverse=True)[1]
+        return replace(self, matrix=self.matrix[rows], weights=weights, clusters=clusters)
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each row's independent unit: its cluster, or else the row itself."""
+        return np.arange(len(self)) if self.clusters is None else self.clusters
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What results say of the rows' independence."""
+        count = self.units.max() + 1
+        return {"clusters": self.clusters_from and f"{count:,} clusters, from {self.clusters_from}"}
+
+    @property
+    def cautions(self) -> list[str]:
+        if not self.alike:
+            return []
+        return [
+            f"Neighbouring training rows are alike in {listing(self.schema.names[j] for j in self.alike)}, "
+            "as repeated visits or a time series are. Intervals take rows as independent, and may be "
+            "too narrow; pass `ps.fit(X, clusters=labels)` to say which rows belong together."
+        ]
 
     @property
     def effective_size(self) -> float:

@@ -1,0 +1,307 @@
+"""Lay out fitted components for the sampler, and turn posterior draws into its tables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from probshap.families.mechanisms import layout as ly
+from probshap.families.mechanisms.choices import Choice
+from probshap.families.mechanisms.column import Mechanism
+from probshap.families.mechanisms.correction import ScoreCovariances
+from probshap.families.mechanisms.fitting import MOST_WATCHED, FittedComponent, Fitter, Member
+from probshap.families.mechanisms.inputs import MOST_KNOTS, Input
+from probshap.families.mechanisms.numeric import NORMAL_GRID
+from probshap.families.mechanisms.posterior import Posterior, Randomness
+from probshap.families.mechanisms.terms import Term
+
+type Writer = Callable[[np.ndarray, Randomness], None]
+
+_LOGISTIC = special.logit(special.ndtr(NORMAL_GRID))
+
+
+class Assembly:
+    """The layout of some components, which are drawn in this order.
+
+    Attributes
+    ----------
+    size
+        The length of one draw's parameters.
+    spans
+        Each component's members in `layout.members`.
+    owners
+        The column that each uniform number belongs to.
+    """
+
+    def __init__(self, fitter: Fitter, components: Sequence[FittedComponent]) -> None:
+        self.fitter, self.width = fitter, len(fitter.training.schema)
+        members = [member for component in components for member in component.members]
+        mechanisms = [mechanism for member in members for mechanism in member.variants]
+        # The parameters start with zeros, which empty terms read for any state of the choices.
+        self.size = max([self.width, *(len(m.form.values) for m in mechanisms)]) + 2
+        self._writers: list[Writer] = []
+        self._noise = [self._constant(table) for table in (NORMAL_GRID, _LOGISTIC)]
+        self._terms = [_term_row(0, [0])]
+        self._predictors = [ly.PredictorRow(0, [0] * 4, [0] * 4)]
+        self._choices = [ly.ChoiceRow(0, 0, 0, 0, 0)]
+        self._following, self._values = list(range(self.size)), [np.nan]
+        self._mechanisms: list[ly.MechanismRow] = []
+        self._members: list[ly.MemberRow] = []
+        self._variants: list[int] = []
+        self._updates: list[int] = []
+        self._formulas: list[tuple[Any, frozenset[int]]] = []
+        self._corrections: list[ly.Correction] = []
+        self.owners: list[int] = []
+        self.spans: list[range] = []
+        self._read = {r for m in mechanisms for r in m.registers}
+        covariances = [ScoreCovariances.of(fitter, component) for component in components]
+        for own in filter(None, covariances):
+            self._read.update(fitter.inputs[j][0].register for j in own.columns)
+        for component, own in zip(components, covariances, strict=True):
+            self._add_component(component, own)
+        self.abilities = ly.Abilities(any(m.watched for m in members), tuple(self._formulas))
+        self.layout = self._finish()
+        self.size = _padded(self.size, 1024 * self.width)
+
+    def parameters(self, count: int, seed: int) -> np.ndarray:
+        """The posterior mode and then `count` draws: (count + 1, size)."""
+        tables = np.zeros((count + 1, self.size), np.float32)
+        randomness = Randomness(self.fitter.sample.groups, count, seed)
+        for write in self._writers:
+            write(tables, randomness)
+        return tables
+
+    def _reserve(self, length: int) -> int:
+        self.size += length
+        return self.size - length
+
+    def _table(self, length: int, make: Callable[[Randomness], np.ndarray]) -> int:
+        def write(tables: np.ndarray, randomness: Randomness) -> None:
+            tables[:, offset : offset + length] = make(randomness)
+
+        offset = self._reserve(length)
+        self._writers.append(write)
+        return offset
+
+    def _constant(self, table: np.ndarray) -> int:
+        return self._table(len(table), lambda _: table)
+
+    def _add_component(
+        self, component: FittedComponent, covariances: ScoreCovariances | None
+    ) -> None:
+        step, start = component.step, len(self._members)
+        for member in component.members:
+            if not step.confounded:
+                done: Sequence[int] = [member.column]
+            else:  # The later members read the natural values of the earlier ones.
+                done = step.columns if member is component.members[-1] else []
+            natural = frozenset(step.columns if step.confounded else ())
+            self._add_member(member, done, natural, covariances)
+        self.spans.append(range(start, len(self._members)))
+        if covariances is not None:
+            members, columns = np.array(self.spans[-1]), np.array(covariances.columns)
+            self._corrections.append(ly.Correction(members, columns, covariances.matrix))
+
+    def _add_member(
+        self,
+        member: Member,
+        done: Sequence[int],
+        natural: frozenset[int],
+        covariances: ScoreCovariances | None,
+    ) -> None:
+        places = {}
+        for mechanism in dict.fromkeys(member.variants):
+            places[mechanism], offset = len(self._mechanisms), 0
+            if covariances is not None and covariances.applies_to(member, mechanism):
+                draws = partial(covariances.draws, member, mechanism)
+                offset = self._table(len(covariances.columns), draws)
+            self._mechanisms.append(self._mechanism(mechanism, offset))
+        formula = formula_offset = 0
+        if (declared := member.declared) is not None:
+            self._formulas.append((declared.formula, natural & set(declared.reads)))
+            formula = len(self._formulas)
+            formula_offset = self._table(declared.formula.size, lambda r: declared.draws(r.count))
+        depth = max(len(mechanism.choices) for mechanism in places)
+        numerics = [mechanism.numeric for mechanism in places if mechanism.numeric]
+        row = ly.MemberRow(
+            column=member.column,
+            uniform=len(self.owners),
+            depth=depth,
+            first_variant=len(self._variants),
+            watched=member.watched + [self.width] * (MOST_WATCHED - len(member.watched)),
+            formula=formula,
+            formula_offset=formula_offset,
+            encoded=self._update([member.column]),
+            overwritten=self._update(done),
+        )
+        self._members.append(row)
+        self._variants += [places[mechanism] for mechanism in member.variants]
+        self.owners += [member.column] * (depth + bool(numerics or formula))
+
+    def _update(self, columns: Sequence[int]) -> list[int]:
+        start, inputs = len(self._updates), self.fitter.inputs_of(list(columns))
+        self._updates += [own.register for own in inputs if own.register in self._read]
+        return [start, len(self._updates)]
+
+    def _mechanism(self, mechanism: Mechanism, covariance_offset: int) -> ly.MechanismRow:
+        first, values, j = len(self._choices), len(self._values), mechanism.column
+        self._choices += [self._choice(c, (j, i)) for i, c in enumerate(mechanism.choices)]
+        self._values += mechanism.form.values.tolist()
+        numbers: tuple[Any, ...] = (0, 0, 0, covariance_offset, 0, [0.0] * 4, [0.0] * 4, [0.0] * 4)
+        if (numeric := mechanism.numeric) is not None:
+            link, *transform = astuple(numeric.transform)
+            numbers = (
+                self._predictor(numeric.mean, (j, "mean"))[0],
+                self._predictor(numeric.log_scale, (j, "spread"))[0],
+                self._table(len(NORMAL_GRID), numeric.shape.draws),
+                covariance_offset,
+                link,
+                transform,
+                [float(x) for x in astuple(numeric.support)],
+                [*numeric.log_scale_range, *numeric.transformed_range],
+            )
+        return ly.MechanismRow(first, len(mechanism.choices), values, bool(numeric), *numbers)
+
+    def _choice(self, choice: Choice, name: object) -> ly.ChoiceRow:
+        predictor, offset = self._predictor(choice.posterior, name, choice.rules)
+        following = len(self._following)
+        self._following += choice.stage.following.ravel().tolist()
+        noise = self._noise[choice.logistic]
+        return ly.ChoiceRow(predictor, offset, choice.posterior.intercepts, noise, following)
+
+    def _predictor(
+        self, posterior: Posterior, name: object, rules: dict[Term, np.ndarray] | None = None
+    ) -> tuple[int, int]:
+        """Its row, and the offset of its intercepts. With `rules`, those are cutpoints."""
+        intercepts, places = self._reserve(posterior.intercepts), {}
+        single: dict[Input, int] = {}
+        tabled = {t[0].input for t in posterior.priors if len(t) == 1 and t[0] is not t[0].input.line}
+        lines, products, cells, plain = [], [], [], set()
+        for term in posterior.priors:
+            first, *others = sorted(term, key=lambda basis: -basis.width)
+            if all(b is b.input.line for b in term) and (others or first.input not in tabled):
+                places[term] = self._reserve(1)
+                lines.append(_term_row(places[term], [basis.input.register for basis in term]))
+                plain.add(term)
+            elif not others:
+                if first.input not in single:
+                    single[first.input] = self._reserve(len(first.table))
+                places[term] = single[first.input]
+            elif _is_tabular(term):
+                places[term] = self._reserve(int(np.prod([b.input.size for b in term])))
+                cells.append(_cell_row(places[term], term))
+            else:
+                places[term] = self._reserve(len(first.table) * others[0].width)
+                registers = [first.input.register, others[0].input.register]
+                for i, function in enumerate(others[0].table.T):
+                    offset = places[term] + i * len(first.table)
+                    products.append(_term_row(offset, registers, self._constant(function)))
+        cells += [_cell_row(self._constant(table), term) for term, table in (rules or {}).items()]
+
+        def write(tables: np.ndarray, randomness: Randomness) -> None:
+            offsets, by_term = posterior.split(posterior.draws(randomness, name))
+            tables[:, intercepts : intercepts + posterior.intercepts] = np.sort(offsets)
+            for term, coefficients in by_term.items():
+                table = coefficients if term in plain else _tabulate(term, coefficients)
+                tables[:, places[term] : places[term] + table.shape[1]] += table
+
+        self._writers.append(write)
+        tables = [_term_row(offset, [own.register]) for own, offset in single.items()]
+        rows = lines, tables, products, cells
+        starts = (len(self._terms) + np.cumsum([0, *map(len, rows[:-1])])).tolist()
+        self._terms += [row for own in rows for row in own]
+        offset = intercepts if rules is None else 0
+        self._predictors.append(ly.PredictorRow(offset, starts, list(map(len, rows))))
+        return len(self._predictors) - 1, intercepts
+
+    def _finish(self) -> ly.Layout:
+        inputs = [own for each in self.fitter.inputs.values() for own in each]
+        registers = [_register_row(own) for own in (inputs[0], *inputs)]
+        room = 16 * self.width
+
+        def flat(items: Sequence[Any], least: int | None) -> np.ndarray:
+            array = np.array(items or [0])
+            array = array.astype(np.int32) if array.dtype.kind == "i" else array
+            missing = 0 if least is None else _padded(len(array), least) - len(array)
+            return np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
+
+        def stacked(rows: Sequence[Any], least: int | None) -> Any:
+            return type(rows[0])(*(flat(field, least) for field in zip(*rows, strict=True)))
+
+        return ly.Layout(
+            stacked(self._terms, 16 * room),
+            stacked(self._predictors, 4 * room),
+            stacked(self._choices, 4 * room),
+            stacked(self._mechanisms, room),
+            stacked(self._members, self.width),
+            stacked(registers, None),
+            flat(self._following, 64 * room),
+            flat(self._values, 16 * room),
+            flat(self._variants, 8 * room),
+            flat(self._updates, room),
+            tuple(self._corrections),
+        )
+
+
+def _padded(length: int, least: int) -> int:
+    """Lengths come in few sizes, so that a refit seldom needs a new compilation."""
+    while least < length:
+        least *= 2
+    return least
+
+
+def _is_tabular(term: Term) -> bool:
+    return all(basis.name in ("cells", "levels") for basis in term)
+
+
+def _tabulate(term: Term, coefficients: np.ndarray) -> np.ndarray:
+    """A term's tables for the sampler, from coefficients (draws, width)."""
+    if len(term) == 1:
+        return coefficients @ term[0].table.T
+    table = coefficients.reshape(len(coefficients), *(basis.width for basis in term))
+    if _is_tabular(term):
+        for basis in term:
+            table = np.tensordot(table, basis.table[: basis.input.size], (1, 1))
+    elif term[0].width >= term[1].width:
+        table = table.mT @ term[0].table.T
+    else:
+        table = table @ term[1].table.T
+    return table.reshape(len(table), -1)
+
+
+def _term_row(
+    offset: int, registers: list[int], second: int = 0, strides: Sequence[int] = ()
+) -> ly.TermRow:
+    both = ([*own, *[0] * (ly.CELL_INPUTS - len(own))] for own in (registers, strides))
+    return ly.TermRow(offset, second, *both)
+
+
+def _cell_row(offset: int, term: Term) -> ly.TermRow:
+    sizes = [basis.input.size for basis in term]
+    strides = [int(np.prod(sizes[i + 1 :])) for i in range(len(sizes))]
+    return _term_row(offset, [basis.input.register for basis in term], 0, strides)
+
+
+def _register_row(own: Input) -> ly.RegisterRow:
+    knots = (np.arange(2.0) if own.knots is None else own.knots - own.centre) / own.spread
+
+    def padded(array: np.ndarray, value: float) -> np.ndarray:
+        array = array[:MOST_KNOTS]
+        return np.pad(array, (0, MOST_KNOTS - len(array)), constant_values=value).astype(np.float32)
+
+    return ly.RegisterRow(
+        own.column,
+        own.period,
+        own.centre,
+        1 / own.spread,
+        own.knots is None,
+        own.missing_entry,
+        padded(knots[:-1], np.inf),
+        padded(knots, 0),
+        padded(1 / np.diff(knots), 0),
+        padded(own.line.table[:, 0] if own.line else np.zeros(1), 0),
+        padded(own.score.table[:, 0], 0),
+    )

@@ -1,0 +1,174 @@
+"""Discrete outcomes as a sequence of choices, each made by an ordinal or logistic regression.
+
+A column's classes (its levels, point masses or missing cells) are split again and again. All the
+splits at one depth are one regression, in which the earlier choices are a further input.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probshap.families.mechanisms.inputs import Input
+from probshap.families.mechanisms.likelihoods import Ordinal
+from probshap.families.mechanisms.posterior import Posterior, Sample
+from probshap.families.mechanisms.regression import Regression, Start
+from probshap.families.mechanisms.terms import Term
+
+type Split = Callable[[np.ndarray], list[np.ndarray]]
+"""Divides some classes into ordered parts, or returns them whole."""
+
+CHOICES = 0
+"""The register that holds the choices so far."""
+
+_CERTAIN = 40.0
+# An outcome is ruled out if chance would hide it with less than this log probability...
+_IMPLAUSIBLE = -10.0
+# ...and in this many rows, unless the input is a missing cell or settles nearly every row.
+_MANY_ROWS = 150
+_MOST_RULES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """The splits at one depth.
+
+    Attributes
+    ----------
+    earlier
+        The state that the earlier choices left each training row in.
+    following
+        States by outcomes: the next state.
+    outcome
+        Each training row's outcome, or -1 if its state is not split.
+    """
+
+    earlier: Input
+    following: np.ndarray
+    outcome: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A fitted stage. `rules` are fixed tables that rule an outcome out."""
+
+    stage: Stage
+    posterior: Posterior
+    logistic: bool
+    rules: dict[Term, np.ndarray]
+    score: float
+
+
+def grow(
+    classes: np.ndarray, states: list[np.ndarray], split: Split
+) -> tuple[list[Stage], list[np.ndarray]]:
+    """The stages that `split` makes of these sets of classes, and the sets that it ends with."""
+    stages = []
+    while max(map(len, divided := list(map(split, states)))) > 1:
+        counts = np.array(list(map(len, divided)))
+        after = [part for parts in divided for part in parts]
+        first = np.cumsum(counts) - counts
+        following = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+        now, later = state_of(classes, states), state_of(classes, after)
+        outcome = np.where(counts[now] > 1, later - first[now], -1)
+        stages.append(Stage(choices_input(now, outcome >= 0, len(states)), following, outcome))
+        states = after
+    return stages, states
+
+
+def state_of(classes: np.ndarray, states: Sequence[np.ndarray]) -> np.ndarray:
+    lookup = np.zeros(classes.max() + 1, dtype=int)
+    for number, members in enumerate(states):
+        lookup[members] = number
+    return lookup[classes]
+
+
+def choices_input(state: np.ndarray, used: np.ndarray, states: int) -> Input:
+    """Rows that the regression does not use must not bring in levels of their own."""
+    return Input(CHOICES, -1, np.where(used, state, state[used][0]).astype(float), states)
+
+
+def halves(members: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(members, min(len(members), 2))
+
+
+def by_similarity(classes: np.ndarray, inputs: Sequence[Input]) -> Split:
+    """Split classes where their inputs' means differ most, with a quarter or more on each side."""
+    counts = np.bincount(classes)
+    bases = (i.bases[name] for i in inputs for name in ("linear", "levels") if name in i.bases)
+    functions = [row for basis in bases for row in basis.at(slice(None))[:64]]
+    sums = [np.bincount(classes, row / (row.std() or 1)) for row in functions]
+    means = np.array([np.zeros(len(counts)), *sums]).T / (counts[:, None] + 2)
+
+    def split(members: np.ndarray) -> list[np.ndarray]:
+        if len(members) <= 2:
+            return halves(members)
+        weight = counts[members]
+        centred = means[members] - np.average(means[members], axis=0, weights=weight)
+        axis = np.linalg.svd(centred * np.sqrt(weight)[:, None], full_matrices=False)[2][0]
+        place = centred @ axis * np.copysign(1, axis @ np.sqrt(np.arange(len(axis)) + 2))
+        order = np.argsort(place.round(9), kind="stable")
+        below = np.cumsum(weight[order])[:-1]
+        between = np.cumsum((place * weight)[order])[:-1] ** 2 / (below * (weight.sum() - below))
+        least = len(members) // 4
+        cut = least + int(np.argmax(between[least : len(between) - least].round(9))) + 1
+        return np.split(members[order], [cut])
+
+    return split
+
+
+def fit_choice(
+    stage: Stage, inputs: Sequence[Input], sample: Sample, start: Start | None
+) -> tuple[Choice, Regression | None]:
+    """The fitted stage, and its regression unless rules settle every row."""
+    used, rules = stage.outcome >= 0, {}
+    binary = stage.following.shape[1] == 2
+    if binary:
+        used, rules = _find_rules(stage, inputs, used)
+    outcome, sample = stage.outcome[used], sample.where(used)
+    if len(np.unique(outcome)) < 2:
+        cutpoint = _CERTAIN / 2 * (1 - 2 * outcome[0]) if len(outcome) else 0.0
+        return Choice(stage, Posterior.known(cutpoint, sample.groups), True, rules, 0.0), None
+    inputs = [*inputs, stage.earlier] if stage.earlier.bases else inputs
+    logistic = binary if start is None or start.logistic is None else start.logistic
+    fit = Regression(Ordinal(outcome, sample.weights, logistic), inputs, sample, start=start).fit()
+    if start is None and fit.active():
+        other = fit.with_link(Ordinal(outcome, sample.weights, not logistic), 1.7 ** (1 - 2 * logistic))
+        if other.held_out_score() > fit.held_out_score() + 1:
+            fit, logistic = other, not logistic
+    return Choice(stage, fit.posterior(), logistic, rules, fit.held_out_score()), fit
+
+
+def _find_rules(
+    stage: Stage, inputs: Sequence[Input], used: np.ndarray
+) -> tuple[np.ndarray, dict[Term, np.ndarray]]:
+    """Values of an input at which one outcome never occurs, and the rows that they leave open."""
+    rules: dict[Term, np.ndarray] = {}
+    candidates = [own for own in inputs if len(own.mass_entries)]
+    while candidates and used.any() and len(rules) < _MOST_RULES:
+        found = [(*_rule(stage, own, used), own) for own in candidates]
+        evidence, table, own = max(found, key=lambda each: each[0])
+        if not evidence:
+            break
+        # The rule with more evidence prevails where two conflict.
+        rules[stage.earlier.cells, own.cells] = table.ravel() * 2 ** (_MOST_RULES - len(rules))
+        used = used & (table[stage.earlier.entry, own.entry] == 0)
+        candidates.remove(own)
+    return used, rules
+
+
+def _rule(stage: Stage, own: Input, used: np.ndarray) -> tuple[float, np.ndarray]:
+    shape = (stage.earlier.size, own.size, 2)
+    cell = np.ravel_multi_index((stage.earlier.entry[used], own.entry[used], stage.outcome[used]), shape)
+    counts = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
+    rows, by_state = counts.sum(axis=2), counts.sum(axis=1, keepdims=True)
+    rate = np.maximum(by_state, 0.5) / np.maximum(by_state.sum(axis=2, keepdims=True), 1)
+    pure = (counts.min(axis=2) == 0) & (rows > 0) & np.isin(np.arange(own.size), own.mass_entries)
+    chance = np.where(pure, (counts * np.log(rate)).sum(axis=2), 0)
+    repeated = rows >= 3
+    if rows[pure & repeated].sum() >= 0.9 * rows.sum() and (pure | (rows == 0)).all():
+        ruled = pure & (chance.sum() < 3 * _IMPLAUSIBLE)
+    else:
+        missing = np.arange(own.size) == own.missing_entry
+        ruled = (chance < _IMPLAUSIBLE) & (missing | (rows >= _MANY_ROWS))
+    return -float(chance[ruled].sum()), ruled * _CERTAIN * np.sign(counts[..., 1] - counts[..., 0])

@@ -1,0 +1,244 @@
+"""Choose and fit the form of one column's mechanism, for any set of inputs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from probshap.families.mechanisms import choices as ch
+from probshap.families.mechanisms import terms as tm
+from probshap.families.mechanisms.choices import Choice, Stage
+from probshap.families.mechanisms.inputs import Input, point_masses
+from probshap.families.mechanisms.likelihoods import Ordinal
+from probshap.families.mechanisms.numeric import Numeric, fit_numeric
+from probshap.families.mechanisms.posterior import Posterior, Sample
+from probshap.families.mechanisms.transforms import Support
+from probshap.tables import Column
+
+MOST_OUTCOMES = 32
+"""An ordinal regression has at most this many outcomes."""
+
+DRAWN = np.inf
+"""Among the values of a mechanism's final states, it marks those that go on to draw a number."""
+
+# A richer form is tried if inputs predict the residuals' ranks with this log Bayes factor.
+_MISFIT = 6.0
+# It must then raise the held-out log score by this much.
+_CLEAR_GAIN = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """The stages of choices, and each final state's value."""
+
+    name: str
+    stages: list[Stage]
+    values: np.ndarray
+    state: np.ndarray
+
+    @cached_property
+    def drawn(self) -> np.ndarray:
+        """A mask of the training rows whose value is a drawn number."""
+        return self.values[self.state] == DRAWN
+
+    @cached_property
+    def chosen(self) -> Input:
+        return ch.choices_input(self.state, self.drawn, len(self.values))
+
+
+@dataclass(eq=False)
+class Mechanism:
+    """A column given its inputs: some choices, and then perhaps a number.
+
+    Attributes
+    ----------
+    innovation
+        For the training rows, an estimate of the normal number behind the last choice or the drawn
+        number, scaled so that its covariances with other columns are that number's own.
+    starts
+        For each form and part, what a fit on similar inputs can begin with.
+    """
+
+    column: int
+    inputs: tuple[Input, ...]
+    form: Form
+    choices: list[Choice]
+    numeric: Numeric | None
+    innovation: np.ndarray | None = None
+    starts: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def score(self) -> float:
+        return sum(part.score for part in (*self.choices, self.numeric) if part is not None)
+
+    @property
+    def parts(self) -> dict[str, Posterior]:
+        parts = {f"choice {i + 1}": choice.posterior for i, choice in enumerate(self.choices)}
+        if self.numeric is not None:
+            parts |= {"mean": self.numeric.mean, "spread": self.numeric.log_scale}
+        return parts
+
+    @cached_property
+    def registers(self) -> set[int]:
+        """The inputs that its terms read."""
+        terms = [term for posterior in self.parts.values() for term in posterior.priors]
+        terms += [term for choice in self.choices for term in choice.rules]
+        return {basis.input.register for term in terms for basis in term}
+
+    @cached_property
+    def strengths(self) -> Counter[int]:
+        """For each column among the inputs, the chi-squared statistic of all its terms."""
+        found: Counter[int] = Counter()
+        for posterior in self.parts.values():
+            for term, prior in posterior.priors.items():
+                for basis in term:
+                    found[basis.input.column] += max(prior.strength - 2 * prior.dof, 0)
+        for choice in self.choices:
+            for _, basis in choice.rules:
+                found[basis.input.column] += len(self.form.state) / 4
+        del found[-1]
+        return found
+
+
+class ColumnModel:
+    """The forms that suit one column. `related` inputs decide which of its levels are alike."""
+
+    def __init__(
+        self, j: int, column: Column, cells: np.ndarray, sample: Sample, related: Sequence[Input]
+    ) -> None:
+        self.j, self.column, self.cells, self.sample = j, column, cells, sample
+        self.related, self.known = related, ~np.isnan(cells)
+        self.values = np.unique(cells[self.known])
+        count, rows = len(self.values), self.known.sum()
+        few = count <= MOST_OUTCOMES and (count <= 6 or rows >= 5 * count or column.has_levels)
+        self.nominal = column.kind == "categorical" or count <= 2
+        self.ordinal = few and not self.nominal
+        self.limits = (0, len(column.levels) - 1) if column.has_levels else column.limits
+        self._forms: dict[str, Form] = {}
+
+    def fit(self, inputs: Sequence[Input], earlier: Mechanism | None = None) -> Mechanism:
+        """The simplest form that fits, or a richer one if its residuals show a dependence."""
+        starts = dict(earlier.starts) if earlier else {}
+        if self.nominal:
+            flat = not inputs and len(self.values) <= MOST_OUTCOMES
+            return self._fit("ordinal" if flat else "nominal", inputs, starts)[0]
+        if not self.column.has_levels and self._is_linear_in(inputs):
+            return self._fit("derived", inputs, starts)[0]
+        simple, rows, ranks = self._fit("ordinal" if self.ordinal else "numeric", inputs, starts)
+        exact = simple.numeric is not None and simple.numeric.unexplained < 1e-3
+        if exact or len(ranks) < 100 or not self._misfits(inputs, rows, ranks):
+            return simple
+        richer = self._fit("nested" if self.ordinal else "segments", inputs, starts, simple)[0]
+        margin = _CLEAR_GAIN + (0 if self.ordinal else 0.02 * len(ranks))
+        return richer if richer.score > simple.score + margin else simple
+
+    def fit_missingness(self, inputs: Sequence[Input]) -> Mechanism:
+        """Only the choice of whether a cell is missing, for a mechanism that the user states."""
+        return self._fit("declared", inputs, {})[0]
+
+    def _fit(
+        self, name: str, inputs: Sequence[Input], starts: dict[Any, Any], like: Any = None
+    ) -> tuple[Mechanism, np.ndarray, np.ndarray]:
+        """The mechanism, the rows of its last part, and their ranks in its predictions."""
+        if name not in self._forms:
+            self._forms[name] = self._form(name)
+        form, choices, last = self._forms[name], [], None
+        for stage in form.stages:
+            # Forms of one column share the stage for missing cells.
+            found = next((c for c in like.choices if c.stage is stage), None) if like else None
+            if found is None:
+                found, last = ch.fit_choice(stage, inputs, self.sample, starts.get(stage))
+                starts[stage] = last and last.as_start()
+            choices.append(found)
+        mechanism = Mechanism(self.j, tuple(inputs), form, choices, None, None, starts)
+        rows, ranks = np.zeros(0, int), np.zeros(0)
+        if form.drawn.any() and name != "declared":
+            rows, cells = np.flatnonzero(form.drawn), self.cells[form.drawn]
+            masses = form.values[np.isfinite(form.values)]
+            support = Support.of(cells, masses, self.limits)
+            own = [*inputs, form.chosen] if form.chosen.bases else inputs
+            sample = self.sample.where(form.drawn)
+            mechanism.numeric, starts[name], ranks = fit_numeric(
+                cells, support, self.limits, own, sample, starts.get(name)
+            )
+            scores = special.ndtri(ranks) if name != "segments" else None
+        elif last is not None and (name == "ordinal" or len(self.values) == 2):
+            assert isinstance(last.likelihood, Ordinal)
+            rows = np.arange(len(self.cells))[last.sample.rows]
+            low, high = last.likelihood.rank_range(last.offsets, last.predictor)
+            ranks = np.random.default_rng(0).uniform(low, np.maximum(low, high))
+            scores = _expected_scores(low, high)
+        else:
+            scores = None
+        if scores is not None:
+            mechanism.innovation = np.zeros(len(self.cells), np.float32)
+            mechanism.innovation[rows] = scores * len(self.cells) / len(rows)
+        return mechanism, rows, ranks
+
+    def _misfits(self, inputs: Sequence[Input], rows: np.ndarray, ranks: np.ndarray) -> bool:
+        weights = self.sample.weights[rows]
+        waves = (np.sqrt(2) * np.cos(k * np.pi * ranks) * weights for k in range(1, 5))
+        found = sum(max(tm.strongest_evidence(inputs, rows, w, weights), default=0) for w in waves)
+        return found > _MISFIT + (0 if self.ordinal else 0.015 * len(rows))
+
+    def _is_linear_in(self, inputs: Sequence[Input]) -> bool:
+        """Whether the column is exactly a weighted sum of its inputs, as a total of counts is."""
+        rows = np.flatnonzero(self.known)
+        rows = rows[:: len(rows) // 1000 + 1]
+        names = ("linear", "levels")
+        lines = [(b,) for i in inputs for n in names if (b := i.bases.get(n)) and b.width == 1]
+        if not lines or len(rows) < 2 * len(lines) + 8 or not np.ptp(self.cells[rows]):
+            return False
+        design = np.c_[tm.design(lines, rows, len(rows)).T, np.ones(len(rows))]
+        target = (self.cells[rows] - self.cells[rows].mean()) / self.cells[rows].std()
+        solution = np.linalg.lstsq(design.T @ design, design.T @ target, rcond=1e-12)[0]
+        return bool(np.abs(design @ solution - target).max() < 1e-5)
+
+    @cached_property
+    def _missing_stage(self) -> list[Stage]:
+        return ch.grow((~self.known).astype(int), [np.arange(2)], ch.halves)[0]
+
+    def _form(self, name: str) -> Form:
+        values, classes = self._classes(name)
+        split: ch.Split = ch.halves
+        if name == "ordinal":
+            split = lambda members: list(members[:, None])  # noqa: E731
+        elif name == "nominal" and len(values) > 2:
+            split = ch.by_similarity(classes, self.related)
+        states, first = [np.arange(len(values))], []
+        if not self.known.all():
+            states, first = [*states, np.array([len(values)])], self._missing_stage
+        stages, states = ch.grow(classes, states, split)
+        final = np.r_[values, np.nan][[members[0] for members in states]]
+        return Form(name, [*first, *stages], final, ch.state_of(classes, states))
+
+    def _classes(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Each class's value, and each row's class. Missing cells come after all the others."""
+        cells = self.cells
+        if name in ("nominal", "ordinal", "nested"):
+            return self.values, np.searchsorted(self.values, cells)
+        masses = point_masses(cells[self.known]) if name in ("numeric", "segments") else np.zeros(0)
+        rest = cells[self.known & ~np.isin(cells, masses)]
+        edges = np.zeros(0)
+        if name == "segments":
+            edges = np.unique(np.quantile(rest, [0.25, 0.5, 0.75], method="lower"))
+            edges = edges[edges < rest.max()]
+        classes = np.where(
+            np.isin(cells, masses),
+            np.searchsorted(masses, cells),
+            len(masses) + np.searchsorted(edges, cells),
+        )
+        values = np.r_[masses, np.full(len(edges) + 1, DRAWN)]
+        return values, np.where(self.known, classes, len(values))
+
+
+def _expected_scores(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The mean of a normal number between two of its quantiles, divided by that mean's variance."""
+    low, high = np.clip(low, 0, 1 - 1e-9), np.clip(np.maximum(high, low + 1e-9), 1e-9, 1)
+    lower, upper = (np.exp(-np.square(special.ndtri(p)) / 2) for p in (low, high))
+    scores = (lower - upper) / np.sqrt(2 * np.pi) / (high - low)
+    return scores / max(np.square(scores).mean(), 0.02)

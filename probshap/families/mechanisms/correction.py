@@ -1,0 +1,79 @@
+"""The linear correction for set members that an absent member has no mechanism of its own for.
+
+The normal number behind a member's sample is taken to be jointly normal with the other columns'
+scores. Given the set ones, its mean shifts and its variance falls. For Gaussian data this is exact.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+from probshap.families.mechanisms.column import Mechanism
+from probshap.families.mechanisms.fitting import FittedComponent, Fitter, Member
+from probshap.families.mechanisms.layout import Correction
+from probshap.families.mechanisms.posterior import Randomness, Sample
+
+_RIDGE = 1e-3
+_LEAST_VARIANCE = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreCovariances:
+    """The scores (columns, rows) of a component's parents and members, and their covariance."""
+
+    columns: list[int]
+    scores: np.ndarray
+    matrix: np.ndarray
+    sample: Sample
+
+    @classmethod
+    def of(cls, fitter: Fitter, component: FittedComponent) -> "ScoreCovariances | None":
+        """None if the members' own mechanisms cover all that matters."""
+        if all(member.informants == member.watched for member in component.members):
+            return None
+        columns = [*component.step.parents, *(member.column for member in component.members)]
+        scores = np.vstack([fitter.inputs[j][0].score.at(slice(None)) for j in columns])
+        matrix = (scores * fitter.sample.weights) @ scores.T / fitter.sample.size
+        return cls(columns, scores, matrix + _RIDGE * np.eye(len(columns)), fitter.sample)
+
+    def applies_to(self, member: Member, mechanism: Mechanism) -> bool:
+        return member.informants != member.watched and mechanism.innovation is not None
+
+    def draws(self, member: Member, mechanism: Mechanism, randomness: Randomness) -> np.ndarray:
+        """Each score's covariance with the mechanism's normal number, given its inputs."""
+        used = np.isin(self.columns, [own.column for own in mechanism.inputs])
+        told = np.isin(self.columns, member.informants) & ~used
+        slopes = np.linalg.solve(self.matrix[np.ix_(used, used)], self.matrix[np.ix_(used, told)])
+        residuals = self.scores[told] - slopes.T @ self.scores[used]
+        sample = self.sample
+        sums = (sample.members * (sample.weights * mechanism.innovation)).tocsr() @ residuals.T
+        weights = np.vstack([np.ones(sample.groups), randomness.weights])
+        covariances = np.zeros((len(weights), len(self.columns)))
+        covariances[:, told] = weights @ sums / (weights @ (sample.members @ sample.weights))[:, None]
+        return covariances
+
+
+def regression(
+    correction: Correction, present: jax.Array, covariances: jax.Array
+) -> tuple[Any, Any]:
+    """For one slot, each member's slopes (members, columns) and the sd that they leave.
+
+    With the set members first, every member's known columns are a leading block of one Cholesky
+    factor. `covariances` is members by columns.
+    """
+    count, width = covariances.shape
+    known = present[correction.columns] | (jnp.arange(width) < width - count)
+    order = jnp.argsort(~known, stable=True)
+    place = jnp.argsort(order)
+    matrix = jnp.asarray(correction.covariance, covariances.dtype)[order][:, order]
+    root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    whitened = solve_triangular(root, covariances[:, order].T, lower=True)
+    whitened *= jnp.arange(width)[:, None] < jnp.maximum(place[-count:], known.sum())
+    explained = jnp.square(whitened).sum(axis=0)
+    kept = jnp.sqrt(jnp.minimum((1 - _LEAST_VARIANCE) / (explained + 1e-30), 1))
+    slopes = solve_triangular(root, whitened * kept, lower=True, trans=1)[place].T
+    return slopes, jnp.sqrt(jnp.maximum(1 - explained, _LEAST_VARIANCE))

@@ -1,0 +1,211 @@
+"""A numeric outcome: on some scale, a mean plus a spread times a residual of any shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special, stats
+
+from probshap.families.mechanisms.inputs import Input
+from probshap.families.mechanisms.likelihoods import Location, LogScale
+from probshap.families.mechanisms.posterior import Posterior, Randomness, Sample
+from probshap.families.mechanisms.regression import Regression, Start
+from probshap.families.mechanisms.transforms import Support, Transform, candidates
+
+NORMAL_GRID = np.linspace(-4, 4, 65)
+"""The normal scores at which a residual's quantiles are tabulated."""
+
+DERIVED = 1e-3
+"""A column follows from its inputs if they leave less than this share of its variance."""
+
+_GRID_WEIGHTS = stats.norm.pdf(NORMAL_GRID) / stats.norm.pdf(NORMAL_GRID).sum()
+_EXACT = 1e-10
+# The residuals' shape is shrunk towards the normal, which counts as this many rows.
+_NORMAL_ROWS = 10
+_ROWS_FOR_TRANSFORM = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualShape:
+    """The residuals' quantiles, and each bootstrap group's weight below each of them."""
+
+    quantiles: np.ndarray
+    below: np.ndarray
+    rows: float
+
+    @classmethod
+    def of(cls, residuals: np.ndarray, sample: Sample) -> "ResidualShape":
+        order = np.argsort(residuals, kind="stable")
+        weights, levels = sample.weights[order], special.ndtr(NORMAL_GRID)
+        place = (np.cumsum(weights) - weights / 2) / weights.sum()
+        cell = sample.group[order] * (len(levels) + 1) + np.searchsorted(levels, place)
+        below = np.bincount(cell, weights, sample.groups * (len(levels) + 1))
+        below = below.reshape(sample.groups, -1).cumsum(axis=1).astype(np.float32)
+        return cls(np.interp(levels, place, residuals[order]), below, sample.size)
+
+    def draws(self, randomness: Randomness) -> np.ndarray:
+        """The estimate, and then the draws. Each has mean 0 and mean absolute value 1."""
+        below = np.vstack([self.below.sum(axis=0, dtype=float), randomness.weights @ self.below])
+        levels = below[:, :-1] / below[:, -1:] + 1e-9 * np.arange(len(NORMAL_GRID))
+        tables = _standardised(np.array([np.interp(levels[0], own, self.quantiles) for own in levels]))
+        normal = max(_NORMAL_ROWS / (self.rows + _NORMAL_ROWS), 1e-3)
+        return _standardised((1 - normal) * tables + normal * _standardised(NORMAL_GRID))
+
+
+def _standardised(tables: np.ndarray) -> np.ndarray:
+    centred = tables - (tables @ _GRID_WEIGHTS)[..., None]
+    return centred / np.maximum(np.abs(centred) @ _GRID_WEIGHTS, 1e-100)[..., None]
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric:
+    """A fitted numeric outcome.
+
+    Attributes
+    ----------
+    log_scale_range, transformed_range
+        Where the two are held, however far the inputs lie outside the data.
+    unexplained
+        The share of the transformed column's variance that its mean leaves.
+    """
+
+    transform: Transform
+    support: Support
+    mean: Posterior
+    log_scale: Posterior
+    shape: ResidualShape
+    log_scale_range: tuple[float, float]
+    transformed_range: tuple[float, float]
+    unexplained: float
+    score: float
+
+
+class NumericStart(NamedTuple):
+    """What the fit of a column on similar inputs can begin with."""
+
+    transform: Transform
+    unexplained: float
+    mean: Start
+    log_scale: Start | None
+
+
+class _Fit:
+    """The regressions of the mean and the spread on one scale."""
+
+    def __init__(
+        self,
+        transform: Transform,
+        cells: np.ndarray,
+        inputs: Sequence[Input],
+        sample: Sample,
+        start: NumericStart | None,
+    ) -> None:
+        self.transform, self.cells, self.inputs, self.sample = transform, cells, inputs, sample
+        self.target = transform.forward(cells)
+        location = Location(self.target, sample.weights, sample.size)
+        self.mean = Regression(location, inputs, sample, start=start and start.mean).fit(rounds=2)
+        self._fit_scale(start and start.log_scale)
+
+    def _fit_scale(self, start: Start | None) -> None:
+        fitted = self.mean.predictor + self.mean.offsets[0]
+        self.residuals = (self.target - fitted) / np.sqrt(1 - np.minimum(self.mean.leverages(), 0.9))
+        self.unexplained = float(np.average(np.square(self.residuals), weights=self.sample.weights))
+        sizes = np.abs(self.residuals)
+        sizes = np.maximum(sizes, 1e-3 * sizes.mean() + 1e-12)
+        inputs, start = (self.inputs, start) if self.unexplained > _EXACT else ([], None)
+        likelihood = LogScale(sizes, self.sample.weights, self.sample.size)
+        self.scale = Regression(likelihood, inputs, self.sample, False, start).fit(rounds=2)
+        self.log_scale = self.scale.predictor + self.scale.offsets[0]
+
+    def finish(self) -> "_Fit":
+        """Weigh the rows by their precision, and search for the terms that are still missing."""
+        if self.scale.active():
+            # No row may count for so much that the mean neglects the others.
+            floor = np.quantile(self.log_scale, 0.9) - np.log(30)
+            weights = self.sample.weights * np.exp(-2 * np.maximum(self.log_scale, floor))
+            weights *= self.sample.size / weights.sum()
+            location = Location(self.target, weights, self.sample.size)
+            location.estimate_dispersion(self.mean.offsets, self.mean.predictor, self.mean.dof)
+            self.mean.refit(location)
+        elif self.mean.settled:
+            return self
+        else:
+            self.mean.fit()
+        self._fit_scale(self.scale.as_start())
+        return self
+
+    @property
+    def standardised(self) -> np.ndarray:
+        return self.residuals * np.exp(-self.log_scale)
+
+    def score(self, resolution: float) -> float:
+        """An estimate of the log score on held-out rows, with the residuals' shape left free."""
+        if len(self.cells) < 8:
+            return 0.0
+        log_slope = self.transform.log_slope(self.cells) - self.log_scale
+        jitter = np.random.default_rng(0).uniform(-0.5, 0.5, len(self.cells)) * resolution
+        ordered = np.sort(self.standardised + jitter * np.exp(log_slope))
+        # Vasicek's estimate of the entropy, from the gaps between order statistics.
+        window, places = max(int(len(ordered) ** 0.4), 2), np.arange(len(ordered))
+        high, low = np.minimum(places + window, places[-1]), np.maximum(places - window, 0)
+        entropy = np.log(np.maximum(ordered[high] - ordered[low], 1e-12) / (high - low)).mean()
+        fit = self.sample.weights @ (log_slope - entropy - np.log(len(ordered)))
+        return float(fit - self.mean.dof - 1.5 * self.scale.dof)
+
+    def as_start(self) -> NumericStart:
+        scale = self.scale.as_start() if self.scale.inputs else None
+        return NumericStart(self.transform, self.unexplained, self.mean.as_start(), scale)
+
+
+def fit_numeric(
+    cells: np.ndarray,
+    support: Support,
+    limits: tuple[float, float],
+    inputs: Sequence[Input],
+    sample: Sample,
+    start: NumericStart | None,
+) -> tuple[Numeric, NumericStart, np.ndarray]:
+    """The fit, a start for similar ones, and the rank of each row's standardised residual."""
+    fit = None if start is None else _Fit(start.transform, cells, inputs, sample, start)
+    if fit is None or (start is not None and _EXACT < fit.unexplained < 0.1 * start.unexplained):
+        fit = _best_transform(cells, support, inputs, sample, fit and fit.as_start())
+    fit.finish()
+    if fit.unexplained < DERIVED and len(cells) > 5 * fit.mean.dof:
+        support = replace(support, low=limits[0], high=limits[1])
+    reach = np.ptp(fit.target) + 3 if fit.transform.link else np.inf
+    numeric = Numeric(
+        fit.transform,
+        support,
+        fit.mean.posterior(),
+        fit.scale.posterior(),
+        ResidualShape.of(fit.standardised, sample),
+        (fit.log_scale.min() - 1.5, fit.log_scale.max() + 1),
+        (fit.target.min() - reach, fit.target.max() + reach / 2),
+        fit.unexplained,
+        fit.score(support.resolution),
+    )
+    return numeric, fit.as_start(), (stats.rankdata(fit.standardised) - 0.5) / len(cells)
+
+
+def _best_transform(
+    cells: np.ndarray,
+    support: Support,
+    inputs: Sequence[Input],
+    sample: Sample,
+    start: NumericStart | None,
+) -> _Fit:
+    identity, *others = candidates(cells, support)
+    if not inputs or not others:
+        return _Fit(identity, cells, inputs, sample, start)
+    kept = np.random.default_rng(0).permutation(len(cells)) < _ROWS_FOR_TRANSFORM
+    if len(cells) <= 2 * _ROWS_FOR_TRANSFORM:
+        kept[:] = True
+    some = sample.where(kept)
+    fits = [_Fit(identity, cells[kept], inputs, some, start)]
+    if fits[0].unexplained > _EXACT:
+        warm = fits[0].as_start() if len(inputs) > 4 else start
+        fits += [_Fit(transform, cells[kept], inputs, some, warm) for transform in others]
+    # The identity wins ties, since a mean on its scale is a mean of the column.
+    best = max(fits, key=lambda fit: fit.score(support.resolution) - 2 * bool(fit.transform.link))
+    return best if kept.all() else _Fit(best.transform, cells, inputs, sample, None)

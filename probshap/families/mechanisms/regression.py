@@ -1,0 +1,255 @@
+"""Fit one Bayesian additive regression: search for its terms, shrink them, and find the mode."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from probshap.families.mechanisms import terms as tm
+from probshap.families.mechanisms.inputs import Input
+from probshap.families.mechanisms.likelihoods import Derivatives, Likelihood
+from probshap.families.mechanisms.posterior import Posterior, Sample, laplace
+from probshap.families.mechanisms.shrinkage import TermPrior, invert, sweep
+from probshap.families.mechanisms.terms import Term
+
+_MOST_ROUNDS = 6
+_MOST_STEPS = 12
+_WIDEST = 1500
+# A term is dropped if its effective degrees of freedom are below this share of the regression's,
+# within these limits. It then changes neither the mean nor its uncertainty.
+_NEGLIGIBLE_SHARE, _NEGLIGIBLE_DOF = 0.02, (0.03, 0.4)
+_STRONG = 6.0
+
+type Priors = dict[Term, TermPrior]
+
+
+class Start(NamedTuple):
+    """The terms that a similar regression kept, from these inputs."""
+
+    priors: Priors
+    inputs: Sequence[Input]
+    logistic: bool | None
+
+
+class Regression:
+    """A regression while it is being fitted. Its coefficients start with the intercepts.
+
+    Parameters
+    ----------
+    pairs
+        Whether terms may hold several inputs.
+    start
+        The terms of a similar regression. Without them, the search starts from all likely terms.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        inputs: Sequence[Input],
+        sample: Sample,
+        pairs: bool = True,
+        start: Start | None = None,
+    ) -> None:
+        self.likelihood, self.sample, self.pairs = likelihood, sample, pairs
+        self.inputs = sorted(inputs, key=lambda own: own.register)
+        self.coefficients = likelihood.start()
+        self.intercepts = len(self.coefficients)
+        self.priors: Priors = {}
+        self.design = np.zeros((0, len(sample)))
+        self.predictor = np.zeros(len(sample))
+        self.dof = float(self.intercepts)
+        self.settled = False
+        self._gram: np.ndarray | None = None
+        if start is None:
+            self.add(tm.first_terms(self.inputs, len(sample), pairs))
+        else:
+            self.add(list(start.priors))
+            for term, prior in start.priors.items():
+                self.priors[term] = replace(prior, inclusion=self.priors[term].inclusion)
+            new = [own for own in self.inputs if own not in start.inputs]
+            self.add(tm.first_terms(new, len(sample), pairs=False))
+
+    def fit(self, rounds: int = _MOST_ROUNDS) -> "Regression":
+        """Alternate between fitting the terms and adding those that the residuals call for."""
+        tried = set(map(tm.key, self.priors))
+        self.optimise()
+        self.settled = True
+        for _ in range(rounds if self.inputs else 0):
+            slopes, active = self.derivatives(), self.active()
+            new = tm.propose(
+                self.inputs,
+                active,
+                tried,
+                self.sample.rows,
+                slopes.gradient,
+                slopes.information,
+                self.pairs,
+            )
+            if not new or len(self.design) + sum(map(tm.width, new)) > _WIDEST:
+                break
+            tried.update(map(tm.key, new))
+            self.add(new)
+            self.optimise()
+            if not any(term in new for term in self.active()):
+                break
+        else:
+            self.settled = not self.inputs
+        return self
+
+    def with_link(self, likelihood: Likelihood, ratio: float) -> "Regression":
+        """The same terms under another link, whose coefficients are about `ratio` times these."""
+        other = copy(self)
+        other.likelihood = likelihood
+        other.coefficients, other.predictor = ratio * self.coefficients, ratio * self.predictor
+        other.priors = {t: replace(p, variance=p.variance * ratio**2) for t, p in self.priors.items()}
+        other.optimise()
+        return other
+
+    def held_out_score(self) -> float:
+        """Akaike's estimate of the log score on new rows, with a margin for the search."""
+        return self.likelihood.value(self.offsets, self.predictor) - 1.25 * self.dof
+
+    def as_start(self) -> Start:
+        return Start(dict(self.priors), self.inputs, getattr(self.likelihood, "logistic", None))
+
+    def refit(self, likelihood: Likelihood, rounds: int = _MOST_ROUNDS) -> "Regression":
+        self.likelihood, self._gram = likelihood, None
+        return self.fit(rounds)
+
+    def active(self) -> list[Term]:
+        """The terms that clearly matter, the strongest first."""
+        strong = [term for term, prior in self.priors.items() if prior.strength > _STRONG]
+        return sorted(strong, key=lambda term: -self.priors[term].strength)
+
+    def add(self, terms: Sequence[Term]) -> None:
+        terms = [term for term in terms if term not in self.priors]
+        width = sum(map(tm.width, terms))
+        # With rows to spare, all terms start free, so that none takes another's effect unopposed.
+        spare = min(self.sample.size / (10 * (width + len(self.design)) + 1), 1)
+        for term in terms:
+            chance = tm.inclusion(term, len(self.inputs))
+            variance = 0.1 * self.likelihood.slab[1] * max(spare**2, chance / 10)
+            self.priors[term] = TermPrior(chance, variance)
+        self.design = np.vstack([self.design, tm.design(terms, self.sample.rows, len(self.sample))])
+        self.coefficients, self._gram = np.r_[self.coefficients, np.zeros(width)], None
+
+    def optimise(self) -> None:
+        """Newton steps for the coefficients, each followed by a sweep over the prior variances."""
+        self._allow_for_clusters()
+        for step in range(_MOST_STEPS):
+            slopes = self.derivatives()
+            information, gradient = self._system(slopes)
+            covariance = invert(information + np.diag(self.penalty))
+            mode = self.coefficients + covariance @ (gradient - self.penalty * self.coefficients)
+            before = self.dof, self.likelihood.dispersion
+            if step:
+                priors = list(self.priors.values())
+                sweep(information, covariance, mode, priors, self.spans, self.likelihood.slab)
+            self.dof = float(len(mode) - np.diag(covariance) @ self.penalty)
+            change = self._move_towards(mode)
+            self.likelihood.estimate_dispersion(self.offsets, self.predictor, self.dof)
+            rescaled = abs(np.log(self.likelihood.dispersion / before[1]))
+            if step > 1 or (step and self.likelihood.quadratic and rescaled < 0.1):
+                self._drop_negligible()
+            if step and max(change @ information @ change, abs(self.dof - before[0])) < 1:
+                if rescaled < 0.1:
+                    break
+            elif not self.priors and not step:
+                break
+        self._drop_negligible()
+
+    def derivatives(self) -> Derivatives:
+        return self.likelihood.derivatives(self.offsets, self.predictor)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.coefficients[: self.intercepts]
+
+    @property
+    def spans(self) -> list[slice]:
+        ends = np.cumsum([self.intercepts, *map(tm.width, self.priors)]).tolist()
+        return list(map(slice, ends[:-1], ends[1:]))
+
+    @property
+    def penalty(self) -> np.ndarray:
+        """The prior precision of each coefficient."""
+        precisions = [1e-4, *(prior.precision for prior in self.priors.values())]
+        return np.repeat(precisions, [self.intercepts, *map(tm.width, self.priors)])
+
+    def leverages(self) -> np.ndarray:
+        slopes = self.derivatives()
+        covariance = invert(self._system(slopes)[0] + np.diag(self.penalty))
+        own = covariance[self.intercepts :, self.intercepts :]
+        return ((own @ self.design) * self.design).sum(axis=0) * slopes.information
+
+    def posterior(self) -> Posterior:
+        slopes = self.derivatives()
+        precision = self._system(slopes)[0] + np.diag(self.penalty)
+        return laplace(self.priors, self.coefficients, precision, self.design, slopes, self.sample)
+
+    def _system(self, slopes: Derivatives) -> tuple[np.ndarray, np.ndarray]:
+        """The information matrix and the gradient of the log likelihood."""
+        dispersion = self.likelihood.dispersion
+        if self._gram is None or not self.likelihood.constant_information:
+            rooted = self.design * np.sqrt(slopes.information * dispersion)
+            self._gram = rooted @ rooted.T
+        cross = slopes.cross_information @ self.design.T
+        information = np.block(
+            [[slopes.intercept_information, cross], [cross.T, self._gram / dispersion]]
+        )
+        gradient = np.r_[slopes.intercept_gradient.sum(axis=1), self.design @ slopes.gradient]
+        return information, gradient
+
+    def _move_towards(self, mode: np.ndarray) -> np.ndarray:
+        """Take the longest of ever shorter steps that raises the posterior density."""
+        change, penalty, first = mode - self.coefficients, self.penalty, self.intercepts
+        shift = change[first:] @ self.design
+
+        def density(share: float) -> float:
+            point = self.coefficients + share * change
+            fit = self.likelihood.value(point[:first], self.predictor + share * shift)
+            return fit - penalty @ np.square(point) / 2
+
+        share = 1.0
+        if not self.likelihood.quadratic:
+            now = density(0) - 1e-6
+            share = next((s for s in 0.5 ** np.arange(12) if density(s) >= now), 0.0)
+        self.coefficients = self.coefficients + share * change
+        self.predictor = self.predictor + share * shift
+        return share * change
+
+    def _drop_negligible(self) -> None:
+        least = np.clip(_NEGLIGIBLE_SHARE * self.dof, *_NEGLIGIBLE_DOF)
+
+        def negligible(term: Term, prior: TermPrior) -> bool:
+            if not self.pairs:
+                return prior.dof < _NEGLIGIBLE_DOF[1] and prior.strength < 3
+            cheap = len(term) == 1 and term[0] is term[0].input.line
+            return prior.dof < (_NEGLIGIBLE_DOF[0] if cheap else least) and prior.strength < 2
+
+        dropped = [term for term, prior in self.priors.items() if negligible(term, prior)]
+        if not dropped:
+            return
+        kept = np.repeat([t not in dropped for t in self.priors], list(map(tm.width, self.priors)))
+        self.priors = {term: prior for term, prior in self.priors.items() if term not in dropped}
+        self.coefficients = np.r_[self.offsets, self.coefficients[self.intercepts :][kept]]
+        self.design = self.design[kept]
+        self.predictor = self.coefficients[self.intercepts :] @ self.design
+        self._gram = None if self._gram is None else self._gram[np.ix_(kept, kept)]
+
+    def _allow_for_clusters(self) -> None:
+        """Give each term Kish's design effect, from the residuals' correlation within clusters."""
+        if not self.sample.clustered or not self.priors:
+            return
+        gradient, members = self.derivatives().gradient, self.sample.members
+        sizes = members.sum(axis=1)
+        together = np.square(members @ gradient).sum() / max(gradient @ gradient, 1e-300) - 1
+        correlation = np.clip(together / max(sizes @ sizes / sizes.sum() - 1, 1e-9), 0, 1)
+        sums = np.square(members @ self.design.T).sum(axis=0)
+        squares = np.square(self.design).sum(axis=1)
+        for prior, span in zip(self.priors.values(), self.spans, strict=True):
+            own = slice(span.start - self.intercepts, span.stop - self.intercepts)
+            ratio = sums[own].sum() / max(squares[own].sum(), 1e-300)
+            prior.design_effect = max(1 + correlation * (ratio - 1), 1)

@@ -1,0 +1,203 @@
+"""Ancestral sampling under interventions: one compiled loop over the columns."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.special import ndtr
+
+from probshap.families.mechanisms import correction
+from probshap.families.mechanisms import layout as ly
+from probshap.families.mechanisms.choices import CHOICES
+from probshap.families.mechanisms.evaluation import (
+    Evaluator,
+    Registers,
+    apart,
+    interpolate,
+    locate,
+    lookup,
+    row,
+    store,
+)
+
+
+class Slots(NamedTuple):
+    """What all rows share.
+
+    Attributes
+    ----------
+    base
+        (slots, 1): where each slot's posterior draw starts in the parameters.
+    present
+        (columns + 1, slots, 1). The last column is never set.
+    z
+        (uniforms, slots, samples): normal numbers.
+    slopes, sd
+        (members, slots, columns) and (members, slots, 1): the linear correction, if there is one.
+    """
+
+    base: jax.Array
+    present: jax.Array
+    z: jax.Array
+    slopes: jax.Array | None
+    sd: jax.Array | None
+
+
+class _State(NamedTuple):
+    """`values` are the natural ones. `scores` is (slots, columns, samples), or None."""
+
+    registers: Registers
+    values: jax.Array
+    scores: jax.Array | None
+
+
+@jax.jit
+def prepare(
+    layout: ly.Layout, parameters: jax.Array, draws: jax.Array, present: jax.Array, u: jax.Array
+) -> Slots:
+    """`parameters` is draws by size, `present` slots by columns, and `u` like `Slots.z`."""
+    z = jnp.sqrt(jnp.float32(2)) * lax.erf_inv(jnp.clip(2 * u - 1, -1 + 1e-7, 1 - 1e-7).astype("f4"))
+    base = (draws * parameters.shape[1]).astype(jnp.int32)[:, None]
+    slots = Slots(base, jnp.pad(present, [(0, 0), (0, 1)]).T[..., None], z, None, None)
+    if not layout.corrections:
+        return slots
+    slopes = jnp.zeros((len(layout.members.column), *present.shape), jnp.float32)
+    sd = jnp.ones((*slopes.shape[:2], 1), jnp.float32)
+    for own in layout.corrections:
+        mechanisms = jax.vmap(lambda i: _variant(layout, row(layout.members, i), slots))(own.members)
+        offsets = base + lookup(layout.mechanisms.covariance_offset, mechanisms)
+        covariances = lookup(parameters.ravel(), offsets + jnp.arange(len(own.columns)))
+        solve = jax.vmap(partial(correction.regression, own), (0, 1), 1)
+        found, left = solve(present, covariances)
+        whole = jnp.zeros((len(found), *present.shape), jnp.float32).at[..., own.columns].set(found)
+        slopes, sd = slopes.at[own.members].set(whole), sd.at[own.members].set(left[..., None])
+    return slots._replace(slopes=slopes, sd=sd)
+
+
+@partial(jax.jit, static_argnums=0)
+def sample(
+    abilities: ly.Abilities,
+    layout: ly.Layout,
+    parameters: jax.Array,
+    slots: Slots,
+    rows: jax.Array,
+    span: jax.Array,
+) -> jax.Array:
+    """Samples (columns, slots, rows, samples) in which the members of `span` have been drawn.
+
+    `rows` is rows by columns, or has a first axis of slots. It supplies the set columns, and those
+    that are not drawn.
+    """
+    run = _Run(abilities, Evaluator(layout, parameters.ravel(), slots.base), slots, rows)
+    state = lax.fori_loop(*span, run.turn, run.start())
+    values = jnp.where(slots.present[:-1], run.spread(run.cells), state.values)
+    return values.reshape(*values.shape[:2], *run.shape[1:])
+
+
+def _variant(layout: ly.Layout, member: ly.MemberRow, slots: Slots) -> jax.Array:
+    digits = 1 << jnp.arange(len(member.watched), dtype=jnp.int32)[:, None, None]
+    number = (lookup(slots.present, member.watched) * digits).sum(axis=0, dtype=jnp.int32)
+    return lookup(layout.variants, member.first_variant + number)
+
+
+class _Run:
+    """One call's constants. Its samples lie along one axis, row after row."""
+
+    def __init__(
+        self, abilities: ly.Abilities, evaluator: Evaluator, slots: Slots, rows: jax.Array
+    ) -> None:
+        self.abilities, self.evaluator, self.slots = abilities, evaluator, slots
+        self.layout = layout = evaluator.layout
+        self.cells = jnp.moveaxis(rows.reshape(-1, *rows.shape[-2:]), -1, 0)
+        self.shape = (len(slots.base), rows.shape[-2], slots.z.shape[-1])
+        located = jax.vmap(locate)(layout.registers, lookup(self.cells, layout.registers.column))
+        self.own = located.write(CHOICES, Registers(*jnp.array([0, 0, 1])))
+
+    def spread(self, by_row: jax.Array) -> jax.Array:
+        """(..., 1 or slots, rows) -> (..., slots, samples of all rows)."""
+        whole = jnp.broadcast_to(by_row[..., None], (*by_row.shape[:-2], *self.shape))
+        return lax.collapse(whole, -2)
+
+    def noise(self, uniform: jax.Array) -> jax.Array:
+        z = lookup(self.slots.z, jnp.minimum(uniform, len(self.slots.z) - 1))
+        return lax.collapse(jnp.broadcast_to(z[:, None], self.shape), 1)
+
+    def start(self) -> _State:
+        registers, scores = Registers(*map(self.spread, self.own)), None
+        if self.layout.corrections:
+            known = self.layout.registers
+            each = jax.vmap(_score)(known.scores, self.own)
+            each *= (known.period == 0)[:, None, None]
+            scores = jax.ops.segment_sum(each[1:], known.column[1:], len(self.cells))
+            scores = self.spread(scores).swapaxes(0, 1)
+        return _State(registers, self.spread(self.cells), scores)
+
+    def turn(self, i: jax.Array, state: _State) -> _State:
+        layout, evaluator, member = self.layout, self.evaluator, row(self.layout.members, i)
+        which = lookup(layout.variants, member.first_variant)
+        if self.abilities.variants:
+            which = _variant(layout, member, self.slots)
+        mechanism, shift = row(layout.mechanisms, which), None
+        if self.slots.slopes is not None:
+            shift = (lookup(self.slots.slopes, i)[:, None] @ state.scores)[:, 0]
+
+        def noise(k: jax.Array, last: Any) -> jax.Array:
+            z = self.noise(member.uniform + k)
+            return z if shift is None else jnp.where(last, shift + lookup(self.slots.sd, i) * z, z)
+
+        def choose(k: jax.Array, registers: Registers) -> Registers:
+            choice = jnp.where(k < mechanism.choices, mechanism.first_choice + k, 0)
+            z = noise(k, ~mechanism.has_number & (k == mechanism.choices - 1))
+            return registers.with_choices(evaluator.choose(choice, registers, z))
+
+        registers = state.registers.with_choices(jnp.int32(0))
+        registers = lax.fori_loop(jnp.int32(0), member.depth, choose, registers)
+        number = evaluator.number(mechanism, registers, noise(member.depth, True))
+        if self.abilities.formulas:
+            stated = [partial(self._stated, *own, member, state) for own in self.abilities.formulas]
+            number = lax.switch(member.formula, [lambda: number, *stated])
+        chosen = lookup(layout.values, mechanism.values + registers.index[CHOICES])
+        drawn = apart(jnp.where(chosen == jnp.inf, number, chosen))
+        values = store(state.values, member.column, drawn)
+        both = lax.fori_loop(*member.encoded, partial(self._encode, drawn), (registers, state.scores))
+        registers, scores = lax.fori_loop(*member.overwritten, self._overwrite, both)
+        return _State(registers, values, scores)
+
+    def _encode(self, drawn: jax.Array, place: jax.Array, both: Any) -> Any:
+        register = lookup(self.layout.updates, place)
+        return self._write(both, register, locate(row(self.layout.registers, register), drawn))
+
+    def _overwrite(self, place: jax.Array, both: Any) -> Any:
+        register = lookup(self.layout.updates, place)
+        on = lookup(self.slots.present, lookup(self.layout.registers.column, register))
+        pairs = zip(self.own.read(register), both[0].read(register), strict=True)
+        entry = Registers(*(jnp.where(on, self.spread(a), b) for a, b in pairs))
+        return self._write(both, register, apart(entry))
+
+    def _write(self, both: Any, register: jax.Array, entry: Registers) -> Any:
+        registers, scores = both
+        registers = registers.write(register, entry)
+        if scores is not None:
+            own = row(self.layout.registers, register)
+            old = lax.dynamic_index_in_dim(scores, own.column, 1, keepdims=False)
+            new = jnp.where(own.period > 0, old, _score(own.scores, entry))
+            scores = lax.dynamic_update_index_in_dim(scores, new, own.column, 1)
+        return registers, scores
+
+    def _stated(
+        self, formula: Any, natural: frozenset[int], member: ly.MemberRow, state: _State
+    ) -> jax.Array:
+        def cells(j: int) -> jax.Array:
+            on = False if j in natural else self.slots.present[j]
+            return jnp.where(on, self.spread(self.cells[j]), state.values[j])
+
+        u = ndtr(self.noise(member.uniform + member.depth).astype(float))
+        parameters = self.evaluator.table(member.formula_offset, jnp.arange(formula.size))
+        draw = jax.vmap(jax.vmap(formula.draw, (None, 0, 0)))
+        return draw(parameters.astype(float), [cells(j) for j in formula.reads], u)
+
+
+def _score(table: jax.Array, entry: Registers) -> jax.Array:
+    return interpolate(table, jnp.minimum(entry.index, len(table) - 2), entry.fraction)
