@@ -12,6 +12,7 @@ from probshap.common.checks import require_count, require_flag
 from probshap.common.precision import with_own_arrays
 from probshap.effects import Effect, find_effect
 from probshap.engine import Cost, Execution, estimate_cost
+from probshap.engine.games import SampledGame
 from probshap.estimands import Problem
 from probshap.estimands.cases import make_cases, make_source
 from probshap.estimands.options import (
@@ -134,6 +135,8 @@ class Explainer:
         if isinstance(features, TableRows) and kind != "marginal":
             features = fit_training(features.training, "auto", seed)
         cases = make_cases(features, kind, graph, players, asymmetric, seed)
+        if len(cases) == 1 and isinstance(game := cases[0].game, SampledGame):
+            features = game.source.features  # It knows the graph, if the family has a use for one.
         self._problem = Problem(
             features,
             kind,

@@ -34,6 +34,10 @@ def make_source(
         if kind == "do":
             return Intervention(features, players.columns)
         return Formula(features, steps_of(kind, graph, players))
+    if features.name == "mechanisms":
+        from probshap.programs.mechanisms import MechanismProgram
+
+        return MechanismProgram(features, steps_of(kind, graph, players))
     linear = isinstance(features, Normal) and not features.rounds
     return (NormalProgram if linear else FamilyProgram)(features, steps_of(kind, graph, players))
 

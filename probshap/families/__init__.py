@@ -10,10 +10,10 @@ from probshap.families.fitting import FAMILIES, family_class, fit
 from probshap.families.gaussian import Gaussian, GaussianFamily
 
 if TYPE_CHECKING:
-    from probshap.families.auto import AutoFamily
     from probshap.families.categorical import CategoricalFamily
     from probshap.families.copula import CopulaFamily
     from probshap.families.empirical import EmpiricalFamily
+    from probshap.families.mechanisms import AutoFamily, Mechanisms
     from probshap.families.mixture import MixtureFamily
     from probshap.families.regression import RegressionFamily
     from probshap.families.tree import TreeFamily
@@ -28,6 +28,7 @@ __all__ = [
     "FeatureModel",
     "Gaussian",
     "GaussianFamily",
+    "Mechanisms",
     "MixtureFamily",
     "Query",
     "RegressionFamily",
@@ -39,7 +40,11 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> type[Family]:
+def __getattr__(name: str) -> type:
+    if name == "Mechanisms":
+        from probshap.families.mechanisms import Mechanisms
+
+        return Mechanisms
     for family, title in FAMILIES.items():
         if name == title:
             return family_class(family)

@@ -1,7 +1,8 @@
 """The interface between a feature distribution and everything that samples from it."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, NoReturn, Protocol, runtime_checkable
@@ -26,6 +27,13 @@ class Step:
     columns: tuple[int, ...]
     parents: tuple[int, ...] = ()
     confounded: bool = False
+
+    def without(self, columns: Collection[int]) -> "Step":
+        """This component with some columns, such as the constant ones, left out."""
+        own, parents = (
+            tuple(j for j in js if j not in columns) for js in (self.columns, self.parents)
+        )
+        return Step(own, parents, self.confounded)
 
     @property
     def interacts(self) -> bool:
@@ -113,10 +121,10 @@ class FeatureModel(ABC):
     name
         What results call this model.
     inference
-        How the posterior was found: "exact", "MCMC", "variational" or "Bayesian bootstrap".
-        None if the parameters are known.
-    training
-        The rows that it was fitted to, if any. `fit` sets it.
+        How the posterior was found: "exact", "Laplace", "MCMC", "variational" or
+        "Bayesian bootstrap". None if the parameters are known.
+    training, family, seed
+        The rows that it was fitted to, if any, and how. `fit` sets them.
     effort
         Scales the default samples in each posterior draw. Raise it if the same uniform numbers
         give unlike samples under two draws, since less of the noise then cancels between them.
@@ -134,6 +142,8 @@ class FeatureModel(ABC):
     inference: str | None = "exact"
     schema: Schema
     training: Training | None = None
+    family: "Family | None" = None
+    seed: int = 0
     effort: float = 1.0
     convergence: Mapping[str, float | bool] = MappingProxyType({})
     conditions: bool = True
@@ -179,6 +189,10 @@ class FeatureModel(ABC):
             return jnp.broadcast_to(drawn, query.fixed.shape).astype(float)
 
         return jax.vmap(one, (1, 0, 0), 1)(query.parent_values, prepared, jnp.arange(len(prepared)))
+
+    def along(self, steps: Sequence[Step]) -> "FeatureModel":
+        """The model that serves these components. A family that ignores graphs returns itself."""
+        return self
 
     def uniforms(self, step: Step) -> int:
         """How many uniform numbers `draw` needs.
@@ -235,13 +249,26 @@ class FeatureModel(ABC):
         rows = self.typical_rows(require_count("n", n), require_count("seed", seed, least=0))
         return self.schema.decode(rows.T)
 
-    def check(self, X: Any, *, max_rows: int = 1000, seed: int = 0) -> pd.DataFrame:
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file that `probshap.load` reads. Nothing is pickled.
+
+        The file holds the training table, since a model is fitted anew along each graph that it
+        serves. Share it only with those who may see those rows.
+        """
+        from probshap.results.fitted_models import save_model
+
+        save_model(self, path)
+
+    def check(self, X: Any = None, *, max_rows: int = 1000, seed: int = 0) -> pd.DataFrame:
         """How well the model predicts each column of held-out rows from the other columns.
+
+        Mechanisms that were fitted along a graph predict a column from those that it gives them.
 
         Parameters
         ----------
         X
-            Rows that the model was not fitted to.
+            Rows that the model was not fitted to. Without them, the training rows are
+            cross-validated in five folds, with each cluster kept in one.
         max_rows
             A longer table is checked on a random sample of this many rows.
 
@@ -257,9 +284,11 @@ class FeatureModel(ABC):
             - `margin_gap`: the same for the column's own distribution, with nothing given.
             - `skill`: the share of the column's spread that the predictions remove, by the
               continuous ranked probability score (for categories, the Brier score).
+            - `missed`: the share of the column's variance that a random forest on the same columns
+              explains, and the model does not. It is NaN without training rows.
             - `converged`: whether the fit did.
-            - `ok`: it converged, neither gap passes 0.05 by more than chance allows, and the
-              skill is not clearly negative.
+            - `ok`: it converged, the skill is not clearly negative, and neither `missed` (0.02) nor
+              the gaps (0.1) pass their limits by more than chance allows.
 
         Examples
         --------
@@ -313,5 +342,5 @@ def require_rows(training: Training) -> None:
 def refuse_column(family: str, column: Column, trouble: str) -> NoReturn:
     raise ValueError(
         f"The {family!r} family cannot take column {column.name!r}, which {trouble}. "
-        "Use the 'mixture' family."
+        "Use the default family."
     )

@@ -51,12 +51,12 @@ class CategoricalFamily:
             if not column.has_levels and len(own) > MOST_NUMBERS:
                 raise ValueError(
                     f"The 'categorical' family cannot take column {column.name!r}, which holds "
-                    f"{len(own)} different numbers. Bin it, or use the 'mixture' family."
+                    f"{len(own)} different numbers. Bin it, or use the default family."
                 )
         if (cells := prod(map(len, levels))) > MOST_CELLS:
             raise ValueError(
                 f"The 'categorical' family cannot take these columns, whose joint table has "
-                f"{cells:,} cells; the most is {MOST_CELLS:,}. Use the 'mixture' family."
+                f"{cells:,} cells; the most is {MOST_CELLS:,}. Use the default family."
             )
         return JointTable(training, levels, self.prior)
 

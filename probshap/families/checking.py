@@ -1,60 +1,122 @@
 """Posterior predictive checks of a feature model on held-out rows, one column at a time."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from probshap.common.checks import warn_of
+from probshap.common.checks import ReliabilityWarning, warn_of
 from probshap.common.precision import float64
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
+from probshap.families.fitting import fit_training
+from probshap.families.mechanisms import Mechanisms
+from probshap.families.missed_dependence import forest_residuals, missed_share
 
 _DRAWS, _BLOCK, _ROWS_PER_CALL = 16, 8, 32
 _MARGIN_SAMPLES = 4000
-# A gap in probability that is tolerated, and the chance of a false alarm for a whole table.
-_SMALL_GAP, _LEVEL = 0.05, 0.01
+_FOLDS = 5
+# What is tolerated of a gap in probability, and of a share of variance or of skill.
+_SMALL_GAP, _SMALL_SHARE, _SMALL_LOSS = 0.1, 0.02, 0.05
+# The chance of a false alarm for a whole table.
+_LEVEL = 0.01
 _FEWEST_ROWS = 100
-_FIGURES = ["coverage", "miscalibration", "margin_gap", "skill"]
+_FIGURES = ["coverage", "miscalibration", "margin_gap", "skill", "missed"]
+
+type Fold = tuple[FeatureModel, np.ndarray]
 
 
 def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFrame:
     """The table that `FeatureModel.check` describes."""
     rng, schema = np.random.default_rng(seed), features.schema
-    matrix = rng.permutation(schema.read(X).matrix)[:max_rows]
+    if X is None:
+        folds = list(_cross_validate(features, max_rows, rng))
+    else:
+        folds = [(features, rng.permutation(schema.read(X).matrix)[:max_rows])]
+    matrix = np.vstack([rows for _, rows in folds])
     if len(matrix) < 2:
         raise ValueError("`X` has one row; a check needs many, which the model was not fitted to.")
-    if trouble := _trouble(features, matrix):
+    if trouble := _trouble(None if X is None else features, matrix):
         warn_of([trouble])
     typical = features.typical_rows(_MARGIN_SAMPLES, seed)
-    table = pd.DataFrame(np.nan, range(len(schema)), [*_FIGURES, "skill_error"])
+    table = pd.DataFrame(np.nan, range(len(schema)), [*_FIGURES, "skill_error", "missed_z"])
     table["margin_gap"] = list(map(_gap, typical.T, matrix.T))
-    step = Step(tuple(j for j in range(len(schema)) if j not in features.constants))
-    if features.conditions and step.columns:
-        predict = _predictive(features, step, matrix, rng)
-        for member, j in enumerate(step.columns):
-            samples, cells = predict(member), matrix[:, j]
+    varying = [j for j in range(len(schema)) if j not in features.constants]
+    if features.conditions and varying:
+        predictors = [_predictor(model, rows, rng) for model, rows in folds]
+        for j in varying:
+            parts, cells = [predict(j) for predict in predictors], matrix[:, j]
+            samples = np.vstack([own for own, _ in parts])
             table.loc[j, ["coverage", "miscalibration"]] = _calibration(samples, cells, rng)
             nominal = schema.columns[j].kind == "categorical"
             table.loc[j, ["skill", "skill_error"]] = _skill(samples, cells, nominal)
+            if (training := features.training) is not None:
+                each = zip(folds, parts, strict=True)
+                found = [forest_residuals(training, *fold, j, *part, seed) for fold, part in each]
+                table.loc[j, ["missed", "missed_z"]] = missed_share(np.concatenate(found, axis=1))
     table = _judge(table, len(matrix), bool(features.convergence.get("converged", True)))
     table = table.iloc[schema.table_order].set_axis(pd.Index(schema.table_names, name="column"))
     table.attrs["convergence"] = dict(features.convergence)
     return table
 
 
-def _trouble(features: FeatureModel, matrix: np.ndarray) -> str | None:
+def _cross_validate(features: FeatureModel, most: int, rng: np.random.Generator) -> Iterator[Fold]:
+    """Refits without each fold in turn, until they have held out `most` rows."""
+    training, family = features.training, features.family
+    if training is None or family is None:
+        raise ValueError("This model was not fitted to a table, so `check` needs rows in `X`.")
+    fold = rng.permutation(training.units.max() + 1)[training.units] % _FOLDS
+    for k in range(_FOLDS):
+        if most <= 0:
+            return
+        with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
+            model = fit_training(training.take(np.flatnonzero(fold != k)), family, features.seed)
+            if isinstance(features, Mechanisms):
+                model = model.along([step.without(model.constants) for step in features.steps])
+        rows = rng.permutation(training.matrix[fold == k])[:most]
+        most -= len(rows)
+        yield model, rows
+
+
+def _predictor(
+    features: FeatureModel, matrix: np.ndarray, rng: np.random.Generator
+) -> Callable[[int], tuple[np.ndarray, list[int]]]:
+    """A function from a column to its samples (rows, samples) and the columns that they heed."""
+    varying = [j for j in range(matrix.shape[1]) if j not in features.constants]
+    if isinstance(features, Mechanisms):
+        parameters = features.draws(_DRAWS, int(rng.integers(2**31)))
+        # A level that the fit never saw gives way to one that it did.
+        stand_ins = features.training.matrix[rng.integers(len(features.training), size=len(matrix))]
+        rows = np.where(features.unseen(matrix), stand_ins, matrix)
+    else:
+        from_others = _predictive(features, Step(tuple(varying)), matrix, rng)
+
+    def predict(j: int) -> tuple[np.ndarray, list[int]]:
+        if j not in varying:  # It varies in the held-out rows alone.
+            return np.full((len(matrix), _DRAWS * _BLOCK), features.constants[j]), []
+        if not isinstance(features, Mechanisms):
+            return from_others(varying.index(j)), [k for k in varying if k != j]
+        u = rng.random((len(features.assembly.owners), _DRAWS, _BLOCK))
+        samples = features.predictive(j, rows, parameters, u)
+        return samples.reshape(len(matrix), -1), features.given(j)
+
+    return predict
+
+
+def _trouble(features: FeatureModel | None, matrix: np.ndarray) -> str | None:
     """Why these rows would let a poor fit pass, if they would."""
-    if features.training is not None:
+    if features is not None and features.training is not None:
         fitted, checked = (
             pd.util.hash_pandas_object(pd.DataFrame(rows), index=False)
             for rows in (features.training.matrix, matrix)
         )
         # New rows repeat old ones about as often as the old ones repeat each other.
         if checked.isin(fitted).mean() > fitted.duplicated(keep=False).mean() + 0.5:
-            return "`X` holds the rows of the fit, which flatter it. Check on held-out rows."
+            return "`X` holds the rows of the fit, which flatter it. Omit it to cross-validate."
     if len(matrix) < _FEWEST_ROWS:
         return f"On {len(matrix)} rows even a poor fit is `ok`. Check on {_FEWEST_ROWS} or more."
     return None
@@ -64,7 +126,9 @@ def _judge(table: pd.DataFrame, rows: int, converged: bool) -> pd.DataFrame:
     """Gaps are allowed the Dvoretzky-Kiefer-Wolfowitz bound, shared among all of them."""
     chance = np.sqrt(np.log(4 * len(table) / _LEVEL) / (2 * rows))
     off = table[["miscalibration", "margin_gap"]].max(axis=1) > _SMALL_GAP + chance
-    misleading = table["skill"] + 3 * table.pop("skill_error") < -_SMALL_GAP
+    misleading = table["skill"] + 3 * table.pop("skill_error") < -_SMALL_LOSS
+    clear = table.pop("missed_z") > -ndtri(_LEVEL / len(table))
+    misleading |= clear & (table["missed"] > _SMALL_SHARE)
     table.insert(0, "rows", rows)
     return table.assign(converged=converged, ok=converged & ~off & ~misleading)
 

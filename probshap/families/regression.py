@@ -82,6 +82,6 @@ class Regressions(FeatureModel):
         if query.step.parents or not query.step.confounded:
             raise ValueError(
                 "The 'regression' family cannot draw some columns given others, so it has no "
-                "program. Use the 'mixture' family."
+                "program. Use the default family."
             )
         return self._rows.draw(params, query, stream)

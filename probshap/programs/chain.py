@@ -46,12 +46,9 @@ class ChainProgram(Source):
     """
 
     def __init__(self, features: FeatureModel, steps: Sequence[Step]) -> None:
-        def varying(columns: tuple[int, ...]) -> tuple[int, ...]:
-            return tuple(j for j in columns if j not in constants)
-
-        self.features, constants = features, features.constants
-        steps = [Step(varying(s.columns), varying(s.parents), s.confounded) for s in steps]
+        steps = [step.without(features.constants) for step in steps]
         self.steps = tuple(step for step in steps if step.columns)
+        self.features = features = features.along(self.steps)
         self.sites = [str(name) for name in features.schema.names]
         drawn = {j for step in self.steps for j in step.columns}
         self.undrawn = [j for j in range(len(self.sites)) if j not in drawn]

@@ -54,7 +54,9 @@ class Component(dist.Distribution):
             return self
         columns = (self.features.schema.columns[j] for j in self.step.columns)
         each = zip(self.sites, columns, strict=True)
-        cells = [_encode(column, values[site]) if site in values else 0.0 for site, column in each]
+        cells = [
+            encode_setting(column, values[site]) if site in values else 0.0 for site, column in each
+        ]
         return self.clamp(cells, [where.get(site, False) for site in self.sites])
 
     def driven_by(self, stream: Stream) -> "Component":
@@ -90,7 +92,7 @@ def query_for(step: Step, parents: jax.Array, values: Any, on: jax.Array, width:
     return Query(step, parents, jnp.where(on, values, 0), on, width, ~on)
 
 
-def _encode(column: Column, value: Any) -> Any:
+def encode_setting(column: Column, value: Any) -> Any:
     """A category is set by its label, or by its code as a JAX array."""
     if not column.has_levels or isinstance(value, jax.Array):
         return value

@@ -14,8 +14,9 @@ from numpyro.primitives import Messenger, apply_stack
 
 from probshap.common.checks import listing, suggestion
 from probshap.families import Stream
-from probshap.programs.component import Component
+from probshap.programs.component import Component, encode_setting
 from probshap.programs.site_distribution import unwrap
+from probshap.tables import Column
 
 # numpyro keeps its handlers in one global stack, so only one thread may trace at a time.
 TRACING = threading.RLock()
@@ -65,6 +66,7 @@ class do(Messenger):
     def __enter__(self) -> None:
         self._sites: set[str] = set()
         self._absorbed: set[str] = set()
+        self._encoded: dict[str, Any] = dict(self.values)
         super().__enter__()
 
     def __exit__(
@@ -81,6 +83,8 @@ class do(Messenger):
             )
 
     def process_message(self, msg: Any) -> None:
+        if msg["type"] == "interventions":
+            self._answer(msg["columns"], msg["value"])
         if msg["type"] not in ("sample", "deterministic"):
             return
         self._sites.add(name := msg["name"])
@@ -91,7 +95,15 @@ class do(Messenger):
             msg["fn"] = component.intervened(self.values, self.where)
             self._absorbed.update([name, *component.sites])
         elif name in self.values and name not in self._absorbed:
-            _set_site(msg, self.values[name], self.where[name])
+            _set_site(msg, self._encoded[name], self.where[name])
+
+    def _answer(self, columns: Mapping[str, Column], settings: dict[str, tuple[Any, Any]]) -> None:
+        for name in self.values.keys() & columns.keys():
+            value = self._encoded[name] = encode_setting(columns[name], self.values[name])
+            on = self.where[name]
+            if name in settings and on is not True:  # An outer handler prevails over an inner one.
+                value, on = jnp.where(on, value, settings[name][0]), on | settings[name][1]
+            settings[name] = value, on
 
     def postprocess_message(self, msg: Any) -> None:
         # A handler further out, such as an MCMC's, may have put its own value in place.
@@ -99,7 +111,7 @@ class do(Messenger):
         is_site = msg["type"] in ("sample", "deterministic")
         if is_site and name in self.values and name not in self._absorbed:
             # Inner handlers come last, so each repeats the outer ones, which must prevail.
-            setting = self.values[name], self.where[name]
+            setting = self._encoded[name], self.where[name]
             msg["interventions"] = [setting, *msg.get("interventions", ())]
             for value, on in msg["interventions"]:
                 msg["value"] = _overwrite(msg["value"], value, on)
@@ -136,6 +148,11 @@ class collect(Messenger):
         if msg["type"] == "report":
             self.notes |= {f"{name} {self.reports}": note for name, note in msg["value"].items()}
             self.reports += 1
+
+
+def interventions(columns: Mapping[str, Column]) -> dict[str, tuple[Any, Any]]:
+    """The encoded value and the switch of each of these sites that an enclosing `do` sets."""
+    return apply_stack({"type": "interventions", "columns": columns, "value": {}})["value"]
 
 
 def report(notes: Mapping[str, jax.Array]) -> None:

@@ -126,13 +126,7 @@ class Transitions:
         windows[:, blank | np.r_[np.tile(self.static, self.lags), np.zeros(width, bool), True]] = 0
         windows = windows[np.lexsort(windows.T[::-1])]
         training = Training(window_schema(self.schema, self.lags), windows, np.ones(len(windows)))
-        family = self.family
-        if family == "auto":
-            from probshap.families.auto import looks_gaussian  # It loads scipy.stats.
-
-            # The history need not look normal, as it does not in a process that drifts.
-            family = "gaussian" if looks_gaussian(training, range(self.lags * width)) else "mixture"
-        features = fit_training(training, family, self.seed + depth)
+        features = fit_training(training, self.family, self.seed + depth)
         return StepModel(features, depth, self.static & (depth > 0), blank[-width - 1 : -1])
 
     def __getstate__(self) -> dict[str, Any]:

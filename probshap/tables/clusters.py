@@ -26,8 +26,8 @@ def read_clusters(clusters: Any, frame: pd.DataFrame) -> np.ndarray:
         raise ValueError(f"`clusters` lacks a label in row {listing(frame.index[codes < 0], 3)}.")
     if codes.max() + 1 < FEWEST_CLUSTERS:
         raise ValueError(
-            f"`clusters` has only {codes.max() + 1} labels, too few to show how clusters vary. Pass "
-            f"at least {FEWEST_CLUSTERS}, or make them a column of the table."
+            f"`clusters` has only {codes.max() + 1} labels, too few to show how clusters vary. "
+            f"Pass at least {FEWEST_CLUSTERS}, or make them a column of the table."
         )
     return codes
 

@@ -80,10 +80,11 @@ class Training:
     def cautions(self) -> list[str]:
         if not self.alike:
             return []
+        names = listing(self.schema.names[j] for j in self.alike)
         return [
-            f"Neighbouring training rows are alike in {listing(self.schema.names[j] for j in self.alike)}, "
-            "as repeated visits or a time series are. Intervals take rows as independent, and may be "
-            "too narrow; pass `ps.fit(X, clusters=labels)` to say which rows belong together."
+            f"Neighbouring training rows are alike in {names}, as repeated visits or a time series "
+            "are. Intervals take rows as independent, and may be too narrow; say which rows belong "
+            "together with `ps.fit(X, clusters=labels)`."
         ]
 
     @property

@@ -31,7 +31,7 @@ class RegressionGame(Game):
             raise ValueError(
                 f"The 'regression' family cannot give `kind={kind!r}`: a regression on observed "
                 "rows estimates conditional means, and draws no features to intervene on. Use "
-                "`kind='conditional'`, or the 'mixture' family."
+                "`kind='conditional'`, or the default family."
             )
         assert isinstance(features, Regressions)
         self.training, self.family, self.seed = features.training, features.family, seed

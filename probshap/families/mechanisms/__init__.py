@@ -1,5 +1,5 @@
 """The default family: a Bayesian mechanism for each column, given its parents in the graph."""
 
-from probshap.families.mechanisms.family import Mechanisms, MechanismsFamily
+from probshap.families.mechanisms.family import AutoFamily, Mechanisms
 
-__all__ = ["Mechanisms", "MechanismsFamily"]
+__all__ = ["AutoFamily", "Mechanisms"]

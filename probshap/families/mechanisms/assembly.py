@@ -43,7 +43,7 @@ class Assembly:
         # The parameters start with zeros, which empty terms read for any state of the choices.
         self.size = max([self.width, *(len(m.form.values) for m in mechanisms)]) + 2
         self._writers: list[Writer] = []
-        self._noise = [self._constant(table) for table in (NORMAL_GRID, _LOGISTIC)]
+        self.noise_offsets = [self._constant(table) for table in (NORMAL_GRID, _LOGISTIC)]
         self._terms = [_term_row(0, [0])]
         self._predictors = [ly.PredictorRow(0, [0] * 4, [0] * 4)]
         self._choices = [ly.ChoiceRow(0, 0, 0, 0, 0)]
@@ -148,7 +148,9 @@ class Assembly:
 
     def _mechanism(self, mechanism: Mechanism, covariance_offset: int) -> ly.MechanismRow:
         first, values, j = len(self._choices), len(self._values), mechanism.column
-        self._choices += [self._choice(c, (j, i)) for i, c in enumerate(mechanism.choices)]
+        self._choices += [
+            self._choice(c, (j, f"choice {i + 1}")) for i, c in enumerate(mechanism.choices)
+        ]
         self._values += mechanism.form.values.tolist()
         numbers: tuple[Any, ...] = (0, 0, 0, covariance_offset, 0, [0.0] * 4, [0.0] * 4, [0.0] * 4)
         if (numeric := mechanism.numeric) is not None:
@@ -169,7 +171,7 @@ class Assembly:
         predictor, offset = self._predictor(choice.posterior, name, choice.rules)
         following = len(self._following)
         self._following += choice.stage.following.ravel().tolist()
-        noise = self._noise[choice.logistic]
+        noise = self.noise_offsets[choice.logistic]
         return ly.ChoiceRow(predictor, offset, choice.posterior.intercepts, noise, following)
 
     def _predictor(
@@ -178,7 +180,9 @@ class Assembly:
         """Its row, and the offset of its intercepts. With `rules`, those are cutpoints."""
         intercepts, places = self._reserve(posterior.intercepts), {}
         single: dict[Input, int] = {}
-        tabled = {t[0].input for t in posterior.priors if len(t) == 1 and t[0] is not t[0].input.line}
+        tabled = {
+            t[0].input for t in posterior.priors if len(t) == 1 and t[0] is not t[0].input.line
+        }
         lines, products, cells, plain = [], [], [], set()
         for term in posterior.priors:
             first, *others = sorted(term, key=lambda basis: -basis.width)

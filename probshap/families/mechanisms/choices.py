@@ -133,7 +133,9 @@ def fit_choice(
     logistic = binary if start is None or start.logistic is None else start.logistic
     fit = Regression(Ordinal(outcome, sample.weights, logistic), inputs, sample, start=start).fit()
     if start is None and fit.active():
-        other = fit.with_link(Ordinal(outcome, sample.weights, not logistic), 1.7 ** (1 - 2 * logistic))
+        other = fit.with_link(
+            Ordinal(outcome, sample.weights, not logistic), 1.7 ** (1 - 2 * logistic)
+        )
         if other.held_out_score() > fit.held_out_score() + 1:
             fit, logistic = other, not logistic
     return Choice(stage, fit.posterior(), logistic, rules, fit.held_out_score()), fit
@@ -159,7 +161,9 @@ def _find_rules(
 
 def _rule(stage: Stage, own: Input, used: np.ndarray) -> tuple[float, np.ndarray]:
     shape = (stage.earlier.size, own.size, 2)
-    cell = np.ravel_multi_index((stage.earlier.entry[used], own.entry[used], stage.outcome[used]), shape)
+    cell = np.ravel_multi_index(
+        (stage.earlier.entry[used], own.entry[used], stage.outcome[used]), shape
+    )
     counts = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
     rows, by_state = counts.sum(axis=2), counts.sum(axis=1, keepdims=True)
     rate = np.maximum(by_state, 0.5) / np.maximum(by_state.sum(axis=2, keepdims=True), 1)

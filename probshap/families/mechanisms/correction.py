@@ -53,7 +53,9 @@ class ScoreCovariances:
         sums = (sample.members * (sample.weights * mechanism.innovation)).tocsr() @ residuals.T
         weights = np.vstack([np.ones(sample.groups), randomness.weights])
         covariances = np.zeros((len(weights), len(self.columns)))
-        covariances[:, told] = weights @ sums / (weights @ (sample.members @ sample.weights))[:, None]
+        covariances[:, told] = (
+            weights @ sums / (weights @ (sample.members @ sample.weights))[:, None]
+        )
         return covariances
 
 

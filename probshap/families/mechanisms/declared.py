@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 
 from probshap.common.checks import listing, require_choice, suggestion, warn_of
@@ -90,11 +89,29 @@ class Formula:
     def size(self) -> int:
         return sum(int(np.prod(shape)) for _, shape in self.shapes)
 
+    def unflatten(self, parameters: Any) -> dict[str, Any]:
+        """Each site's values, from the last axis."""
+        named, start = {}, 0
+        for name, shape in self.shapes:
+            own = parameters[..., start : (start := start + int(np.prod(shape)))]
+            named[name] = own.reshape((*own.shape[:-1], *shape))
+        return named
+
+    def log_prob(self, parameters: jax.Array, cells: Any, value: jax.Array) -> jax.Array:
+        """A value that a formula fixes has probability 1."""
+        result = self.evaluate(parameters, cells)
+        if not isinstance(result, dist.Distribution):
+            fixed = jnp.isclose(self.encode(jnp.asarray(result, float)), value, rtol=1e-4)
+            return jnp.where(fixed, 0, -jnp.inf)
+        return result.log_prob(
+            self.decode(value).astype(int if result.support.is_discrete else float)
+        )
+
     def evaluate(self, parameters: jax.Array, cells: Any) -> Any:
         """The function's value or distribution, from flat parameters and the columns it reads."""
-        unravel = ravel_pytree({name: jnp.zeros(shape) for name, shape in self.shapes})[1]
         known = dict(zip(self.reads, cells, strict=True))
-        with handlers.block(), handlers.substitute(data=unravel(parameters)):
+        given = handlers.substitute(data=self.unflatten(parameters))
+        with handlers.block(), given, numpyro.validation_enabled(False):
             return self.function(_Parents(self.schema, self.column, known, self.parents))
 
     def draw(self, parameters: jax.Array, cells: jax.Array, u: jax.Array) -> jax.Array:
@@ -118,7 +135,11 @@ class Formula:
     def decode(self, cells: Any) -> Any:
         column = self.schema.columns[self.column]
         numbers = column.level_numbers
-        return cells if numbers is None else jnp.append(numbers, jnp.nan)[Category(column, cells).codes]
+        return (
+            cells
+            if numbers is None
+            else jnp.append(numbers, jnp.nan)[Category(column, cells).codes]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,8 +242,8 @@ class Declaration:
         known = ~np.isnan(cells)
         if known.all() and not np.isfinite(values).all():
             raise ValueError(
-                f"The mechanism of {name!r} gives NaN or infinity for {(~np.isfinite(values)).sum()} "
-                "training rows in which the column has a value. Make it handle their parents."
+                f"The mechanism of {name!r} gives NaN or infinity for some training rows in "
+                "which the column has a value. Make it handle their parents."
             )
         miss = np.sqrt(np.nanmean(np.square(values - cells))) / np.nanstd(cells)
         if miss <= _TOLERATED_MISS:

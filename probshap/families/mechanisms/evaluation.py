@@ -19,7 +19,7 @@ from probshap.families.mechanisms.transforms import LOG, LOGIT
 
 
 class Registers(NamedTuple):
-    """Every input's entry, the fraction towards the next, and its line: (registers, slots, samples).
+    """Each input's entry, fraction towards the next, and line: (registers, slots, samples).
 
     The line of the choices is 1, so that a product of two lines can also stand for one.
     """
@@ -43,7 +43,7 @@ class Registers(NamedTuple):
 
 
 def apart[T](arrays: T) -> T:
-    """Keep XLA from fusing arithmetic with table look-ups, which would stop it from vectorising."""
+    """Keep XLA from fusing arithmetic with table look-ups, which stops it from vectorising."""
     return lax.optimization_barrier(arrays)
 
 
@@ -89,11 +89,16 @@ def interpolate(table: jax.Array, index: jax.Array, fraction: jax.Array) -> jax.
 
 @dataclass(frozen=True)
 class Evaluator:
-    """`parameters` holds all draws end to end, and `base` is where each slot's own starts."""
+    """`parameters` holds all draws end to end, and `base` is where each slot's own starts.
+
+    Given the `most_terms` of each kind, it takes all terms at once. That compiles faster than a
+    loop over them, and suits few samples.
+    """
 
     layout: ly.Layout
     parameters: jax.Array
     base: jax.Array
+    most_terms: tuple[int, ...] | None = None
 
     def table(self, offset: Any, index: Any = 0) -> jax.Array:
         return lookup(self.parameters, (self.base + offset) + index)
@@ -127,7 +132,10 @@ class Evaluator:
                 place = jnp.where(t < own.counts[kind], own.starts[kind] + t, 0)
                 return total + evaluate(row(self.layout.terms, place))
 
-            total = lax.fori_loop(jnp.int32(0), own.counts[kind].max(), add, total)
+            if self.most_terms is None:
+                total = lax.fori_loop(jnp.int32(0), own.counts[kind].max(), add, total)
+            elif most := self.most_terms[kind]:
+                total += jax.vmap(add, (0, None))(jnp.arange(most), 0 * total).sum(axis=0)
         return total
 
     def quantile(self, offset: jax.Array, z: jax.Array) -> jax.Array:

@@ -1,16 +1,18 @@
 """The default feature model, which is fitted along whatever graph it is asked to serve."""
 
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
+from probshap.common.checks import require_count, warn_of
 from probshap.common.precision import float64
 from probshap.common.progress import on_terminal, progress_bar
 from probshap.families.base import (
@@ -22,18 +24,22 @@ from probshap.families.base import (
     require_rows,
     varying_columns,
 )
-from probshap.families.mechanisms import sampler
+from probshap.families.mechanisms import sampler, views
 from probshap.families.mechanisms.assembly import Assembly
 from probshap.families.mechanisms.declared import Function, read_mechanisms
-from probshap.families.mechanisms.fitting import FittedComponent, Fitter
+from probshap.families.mechanisms.fitting import FittedComponent, Fitter, Member
 from probshap.tables import Training
+
+if TYPE_CHECKING:
+    import xarray
+    from matplotlib.figure import Figure
 
 _FITTING = threading.RLock()
 
 
 @dataclass(frozen=True)
-class MechanismsFamily:
-    """A Bayesian additive regression for each column, given its parents.
+class AutoFamily:
+    """The default family: a Bayesian additive regression for each column, given its parents.
 
     Parameters
     ----------
@@ -50,7 +56,9 @@ class MechanismsFamily:
     mechanisms: Mapping[Hashable, Function] = field(default_factory=dict)
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
-        return Mechanisms(training, self.mechanisms, seed)
+        features = Mechanisms(training, self.mechanisms, seed)
+        warn_of(training.cautions)
+        return features
 
 
 class Mechanisms(FeatureModel):
@@ -61,7 +69,6 @@ class Mechanisms(FeatureModel):
 
     name = "mechanisms"
     inference = "Laplace"
-    uses_clusters = True
     training: Training
 
     def __init__(
@@ -69,15 +76,15 @@ class Mechanisms(FeatureModel):
     ) -> None:
         require_rows(training)
         self.schema, self.training, self.seed = training.schema, training, seed
-        self.stated = dict(mechanisms) if isinstance(mechanisms, Mapping) else mechanisms
+        self.notes = training.notes
         self.fitter = Fitter(training, read_mechanisms(mechanisms, training, seed))
         self.steps: tuple[Step, ...] = (Step(tuple(varying_columns(training))),)
 
     def along(self, steps: Sequence[Step]) -> "Mechanisms":
-        if tuple(steps) == self.steps:
+        if (steps := tuple(step for step in steps if step.columns)) == self.steps:
             return self
         other = copy(self)
-        other.steps = tuple(steps)
+        other.steps = steps
         for name in ("components", "assembly"):
             vars(other).pop(name, None)
         return other
@@ -108,7 +115,9 @@ class Mechanisms(FeatureModel):
         assembly, own, span = self.assembly, self._uniforms(query.step), self._span(query.step)
         u = jnp.full(len(assembly.owners), 0.5).at[own].set(stream.u)
         parameters, first = jnp.asarray(params, jnp.float32)[None], jnp.zeros(1, jnp.int32)
-        slots = sampler.prepare(assembly.layout, parameters, first, query.given[None], u[:, None, None])
+        slots = sampler.prepare(
+            assembly.layout, parameters, first, query.given[None], u[:, None, None]
+        )
         row = query.x.at[np.array(list(self.constants), int)].set(list(self.constants.values()))
         arguments = assembly.layout, parameters, slots, row[None], np.int32([span.start, span.stop])
         return sampler.sample(assembly.abilities, *arguments)[np.array(query.step.columns), 0, 0, 0]
@@ -125,27 +134,89 @@ class Mechanisms(FeatureModel):
         drawn = self.assembly.layout.members.column[self._span(step)]
         return np.flatnonzero(np.isin(self.assembly.owners, drawn))
 
-    def without_interactions(self) -> "Mechanisms":
-        """The same joint distribution, with none of the mechanisms that only interventions need."""
-        return self.along([Step(step.columns, step.parents, True) for step in self.steps])
-
     def typical_rows(self, count: int, seed: int = 0) -> np.ndarray:
+        """Rows from the joint distribution, with none of the graph's independences imposed."""
         row = np.array([self.constants.get(j, 0.0) for j in range(len(self.schema))])
-        if len(self.constants) == len(row):
+        if not (varying := tuple(varying_columns(self.training))):
             return np.tile(row, (count, 1))
-        assembly = self.without_interactions().assembly
+        assembly = self.along([Step(varying, confounded=True)]).assembly
         u = np.random.default_rng(seed).random((len(assembly.owners), 1, count))
-        with float64():
-            parameters, absent = assembly.parameters(0, 0), np.zeros((1, len(row)), bool)
-            slots = sampler.prepare(assembly.layout, parameters, np.zeros(1, np.int32), absent, u)
-            span = np.int32([0, assembly.spans[-1].stop])
-            arguments = assembly.layout, parameters, slots, row[None], span
-            return np.array(sampler.sample(assembly.abilities, *arguments))[:, 0, 0].T
+        drawn = _sample(assembly, assembly.parameters(0, 0), row[None], [], u, assembly.spans[0])
+        return drawn[:, 0, 0].T
 
-    @property
-    def notes(self) -> Mapping[str, Any]:  # type: ignore[override]
-        return self.training.notes
+    def given(self, j: int) -> list[int]:
+        """The columns that column `j` is predicted from."""
+        component, member = self.member(j)
+        later = component.step.columns if component.step.interacts else ()
+        return sorted({*(own.column for own in member.variants[0].inputs), *later} - {j})
+
+    def member(self, j: int) -> tuple[FittedComponent, Member]:
+        return next((c, m) for c in self.components for m in c.members if m.column == j)
+
+    def predictive(
+        self, j: int, rows: np.ndarray, parameters: np.ndarray, u: np.ndarray, later: bool = True
+    ) -> np.ndarray:
+        """Samples of column `j` given the other cells of encoded rows: (rows, draws, samples).
+
+        `u` is (uniforms of all columns, draws, samples). Later members of an interacting component
+        are given only if `later`.
+        """
+        turn = self.assembly.layout.members.column.tolist().index(j)
+        present = [k for k in range(len(self.schema)) if k != j and later]
+        drawn = _sample(self.assembly, parameters, rows, present, u, range(turn, turn + 1))
+        return drawn[j].swapaxes(0, 1)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each term of each mechanism: its prior, and what the data made of it.
+
+        The index is the column, the part of its mechanism and the term.
+
+        - `form`: the kind of mechanism, with the scale of a numeric one.
+        - `coefficients`: how many the term has.
+        - `inclusion`: the prior probability that they are not all zero.
+        - `prior_sd`: the sd of the normal prior that stands in for that spike and slab.
+        - `dof`: the term's effective degrees of freedom.
+        - `chi_squared`: how strongly the data call for it.
+        """
+        return views.summary(self)
+
+    def model(self, column: Hashable, part: str | None = None) -> Callable[[], None]:
+        """One regression as a numpyro model of the training rows, with a site for each term.
+
+        `part` is named as in `summary`, and is by default the mean or else the last choice. The
+        priors are the normal ones of `summary`, and the mechanism's other parts are held fixed.
+        """
+        return views.numpyro_model(self, column, part)
+
+    def to_arviz(self, draws: int = 400, *, seed: int = 0) -> "xarray.DataTree":
+        """Posterior draws of every term's coefficients, named "column: part: term"."""
+        return views.to_arviz(self, require_count("draws", draws), require_count("seed", seed, 0))
+
+    def plot(self, columns: Hashable | Sequence[Hashable] | None = None) -> "Figure":
+        """Each mechanism against the parents that matter most, with 95% bands and the data.
+
+        By default it shows the first twelve columns that have a parent that matters.
+        """
+        from probshap.plots.mechanisms import plot_mechanisms
+
+        return plot_mechanisms(self, columns)
 
     def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
         stated = (own.cautions for own in self.fitter.declarations.values())
         return [*self.training.cautions, *(caution for own in stated for caution in own)]
+
+
+def _sample(
+    assembly: Assembly,
+    parameters: np.ndarray,
+    rows: np.ndarray,
+    present: list[int],
+    u: np.ndarray,
+    span: range,
+) -> np.ndarray:
+    """(columns, draws, rows, samples), with a slot for each draw."""
+    mask = np.tile(np.isin(np.arange(assembly.width), present), (len(parameters), 1))
+    with float64():
+        slots = sampler.prepare(assembly.layout, parameters, np.arange(len(mask)), mask, u)
+        arguments = assembly.layout, parameters, slots, rows, np.int32([span.start, span.stop])
+        return np.array(sampler.sample(assembly.abilities, *arguments))

@@ -42,6 +42,13 @@ class Member:
     watched: list[int] = field(default_factory=list)
     informants: list[int] = field(default_factory=list)
 
+    @property
+    def reads(self) -> set[int]:
+        """The columns that any of its terms, or the user's formula, read."""
+        inputs = (own for v in self.variants for own in v.inputs if own.register in v.registers)
+        stated = self.declared.reads if self.declared else ()
+        return {*(own.column for own in inputs), *stated, *self.watched}
+
 
 @dataclass(eq=False)
 class FittedComponent:
@@ -75,7 +82,9 @@ class Fitter:
     def component(self, step: Step, report: Callable[[int], object]) -> FittedComponent:
         """`report` is told of each fitted mechanism."""
         alone = len(step.columns) == 1
-        step = Step(tuple(sorted(step.columns)), tuple(sorted(step.parents)), step.confounded or alone)
+        step = Step(
+            tuple(sorted(step.columns)), tuple(sorted(step.parents)), step.confounded or alone
+        )
         if step not in self._components:
             fit = self._confounded if step.confounded else self._interacting
             self._components[step] = FittedComponent(step, fit(step, report))
@@ -105,7 +114,9 @@ class Fitter:
         return members
 
     def _declared_order(self, declared: Mapping[int, Declared]) -> list[int]:
-        reads = nx.DiGraph((k, j) for j, own in declared.items() for k in own.reads if k in declared)
+        reads = nx.DiGraph(
+            (k, j) for j, own in declared.items() for k in own.reads if k in declared
+        )
         reads.add_nodes_from(declared)
         if not nx.is_directed_acyclic_graph(reads):
             names = [self.training.schema.names[j] for j, _ in nx.find_cycle(reads)]
@@ -123,7 +134,9 @@ class Fitter:
         graph = ordering.dependence_graph(strengths, rows)
         later = {j: order[i + 1 :] for i, j in enumerate(order)}
         told = {
-            m.column: [] if m.declared else ordering.informants(graph, m.column, later[m.column], rows)
+            m.column: []
+            if m.declared
+            else ordering.informants(graph, m.column, later[m.column], rows)
             for m in plain
         }
 
@@ -175,7 +188,7 @@ class Fitter:
         if readers and member.declared.is_random:
             first, second = (self.training.schema.names[m.column] for m in (member, readers[0]))
             raise ValueError(
-                f"`mechanisms` gives {first!r} a distribution and makes {second!r} depend on it, so "
-                "the two cannot be drawn given each other. Put them in different components of a "
-                "graph, or leave one of them to be fitted."
+                f"`mechanisms` gives {first!r} a distribution and makes {second!r} depend on it, "
+                "so the two cannot be drawn given each other. Put them in different components of "
+                "a graph, or leave one of them to be fitted."
             )

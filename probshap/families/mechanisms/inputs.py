@@ -170,7 +170,9 @@ class Input:
             table[int(seen[1])] = 1
         values = Basis(self, "score", table[:, None]).at(slice(None))[0]
         known = values[self.index != self.missing_entry]
-        table[: self.missing_entry] = (table[: self.missing_entry] - known.mean()) / (known.std() or 1)
+        table[: self.missing_entry] = (table[: self.missing_entry] - known.mean()) / (
+            known.std() or 1
+        )
         return Basis(self, "score", table[:, None])
 
     def _spline(self, share: np.ndarray) -> dict[str, np.ndarray]:
@@ -197,7 +199,9 @@ class Input:
         for name, block in _SPLINE_BLOCKS.items():
             table = functions[:, block]
             tables[name] = self._continued(table, name == "curve") if self.continuous else table
-        return {name: np.pad(t, [(0, self.size + 1 - len(t)), (0, 0)]) for name, t in tables.items()}
+        return {
+            name: np.pad(t, [(0, self.size + 1 - len(t)), (0, 0)]) for name, t in tables.items()
+        }
 
     def _continued(self, table: np.ndarray, sloping: bool) -> np.ndarray:
         """Add the two knots beyond the data, where only the smoothest functions keep a slope."""

@@ -43,7 +43,9 @@ class Likelihood(ABC):
     def slab(self) -> tuple[float, float]:
         """The range of a term's plausible prior variances."""
 
-    def estimate_dispersion(self, intercepts: np.ndarray, predictor: np.ndarray, dof: float) -> None:
+    def estimate_dispersion(
+        self, intercepts: np.ndarray, predictor: np.ndarray, dof: float
+    ) -> None:
         """Nothing, unless the likelihood has a dispersion."""
         return
 
@@ -67,7 +69,9 @@ class _QuasiLikelihood(Likelihood):
         total = np.full((1, 1), information.sum())
         return Derivatives(gradient, information, gradient[None], information[None], total)
 
-    def estimate_dispersion(self, intercepts: np.ndarray, predictor: np.ndarray, dof: float) -> None:
+    def estimate_dispersion(
+        self, intercepts: np.ndarray, predictor: np.ndarray, dof: float
+    ) -> None:
         squares = self.weights @ np.square(self.residuals(predictor + intercepts[0]))
         left = max(self.rows - dof, 0.1 * self.rows)
         self.dispersion = max(squares / left, self.least_dispersion)

@@ -42,13 +42,20 @@ class ResidualShape:
         cell = sample.group[order] * (len(levels) + 1) + np.searchsorted(levels, place)
         below = np.bincount(cell, weights, sample.groups * (len(levels) + 1))
         below = below.reshape(sample.groups, -1).cumsum(axis=1).astype(np.float32)
-        return cls(np.interp(levels, place, residuals[order]), below, sample.size)
+        quantiles = np.interp(levels, place, residuals[order])
+        # Beyond the extreme residuals, each tail goes on as it did over the last normal score.
+        for end, side in ((special.ndtri(place[0]), -1), (special.ndtri(place[-1]), 1)):
+            outer, inner = np.interp([end, end - side], NORMAL_GRID, quantiles)
+            quantiles += (outer - inner) / 2 * np.maximum(side * (NORMAL_GRID - end), 0)
+        return cls(quantiles, below, sample.size)
 
     def draws(self, randomness: Randomness) -> np.ndarray:
         """The estimate, and then the draws. Each has mean 0 and mean absolute value 1."""
         below = np.vstack([self.below.sum(axis=0, dtype=float), randomness.weights @ self.below])
         levels = below[:, :-1] / below[:, -1:] + 1e-9 * np.arange(len(NORMAL_GRID))
-        tables = _standardised(np.array([np.interp(levels[0], own, self.quantiles) for own in levels]))
+        tables = _standardised(
+            np.array([np.interp(levels[0], own, self.quantiles) for own in levels])
+        )
         normal = max(_NORMAL_ROWS / (self.rows + _NORMAL_ROWS), 1e-3)
         return _standardised((1 - normal) * tables + normal * _standardised(NORMAL_GRID))
 
@@ -109,7 +116,9 @@ class _Fit:
 
     def _fit_scale(self, start: Start | None) -> None:
         fitted = self.mean.predictor + self.mean.offsets[0]
-        self.residuals = (self.target - fitted) / np.sqrt(1 - np.minimum(self.mean.leverages(), 0.9))
+        self.residuals = (self.target - fitted) / np.sqrt(
+            1 - np.minimum(self.mean.leverages(), 0.9)
+        )
         self.unexplained = float(np.average(np.square(self.residuals), weights=self.sample.weights))
         sizes = np.abs(self.residuals)
         sizes = np.maximum(sizes, 1e-3 * sizes.mean() + 1e-12)
@@ -173,6 +182,10 @@ def fit_numeric(
     fit.finish()
     if fit.unexplained < DERIVED and len(cells) > 5 * fit.mean.dof:
         support = replace(support, low=limits[0], high=limits[1])
+    scales = fit.log_scale.min() - 1.5, fit.log_scale.max() + 1
+    misses = np.abs(fit.residuals) * np.exp(-fit.transform.log_slope(cells))
+    if inputs and np.quantile(misses, 0.99) < 0.6 * support.resolution:
+        scales = (scales[0] - 5,) * 2  # The residuals are rounding, which samples get once.
     reach = np.ptp(fit.target) + 3 if fit.transform.link else np.inf
     numeric = Numeric(
         fit.transform,
@@ -180,7 +193,7 @@ def fit_numeric(
         fit.mean.posterior(),
         fit.scale.posterior(),
         ResidualShape.of(fit.standardised, sample),
-        (fit.log_scale.min() - 1.5, fit.log_scale.max() + 1),
+        scales,
         (fit.target.min() - reach, fit.target.max() + reach / 2),
         fit.unexplained,
         fit.score(support.resolution),

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from probshap.families.mechanisms import terms as tm
-from probshap.families.mechanisms.likelihoods import Derivatives
+from probshap.families.mechanisms.likelihoods import Derivatives, Likelihood
 from probshap.families.mechanisms.shrinkage import TermPrior
 from probshap.families.mechanisms.terms import Rows, Term
 from probshap.tables import Training
@@ -94,12 +94,16 @@ class Posterior:
     rest
         What the Laplace approximation and the terms' uncertain inclusion add. It has a row for each
         coefficient, and then one for each term.
+    likelihood, sample
+        What it was fitted to, unless rules settle every row.
     """
 
     priors: dict[Term, TermPrior]
     mode: np.ndarray
     bootstrap: np.ndarray
     rest: np.ndarray
+    likelihood: Likelihood | None = None
+    sample: Sample | None = None
 
     @classmethod
     def known(cls, intercept: float, groups: int) -> "Posterior":
@@ -116,7 +120,9 @@ class Posterior:
         for term in self.priors:
             stream = randomness.stream(name, tm.key(term))
             blocks.append(stream.normal(size=(count, tm.width(term) + 1)))
-        normals = np.hstack([blocks[0], *(b[:, 1:] for b in blocks[1:]), *(b[:, :1] for b in blocks[1:])])
+        normals = np.hstack(
+            [blocks[0], *(b[:, 1:] for b in blocks[1:]), *(b[:, :1] for b in blocks[1:])]
+        )
         change = (randomness.weights - 1) @ self.bootstrap + normals @ self.rest
         return np.vstack([self.mode, self.mode + randomness.scale * change])
 

@@ -103,7 +103,9 @@ class Regression:
         other = copy(self)
         other.likelihood = likelihood
         other.coefficients, other.predictor = ratio * self.coefficients, ratio * self.predictor
-        other.priors = {t: replace(p, variance=p.variance * ratio**2) for t, p in self.priors.items()}
+        other.priors = {
+            t: replace(p, variance=p.variance * ratio**2) for t, p in self.priors.items()
+        }
         other.optimise()
         return other
 
@@ -187,7 +189,8 @@ class Regression:
     def posterior(self) -> Posterior:
         slopes = self.derivatives()
         precision = self._system(slopes)[0] + np.diag(self.penalty)
-        return laplace(self.priors, self.coefficients, precision, self.design, slopes, self.sample)
+        found = laplace(self.priors, self.coefficients, precision, self.design, slopes, self.sample)
+        return replace(found, likelihood=self.likelihood, sample=self.sample)
 
     def _system(self, slopes: Derivatives) -> tuple[np.ndarray, np.ndarray]:
         """The information matrix and the gradient of the log likelihood."""

@@ -58,7 +58,9 @@ def prepare(
     layout: ly.Layout, parameters: jax.Array, draws: jax.Array, present: jax.Array, u: jax.Array
 ) -> Slots:
     """`parameters` is draws by size, `present` slots by columns, and `u` like `Slots.z`."""
-    z = jnp.sqrt(jnp.float32(2)) * lax.erf_inv(jnp.clip(2 * u - 1, -1 + 1e-7, 1 - 1e-7).astype("f4"))
+    z = jnp.sqrt(jnp.float32(2)) * lax.erf_inv(
+        jnp.clip(2 * u - 1, -1 + 1e-7, 1 - 1e-7).astype("f4")
+    )
     base = (draws * parameters.shape[1]).astype(jnp.int32)[:, None]
     slots = Slots(base, jnp.pad(present, [(0, 0), (0, 1)]).T[..., None], z, None, None)
     if not layout.corrections:
@@ -66,7 +68,7 @@ def prepare(
     slopes = jnp.zeros((len(layout.members.column), *present.shape), jnp.float32)
     sd = jnp.ones((*slopes.shape[:2], 1), jnp.float32)
     for own in layout.corrections:
-        mechanisms = jax.vmap(lambda i: _variant(layout, row(layout.members, i), slots))(own.members)
+        mechanisms = jax.vmap(lambda i: variant(layout, row(layout.members, i), slots))(own.members)
         offsets = base + lookup(layout.mechanisms.covariance_offset, mechanisms)
         covariances = lookup(parameters.ravel(), offsets + jnp.arange(len(own.columns)))
         solve = jax.vmap(partial(correction.regression, own), (0, 1), 1)
@@ -96,10 +98,22 @@ def sample(
     return values.reshape(*values.shape[:2], *run.shape[1:])
 
 
-def _variant(layout: ly.Layout, member: ly.MemberRow, slots: Slots) -> jax.Array:
+def variant(layout: ly.Layout, member: ly.MemberRow, slots: Slots) -> jax.Array:
     digits = 1 << jnp.arange(len(member.watched), dtype=jnp.int32)[:, None, None]
     number = (lookup(slots.present, member.watched) * digits).sum(axis=0, dtype=jnp.int32)
     return lookup(layout.variants, member.first_variant + number)
+
+
+def locate_all(layout: ly.Layout, cells: jax.Array) -> Registers:
+    """The registers of whole rows, whose columns lie along the first axis."""
+    located = jax.vmap(locate)(layout.registers, lookup(cells, layout.registers.column))
+    return located.write(CHOICES, Registers(*jnp.array([0, 0, 1])))
+
+
+def column_scores(layout: ly.Layout, registers: Registers) -> jax.Array:
+    known = layout.registers
+    each = jax.vmap(score)(known.scores, registers) * (known.period == 0)[:, None, None]
+    return jax.ops.segment_sum(each[1:], known.column[1:], len(layout.members.column))
 
 
 class _Run:
@@ -112,8 +126,7 @@ class _Run:
         self.layout = layout = evaluator.layout
         self.cells = jnp.moveaxis(rows.reshape(-1, *rows.shape[-2:]), -1, 0)
         self.shape = (len(slots.base), rows.shape[-2], slots.z.shape[-1])
-        located = jax.vmap(locate)(layout.registers, lookup(self.cells, layout.registers.column))
-        self.own = located.write(CHOICES, Registers(*jnp.array([0, 0, 1])))
+        self.own = locate_all(layout, self.cells)
 
     def spread(self, by_row: jax.Array) -> jax.Array:
         """(..., 1 or slots, rows) -> (..., slots, samples of all rows)."""
@@ -127,18 +140,14 @@ class _Run:
     def start(self) -> _State:
         registers, scores = Registers(*map(self.spread, self.own)), None
         if self.layout.corrections:
-            known = self.layout.registers
-            each = jax.vmap(_score)(known.scores, self.own)
-            each *= (known.period == 0)[:, None, None]
-            scores = jax.ops.segment_sum(each[1:], known.column[1:], len(self.cells))
-            scores = self.spread(scores).swapaxes(0, 1)
+            scores = self.spread(column_scores(self.layout, self.own)).swapaxes(0, 1)
         return _State(registers, self.spread(self.cells), scores)
 
     def turn(self, i: jax.Array, state: _State) -> _State:
         layout, evaluator, member = self.layout, self.evaluator, row(self.layout.members, i)
         which = lookup(layout.variants, member.first_variant)
         if self.abilities.variants:
-            which = _variant(layout, member, self.slots)
+            which = variant(layout, member, self.slots)
         mechanism, shift = row(layout.mechanisms, which), None
         if self.slots.slopes is not None:
             shift = (lookup(self.slots.slopes, i)[:, None] @ state.scores)[:, 0]
@@ -161,7 +170,9 @@ class _Run:
         chosen = lookup(layout.values, mechanism.values + registers.index[CHOICES])
         drawn = apart(jnp.where(chosen == jnp.inf, number, chosen))
         values = store(state.values, member.column, drawn)
-        both = lax.fori_loop(*member.encoded, partial(self._encode, drawn), (registers, state.scores))
+        both = lax.fori_loop(
+            *member.encoded, partial(self._encode, drawn), (registers, state.scores)
+        )
         registers, scores = lax.fori_loop(*member.overwritten, self._overwrite, both)
         return _State(registers, values, scores)
 
@@ -182,7 +193,7 @@ class _Run:
         if scores is not None:
             own = row(self.layout.registers, register)
             old = lax.dynamic_index_in_dim(scores, own.column, 1, keepdims=False)
-            new = jnp.where(own.period > 0, old, _score(own.scores, entry))
+            new = jnp.where(own.period > 0, old, score(own.scores, entry))
             scores = lax.dynamic_update_index_in_dim(scores, new, own.column, 1)
         return registers, scores
 
@@ -199,5 +210,5 @@ class _Run:
         return draw(parameters.astype(float), [cells(j) for j in formula.reads], u)
 
 
-def _score(table: jax.Array, entry: Registers) -> jax.Array:
+def score(table: jax.Array, entry: Registers) -> jax.Array:
     return interpolate(table, jnp.minimum(entry.index, len(table) - 2), entry.fraction)

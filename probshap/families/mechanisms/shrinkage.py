@@ -125,7 +125,9 @@ def _update(
     second = posterior @ np.square(explained)
     prior.spread = float(np.sqrt(max(second / max(prior.strength**2, 1e-200) - 1, 0)))
     # Where another term could do this one's work, neither may be shrunk away for the other.
-    aliased = (precision < _ALIASED * alone) & (precision > 1e-9 * alone) & (alone > 1e-6 * alone.max())
+    aliased = (
+        (precision < _ALIASED * alone) & (precision > 1e-9 * alone) & (alone > 1e-6 * alone.max())
+    )
     if aliased.any():
         own = precision[aliased]
         floor = min(np.minimum(1 / own, np.square(score[aliased] / own)).mean(), variances[-1])

@@ -89,7 +89,9 @@ def candidates(cells: np.ndarray, support: Support) -> list[Transform]:
 def _grid(cells: np.ndarray) -> tuple[float, float]:
     """The coarsest decimal grid that holds every cell, in double or in single precision."""
     values = np.unique(cells)
-    single = bool((values.astype(np.float32) == values).all()) if abs(values).max() < 1e38 else False
+    single = (
+        bool((values.astype(np.float32) == values).all()) if abs(values).max() < 1e38 else False
+    )
     for per in 10.0 ** np.arange(5):
         whole = np.rint(values * per)
         if not 0 < np.abs(whole).max() < (2**53 if per == 1 else 1e5 if single else 1e11):
@@ -105,8 +107,9 @@ def _lower_end(cells: np.ndarray, masses: np.ndarray, resolution: float) -> floa
     if len(masses) and masses.min() < low:
         return float(masses.min()) + resolution
     second, first_quartile, third_quartile = np.quantile(cells, [0.02, 0.25, 0.75])
-    if len(cells) >= 200 and second - low < 0.06 * (third_quartile - first_quartile):
-        # A positive column that thins out towards zero has no end of its own.
-        if resolution or not 0 < low < 0.1 * (third_quartile - first_quartile):
-            return low
+    spread = third_quartile - first_quartile
+    # A positive column that thins out towards zero has no end of its own.
+    nears_zero = not resolution and 0 < low < 0.1 * spread
+    if len(cells) >= 200 and second - low < 0.06 * spread and not nears_zero:
+        return low
     return -np.inf if low < 0 else min(resolution or low * 1e-3, low)

@@ -1,0 +1,235 @@
+"""One column's mechanism as a numpyro distribution, given the values of the other columns."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import log_ndtr, logsumexp, ndtr, ndtri
+from jax.scipy.stats import norm
+from numpyro.distributions import constraints
+
+from probshap.families.mechanisms import sampler
+from probshap.families.mechanisms.assembly import Assembly
+from probshap.families.mechanisms.evaluation import Evaluator, Registers, lookup, row, untransform
+from probshap.families.mechanisms.fitting import Member
+from probshap.families.mechanisms.numeric import NORMAL_GRID
+from probshap.families.mechanisms.transforms import IDENTITY, LOG, LOGIT
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """What is fixed of one member's distribution. `place` is its row in the layout."""
+
+    assembly: Assembly
+    place: int
+    member: Member
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """All that its choices can end in."""
+        return np.concatenate([own.form.values for own in dict.fromkeys(self.member.variants)])
+
+    @cached_property
+    def sizes(self) -> tuple[int, int, tuple[int, ...]]:
+        """The most states, cutpoints and terms of each kind, over its variants."""
+        layout, start = self.assembly.layout, self.assembly.layout.members.first_variant[self.place]
+        own = layout.variants[start : start + len(self.member.variants)]
+        first, count = layout.mechanisms.first_choice[own], layout.mechanisms.choices[own]
+        choices = [c for a, n in zip(first, count, strict=True) for c in range(a, a + n)]
+        predictors = [*layout.choices.predictor[choices], *layout.mechanisms.mean[own]]
+        counts = layout.predictors.counts[[*predictors, *layout.mechanisms.log_scale[own]]]
+        states = max(len(mechanism.form.values) for mechanism in self.member.variants)
+        cutpoints = int(layout.choices.cutpoints[choices].max(initial=0))
+        return states, cutpoints, tuple(counts.max(axis=0).tolist())
+
+    @cached_property
+    def support(self) -> Any:
+        if (self.values == np.rint(self.values)).all() and np.isfinite(self.values).all():
+            return constraints.integer_interval(int(self.values.min()), int(self.values.max()))
+        return constraints.real
+
+
+class _States(NamedTuple):
+    """For each final state of the choices: its probability, its value, and its number's moments."""
+
+    chance: jax.Array
+    values: jax.Array
+    mean: jax.Array
+    scale: jax.Array
+    mechanism: Any
+    quantiles: jax.Array
+    shift: jax.Array
+    sd: jax.Array
+
+
+class ColumnDistribution(dist.Distribution):
+    """A column given whole rows of `cells`, of which it reads its inputs and those `present`.
+
+    `log_prob` is a log probability at a level, a point mass, a missing cell or a rounded value, and
+    a log density elsewhere.
+    """
+
+    pytree_data_fields = ("parameters", "cells", "present")
+    pytree_aux_fields = ("turn",)
+
+    def __init__(self, turn: Turn, parameters: Any, cells: jax.Array, present: jax.Array) -> None:
+        self.turn, self.parameters, self.cells, self.present = turn, parameters, cells, present
+        shape = jnp.broadcast_shapes(cells.shape[:-1], present.shape[:-1])
+        super().__init__(shape, validate_args=False)
+
+    @constraints.dependent_property
+    def support(self) -> Any:
+        return self.turn.support
+
+    @property
+    def has_atoms(self) -> bool:
+        """Whether values that NUTS cannot reach have a probability of their own."""
+        return not self.support.is_discrete and bool((self.turn.values != np.inf).any())
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        values = self.icdf(jax.random.uniform(key, self.shape(sample_shape)))
+        return values.astype(int) if self.support.is_discrete else values
+
+    def icdf(self, q: Any) -> jax.Array:
+        """A sample from a uniform number. It rises with `q` within each state of the choices."""
+        return _mapped(_from_uniform, self.turn, self.parameters, self.cells, self.present, q)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        value = jnp.asarray(value, float)
+        return _mapped(_log_prob, self.turn, self.parameters, self.cells, self.present, value)
+
+
+def _mapped(function: Any, turn: Turn, parameters: Any, *arguments: Any) -> jax.Array:
+    def one(cells: jax.Array, present: jax.Array, x: jax.Array) -> jax.Array:
+        states, formula = _states(turn, parameters, cells, present), None
+        if (declared := turn.member.declared) is not None:
+            start = turn.assembly.layout.members.formula_offset[turn.place]
+            own = jnp.asarray(parameters[start : start + declared.formula.size], float)
+            formula = declared.formula, own, [cells[j] for j in declared.reads]
+        return function(states, formula, x)
+
+    return jax.jit(jnp.vectorize(one, signature="(c),(c),()->()"))(*arguments)
+
+
+def _states(turn: Turn, parameters: Any, cells: jax.Array, present: jax.Array) -> _States:
+    # New copies, since JAX remembers an array's conversion whatever the precision.
+    layout = jax.tree.map(lambda array: jnp.asarray(np.array(array)), turn.assembly.layout)
+    count, cutpoints, most_terms = turn.sizes
+    parameters, state = jnp.asarray(parameters, jnp.float32), jnp.arange(count, dtype=jnp.int32)
+    evaluator = Evaluator(layout, parameters, jnp.zeros((1, 1), jnp.int32), most_terms)
+    heeds = turn.member.informants != turn.member.watched
+    layout = layout if heeds else layout._replace(corrections=())
+    slots = sampler.prepare(layout, parameters[None], jnp.zeros(1, int), present[None], cells[:0])
+    member, located = (
+        row(layout.members, turn.place),
+        sampler.locate_all(layout, cells[:, None, None]),
+    )
+    mechanism = row(layout.mechanisms, sampler.variant(layout, member, slots)[0, 0])
+    registers = Registers(*(jnp.repeat(array, count, axis=2) for array in located))
+    shift, sd = jnp.float32(0), jnp.float32(1)
+    if slots.slopes is not None and slots.sd is not None:
+        shift = slots.slopes[turn.place, 0] @ sampler.column_scores(layout, located)[:, 0, 0]
+        sd = slots.sd[turn.place, 0, 0]
+
+    def noise_table(offset: jax.Array) -> jax.Array:
+        return evaluator.table(offset, jnp.arange(len(NORMAL_GRID)))[0]
+
+    def choose(k: jax.Array, chance: jax.Array) -> jax.Array:
+        choice = row(
+            layout.choices, jnp.where(k < mechanism.choices, mechanism.first_choice + k, 0)
+        )
+        own = jnp.where(chance > 0, state, 0)
+        predictor = evaluator.predictor(choice.predictor, registers.with_choices(own))[0]
+        outcome = jnp.arange(cutpoints + 1)
+        edges = evaluator.table(choice.cutpoint_offset, jnp.minimum(outcome, choice.cutpoints))[0]
+        noise = noise_table(jnp.maximum(choice.noise_offset, turn.assembly.noise_offsets[0]))
+        z = _normal_score(noise, edges - predictor[:, None])[0]
+        last = ~mechanism.has_number & (k == mechanism.choices - 1)
+        below = jnp.where(outcome < choice.cutpoints, ndtr(jnp.where(last, (z - shift) / sd, z)), 1)
+        place = own[:, None] * (choice.cutpoints + 1) + jnp.minimum(outcome, choice.cutpoints)
+        shares = chance[:, None] * jnp.diff(below, prepend=0, axis=1)
+        return (0 * chance).at[lookup(layout.following, choice.following + place)].add(shares)
+
+    chance = (state == 0).astype(jnp.float32)
+    if depth := int(turn.assembly.layout.members.depth[turn.place]):
+        chance = jax.lax.fori_loop(0, depth, choose, chance)
+    own = jnp.where(chance > 0, state, 0)
+    mean, scale = evaluator.moments(mechanism, registers.with_choices(own))
+    offset = jnp.maximum(mechanism.noise_offset, turn.assembly.noise_offsets[0])
+    values = lookup(layout.values, mechanism.values + own)
+    return _States(chance, values, mean[0], scale[0], mechanism, noise_table(offset), shift, sd)
+
+
+def _normal_score(quantiles: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Invert a tabulated quantile function: the normal score at `x`, and its slope there."""
+    index = (x[..., None] >= quantiles[1:-1]).sum(axis=-1)
+    step = float(NORMAL_GRID[1] - NORMAL_GRID[0])
+    slope = step / jnp.maximum(jnp.diff(quantiles)[index], 1e-12)
+    return float(NORMAL_GRID[0]) + index * step + (x - quantiles[index]) * slope, slope
+
+
+def _from_uniform(states: _States, formula: Any, u: jax.Array) -> jax.Array:
+    above = jnp.cumsum(states.chance)
+    u = jnp.minimum(u * above[-1], above[-1] * (1 - 1e-7))
+    state = jnp.argmax(above > u)
+    left = jnp.clip(1 - (above[state] - u) / states.chance[state], 1e-7, 1 - 1e-7)
+    if formula is None:
+        z = (states.shift + states.sd * ndtri(left)).astype(jnp.float32)
+        grid = jnp.asarray(NORMAL_GRID.tolist(), jnp.float32)
+        noise = jnp.interp(z, grid, states.quantiles, "extrapolate", "extrapolate")
+        number = untransform(states.mechanism, states.mean[state] + states.scale[state] * noise)
+    else:
+        number = formula[0].draw(*formula[1:], left)
+    return jnp.where(states.values[state] == jnp.inf, number, states.values[state])
+
+
+def _log_prob(states: _States, formula: Any, value: jax.Array) -> jax.Array:
+    listed = (states.values == value) | (jnp.isnan(states.values) & jnp.isnan(value))
+    listed &= states.chance > 0
+    number = jnp.where(listed.any() | jnp.isnan(value), 0, value)
+    density = (
+        _log_number(states, number)
+        if formula is None
+        else formula[0].log_prob(*formula[1:], number)
+    )
+    drawn = (states.values == jnp.inf) & (states.chance > 0) & ~listed.any() & ~jnp.isnan(value)
+    log_chance = jnp.log(jnp.where(states.chance > 0, states.chance, 1))
+    return logsumexp(log_chance + jnp.where(listed, 0, jnp.where(drawn, density, -jnp.inf)))
+
+
+def _log_number(states: _States, value: jax.Array) -> jax.Array:
+    """For each state, the log density of a number, or the log probability of rounding to it."""
+    low, high, step, per = states.mechanism.support
+    score = partial(_score_of_value, states)
+    z, log_slope = score(value)
+    half = jnp.maximum(step, 1e-30) / per / 2
+    lower = jnp.where(value - half < low, -30, score(value - half)[0])
+    upper = jnp.where(value + half > high, 30, score(value + half)[0])
+    # Work in the lower tail, where the normal distribution function keeps its precision.
+    upper_tail = lower + upper > 0
+    lower, upper = jnp.where(upper_tail, -upper, lower), jnp.where(upper_tail, -lower, upper)
+    gap = jnp.minimum(log_ndtr(lower) - log_ndtr(upper), -1e-20)
+    mass, density = log_ndtr(upper) + jnp.log(-jnp.expm1(gap)), norm.logpdf(z) + log_slope
+    mass = jnp.where(upper - lower < 1e-2, density + jnp.log(2 * half), mass)
+    inside = (value >= low - half) & (value <= high + half)
+    # Outside its range the density falls steeply and stays finite, so that NUTS can find it.
+    return jnp.where(step > 0, mass, density) - jnp.where(inside, 0, 1e3)
+
+
+def _score_of_value(states: _States, value: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The normal number that gives a value in each state, and the log of its slope in the value."""
+    origin, unit, centre, spread = states.mechanism.transform
+    link, share = states.mechanism.link, (value - origin) / unit
+    inner = jnp.clip(share, 1e-30, jnp.where(link == LOGIT, 1 - 1e-7, jnp.inf))
+    other = jnp.where(link == LOG, 0, jnp.log1p(-jnp.minimum(inner, 1 - 1e-7)))
+    linked = jnp.where(link == IDENTITY, share, jnp.log(inner) - other)
+    log_slope = jnp.where(link == IDENTITY, 0, -jnp.log(inner) - other)
+    z, slope = _normal_score(
+        states.quantiles, ((linked - centre) / spread - states.mean) / states.scale
+    )
+    log_slope += jnp.log(slope / (jnp.abs(unit) * spread * states.scale * states.sd))
+    return (z - states.shift) / states.sd, log_slope

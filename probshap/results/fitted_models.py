@@ -1,0 +1,108 @@
+"""A fitted feature model as a netCDF file: its training table, its family and its seed.
+
+A fit follows from these alone, so loading gives back the same model.
+"""
+
+import io
+import json
+import os
+import warnings
+import zlib
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from probshap.common.checks import ReliabilityWarning, listing
+from probshap.common.files import replacing
+from probshap.families import FeatureModel, Step
+from probshap.families.fitting import FAMILIES, family_class, fit_training
+from probshap.results import records
+from probshap.results.netcdf import write_netcdf
+from probshap.tables import Column, Schema, Training
+from probshap.tables.containers import Container, as_frame
+
+FORMAT = 1
+MARK = "probshap_model_format"
+
+_BESIDE_TABLE = ("matrix", "weights", "clusters", "clusters_from", "alike")
+
+
+def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
+    training, family = features.training, features.family
+    names = [name for name in FAMILIES if FAMILIES[name] == type(family).__name__]
+    if training is None or not is_dataclass(family) or not names:
+        raise ValueError("Only a model that `fit` made with a built-in family can be saved.")
+    options = {field.name: getattr(family, field.name) for field in fields(family)}
+    record = {
+        "family": names[0],
+        "stated": list(options.pop("mechanisms", ())),
+        "options": options,
+        "seed": features.seed,
+        "table": _encode_table(training),
+        "training": {name: getattr(training, name) for name in _BESIDE_TABLE},
+        "steps": [[s.columns, s.parents, s.confounded] for s in getattr(features, "steps", ())],
+    }
+    text = zlib.compress(json.dumps(records.encode(record)).encode(), 1)
+
+    def fill(file: Any, check: Any) -> None:
+        file.dimensions["byte"] = len(text)
+        file.create_variable("record", ("byte",), data=np.frombuffer(text, np.uint8))
+        file.attrs[MARK] = np.int32(FORMAT)
+
+    with replacing(path) as draft:
+        write_netcdf(draft, fill)
+
+
+def read_record(file: Any) -> dict[str, Any]:
+    """What an open HDF5 file holds of a model."""
+    try:
+        return records.decode(json.loads(zlib.decompress(file["record"][:].tobytes())))
+    except zlib.error as error:
+        raise ValueError("its contents fail their checksum") from error
+
+
+def restore(record: dict[str, Any], mechanisms: Mapping[Any, Any] | None) -> FeatureModel:
+    if set(record["stated"]) != set(mechanisms or ()):
+        stated = listing(record["stated"]) or "no column"
+        raise ValueError(
+            f"The model was fitted with `mechanisms` for {stated}. A file cannot hold functions, "
+            "so pass the same ones as `ps.load(path, mechanisms=...)`."
+        )
+    options = record["options"] | ({"mechanisms": mechanisms} if mechanisms else {})
+    training = Training(_decode_schema(record["table"]), **record["training"])
+    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
+        features = fit_training(training, family_class(record["family"])(**options), record["seed"])
+    return features.along([Step(*step) for step in record["steps"]])
+
+
+def _encode_table(training: Training) -> dict[str, Any]:
+    """The table as the user had it, from which the columns' types are read again."""
+    schema = training.schema
+    container, frame = schema.container, schema.frame(training.matrix.T)
+    table: dict[str, Any] = {"kind": container.kind, "frame": frame}
+    table["levels"] = [list(column.levels) for column in schema.columns]
+    if container.kind == "polars":
+        table["polars"] = schema.decode(training.matrix.T).write_ipc(None).getvalue()
+    if container.kind == "sparse":
+        table["matrix"] = container.sparse_type is sparse.csr_matrix
+    return table
+
+
+def _decode_schema(table: dict[str, Any]) -> Schema:
+    frame, container = table["frame"], Container(table["kind"])
+    if table["kind"] == "polars":
+        import polars
+
+        own = polars.read_ipc(io.BytesIO(table["polars"]))
+        frame, container = as_frame(own, "X"), Container.of(own)
+    if table["kind"] == "sparse":
+        container = replace(
+            container, sparse_type=sparse.csr_matrix if table["matrix"] else sparse.csr_array
+        )
+    schema = Schema.of((Column.describe(name, cells) for name, cells in frame.items()), container)
+    # Rows without weight were dropped, and may have held levels of their own.
+    each = zip(schema.columns, table["levels"], strict=True)
+    return replace(schema, columns=tuple(replace(c, levels=tuple(levels)) for c, levels in each))
