@@ -123,8 +123,8 @@ class FeatureModel(ABC):
     inference
         How the posterior was found: "exact", "Laplace", "MCMC", "variational" or
         "Bayesian bootstrap". None if the parameters are known.
-    training, family, seed
-        The rows that it was fitted to, if any, and how. `fit` sets them.
+    training, fitted_by
+        The rows that it was fitted to, if any, and the family and seed. `fit` sets them.
     effort
         Scales the default samples in each posterior draw. Raise it if the same uniform numbers
         give unlike samples under two draws, since less of the noise then cancels between them.
@@ -142,8 +142,7 @@ class FeatureModel(ABC):
     inference: str | None = "exact"
     schema: Schema
     training: Training | None = None
-    family: "Family | None" = None
-    seed: int = 0
+    fitted_by: "tuple[Family, int] | None" = None
     effort: float = 1.0
     convergence: Mapping[str, float | bool] = MappingProxyType({})
     conditions: bool = True

@@ -66,15 +66,14 @@ def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFr
 
 def _cross_validate(features: FeatureModel, most: int, rng: np.random.Generator) -> Iterator[Fold]:
     """Refits without each fold in turn, until they have held out `most` rows."""
-    training, family = features.training, features.family
-    if training is None or family is None:
+    if (training := features.training) is None or features.fitted_by is None:
         raise ValueError("This model was not fitted to a table, so `check` needs rows in `X`.")
     fold = rng.permutation(training.units.max() + 1)[training.units] % _FOLDS
     for k in range(_FOLDS):
         if most <= 0:
             return
         with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
-            model = fit_training(training.take(np.flatnonzero(fold != k)), family, features.seed)
+            model = fit_training(training.take(np.flatnonzero(fold != k)), *features.fitted_by)
             if isinstance(features, Mechanisms):
                 model = model.along([step.without(model.constants) for step in features.steps])
         rows = rng.permutation(training.matrix[fold == k])[:most]

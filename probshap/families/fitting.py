@@ -84,7 +84,7 @@ def fit_training(training: Training, family: str | Family, seed: int) -> Feature
     family = read_family(family)
     with float64():
         features = family.fit(training, seed)
-    features.training, features.family, features.seed = training, family, seed
+    features.training, features.fitted_by = training, (family, seed)
     features.notes = {"clusters": None, **features.notes}
     return features
 

@@ -71,7 +71,7 @@ def _panel(ax: Axes, features: Mechanisms, parameters: np.ndarray, j: int, k: in
     known = training.matrix[~np.isnan(training.matrix[:, k]), k]
     values, counts = np.unique(known, return_counts=True)
     discrete = parent.has_levels or len(values) <= _MOST_LEVELS
-    grid = np.linspace(*np.quantile(known, [0.005, 0.995]), _GRID)
+    grid = np.linspace(np.quantile(known, 0.005), np.quantile(known, 0.995), _GRID)
     if discrete:
         grid = np.sort(values[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
     varied = np.tile(rows[:_OTHERS], (_GRID, 1))

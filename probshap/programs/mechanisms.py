@@ -65,7 +65,7 @@ class MechanismProgram(ChainProgram):
 
     def draw_block(self, state: Any, rows: np.ndarray) -> tuple[jax.Array, Notes]:
         assembly = self.features.assembly
-        span = np.int32([0, assembly.spans[-1].stop])
+        span = 0, assembly.spans[-1].stop
         if not assembly.abilities.formulas:
             return sampler.sample(assembly.abilities, self._layout, *state, rows, span), {}
         with TRACING:  # The user's functions may use numpyro's handlers.

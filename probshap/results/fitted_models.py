@@ -31,7 +31,7 @@ _BESIDE_TABLE = ("matrix", "weights", "clusters", "clusters_from", "alike")
 
 
 def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
-    training, family = features.training, features.family
+    training, (family, seed) = features.training, features.fitted_by or (None, 0)
     names = [name for name in FAMILIES if FAMILIES[name] == type(family).__name__]
     if training is None or not is_dataclass(family) or not names:
         raise ValueError("Only a model that `fit` made with a built-in family can be saved.")
@@ -40,7 +40,7 @@ def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
         "family": names[0],
         "stated": list(options.pop("mechanisms", ())),
         "options": options,
-        "seed": features.seed,
+        "seed": seed,
         "table": _encode_table(training),
         "training": {name: getattr(training, name) for name in _BESIDE_TABLE},
         "steps": [[s.columns, s.parents, s.confounded] for s in getattr(features, "steps", ())],

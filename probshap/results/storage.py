@@ -9,6 +9,7 @@ import json
 import os
 import pkgutil
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ import pandas as pd
 
 from probshap.common.files import replacing
 from probshap.engine import outcome
-from probshap.results import records, tables, tree
+from probshap.results import fitted_models, records, tables, tree
 from probshap.results.explanation import Explanation
 from probshap.results.netcdf import Check, write_netcdf
 from probshap.results.sensitivity import Sensitivity
@@ -40,10 +41,11 @@ def save(result: Explanation | Sensitivity, path: str | os.PathLike[str]) -> Non
         write_netcdf(draft, partial(_fill, result))
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read the `Explanation` or `Sensitivity` that `save` wrote. Nothing is run or unpickled.
+def load(path: str | os.PathLike[str], *, mechanisms: Mapping[Any, Any] | None = None) -> Any:
+    """Read the result or the feature model that `save` wrote. Nothing is unpickled.
 
-    Draws of over 256 MiB stay on disk, as a read-only memory map of the file.
+    Draws of over 256 MiB stay on disk, as a read-only memory map of the file. A model that was
+    fitted with `mechanisms` needs the same functions again.
 
     Raises
     ------
@@ -71,12 +73,18 @@ def load(path: str | os.PathLike[str]) -> Any:
             version = int(np.ravel(file.attrs.get("probshap_format", 0))[0])
             if 0 < version <= FORMAT:
                 return _read(file, version)
+            model_version = int(np.ravel(file.attrs.get(fitted_models.MARK, 0))[0])
+            readable = 0 < model_version <= fitted_models.FORMAT
+            model = fitted_models.read_record(file) if readable else None
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} is damaged ({error}). Copy or save it again.") from error
-    if version > FORMAT:
-        raise ValueError(
-            f"{name} has format {version}, and this probshap reads up to {FORMAT}. Upgrade it."
-        )
+    if model is not None:
+        return fitted_models.restore(model, mechanisms)
+    for found, known in ((version, FORMAT), (model_version, fitted_models.FORMAT)):
+        if found > known:
+            raise ValueError(
+                f"{name} has format {found}, and this probshap reads up to {known}. Upgrade it."
+            )
     raise ValueError(f"{name} is not a result that `save` wrote: it has no format version.")
 
 

@@ -58,8 +58,8 @@ class Assembly:
         self.spans: list[range] = []
         self._read = {r for m in mechanisms for r in m.registers}
         covariances = [ScoreCovariances.of(fitter, component) for component in components]
-        for own in filter(None, covariances):
-            self._read.update(fitter.inputs[j][0].register for j in own.columns)
+        scored = (j for own in covariances if own is not None for j in own.columns)
+        self._read.update(fitter.inputs[j][0].register for j in scored)
         for component, own in zip(components, covariances, strict=True):
             self._add_component(component, own)
         self.abilities = ly.Abilities(any(m.watched for m in members), tuple(self._formulas))

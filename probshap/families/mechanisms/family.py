@@ -75,7 +75,7 @@ class Mechanisms(FeatureModel):
         self, training: Training, mechanisms: Mapping[Hashable, Function], seed: int
     ) -> None:
         require_rows(training)
-        self.schema, self.training, self.seed = training.schema, training, seed
+        self.schema, self.training = training.schema, training
         self.notes = training.notes
         self.fitter = Fitter(training, read_mechanisms(mechanisms, training, seed))
         self.steps: tuple[Step, ...] = (Step(tuple(varying_columns(training))),)
@@ -119,7 +119,7 @@ class Mechanisms(FeatureModel):
             assembly.layout, parameters, first, query.given[None], u[:, None, None]
         )
         row = query.x.at[np.array(list(self.constants), int)].set(list(self.constants.values()))
-        arguments = assembly.layout, parameters, slots, row[None], np.int32([span.start, span.stop])
+        arguments = assembly.layout, parameters, slots, row[None], (span.start, span.stop)
         return sampler.sample(assembly.abilities, *arguments)[np.array(query.step.columns), 0, 0, 0]
 
     def _span(self, step: Step) -> range:
@@ -218,5 +218,5 @@ def _sample(
     mask = np.tile(np.isin(np.arange(assembly.width), present), (len(parameters), 1))
     with float64():
         slots = sampler.prepare(assembly.layout, parameters, np.arange(len(mask)), mask, u)
-        arguments = assembly.layout, parameters, slots, rows, np.int32([span.start, span.stop])
+        arguments = assembly.layout, parameters, slots, rows, (span.start, span.stop)
         return np.array(sampler.sample(assembly.abilities, *arguments))

@@ -85,7 +85,7 @@ def sample(
     parameters: jax.Array,
     slots: Slots,
     rows: jax.Array,
-    span: jax.Array,
+    span: tuple[int, int],
 ) -> jax.Array:
     """Samples (columns, slots, rows, samples) in which the members of `span` have been drawn.
 
@@ -93,7 +93,7 @@ def sample(
     that are not drawn.
     """
     run = _Run(abilities, Evaluator(layout, parameters.ravel(), slots.base), slots, rows)
-    state = lax.fori_loop(*span, run.turn, run.start())
+    state = lax.fori_loop(span[0], span[1], run.turn, run.start())
     values = jnp.where(slots.present[:-1], run.spread(run.cells), state.values)
     return values.reshape(*values.shape[:2], *run.shape[1:])
 
@@ -171,9 +171,13 @@ class _Run:
         drawn = apart(jnp.where(chosen == jnp.inf, number, chosen))
         values = store(state.values, member.column, drawn)
         both = lax.fori_loop(
-            *member.encoded, partial(self._encode, drawn), (registers, state.scores)
+            member.encoded[0],
+            member.encoded[1],
+            partial(self._encode, drawn),
+            (registers, state.scores),
         )
-        registers, scores = lax.fori_loop(*member.overwritten, self._overwrite, both)
+        first, end = member.overwritten
+        registers, scores = lax.fori_loop(first, end, self._overwrite, both)
         return _State(registers, values, scores)
 
     def _encode(self, drawn: jax.Array, place: jax.Array, both: Any) -> Any:
