@@ -60,6 +60,7 @@ def _inputs(add: Add) -> None:
     add("--columns", **listed, help="the features (default: the model's and the graph's)")
     add("--categorical", **listed, help="columns of categories, where that is not plain to see")
     add("--weights", metavar="NAME", help="the training table's column of sampling weights")
+    add("--clusters", metavar="NAME", help="the column of cluster labels, such as patients")
 
 
 def _assumptions(add: Add) -> None:

@@ -16,10 +16,10 @@ from probshap.cli.study import check_folder, show, write_study
 from probshap.common.checks import listing, require_choice, require_share
 from probshap.estimands.options import read_effort, read_tolerance
 from probshap.explainer import Explainer
-from probshap.families.fitting import FAMILIES, fit_training
+from probshap.families.fitting import FAMILIES, fit
 from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph
-from probshap.results import words
+from probshap.results import Explanation, Sensitivity, words
 from probshap.results.sampling import read_sampling
 from probshap.tables import Training
 
@@ -51,13 +51,27 @@ def run(options: Namespace) -> None:
         **effort,
     )
     check_folder(options.out, options.overwrite)  # Another run may have finished meanwhile.
+    _present(options, result, tables, cases, shown)
+
+
+def _present(
+    options: Namespace,
+    result: Explanation,
+    tables: Tables,
+    cases: Sensitivity | None,
+    shown: bool | list[Hashable],
+) -> None:
+    """Print the importances, and write the study."""
+    clusters, prob, by = tables.row_clusters, options.prob, tables.by
+    several = clusters is None or len(set(clusters)) > 1
+    sampling: dict[str, Any] = {"clusters": clusters, "population": several}
     print(in_options(repr(result)))
-    population = words.averaged_over(result, read_sampling(result))
-    show(f"{population}\nMean absolute value:", result.importance(options.prob))
-    if tables.by is not None:
-        show(f"By {tables.by.name}:", result.importance(options.prob, by=tables.by))
+    population = words.averaged_over(result, read_sampling(result, **sampling))
+    show(f"{population}\nMean absolute value:", result.importance(prob, **sampling))
+    if by is not None:
+        show(f"By {by.name}:", result.importance(prob, by=by, **sampling))
     write_study(
-        options.out, result, options.prob, cases, rows=shown, title=options.title, by=tables.by
+        options.out, result, prob, cases, rows=shown, title=options.title, by=by, **sampling
     )
     if shown is False:
         say("note", "The report shows no individual rows; --report-rows adds them.")
@@ -116,11 +130,15 @@ def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
         times=times[0] if times and len(times) == 1 else times,
         seed=options.seed,
     )
-    training = Training.read(tables.train, tables.weights, "data")
+    training = Training.read(tables.train, tables.weights, "data", tables.clusters)
     if options.family is None:
         return make(TableRows(training), kind=options.kind)
     make(TableRows(training), kind="marginal")  # This fits nothing, so mistakes show early.
-    return make(fit_training(training, options.family, options.seed), kind=options.kind)
+    weights, clusters = tables.weights, tables.clusters
+    features = fit(
+        tables.train, options.family, weights=weights, clusters=clusters, seed=options.seed
+    )
+    return make(features, kind=options.kind)
 
 
 def _report_rows(texts: list[str] | None, index: pd.Index) -> bool | list[Hashable]:

@@ -31,6 +31,8 @@ class Tables:
     train: pd.DataFrame
     rows: pd.DataFrame
     weights: pd.Series | None
+    clusters: np.ndarray | None
+    row_clusters: np.ndarray | None
     by: pd.Series | None
     graph: nx.MultiDiGraph | None
     spelling: dict[str, str]
@@ -65,12 +67,18 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
     second = _features(rows, own, [known.get(name) or Need.like(first[name]) for name in order])
 
     labels, by = _labels(rows, label), _groups(rows, options.by, second)
+    train_label = options.index and train.find(options.index)  # Repeats may mark clusters.
+    if labels.has_duplicates:
+        twice = listing(labels[labels.duplicated()].unique(), 3)
+        say("warning", f"--index repeats {twice}, so only their order tells those rows apart.")
     used = {*order, *own, label, None if by is None else by.name, *_bookkeeping(options, train)}
     _note_unused(train.names + rows.names, used)
     return Tables(
-        first.set_axis(list(names.values()), axis=1),
+        first.set_axis(list(names.values()), axis=1).set_axis(_labels(train, train_label)),
         second.set_axis(list(names.values()), axis=1).set_axis(labels),
         convert(train, weights[0], Need("number")) if weights else None,
+        _clusters(train, options.clusters),
+        _clusters(rows, options.clusters and rows.find(options.clusters)),
         None if by is None else by.set_axis(labels),
         graph,
         {typed: names[name] for typed, name in (named | beside).items()},
@@ -136,6 +144,15 @@ def _groups(rows: Sheet, name: str | None, features: pd.DataFrame) -> pd.Series 
     return cells
 
 
+def _clusters(sheet: Sheet, name: str | None) -> np.ndarray | None:
+    if name is None:
+        return None
+    labels = sheet.text(sheet.require([name], "--clusters")[0]).fillna("")
+    if (blank := labels == "").any():
+        raise ValueError(f"{sheet.place(blank.idxmax())} has no label in the column of --clusters.")
+    return labels.to_numpy()
+
+
 def _note_unused(names: list[str], used: set[str | None]) -> None:
     if unused := [name for name in dict.fromkeys(names) if name not in used]:
         say("note", f"Left out the columns that the model does not use: {listing(unused, 20)}.")
@@ -186,7 +203,8 @@ def _beside(options: Namespace, train: Sheet) -> dict[str, str]:
 
 
 def _bookkeeping(options: Namespace, train: Sheet) -> list[str | None]:
-    return [train.find(name) for name in (options.index, options.weights) if name is not None]
+    given = options.index, options.weights, options.clusters
+    return [train.find(name) for name in given if name is not None]
 
 
 def _model_inputs(
@@ -257,8 +275,4 @@ def _ends_in_summary(sheet: Sheet, table: pd.DataFrame) -> bool:
 def _labels(sheet: Sheet, name: str | None) -> pd.Index:
     if name is None:
         return pd.RangeIndex(len(sheet.cells))
-    labels = pd.Index(sheet.cells[name] if sheet.typed else sheet.text(name), name=name)
-    if labels.has_duplicates:
-        twice = listing(labels[labels.duplicated()].unique(), 3)
-        say("warning", f"--index repeats {twice}, so only their order tells those rows apart.")
-    return labels
+    return pd.Index(sheet.cells[name] if sheet.typed else sheet.text(name), name=name)

@@ -9,13 +9,15 @@ from typing import Any
 
 _RENAMED = {"data": "train", "X": "rows"}
 _MIRRORED = {
-    "asymmetric", "by", "checkpoint", "confounding", "decompose", "draws", "exposure", "family",
-    "groups", "kind", "label", "link", "max_coalitions", "model", "offset", "ordering", "output",
-    "posterior", "prob", "samples", "scale", "seed", "times", "tolerance", "undirected", "weights",
+    "asymmetric", "by", "checkpoint", "clusters", "confounding", "decompose", "draws", "exposure",
+    "family", "groups", "kind", "label", "link", "max_coalitions", "model", "offset", "ordering",
+    "output", "posterior", "prob", "samples", "scale", "seed", "times", "tolerance", "undirected",
+    "weights",
 }  # fmt: skip
 _ADVICE = {
     "`.astype('category')`": "--categorical",
     "Drop it, move it to the index,": "Leave it out with --columns, make it the --index,",
+    "`ps.fit(X, clusters=labels)`": "--clusters",
     "True or False": "yes or no",
     "True to `ChainGraph` if": "yes if",
     "False if": "no if",

@@ -97,6 +97,24 @@ def test_groups_of_rows_are_compared(quick, shops, monkeypatch):
     assert "'region'" not in run.err
 
 
+def test_clusters_reach_the_fit_and_the_averages(quick, shops, monkeypatch):
+    table = shops[1][:15].assign(chain=[f"c{i}" for i in range(15)], half=np.arange(15) % 2)
+    table.loc[table.index.repeat(8)].to_csv("train.csv", index=False)
+    table.iloc[[0, 0, 1, 2]].to_csv("rows.csv", index=False)
+    units, start = [], ps.Explainer.__init__
+
+    def spy(self, model, data, **options):
+        units.append(len(set(data.training.units)))
+        start(self, model, data, **options)
+
+    monkeypatch.setattr(ps.Explainer, "__init__", spy)
+    assert "the 4 rows in 3 clusters" in quick("--clusters", "chain").out
+    assert quick("--index", "chain").status == quick().status == 0
+    assert units == [15, 15, 120]
+    assert "--clusters has only 2 labels" in quick("--clusters", "half").error
+    assert "needs the default family" in quick("--clusters", "chain", "--family", "gaussian").error
+
+
 def test_cost_counts_the_predictions_and_writes_nothing(quick):
     run = quick("--cost")
     assert f"{54 * (6 * 6 + 1):,} predictions" in run.out
