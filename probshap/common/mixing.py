@@ -5,27 +5,39 @@ from scipy.special import chdtri
 
 USUAL_R_HAT = 1.01
 MOST_DIVERGENCES = 0.01
+LARGEST_R_HAT = 99.0  # Stands for chains that never move.
 
 _USUAL_ESS_PER_CHAIN = 100
 _FALSE_ALARMS = 0.01
 _STEPS_PER_SAMPLE = 2.5  # NUTS needs about this many for a second moment, on an easy target.
-_LARGEST_R_HAT = 99.0
 _PARTS = 8
 
 
-def limits(chains: int, draws: int, checks: int) -> tuple[float, float]:
-    """The largest R-hat and the smallest effective size that count as converged.
+def most_r_hat(freedom: float, half: float, checks: int) -> float:
+    """The usual limit of 1.01, unless chance alone can pass that.
 
-    They are the usual 1.01 and 100 for each chain, unless chance alone can pass those. It can in
-    short chains, and in the worst of many `checks`: even where chains mix, the variance between
-    their halves is a chi-squared multiple of its expectation. arviz counts that variance as an
-    autocorrelation at every lag, so it lowers the effective size too.
+    It can in short chains, and in the worst of many `checks`: even where chains mix, the variance
+    between their halves, each of `half` draws, is a chi-squared multiple of its expectation.
+    `freedom` is its degrees of freedom.
+    """
+    return max(USUAL_R_HAT, (1 + _chance_excess(freedom, half, checks)) ** 0.5)
+
+
+def limits(chains: int, draws: int, checks: int) -> tuple[float, float]:
+    """The largest R-hat and the smallest effective size that count as converged, for one run.
+
+    arviz counts variance between chains as an autocorrelation at every lag, so chance also lowers
+    the effective size of short chains below the usual 100 for each.
     """
     halves, total = 2 * max(chains, 2), chains * draws
-    between = _STEPS_PER_SAMPLE * chdtri(halves - 1, _FALSE_ALARMS / checks) / (halves - 1)
-    excess = float(between - 1) * halves / total
+    excess = _chance_excess(halves - 1, total / halves, checks)
     ess = total / (_STEPS_PER_SAMPLE + draws * excess / (1 + excess))
-    return max(USUAL_R_HAT, (1 + excess) ** 0.5), min(_USUAL_ESS_PER_CHAIN * chains, ess)
+    return most_r_hat(halves - 1, total / halves, checks), min(_USUAL_ESS_PER_CHAIN * chains, ess)
+
+
+def _chance_excess(freedom: float, half: float, checks: int) -> float:
+    """How far the square of R-hat can pass one by chance."""
+    return float(_STEPS_PER_SAMPLE * chdtri(freedom, _FALSE_ALARMS / checks) / freedom - 1) / half
 
 
 def worst_mixing(values: np.ndarray, most: int = 64) -> tuple[np.ndarray, np.ndarray]:
@@ -47,7 +59,7 @@ def worst_mixing(values: np.ndarray, most: int = 64) -> tuple[np.ndarray, np.nda
     # arviz gives no R-hat for one chain, so that its halves stand in for two.
     several = chosen if chains > 1 else chosen[..., draws % 2 :].reshape(len(varying), 2, -1)
     with np.errstate(divide="ignore", invalid="ignore"):  # A chain that never moves.
-        r_hat[varying] = np.minimum(np.nan_to_num(array_stats.rhat(several), nan=1), _LARGEST_R_HAT)
+        r_hat[varying] = np.minimum(np.nan_to_num(array_stats.rhat(several), nan=1), LARGEST_R_HAT)
         ess[varying] = array_stats.ess(chosen)
     return r_hat, ess
 

@@ -93,9 +93,11 @@ class Conditional:
         key = jax.random.key_data(stream.key)
         # Chains differ in length, so they run faster one after another than in lockstep.
         solver = sequential_vmap(jax.jit(partial(self.solver, self.target)))
-        samples, notes = solver(Given(params, block, known, active, counted), u, key)
+        given = Given(params, block, known, active, counted)
+        samples, notes = solver(given, u, key)
         if notes:
-            report({name: note[stream.index] for name, note in notes.items()} | {"mask": on})
+            notes = {name: note[stream.index] for name, note in notes.items()}
+            report(notes | {"mask": on, "key": key, "target": given.identity()})
         inferred = active @ self.model.elements
         return jnp.where(inferred, samples[stream.index], x), on | inferred
 

@@ -1,70 +1,104 @@
 """Judge the monitored chains, with arviz."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-# Each figure is the worst of hundreds of checks on short chains, so it scatters far more than
-# that of one long run. These limits lie beyond what chance gives to chains that mix.
-LIMITS = {"r_hat": 1.5, "samples_per_ess": 20.0, "divergences": 0.05}
-_WORDS = {
-    "r_hat": "R-hat reaches {:.2f}",
-    "samples_per_ess": "one effective sample takes up to {:.0f} steps",
-    "divergences": "up to {:.0%} of a coalition's steps diverged",
-}
-_LARGEST = 99.0
+from probshap.common.mixing import LARGEST_R_HAT, MOST_DIVERGENCES, most_r_hat
+from probshap.programs.conditionals.chains import MONITORED
+
+_CHECKS = 10_000  # Rows times coalitions times coordinates, in a large call.
+_MOST_FOR_ESS = 4  # Targets of a coalition, since arviz's effective size is slow to compute.
+
+
+class _Figures(NamedTuple):
+    """`unconverged` is one if R-hat or the divergences pass their limits, and else zero."""
+
+    r_hat: float = 1.0
+    samples_per_ess: float = 1.0
+    divergences: float = 0.0
+    unconverged: float = 0.0
 
 
 def review(notes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The figures of `LIMITS` for each row and block. Blocks of one coalition are pooled."""
+    """The figures for each row and block. Blocks of one coalition are judged together."""
     rows, blocks = next(iter(notes.values())).shape[:2]
-    worst = np.zeros((rows, blocks, len(LIMITS))) + np.array([1, 1, 0])
+    worst = np.tile(_Figures(), (rows, blocks, 1))
     for number in {name.split()[1] for name in notes}:
-        trace, divergences = notes[f"trace {number}"], notes[f"divergences {number}"]
-        _, label = np.unique(notes[f"mask {number}"][0, :, 0, 0, 0], axis=0, return_inverse=True)
-        for row, coalition in np.ndindex(rows, label.max() + 1):
-            own = row, label == coalition
-            figures = [*_mixing(trace[own]), divergences[own].mean()]
-            worst[own] = np.maximum(worst[own], figures)
-    return dict(zip(LIMITS, np.moveaxis(worst, -1, 0), strict=True))
+        trace = notes[f"trace {number}"]
+        # Each sample of a block repeats these.
+        masks, keys, targets, divergences = (
+            notes[f"{name} {number}"][:, :, :, :, 0]
+            for name in ("mask", "key", "target", "divergences")
+        )
+        coalitions = _labels(masks[0, :, 0, 0])
+        for row, coalition in np.ndindex(rows, coalitions.max() + 1):
+            own = row, coalitions == coalition
+            arrays = (array[own].reshape(-1, *array.shape[4:]) for array in (trace, keys, targets))
+            worst[own] = np.maximum(worst[own], _judge(*arrays, float(divergences[own].mean())))
+    return dict(zip(_Figures._fields, np.moveaxis(worst, -1, 0), strict=True))
 
 
-def _mixing(trace: np.ndarray) -> tuple[float, float]:
-    """R-hat and the steps per effective sample, of the coordinate that mixes worst.
+def _judge(
+    trace: np.ndarray, keys: np.ndarray, targets: np.ndarray, divergences: float
+) -> _Figures:
+    """The figures of the coordinate that mixes worst. `trace` is (blocks, samples, coordinates).
 
-    `trace` is (..., samples, coordinates), and each half of the samples is a chain.
+    Chains can be compared only if they share a target: the same evidence and posterior draw. Each
+    target gets arviz's split R-hat, and their root mean square has the power of all the chains.
     """
     from arviz_stats.base import array_stats
 
-    pairs = trace.reshape(-1, 2, trace.shape[-2] // 2, trace.shape[-1])
-    if not np.isfinite(pairs).all():
-        return _LARGEST, _LARGEST
-    varying = np.ptp(pairs, axis=(1, 2), keepdims=True) > 0
-    if not varying.any():
-        return 1.0, 1.0
-    # Only the two chains of a pair share a target, so each pair is put on a scale of its own.
-    pairs = (pairs - pairs.mean(axis=(1, 2), keepdims=True)) * varying
-    within = np.sqrt(pairs.var(axis=2, keepdims=True).mean(axis=1, keepdims=True))
-    if (varying & (within < pairs.std(axis=(1, 2), keepdims=True) / _LARGEST**2)).any():
-        return _LARGEST, _LARGEST
-    pairs /= np.where(varying, within, 1)
-    pairs += (np.sqrt(2) - 1) * pairs.mean(axis=2, keepdims=True)  # Centring hid half the gap.
-    chains = pairs.reshape(-1, *pairs.shape[2:])
-    halves = chains.reshape(2 * len(chains), -1, chains.shape[-1])
-    between = halves.mean(axis=1).var(axis=0) / (halves.var(axis=(0, 1)) + 1e-12)
-    slowest = chains[:, :, between.argmax()]
-    r_hat, ess = array_stats.rhat(slowest, method="split"), array_stats.ess(slowest, method="mean")
-    return min(float(r_hat), _LARGEST), slowest.size / float(ess)
+    if not np.isfinite(trace).all():
+        return _Figures(LARGEST_R_HAT, trace.shape[1], divergences, 1.0)
+    length = trace.shape[1] // MONITORED // 2 * 2
+    chains = trace[:, : MONITORED * length].reshape(len(trace), length, MONITORED, -1)
+    groups = _by_target(chains.transpose(0, 3, 2, 1), _labels(keys), _labels(targets))
+    slowest = np.sum([_share_between(group) for group in groups], axis=0).argmax()
+    groups = [group[slowest] for group in groups if np.ptp(group[slowest]) > 0]
+    if not groups:
+        return _Figures(divergences=divergences)
+
+    with np.errstate(divide="ignore", invalid="ignore"):  # A chain that never moves.
+        each = np.minimum([array_stats.rhat(g, method="split") for g in groups], LARGEST_R_HAT)
+        few = groups[:_MOST_FOR_ESS]
+        ess = sum(float(array_stats.ess(group, method="mean")) for group in few)
+    freedom = np.array([2 * len(group) - 1 for group in groups])
+    r_hat = float(np.sqrt(np.average(np.square(each), weights=freedom)))
+    # Posterior draws may share their keys, and such chains do not vary independently.
+    independent = min(freedom.sum(), len(np.unique(keys, axis=0)) * 2 * MONITORED - 1)
+    failed = r_hat > most_r_hat(independent, length / 2, _CHECKS) or divergences > MOST_DIVERGENCES
+    return _Figures(r_hat, sum(group.size for group in few) / ess, divergences, float(failed))
+
+
+def _labels(array: np.ndarray) -> np.ndarray:
+    return np.unique(array, axis=0, return_inverse=True)[1]
+
+
+def _by_target(chains: np.ndarray, keys: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
+    """(coordinates, chains, states) for each target. A repeated block counts once."""
+    _, distinct = np.unique(np.c_[targets, keys], axis=0, return_index=True)
+    starts = np.flatnonzero(np.diff(targets[distinct])) + 1
+    return [np.concatenate(chains[blocks], axis=1) for blocks in np.split(distinct, starts)]
+
+
+def _share_between(chains: np.ndarray) -> np.ndarray:
+    """The share of each coordinate's variance that lies between half chains."""
+    halves = chains.reshape(len(chains), 2 * chains.shape[1], -1)
+    total = halves.var(axis=(1, 2))
+    return halves.mean(axis=2).var(axis=1) / np.where(np.ptp(halves, axis=(1, 2)) > 0, total, 1)
 
 
 def cautions(diagnostics: dict[str, np.ndarray]) -> list[str]:
-    """A sentence if any row's figures are past their limits."""
-    failed = {n: diagnostics[n] > limit for n, limit in LIMITS.items() if n in diagnostics}
-    found = [_WORDS[n].format(diagnostics[n].max()) for n, rows in failed.items() if rows.any()]
-    if not found:
+    """A sentence if any row's chains have not converged."""
+    if not (rows := diagnostics.get("unconverged", np.zeros(1)) > 0).any():
         return []
-    rows = np.any(list(failed.values()), axis=0)
+    worst = _Figures(*(diagnostics[name][rows].max() for name in _Figures._fields))
     return [
         f"The chains that condition the program are unreliable for {rows.sum()} of {len(rows)} "
-        f"rows: {'; '.join(found)}. Those rows' values can be off by more than `mc_error`; see "
+        f"rows: R-hat reaches {worst.r_hat:.2f}, one effective sample takes up to "
+        f"{worst.samples_per_ess:.0f} states, and up to {worst.divergences:.0%} of a coalition's "
+        "steps diverged. Those rows' values can be off by more than `mc_error`; see "
         "`result.diagnostics`. Sites with very little noise, or with hard limits that depend on "
         "other sites, are the usual cause. kind='do' needs no conditioning."
     ]

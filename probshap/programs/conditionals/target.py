@@ -25,6 +25,12 @@ class Given(NamedTuple):
         """Where `x` holds a block of samples: whether their evidence differs."""
         return (self.on & (self.x != self.x[0])).any()
 
+    def identity(self) -> jax.Array:
+        """Numbers that two blocks share if their first samples pose the same problem."""
+        leaves = (jnp.ravel(leaf) for leaf in jax.tree.leaves(self.params))
+        sums = [leaf @ np.cos(np.arange(leaf.size)) for leaf in leaves]
+        return jnp.hstack([jnp.where(self.on, self.x[0], 0), *sums])
+
     def of(self, sample: Any) -> "Given":
         return self._replace(x=self.x[sample])
 
