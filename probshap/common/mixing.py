@@ -4,7 +4,6 @@ import numpy as np
 from scipy.special import chdtri
 
 USUAL_R_HAT = 1.01
-MOST_DIVERGENCES = 0.01
 LARGEST_R_HAT = 99.0  # Stands for chains that never move.
 
 _USUAL_ESS_PER_CHAIN = 100

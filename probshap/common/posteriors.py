@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probshap.common.mixing import MOST_DIVERGENCES, limits, worst_mixing
+from probshap.common.mixing import limits, worst_mixing
 
+_MOST_DIVERGENCES = 0.01
 _FEWEST_DRAWS = 8  # In a chain; arviz needs four in each half.
 
 
@@ -82,7 +83,7 @@ def judge_posterior(
         )
     if diverging is not None:
         figures["divergences"] = float(np.mean(diverging))
-        if figures["divergences"] > MOST_DIVERGENCES:
+        if figures["divergences"] > _MOST_DIVERGENCES:
             faults.append(f"{figures['divergences']:.0%} of the transitions diverged")
     caution = (
         f"The chains of {subject} have not converged: {'; '.join(faults)}. Values and intervals "

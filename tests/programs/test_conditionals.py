@@ -5,6 +5,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
 from numpyro import sample
 from scipy import special, stats
 from scipy.signal import lfilter
@@ -69,22 +70,20 @@ def hidden_pair():
 
 
 @pytest.mark.slow
-def test_a_later_component_is_drawn_given_each_sample_of_its_parents():
-    f, row, noises = Quadratic(np.random.default_rng(1), 3), np.array([2.0, -1.0, 0.5]), [1, 0.05]
-    program = ps.Program(hidden_pair, {"noise": np.array(noises)}, features=list("abc"))
+@pytest.mark.parametrize("noise", [1, 0.05])
+def test_a_later_component_is_drawn_given_each_sample_of_its_parents(noise):
+    f, row = Quadratic(np.random.default_rng(1), 3), np.array([2.0, -1.0, 0.5])
+    program = ps.Program(hidden_pair, {"noise": [noise]}, features=list("abc"))
     explainer = ps.Explainer(f, program, ps.ChainGraph([["a", "b"], ["c"]], confounding=True))
-    result = explainer(row, draws=2, samples=4096, progress=False)
+    result = explainer(row, posterior=False, samples=4096, progress=False)
     loadings = np.array([[1, 1], [1, -0.5], [1, 0]])
-    for draw, noise in zip(result.draw_array, noises, strict=True):
-        cov = loadings @ loadings.T + noise**2 * np.eye(3)
+    cov = loadings @ loadings.T + noise**2 * np.eye(3)
 
-        def value(present, cov=cov):
-            return f.mean(
-                *intervened_moments(np.zeros(3), cov, [[0, 1], [2]], [1, 1], row, present)
-            )
+    def value(present):
+        return f.mean(*intervened_moments(np.zeros(3), cov, [[0, 1], [2]], [1, 1], row, present))
 
-        assert result.noise.max() < 0.03
-        np.testing.assert_array_less(abs(draw - brute_force(value, 3)), 5 * result.noise)
+    assert_within_error(result, brute_force(value, 3), 0.03)
+    assert not result.settings["cautions"]
 
 
 @pytest.mark.parametrize(
@@ -103,28 +102,65 @@ def test_chains_run_only_where_ancestral_sampling_would_be_wrong(name, solvers):
     assert [c.solver and c.solver.__name__ for c in source.conditionals] == solvers
 
 
-def notes_of(trace):
-    """`trace` is (blocks, samples); each half of a block is a chain."""
-    trace = trace.reshape(1, -1, 1, 2, trace.shape[-1], 1)
-    blank = np.zeros(trace.shape[:-1])
-    return {"trace 0": trace, "divergences 0": blank, "mask 0": blank[..., None] > 0}
-
-
-def worst(notes):
+def figures(chains, targets=0, keys=None):
+    """The diagnostics of one coalition's `chains`: (blocks, 2 chains, states)."""
+    trace = chains.mT.reshape(1, len(chains), 1, 1, -1, 1)
+    blank, keys = 0 * trace, np.arange(len(chains)) if keys is None else keys
+    by_block = {"mask": 0, "target": targets, "key": keys}
+    notes = {f"{name} 0": blank + np.reshape(a, (-1, 1, 1, 1, 1)) for name, a in by_block.items()}
+    notes |= {"trace 0": trace, "divergences 0": blank[..., 0]}
     return {name: figure.max(axis=1) for name, figure in review(notes).items()}
 
 
-def test_diagnostics_measure_autocorrelation_and_catch_chains_apart():
-    noise = np.random.default_rng(0).normal(size=(64, 1024))
-    sticky = worst(notes_of(lfilter([1], [1, -0.6], noise)))
-    assert sticky["samples_per_ess"] == pytest.approx(1.6 / 0.4, rel=0.15)
-    assert not cautions(sticky)
-    apart = noise[:, :64] + 4 * (np.arange(64) < 32)
-    assert "R-hat reaches" in cautions(worst(notes_of(apart)))[0]
-    seldom = noise[:, :64] + 30 * (np.arange(64) < 32) * (np.arange(64) == 0)[:, None]
-    assert cautions(worst(notes_of(seldom)))
-    frozen = np.repeat(noise[:, :2], 32, axis=1)
-    assert cautions(worst(notes_of(frozen)))
+NOISE = np.random.default_rng(0).normal(size=(64, 2, 1024))
+
+
+def test_the_figures_are_those_of_arviz_and_long_chains_are_held_to_the_usual_limit():
+    chains = lfilter([1], [1, -0.6], NOISE[:8])
+    found, pooled = figures(chains), chains.reshape(16, -1)
+    assert found["r_hat"][0] == pytest.approx(array_stats.rhat(pooled, method="split"))
+    assert found["samples_per_ess"][0] == pytest.approx(1.6 / 0.4, rel=0.15)
+    assert not cautions(found)
+    apart = figures(NOISE[:8] + np.array([[0], [0.35]]))
+    assert 1.01 < apart["r_hat"] < 1.02
+    assert "R-hat reaches 1.02" in cautions(apart)[0]
+
+
+def test_short_chains_are_judged_within_their_targets_and_with_the_power_of_all():
+    short, draws = NOISE[..., :32], np.arange(64)
+    assert not cautions(figures(short + draws[:, None, None], draws))
+    assert cautions(figures(lfilter([1], [1, -0.8], NOISE)[..., -32:], draws))
+    assert cautions(figures(short + 30 * (draws == 9)[:, None, None] * np.array([[0], [1]]), draws))
+    assert cautions(figures(0 * short + short[..., :1], draws))
+
+
+def test_chains_that_share_their_random_numbers_count_once():
+    unlucky = np.repeat(NOISE[:1, :, :32] + np.array([[0], [0.8]]), 64, axis=0)
+    assert cautions(figures(unlucky, np.arange(64)))
+    assert not cautions(figures(unlucky, np.arange(64), keys=0))
+
+
+@pytest.mark.slow
+def test_chains_that_mix_give_no_warning_in_a_call_with_many_rows_and_draws():
+    noises = np.random.default_rng(0).uniform(0.2, 1, 20)
+    program = ps.Program(hidden_pair, {"noise": noises}, features=list("abc"))
+    explainer = ps.Explainer(lambda X: X["a"] * X["c"], program, kind="conditional")
+    for posterior in True, False:
+        result = explainer(program.sample(20), posterior=posterior, progress=False)
+        assert not result.settings["cautions"]
+
+
+@pytest.mark.slow
+def test_a_binomials_total_is_inferred_from_its_count():
+    def model():
+        sample("sales", dist.Binomial(sample("visits", dist.Poisson(5.0)), 0.3))
+
+    program = ps.Program(model, features=["visits", "sales"])
+    explainer = ps.Explainer(lambda X: X["visits"], program, kind="conditional")
+    result = explainer({"visits": 9, "sales": 6}, posterior=False, samples=4096, progress=False)
+    worth = {(): 5, (1,): 6 + 5 * 0.7}  # The visits without a sale are independent of the sales.
+    assert_within_error(result, brute_force(lambda s: worth.get(tuple(s), 9), 2), 0.05)
+    assert not result.settings["cautions"]
 
 
 @pytest.mark.slow

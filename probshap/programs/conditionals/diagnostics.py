@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probshap.common.mixing import LARGEST_R_HAT, MOST_DIVERGENCES, most_r_hat
+from probshap.common.mixing import LARGEST_R_HAT, most_r_hat
 from probshap.programs.conditionals.chains import MONITORED
 
 _CHECKS = 10_000  # Rows times coalitions times coordinates, in a large call.
+# After a short warm-up a few steps diverge by chance, and resampling reaches what they miss.
+_MOST_DIVERGENCES = 0.05
 _MOST_FOR_ESS = 4  # Targets of a coalition, since arviz's effective size is slow to compute.
 
 
@@ -67,7 +69,7 @@ def _judge(
     r_hat = float(np.sqrt(np.average(np.square(each), weights=freedom)))
     # Posterior draws may share their keys, and such chains do not vary independently.
     independent = min(freedom.sum(), len(np.unique(keys, axis=0)) * 2 * MONITORED - 1)
-    failed = r_hat > most_r_hat(independent, length / 2, _CHECKS) or divergences > MOST_DIVERGENCES
+    failed = r_hat > most_r_hat(independent, length / 2, _CHECKS) or divergences > _MOST_DIVERGENCES
     return _Figures(r_hat, sum(group.size for group in few) / ess, divergences, float(failed))
 
 

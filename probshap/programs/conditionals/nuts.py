@@ -12,6 +12,7 @@ from probshap.programs.conditionals.moves import gibbs_step, isir_step
 from probshap.programs.conditionals.target import Given, Point, Target
 
 _WARM_UP, _DISCRETE_WARM_UP = 100, 20
+_BURN_IN = 10  # After a start whose weights were only approximate.
 _TREE_DEPTH = 9
 _MOST_ATTEMPTS = 100  # To find a start that the model allows.
 _GOOD_START = 4  # Effective particles, from which a chain needs no warm-up of its own.
@@ -71,6 +72,7 @@ def run_chain(target: Target, given: Given, run: Run, room: int, key: jax.Array)
     target, since evidence so unlikely may also call for other tuning.
     """
     moving, local = target.moving(given), _LocalMoves(target, given)
+    burn_in = jnp.where(target.weights_are_exact(given), 0, _BURN_IN)
 
     def turn(now: _Progress) -> _Progress:
         found = isir_step(target, given, now.point, now.fresh, jax.random.fold_in(key, now.turns))
@@ -78,10 +80,10 @@ def run_chain(target: Target, given: Given, run: Run, room: int, key: jax.Array)
         fresh = now.fresh & (found.particles == 0)
         units = jnp.where(fresh | (now.units > 0), now.units, spread)
 
-        poor = (found.particles < _GOOD_START) | ~target.weights_are_exact(given)
-        warming = now.fresh & ~fresh & (run.warm_up | poor)
+        warming = now.fresh & ~fresh & (run.warm_up | (found.particles < _GOOD_START))
         first = jnp.where(warming, 0, local.warm_up)
-        point, nuts = local.run(found.point, now.nuts, units, first, local.warm_up + ~now.fresh)
+        stop = local.warm_up + jnp.where(now.fresh, burn_in * ~fresh, 1)
+        point, nuts = local.run(found.point, now.nuts, units, first, stop)
 
         energy = jnp.where(fresh, jnp.inf, nuts.potential_energy)
         state = jnp.hstack([point.z, point.levels * moving.levels, energy])
