@@ -52,6 +52,8 @@ class Site:
         The lowest and highest value of a discrete site, where they are known in advance.
     clamps
         Whether its distribution says how it responds when some elements are set.
+    has_atoms
+        Whether its distribution says that it has point masses beside a density.
     """
 
     name: str
@@ -64,6 +66,7 @@ class Site:
     box: bool = True
     bounds: tuple[float, float] = (-np.inf, np.inf)
     clamps: bool = False
+    has_atoms: bool = False
 
     @property
     def size(self) -> int:

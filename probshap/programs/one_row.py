@@ -132,6 +132,7 @@ def _site(name: str, distribution: SiteDistribution) -> Site:
         free_size=0 if discrete else prod(distribution.free_shape),
         box=not distribution.support.event_dim,
         bounds=_bounds(distribution.support) if discrete else (-np.inf, np.inf),
+        has_atoms=bool(getattr(distribution.core, "has_atoms", False)),
         clamps=hasattr(distribution.core, "clamp") and size == prod(distribution.core.event_shape),
     )
 

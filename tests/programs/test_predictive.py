@@ -238,6 +238,17 @@ def test_any_distribution_with_an_inverse_cdf_is_drawn_from_sobol_numbers():
     assert_within_error(result, [[0.3, 0.4]], 0.01)
 
 
+def test_chains_are_not_run_over_a_site_with_point_masses():
+    class Clipped(dist.Normal):
+        has_atoms = True
+
+    program = ps.Program(
+        lambda: sample("b", dist.Normal(sample("a", Clipped()))), features=["a", "b"]
+    )
+    with pytest.raises(ValueError, match=r"must infer 'a'.*point masses"):
+        ps.Explainer(lambda X: X["a"], program, kind="conditional")
+
+
 def test_a_subclass_is_drawn_by_its_own_sampler_and_a_wrong_inverse_cdf_is_refused():
     cells = ps.Program(lambda: sample("a", Rounded()), features=["a"]).sample(50)["a"]
     assert (cells == cells.round()).all()

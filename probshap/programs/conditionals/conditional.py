@@ -39,6 +39,11 @@ class Conditional:
         inferred = [site for site in compress(sites, active) if site.form != "deterministic"]
         terms = list(compress(sites, counted)) if inferred else []
         _check(model, terms, always, sometimes)
+        if mixed := [site.name for site in inferred if site.has_atoms and not site.discrete]:
+            raise ValueError(
+                f"These values must infer {listing(mixed)} from its effects, but it has missing "
+                "values or point masses beside a density, which NUTS cannot sample. Use kind='do'."
+            )
         self.target = Target(model, inferred, [s for s in terms if s.form != "deterministic"])
         self.solver: Callable[..., Any] | None = None
         if inferred:
