@@ -8,7 +8,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def splitmix(state: Any, counters: Any) -> Any:
-    """SplitMix64's outputs at these counters, for NumPy or JAX arrays. `state` is uint64."""
+    """SplitMix64's outputs at these counters. `state` is uint64."""
     z = state + (counters.astype(np.uint64) + 1) * _GOLDEN
     z = (z ^ z >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> 27) * np.uint64(0x94D049BB133111EB)

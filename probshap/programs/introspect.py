@@ -219,7 +219,8 @@ def _require_fitted(seen: Mapping[str, Seen], shared: list[str], has_posterior: 
         raise ValueError(
             f"`model` has the param {listing(initial)}, which `posterior` lacks, so it would keep "
             "its initial value. Fix it at its fitted value, as in "
-            "`numpyro.handlers.substitute(model, svi_result.params)`."
+            "`numpyro.handlers.substitute(model, svi_result.params)`. MCMC fits no param, so after "
+            "MCMC substitute the value that it ran with."
         )
     if shared and has_posterior:
         raise ValueError(

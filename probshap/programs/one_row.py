@@ -143,6 +143,6 @@ def _bounds(support: Any) -> tuple[float, float]:
 
     def known(name: str, extreme: Callable[[Any], Any], default: float) -> float:
         bound = getattr(support, name, default)
-        return default if isinstance(bound, jax.core.Tracer) else float(extreme(bound))
+        return default if isinstance(bound, jax.core.Tracer) else float(extreme(np.asarray(bound)))
 
     return known("lower_bound", np.min, -np.inf), known("upper_bound", np.max, np.inf)

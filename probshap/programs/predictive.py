@@ -37,7 +37,9 @@ def compare_with_predictive(model: RowModel, params: Mapping[str, Any]) -> Disag
     rows = np.unique(np.linspace(0, call.rows - 1, _ROWS).astype(int))
     rng, key = np.random.default_rng(0), jax.random.key(0)
     driven = (site for site in model.sites.values() if site.has_quantile and site.name != ROW)
-    uniforms = {site.name: rng.uniform(0.01, 0.99, call.rows * site.size) for site in driven}
+    uniforms: dict[str, Any] = {
+        site.name: rng.uniform(0.01, 0.99, call.rows * site.size) for site in driven
+    }
     noise = {name: Noise(u, ndtri(u), key) for name, u in uniforms.items()}
 
     def run(params: Mapping[str, Any], noise: dict[str, Noise], key: jax.Array) -> Any:
@@ -65,7 +67,7 @@ def compare_with_predictive(model: RowModel, params: Mapping[str, Any]) -> Disag
             for name, site in model.sites.items()
             if name in distributions and site.has_quantile and is_custom(distributions[name])
         }
-        return jax.vmap(one)(rows), samples
+        return jax.vmap(one)(jnp.asarray(rows)), samples
 
     # It runs once, so optimising it would take longer than it could save.
     compiled = jax.jit(run, compiler_options={"xla_backend_optimization_level": 0})

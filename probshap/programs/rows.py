@@ -122,7 +122,7 @@ class RowTrials:
             parameters[name] = np.nan_to_num(keys, posinf=0, neginf=0)
         return _Trial(parameters, jax.tree.map(np.asarray, recorder.given))
 
-    def _inputs(self) -> dict[str, np.ndarray]:
+    def _inputs(self) -> dict[str, jax.Array]:
         """Values that most supports hold."""
         rng, inputs = np.random.default_rng(0), {}
         for name, site in self.seen.items():

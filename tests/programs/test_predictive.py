@@ -18,6 +18,7 @@ from tests.truth import assert_within_error
 
 A = np.linspace(-2, 2, 10)
 GROUP = np.arange(10) % 2
+TRIALS = jnp.arange(10)
 LONG = pytest.mark.long
 
 
@@ -188,10 +189,11 @@ def test_covariates_and_summaries_of_the_data_may_be_read(observed, mean, data):
     ("total", "mean"),
     [
         (lambda visits: visits, 1.5),
-        pytest.param(lambda visits: jnp.arange(10), 1.35, marks=LONG),
-        pytest.param(lambda visits: np.arange(10), 1.35, marks=LONG),
+        (lambda visits: TRIALS, 1.35),
+        (lambda visits: np.arange(10), 1.35),
     ],
 )
+@pytest.mark.long
 def test_a_binomial_may_take_its_total_from_a_site_or_a_covariate(total, mean):
     def model():
         with numpyro.plate("rows", 10):

@@ -37,12 +37,12 @@ def review(notes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         for row, coalition in np.ndindex(rows, coalitions.max() + 1):
             own = row, coalitions == coalition
             arrays = (array[own].reshape(-1, *array.shape[4:]) for array in (trace, keys, targets))
-            worst[own] = np.maximum(worst[own], _judge(*arrays, float(divergences[own].mean())))
+            worst[own] = np.maximum(worst[own], _judge(float(divergences[own].mean()), *arrays))
     return dict(zip(_Figures._fields, np.moveaxis(worst, -1, 0), strict=True))
 
 
 def _judge(
-    trace: np.ndarray, keys: np.ndarray, targets: np.ndarray, divergences: float
+    divergences: float, trace: np.ndarray, keys: np.ndarray, targets: np.ndarray
 ) -> _Figures:
     """The figures of the coordinate that mixes worst. `trace` is (blocks, samples, coordinates).
 
