@@ -13,7 +13,14 @@ from numpyro.primitives import Messenger
 from scipy.special import ndtri
 
 from probshap.programs.model import ROW, RowModel, dtype_of, expanded
-from probshap.programs.site_distribution import Noise, SiteDistribution, is_custom, pick, unwrap
+from probshap.programs.site_distribution import (
+    Noise,
+    SiteDistribution,
+    is_custom,
+    pick,
+    unwrap,
+    widened,
+)
 
 _ROWS, _SAMPLES = 8, 2000
 # Two samples of this size from one distribution are further apart once in 100 million times.
@@ -112,7 +119,7 @@ class _Unobserved(_SameKeys):
         name, distribution = msg["name"], expanded(msg)
         unused = name not in self.params and not isinstance(unwrap(distribution), dist.Delta)
         if name in self.sites:
-            self.distributions[name] = distribution
+            self.distributions[name], msg["fn"] = distribution, widened(msg["fn"])
             if msg["is_observed"]:
                 msg.update(value=None, is_observed=False)
             if msg["value"] is None and name in self.noise:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.stats import multivariate_normal
 from numpyro.distributions import constraints, transforms
@@ -100,7 +101,7 @@ class SiteDistribution:
 
     def sample(self, key: jax.Array) -> jax.Array:
         """A sample by the distribution's own sampler."""
-        return self._pick(self.whole.sample(key))
+        return self._pick(widened(self.whole).sample(key))
 
     def draw(self, noise: Noise) -> jax.Array:
         """A sample from uniform numbers, or from the key if there are none."""
@@ -169,6 +170,18 @@ class SiteDistribution:
 def is_custom(distribution: Any) -> bool:
     """Whether a distribution's class is defined outside numpyro."""
     return not type(unwrap(distribution)).__module__.startswith("numpyro.")
+
+
+def widened(distribution: Any) -> Any:
+    """With its counts as default integers, which numpyro's binomial sampler needs in float64."""
+
+    def widen(leaf: Any) -> Any:
+        if not jnp.issubdtype(jnp.result_type(leaf), jnp.integer):
+            return leaf
+        return leaf.astype(int) if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf, int)
+
+    counts = hasattr(unwrap(distribution), "total_count") and not is_custom(distribution)
+    return jax.tree.map(widen, distribution) if counts else distribution
 
 
 def _samples_as(core: Any, *classes: type[dist.Distribution]) -> bool:
