@@ -14,7 +14,7 @@ from probshap.common.kernels import kernel
 from probshap.common.memo import Memo
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.host import on_host
-from probshap.families.picking import QUERY, UNIFORM, Batch, batches, pick_in_groups, question
+from probshap.families.picking import Batch, batches, pick_in_groups, question
 from probshap.tables import Training
 
 MOST_CELLS = 100_000
@@ -101,16 +101,16 @@ class JointTable(FeatureModel):
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
         (masks, x), out = question(query), jax.ShapeDtypeStruct((), jnp.int32)
-        row = on_host(partial(self._pick, query.step), out, masks, params, x, stream.u[0])
+        row = on_host(partial(self._pick, query.step), out, params, masks, x, stream.u[0])
         return jnp.asarray(self.table[:, query.step.columns])[row]
 
-    def _pick(self, step: Step, out: np.ndarray, at: np.ndarray, *arrays: np.ndarray) -> None:
+    def _pick(self, step: Step, out: np.ndarray, *arrays: np.ndarray) -> None:
         out[:] = 0
-        for batch in batches(step, out, at, *arrays):
+        for batch in batches(step, out, *arrays):
             groups = partial(self._groups, batch.given)
             levels, sizes, start, rows = self.memo.get(batch.given.tobytes(), groups)
             group = _locate(batch, levels, sizes)
-            pick_in_groups(batch, group, batch.u[batch.at[UNIFORM]], start, rows, True)
+            pick_in_groups(batch, group, batch.u[batch.samples], start, rows, True)
 
     def _groups(self, given: np.ndarray) -> tuple[np.ndarray, ...]:
         """The given columns' values, and the cells in the order of those."""
@@ -133,12 +133,9 @@ def _obeys_linear_rules(cells: np.ndarray, seen: np.ndarray) -> np.ndarray:
 @kernel
 def _locate(batch: Batch, levels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Number each sample's combination of given values. A blank is its column's last level."""
-    x, places, queries = batch.x, batch.places, batch.at[QUERY]
+    x, places, queries = batch.x, batch.places, batch.samples
     group = np.zeros(len(queries), np.int32)
     for sample, query in enumerate(queries):
-        if sample and query == queries[sample - 1]:
-            group[sample] = group[sample - 1]
-            continue
         for i in range(len(places)):
             value, code = x[query, places[i]], 0
             for level in range(1, sizes[i]):

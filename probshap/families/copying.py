@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -72,11 +72,11 @@ class CopiedRows(FeatureModel):
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
         masks, x = question(query)
         out = jax.ShapeDtypeStruct(query.values.shape, x.dtype)
-        return on_host(partial(self._fill, query.step), out, masks, params, x, stream.u[0])
+        return on_host(partial(self._fill, query.step), out, params, masks, x, stream.u[0])
 
-    def _fill(self, step: Step, out: np.ndarray, at: np.ndarray, *arrays: Any) -> None:
-        masks, (weights, smoothing, noise), x, u = arrays
+    def _fill(self, step: Step, out: np.ndarray, params: Draw, *arrays: np.ndarray) -> None:
+        weights, smoothing, noise = params
         out[:] = 0
-        for batch in batches(step, np.empty(len(out), np.int32), at, masks, weights, x, u):
+        for batch in batches(step, np.empty(len(out), np.int32), weights, *arrays):
             self.pick(batch, smoothing)
             self.shift.copy(batch, step.columns, noise, out)

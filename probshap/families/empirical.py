@@ -10,8 +10,7 @@ from probshap.common.checks import require_count, require_flag, require_positive
 from probshap.common.kernels import kernel
 from probshap.families.base import FeatureModel, require_rows
 from probshap.families.copying import CopiedRows
-from probshap.families.host import bare
-from probshap.families.picking import DRAW, OUT, QUERY, UNIFORM, Batch
+from probshap.families.picking import Batch, update_given
 from probshap.tables import Training
 
 # Consecutive rows are stored this far apart, so that running sums advance many at a time.
@@ -132,7 +131,7 @@ def _pick(
     batch: Batch, space: _Space, kernels: np.ndarray, sharpness: np.ndarray, neighbours: np.ndarray
 ) -> None:
     """`kernels` has each draw's entry in `sharpness` and `neighbours`."""
-    at, u, out, rows, size = batch.at, batch.u, batch.out, space.rows, len(space.rows)
+    draws, u, out, rows, size = batch.draws, batch.u, batch.out, space.rows, len(space.rows)
     weights = np.empty((len(batch.weights), size), np.float32)
     for draw in range(len(weights)):
         for row in range(size):
@@ -141,27 +140,22 @@ def _pick(
     weighed = np.zeros(len(sharpness), np.bool_)
     sums, lanes = np.zeros(size + _LANES, np.float32), np.zeros(_LANES + 1, np.float32)
     x, given = batch.x, np.full(len(batch.places), np.inf)
-    query = drawn = none = np.intp(-1)
-    for sample in range(at.shape[1]):
-        if query != at[QUERY, sample]:
-            query, changed = np.intp(at[QUERY, sample]), sample == 0
-            for i, place in enumerate(batch.places):
-                changed |= given[i] != x[query, place]
-                given[i] = x[query, place]
-            if changed:
-                _measure(space, given, distance)
-                weighed[:], drawn = False, none
-        if drawn != at[DRAW, sample]:
-            drawn = np.intp(at[DRAW, sample])
+    drawn = none = np.intp(-1)
+    for sample in batch.samples:
+        if update_given(given, x, sample, batch.places) or sample == batch.samples[0]:
+            _measure(space, given, distance)
+            weighed[:], drawn = False, none
+        if drawn != draws[sample]:
+            drawn = draws[sample]
             own = kernels[drawn]
             if not weighed[own]:
                 _weigh(distance, sharpness[own], neighbours[own], nearness[own])
                 weighed[own] = True
             _add_up(nearness[own], weights[drawn], sums, lanes)
-        out[at[OUT, sample]] = rows[_search(sums, lanes, u[at[UNIFORM, sample]])]
+        out[sample] = rows[_search(sums, lanes, u[sample])]
 
 
-@bare
+@kernel
 def _measure(space: _Space, given: np.ndarray, distance: np.ndarray) -> None:
     """Each row's squared distance."""
     points, codes, padding = space.points, space.codes, space.padding
@@ -183,7 +177,7 @@ def _measure(space: _Space, given: np.ndarray, distance: np.ndarray) -> None:
             distance[row] += np.float32(_MISMATCH) * np.float32(codes[i, row] != code)
 
 
-@bare(fastmath=_FAST)
+@kernel(fastmath=_FAST)
 def _weigh(distance: np.ndarray, sharpness: float, neighbours: float, out: np.ndarray) -> None:
     """The kernel, relative to the nearest row. Below exp(-12) it is zero."""
     # Positive floats sort as their bits do, and a minimum of integers is vectorised.
@@ -207,7 +201,7 @@ def _weigh(distance: np.ndarray, sharpness: float, neighbours: float, out: np.nd
         sharpness /= min(max((neighbours / float(mass)) ** 2, 1.5), 4.0)
 
 
-@bare
+@kernel
 def _add_up(nearness: np.ndarray, weights: np.ndarray, sums: np.ndarray, lanes: np.ndarray) -> None:
     """Running sums of the products down each lane, and then across the lanes' totals."""
     for row in range(len(nearness)):
@@ -218,7 +212,7 @@ def _add_up(nearness: np.ndarray, weights: np.ndarray, sums: np.ndarray, lanes: 
         lanes[lane + 1] = running
 
 
-@bare
+@kernel
 def _search(sums: np.ndarray, lanes: np.ndarray, u: float) -> int:
     """The row at which the running sum passes the share `u`. It never has weight zero."""
     target, lane = np.float32(min(u, 1 - 1e-6) * lanes[_LANES]), 0

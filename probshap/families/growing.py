@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probshap.common.kernels import kernel
-from probshap.families.host import bare
-from probshap.families.picking import DRAW, QUERY, UNIFORM, Batch
+from probshap.families.picking import Batch, update_given
 
 _BINS = 16
 _LEAF = -1
@@ -58,13 +57,16 @@ def descend(forest: Forest, batch: Batch, edges: np.ndarray) -> tuple[np.ndarray
 
     `edges` has, for each draw, the running sum of the trees' weights from zero.
     """
-    x, at, places, uniforms = batch.x, batch.at, batch.places, batch.u
+    x, samples, places, uniforms = batch.x, batch.samples, batch.places, batch.u
     _, nominal, columns, threshold, child, _, _ = forest
-    leaves, rest = np.empty(at.shape[1], np.int32), np.empty(at.shape[1])
+    leaves, rest = np.empty(len(samples), np.int32), np.empty(len(samples))
     asked, found = np.full(forest.trees, -1), np.empty(forest.trees, np.int32)
-    for sample in range(at.shape[1]):
-        draw, query, tree = at[DRAW, sample], at[QUERY, sample], 0
-        u = min(uniforms[at[UNIFORM, sample]], 1 - 1e-12) * edges[draw, -1]
+    given, query = np.full(len(places), np.inf), samples[0]
+    for i, sample in enumerate(samples):
+        if update_given(given, x, sample, places):
+            query = sample
+        draw, tree = batch.draws[sample], 0
+        u = min(uniforms[sample], 1 - 1e-12) * edges[draw, -1]
         for later in range(1, forest.trees):
             tree += edges[draw, later] <= u
         node, low, high = tree, edges[draw, tree], edges[draw, tree + 1]
@@ -76,7 +78,7 @@ def descend(forest: Forest, batch: Batch, edges: np.ndarray) -> tuple[np.ndarray
                 second = value != threshold[node] if nominal[column] else value > threshold[node]
                 node = child[node] + second
             asked[tree], found[tree] = query, child[node]
-        leaves[sample], rest[sample] = found[tree], (u - low) / (high - low)
+        leaves[i], rest[i] = found[tree], (u - low) / (high - low)
     return leaves, rest
 
 
@@ -111,7 +113,7 @@ def grow(sample: Sample, rows: np.ndarray, bounds: np.ndarray, leaf: int, bar: f
     return Forest(trees, sample.nominal, *kept, start[: leaves + 1].copy(), rows)
 
 
-@bare(fastmath={"contract", "reassoc", "nsz", "nnan"})
+@kernel(fastmath={"contract", "reassoc", "nsz", "nnan"})
 def _best_split(
     sample: Sample, rows: np.ndarray, leaf: int, bar: float, sums: np.ndarray, sizes: np.ndarray
 ) -> tuple[int, int]:
@@ -160,7 +162,7 @@ def _best_split(
     return best_column if passed else _LEAF, best_rank
 
 
-@bare(fastmath={"contract", "reassoc", "nsz"})
+@kernel(fastmath={"contract", "reassoc", "nsz"})
 def _moments(
     sample: Sample, rows: np.ndarray, mean: np.ndarray, precision: np.ndarray
 ) -> tuple[float, float]:
@@ -183,7 +185,7 @@ def _moments(
     return total, total**2 / squares
 
 
-@bare
+@kernel
 def _divide(
     sample: Sample, column: int, rank: int, rows: np.ndarray, scratch: np.ndarray
 ) -> tuple[int, float]:

@@ -1,7 +1,7 @@
-"""Call compiled loops from a traced program, once for all the samples that it is mapped over."""
+"""Call NumPy or numba code from a traced program, once for all the samples of a block."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -9,43 +9,50 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from probshap.common.kernels import kernel
 
-# For loops that allocate nothing: counting references to their arrays would outweigh their work.
-bare = partial(kernel, _nrt=False)
+def on_host(
+    function: Callable[..., None], out: jax.ShapeDtypeStruct, params: Any, *arguments: jax.Array
+) -> jax.Array:
+    """One sample's result, from `function(out, params, draws, *arguments)`, which fills `out`.
 
-
-def on_host(function: Callable[..., None], out: jax.ShapeDtypeStruct, *arguments: Any) -> jax.Array:
-    """`function(out, at, *arrays)` fills `out`. Each array has one first axis for all its entries.
-
-    `at` is (entries of the first argument, the other arguments and then `out`, samples): where
-    each sample finds its own entry. Samples keep the order in which they are mapped. An argument
-    may be a pytree whose arrays are all mapped alike.
+    There `out` and the `arguments` have a first axis for all the samples. `params`, a pytree whose
+    arrays are mapped alike, is too large to repeat: its first axis lists its distinct entries, and
+    `draws` says which one each sample uses. Samples are sorted by `draws`, and otherwise keep the
+    order in which they are mapped.
     """
-    # Unlike `pure_callback`, this copies nothing and keeps float64 on XLA's own threads.
-    call = buffer_callback(partial(call_flat, function, out.ndim), out, vmap_method="expand_dims")
-    return call(*arguments)
+    # Unlike `pure_callback`, this keeps float64 on XLA's own threads.
+    call = buffer_callback(partial(_call, function, out.ndim), out, vmap_method="expand_dims")
+    return call(params, *arguments)
 
 
-def call_flat(function: Callable[..., None], rank: int, _: Any, out: Any, *arguments: Any) -> None:
-    """The callback of `on_host`. The last `rank` axes of `out` are one sample's."""
-    out, axes = np.asarray(out), len(out.shape) - rank
-    shapes = (jax.tree.leaves(argument)[0].shape[:axes] for argument in arguments)
-    at = _entries(out.shape[:axes], *shapes)
-    flat = jax.tree.map(lambda buffer: _flat(np.asarray(buffer), axes), arguments)
-    function(out.reshape(-1, *out.shape[axes:]), at, *flat)
+def read_only(array: Any, dtype: Any = None) -> np.ndarray:
+    """A contiguous, read-only view or copy, so that numba compiles for one type of array."""
+    array = np.ascontiguousarray(array, dtype).view()
+    array.flags.writeable = False
+    return array
 
 
-def _flat(array: np.ndarray, axes: int) -> np.ndarray:
-    """Always read-only, so that one compiled signature serves."""
-    flat = array.reshape(prod(array.shape[:axes]), *array.shape[axes:])
-    flat.flags.writeable = False
-    return flat
+def _call(
+    function: Callable[..., None], rank: int, _: Any, out: Any, params: Any, *arguments: Any
+) -> None:
+    """The last `rank` axes of `out` are one sample's, and those before them are mapped."""
+    out = np.asarray(out)
+    axes = out.ndim - rank
+    batch, entries = out.shape[:axes], jax.tree.leaves(params)[0].shape[:axes]
+    outermost = sorted(range(axes), key=lambda axis: entries[axis] == 1)
 
+    def by_draw(array: np.ndarray) -> np.ndarray:
+        return array.transpose(*outermost, *range(axes, array.ndim))
 
-@lru_cache(maxsize=32)
-def _entries(batch: tuple[int, ...], first: tuple[int, ...], *others: Any) -> np.ndarray:
-    order = np.argsort(np.array(first, dtype=int) == 1, kind="stable")
-    numbered = (np.arange(prod(each), dtype=np.uint32).reshape(each) for each in (*others, batch))
-    spread = [np.broadcast_to(a, batch).transpose(order).reshape(prod(first), -1) for a in numbered]
-    return np.ascontiguousarray(np.stack(spread, axis=1))
+    def flatten(array: np.ndarray) -> np.ndarray:
+        return read_only(array.reshape(prod(array.shape[:axes]), *array.shape[axes:]))
+
+    samples = (np.broadcast_to(np.asarray(a), batch + tuple(a.shape[axes:])) for a in arguments)
+    filled = np.empty((prod(batch), *out.shape[axes:]), out.dtype)
+    function(
+        filled,
+        jax.tree.map(lambda leaf: flatten(np.asarray(leaf)), params),
+        np.arange(prod(entries)).repeat(prod(batch) // max(prod(entries), 1)),
+        *(flatten(by_draw(array)) for array in samples),
+    )
+    by_draw(out)[...] = filled.reshape(by_draw(out).shape)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
@@ -11,9 +12,6 @@ import numpy as np
 
 from probshap.common.kernels import kernel
 from probshap.families.base import Query, Step
-
-# The rows of `Batch.at`.
-DRAW, QUERY, UNIFORM, OUT = range(4)
 
 
 class Batch(NamedTuple):
@@ -27,18 +25,20 @@ class Batch(NamedTuple):
         Where the given columns stand among a step's parents and members, and the values of those.
     weights
         (draws, table rows).
-    at
-        For each sample, its entry in `weights`, `x`, `u` and `out`. Neighbours mostly agree.
+    samples
+        This batch's entries in `draws`, `x`, `u` and `out`. Neighbours mostly have the same draw
+        and the same values.
     """
 
     given: np.ndarray
     wanted: np.ndarray
     places: np.ndarray
     weights: np.ndarray
+    draws: np.ndarray
     x: np.ndarray
     u: np.ndarray
     out: np.ndarray
-    at: np.ndarray
+    samples: np.ndarray
 
     @property
     def key(self) -> tuple[bytes, bytes]:
@@ -51,17 +51,19 @@ def question(query: Query) -> tuple[jax.Array, jax.Array]:
     return masks, jnp.concatenate([query.parent_values, query.values])
 
 
-def batches(step: Step, out: np.ndarray, at: np.ndarray, *arrays: np.ndarray) -> Iterator[Batch]:
-    """Sort out what `on_host` passes. `arrays` are `masks`, `weights`, `x` and `u`."""
-    masks, weights, x, u = arrays
+def batches(step: Step, out: np.ndarray, *arrays: np.ndarray) -> Iterator[Batch]:
+    """Group the samples of `on_host` by mask. `arrays` are weights, draws, masks, `x` and `u`."""
+    weights, draws, masks, x, u = arrays
+    masks = masks.reshape(len(masks), -1)
+    keys = masks.view(f"S{masks.shape[1]}")[:, 0]
+    changes = (np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist()
     groups = defaultdict(list)
-    for i, mask in enumerate(masks):
-        groups[mask.tobytes()].append(i)
-    for mask, own in groups.items():
+    for start, stop in pairwise([0, *changes, len(masks)]):
+        groups[masks[start].tobytes()].append(np.arange(start, stop))
+    for mask, runs in groups.items():
         given, wanted, places = _read_mask(step, mask)
         if len(wanted):
-            samples = np.concatenate([at[i] for i in own], axis=1) if own[1:] else at[own[0]]
-            yield Batch(given, wanted, places, weights, x, u, out, samples)
+            yield Batch(given, wanted, places, weights, draws, x, u, out, np.concatenate(runs))
 
 
 @lru_cache(maxsize=8192)
@@ -73,6 +75,17 @@ def _read_mask(step: Step, mask: bytes) -> tuple[np.ndarray, np.ndarray, np.ndar
     return known[places], np.sort(np.array(step.columns)[absent]), places
 
 
+@kernel(inline="always")
+def update_given(given: np.ndarray, x: np.ndarray, sample: int, places: np.ndarray) -> bool:
+    """Copy a sample's given values into `given`, and say whether any of them changed."""
+    changed = False
+    for i in range(len(places)):
+        value = x[sample, places[i]]
+        changed |= value != given[i] and not (np.isnan(value) and np.isnan(given[i]))
+        given[i] = value
+    return changed
+
+
 @kernel
 def pick_in_groups(
     batch: Batch, group: np.ndarray, u: np.ndarray, start: np.ndarray, rows: np.ndarray, logs: bool
@@ -81,10 +94,10 @@ def pick_in_groups(
 
     A group's weights are added up only when a sample needs them. With `logs` they are logarithms.
     """
-    weights, at, out = batch.weights, batch.at, batch.out
+    weights, draws, out = batch.weights, batch.draws, batch.out
     total, summed_for = np.empty(len(rows)), np.full(len(start), -1, np.int32)
-    for sample in range(len(group)):
-        draw, own = at[DRAW, sample], group[sample]
+    for turn, sample in enumerate(batch.samples):
+        draw, own = draws[sample], group[turn]
         low, high = start[own], start[own + 1]
         if summed_for[own] != draw:
             summed_for[own], running, top = draw, 0.0, -np.inf
@@ -97,9 +110,9 @@ def pick_in_groups(
                     weight = np.exp(weight - top) if weight > top - 40 else 0.0
                 running += weight
                 total[i] = running
-        target, size = min(u[sample], 1 - 1e-12) * total[high - 1], high - low
+        target, size = min(u[turn], 1 - 1e-12) * total[high - 1], high - low
         while size > 1:
             half = size >> 1
             low += half * (total[low + half - 1] <= target)
             size -= half
-        out[at[OUT, sample]] = rows[low]
+        out[sample] = rows[low]

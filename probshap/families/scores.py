@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from probshap.families.host import bare, on_host
+from probshap.common.kernels import kernel
+from probshap.families.host import on_host
 from probshap.tables import Training
 
 type Columns = Sequence[int] | np.ndarray
@@ -114,7 +115,7 @@ def padded(rows: Iterable[np.ndarray]) -> np.ndarray:
     return table
 
 
-@bare(inline="always")
+@kernel(inline="always")
 def count_below(ordered: np.ndarray, size: int, value: float) -> np.intp:
     """How many of the first `size` numbers are at most `value`."""
     count, size = np.uintp(0), size + 1
@@ -125,41 +126,41 @@ def count_below(ordered: np.ndarray, size: int, value: float) -> np.intp:
     return np.intp(count)
 
 
-@bare
+@kernel
 def _to_scores(
-    knots: _Knots, columns: np.ndarray, out: Any, at: np.ndarray, scores: Any, x: Any
+    knots: _Knots, columns: np.ndarray, out: Any, scores: Any, draws: np.ndarray, x: Any
 ) -> None:
-    for draw in range(len(at)):
-        for c, j in enumerate(columns):
-            values, table, last = knots.values[j], scores[draw, j], knots.sizes[j] - 1
-            previous, score = np.nan, 0.0
-            for sample in range(at.shape[2]):
-                value = x[at[draw, 0, sample], c]
-                if np.isnan(value) or last == 0:
-                    score = 0.0
-                elif value != previous:
-                    i = max(count_below(values, last, value) - 1, 0)
-                    along = min(max((value - values[i]) / (values[i + 1] - values[i]), 0), 1)
-                    score = table[i] + along * (table[i + 1] - table[i])
-                out[at[draw, 1, sample], c], previous = score, value
+    for c, j in enumerate(columns):
+        values, last = knots.values[j], knots.sizes[j] - 1
+        previous, i, along = np.nan, 0, 0.0
+        for sample, draw in enumerate(draws):
+            value = x[sample, c]
+            if np.isnan(value) or last == 0:
+                out[sample, c] = 0.0
+                continue
+            if value != previous:
+                previous, i = value, max(count_below(values, last, value) - 1, 0)
+                along = min(max((value - values[i]) / (values[i + 1] - values[i]), 0), 1)
+            low, high = scores[draw, j, i], scores[draw, j, i + 1]
+            out[sample, c] = low + along * (high - low)
 
 
-@bare
+@kernel
 def _to_values(
-    knots: _Knots, columns: np.ndarray, out: Any, at: np.ndarray, inverse: Any, z: Any
+    knots: _Knots, columns: np.ndarray, out: Any, inverse: Any, draws: np.ndarray, z: Any
 ) -> None:
-    for draw in range(len(at)):
-        for c, j in enumerate(columns):
-            values, table, last = knots.values[j], inverse[draw, j], knots.sizes[j] - 1
-            stepped, whole = knots.stepped[j], knots.whole[j]
-            for sample in range(at.shape[2]):
-                score = z[at[draw, 0, sample], c]
-                if np.isnan(score):
-                    value = np.nan
-                elif stepped:
-                    value = values[count_below(table, last, score)]
-                else:
-                    place = min(max((score + _REACH) * (_STEPS / 2 / _REACH), 0), _STEPS)
-                    i = np.uint32(place)
-                    value = table[i] + (place - i) * (table[i + 1] - table[i])
-                out[at[draw, 1, sample], c] = np.rint(value) if whole else value
+    for c, j in enumerate(columns):
+        values, last = knots.values[j], knots.sizes[j] - 1
+        stepped, whole = knots.stepped[j], knots.whole[j]
+        for sample, draw in enumerate(draws):
+            score = z[sample, c]
+            if np.isnan(score):
+                value = np.nan
+            elif stepped:
+                value = values[count_below(inverse[draw, j], last, score)]
+            else:
+                place = min(max((score + _REACH) * (_STEPS / 2 / _REACH), 0), _STEPS)
+                i = np.uint32(place)
+                low, high = inverse[draw, j, i], inverse[draw, j, i + 1]
+                value = low + (place - i) * (high - low)
+            out[sample, c] = np.rint(value) if whole else value

@@ -17,8 +17,7 @@ from scipy.stats import rankdata
 from probshap.common.kernels import kernel
 from probshap.common.memo import Memo
 from probshap.families.embedding import commonest
-from probshap.families.host import bare
-from probshap.families.picking import DRAW, OUT, QUERY, Batch
+from probshap.families.picking import Batch
 from probshap.families.scores import FEW_VALUES, count_below, padded
 from probshap.tables import Training
 
@@ -236,7 +235,7 @@ def _copy(
     rows, values, member_of = batch.out, cells.values, np.empty(len(cells.knots), np.uintp)
     for member, column in enumerate(members):
         member_of[column] = member
-    for to in batch.at[OUT]:
+    for to in batch.samples:
         for member, column in enumerate(members):
             out[to, member] = values[np.uintp(rows[to]), np.uintp(column)]
     if len(moved):
@@ -245,7 +244,7 @@ def _copy(
         _move(batch, cells, member_of, moved, first, heights, out, *scratch)
 
 
-@bare(fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _move(
     batch: Batch,
     cells: _Cells,
@@ -261,15 +260,13 @@ def _move(
 
     `knot` and `along` are scratch for the places of the query and the row in each given column.
     """
-    at, rows, given, x, asked = batch.at, batch.out, batch.given, batch.x, batch.places
+    samples, rows, given, x, asked = batch.samples, batch.out, batch.given, batch.x, batch.places
     _, places, scores, knots, knot_counts, movable, movable_counts = cells
-    query = at[QUERY, 0]
-    for sample in range(at.shape[1]):
-        draw, to, previous, query = at[DRAW, sample], at[OUT, sample], query, at[QUERY, sample]
-        row = np.uintp(rows[to])
+    for turn, sample in enumerate(samples):
+        draw, previous, row = batch.draws[sample], samples[turn - 1], np.uintp(rows[sample])
         for i, column in enumerate(given):
-            value = x[query, np.uintp(asked[i])]
-            if sample == 0 or value != x[previous, np.uintp(asked[i])]:
+            value = x[sample, np.uintp(asked[i])]
+            if turn == 0 or value != x[previous, np.uintp(asked[i])]:
                 low, along[i, 0] = _locate(knots[column], knot_counts[column], value)
                 knot[i, 0] = first[i] + low
             place = places[row, np.uintp(column)]
@@ -283,15 +280,15 @@ def _move(
                 score += _height(line, knot[i, 0], along[i, 0])
                 score -= _height(line, knot[i, 1], along[i, 1])
             rank = np.uintp(_cdf(score) * movable_counts[column])
-            out[to, member_of[column]] = movable[np.uintp(column), rank]
+            out[sample, member_of[column]] = movable[np.uintp(column), rank]
 
 
-@bare(fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _height(line: np.ndarray, knot: int, along: float) -> float:
     return line[knot] + along * (line[knot + np.uintp(1)] - line[knot])
 
 
-@bare
+@kernel
 def _locate(knots: np.ndarray, count: int, value: float) -> tuple[int, float]:
     """The knot below a value, and the share of the way to the next. Beyond the ends it is level."""
     if np.isnan(value):
@@ -301,7 +298,7 @@ def _locate(knots: np.ndarray, count: int, value: float) -> tuple[int, float]:
     return low, min(max((value - knots[low]) / gap, 0.0), 1.0)
 
 
-@bare
+@kernel
 def _cdf(score: float) -> float:
     place = min(max((score + _REACH) * (_STEPS / 2 / _REACH), 0.0), _STEPS - 1e-6)
     low = np.uint32(place)

@@ -1,6 +1,5 @@
 """The mixture's kernels against closed forms, and how it reads columns."""
 
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -8,17 +7,15 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from probshap.families.host import call_flat
-from probshap.families.mixture import factorisations
-from probshap.families.mixture.allocation import Randomness, Tallies, allocate
+from probshap.families.mixture.allocation import allocate
 from probshap.families.mixture.average import condense
-from probshap.families.mixture.components import Mixtures, Workspace, components_last
-from probshap.families.mixture.conditional import Queries, draw_batch
-from probshap.families.mixture.factors import GIVEN, WANTED
+from probshap.families.mixture.conditional import GIVEN, UNUSED, WANTED, draw_batch
+from probshap.families.mixture.convergence import diagnose
 from probshap.families.mixture.layout import encode
-from probshap.families.mixture.margins import Rounding, read_margin
+from probshap.families.mixture.margins import Margin, Rounding, read_margin
+from probshap.families.mixture.normals import Mixtures, components_last
+from probshap.families.mixture.one_hot_groups import one_hot_groups
 from probshap.families.mixture.parameters import Prior, State, update
-from probshap.families.mixture.ties import tied_groups
 from probshap.tables import Column, Training
 
 COMPONENTS = 16
@@ -45,26 +42,35 @@ def densities(mixtures, scores):
     return mixtures.weight[0] * [stats.multivariate_normal.pdf(scores[seen], *p) for p in parts]
 
 
+def draw(layout, columns, members, mixtures, values, roles, u, draws=None):
+    """A sample of the first `members` columns for each row of `u`."""
+    size = len(u)
+    values, roles = (np.broadcast_to(a, (size, len(columns))) for a in (values, roles))
+    out, draws = np.empty((size, members)), np.zeros(size, int) if draws is None else draws
+    axis = np.ones(len(layout.noise) + layout.factors.level_start[-1])
+    samples = draws, values, roles, stats.norm.ppf(u[:, :members]), u
+    draw_batch(layout, np.array(columns), axis, out, components_last(mixtures), *samples)
+    return out
+
+
 @pytest.fixture(scope="module")
 def layout():
-    """Three numbers that are their own scores, the last sometimes blank, and a category."""
+    """Three numbers that are their own scores, the last sometimes missing, and a category."""
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(200, 3)), columns=list("abc"))
     table["c"] = table["c"].mask(rng.random(200) < 0.2)
     layout, _ = encode(Training.read(table.assign(d=rng.choice(list("xyz"), 200))))
-    knots = np.tile([[-50.0, 50], [-50, 50], [-50, 50], [1, 0]], 3)
-    return layout._replace(knots=knots, knot_start=np.array([0, 2, 4, 6, 6]), size=1e12)
+    ends = np.array([-50.0, 50])
+    margins = [Margin(margin.atoms, ends, ends, ends) for margin in layout.margins[:3]]
+    return layout._replace(margins=[*margins, layout.margins[3]], size=1e12)
 
 
 @pytest.mark.parametrize("c", [-0.4, np.nan])
 def test_samples_follow_the_closed_form_conditional_for_every_mask(layout, c):
     rng, size, row = np.random.default_rng(1), 20_000, np.array([0.7, -1.1, c, 2])
-    mixtures, u = random_mixtures(rng, 3, [2, 3]), rng.random((1, size, 6))
+    mixtures, u = random_mixtures(rng, 3, [2, 3]), rng.random((size, 6))
     masks = np.array(list(product([False, True], repeat=4)))
-    roles = np.where(masks, GIVEN, WANTED)[:, None]
-    queries = Queries(np.zeros((1, 1, 0)), row[None, None], roles, stats.norm.ppf(u[..., :4]), u)
-    out, batched = np.zeros((16, size, 4)), Mixtures(*(p[None] for p in components_last(mixtures)))
-    call_flat(partial(draw_batch, layout, np.arange(4)), 1, None, out, batched, *queries)
+    out = [draw(layout, range(4), 4, mixtures, row, np.where(m, GIVEN, WANTED), u) for m in masks]
 
     mean, cov, levels = mixtures.mean[0], mixtures.cov[0], mixtures.levels[0]
     for mask, samples in zip(masks, out, strict=True):
@@ -90,38 +96,35 @@ def test_samples_follow_the_closed_form_conditional_for_every_mask(layout, c):
 
 def test_a_sample_does_not_depend_on_its_neighbours(layout):
     rng, size = np.random.default_rng(2), 200
-    mixtures = components_last(random_mixtures(rng, 3, [2, 3]))
-    parents = np.stack([rng.choice(x, size) for x in ([0, 1], [-1, 0.5, np.nan])], axis=1)
-    u, columns = rng.random((size, 3)), np.array([0, 1, 3, 2])
+    mixtures, draws = random_mixtures(rng, 3, [2, 3], count=3), rng.integers(3, size=size)
+    cells = [0.3, 1], [0, 2], [0, 1], [-1, 0.5, np.nan]
+    values = np.stack([rng.choice(x, size) for x in cells], axis=1)
+    roles = [[GIVEN], [WANTED], [GIVEN, UNUSED, WANTED], [GIVEN]]
+    roles, u = np.stack([rng.choice(x, size) for x in roles], axis=1), rng.random((size, 4))
 
-    def draw(picked):
-        out, shared = np.zeros((len(picked), 2)), np.array([[[0.3, 0]], [[GIVEN, WANTED]]])
-        queries = Queries(parents[picked], *shared, stats.norm.ppf(u[picked, :2]), u[picked])
-        call_flat(partial(draw_batch, layout, columns), 1, None, out, mixtures, *queries)
-        return out[:, 1]
+    def some(i):
+        return draw(layout, [0, 1, 3, 2], 3, mixtures, values[i], roles[i], u[i], draws[i])
 
-    np.testing.assert_array_equal(draw(range(size)), [draw([i])[0] for i in range(size)])
+    np.testing.assert_array_equal(some(np.arange(size)), [some([i])[0] for i in range(size)])
 
 
-def test_likelihood_of_a_wide_table_with_blanks_matches_scipy():
+def test_likelihood_of_a_wide_table_with_missing_cells_matches_scipy():
     rng, width = np.random.default_rng(3), 20
     cells = np.where(rng.random((100, width)) < 0.2, np.nan, rng.normal(size=(100, width)))
     layout, rows = encode(Training.read(cells))
     rows = rows.take(np.arange(10))
-    mixtures = random_mixtures(rng, width, np.diff(layout.level_start))
-    moments = np.zeros((1, COMPONENTS, width + 1, width + 1))
-    tallies = Tallies(moments, np.zeros(mixtures.levels.shape), np.zeros(1))
-    none, work = np.zeros((10, 0)), Workspace.sized(width, COMPONENTS, np.zeros(width))
-    random = Randomness(rng.random(10), rng.normal(size=10 * width), none, none)
-    arguments = 0, rows, none, random, tallies, np.ones(width + 1), work
-    allocate(components_last(mixtures), np.linalg.inv(mixtures.cov[0]), *arguments)
+    mixtures = random_mixtures(rng, width, np.diff(layout.factors.level_start))
+    mixture = Mixtures(*(part[0] for part in components_last(mixtures)))
+    precision = np.linalg.inv(mixtures.cov[0])
+    moments, counts, density = allocate(mixture, precision, rows, np.zeros((10, 0)), rng)
 
     expected = sum(
         np.log(densities(mixtures, scores) @ mixtures.levels[0][:, levels].prod(axis=1))
         + np.log(2 * np.pi) * np.isfinite(scores).sum() / 2
         for scores, levels in zip(rows.scores, rows.levels, strict=True)
     )
-    assert tallies.likelihood[0] == pytest.approx(expected, abs=1e-4)
+    assert 10 * density == pytest.approx(expected, abs=1e-8)
+    assert counts.sum() == pytest.approx(rows.levels.size)
     assert moments[..., -1, -1].sum() == pytest.approx(10)
 
 
@@ -134,13 +137,13 @@ def test_updates_without_rows_sample_the_prior():
         mean=np.zeros((chains, 2, width)),
         precision=np.zeros(0),
         shape=stats.wishart(width + 1, cov / (width + 1)).rvs(chains, random_state=rng),
-        freedom=(width + 2) * (1 + np.exp(2 * rng.normal(size=chains))),
+        df=(width + 2) * (1 + np.exp(2 * rng.normal(size=chains))),
         base=zeros,
         strength=zeros,
     )
     for _ in range(15):
         state, _ = update(prior, state, rng)
-    excess = np.log(state.freedom / (width + 2) - 1)
+    excess = np.log(state.df / (width + 2) - 1)
     for found, expected in [
         (state.shape[:, 0, 1], 0.6),
         (state.mean[:, 0].prod(axis=1), 0.6),
@@ -163,7 +166,7 @@ def test_condensing_keeps_the_moments_of_the_average():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_one_hot_codes_and_functions_are_tied_and_nothing_else(seed):
+def test_one_hot_codes_and_functions_are_grouped_and_nothing_else(seed):
     rng, size = np.random.default_rng(seed), 600
     city = rng.integers(12, size=size)
     parts = [
@@ -177,7 +180,7 @@ def test_one_hot_codes_and_functions_are_tied_and_nothing_else(seed):
     order = rng.permutation(15)
     owner = np.repeat(np.arange(6), [part.shape[1] for part in parts])[order]
     states = np.hstack(parts)[:, order]
-    found = {tuple(group) for group in tied_groups(states, states.max(axis=0) == 1)}
+    found = {tuple(group) for group in one_hot_groups(states, states.max(axis=0) == 1)}
     assert found == {tuple(np.flatnonzero(owner == part)) for part in range(6)}
 
 
@@ -207,39 +210,38 @@ def test_far_values_do_not_squeeze_the_rest_of_a_column(offsets):
     assert scores[cells < 10].std() > 0.3
 
 
-def test_a_skewed_column_is_bent_to_normal_and_a_normal_one_left_straight():
+def test_a_skewed_column_is_transformed_to_normal_and_a_normal_one_left_straight():
     normal = np.random.default_rng(0).normal(size=2000)
     assert len(read_margin(Column("x"), normal).values) == 2
     for cells in np.exp(normal), -np.exp(2 * normal), np.sinh(2 * normal):
         assert abs(np.corrcoef(read_margin(Column("x"), cells).score(cells), normal)[0, 1]) > 0.99
 
 
-def test_rare_values_that_share_a_row_do_not_tie_their_columns():
+def test_rare_values_that_share_a_row_do_not_group_their_columns():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.integers(20, 50, size=(1000, 2)), columns=["age", "hours"])
     table.loc[0], table.loc[[1, 2]] = [97, 3], [90, 5]
     layout, _ = encode(Training.read(table.assign(rare=table.index == 0)))
-    assert not layout.tied.any()
+    assert layout.factors.of_column.tolist() == [-1, -1, 0]
     assert (layout.coordinate[:2] >= 0).all()
     layout, _ = encode(Training.read(table.assign(older=table["age"] > 40)))
-    assert layout.factor[0] == layout.factor[2] != layout.factor[1]
+    assert layout.factors.of_column[0] == layout.factors.of_column[2] != layout.factors.of_column[1]
 
 
-def test_eliminating_steady_parents_once_changes_no_sample(monkeypatch):
-    rng, size, width = np.random.default_rng(5), 300, 14
-    cells = rng.normal(size=(size, width))
-    cells[:, 8:][rng.random((size, 6)) < 0.3] = np.nan
-    layout, _ = encode(Training.read(cells))
-    mixtures = components_last(random_mixtures(rng, width, np.diff(layout.level_start)))
-    columns, roles = (
-        np.array([3, 9, 0, 13, 1, 2, 4, 5, 6, 7, 8, 10, 11, 12]),
-        [GIVEN] * 2 + [WANTED] * 2,
+def test_a_scale_continues_beyond_its_ends_only_as_far_as_the_conditional_mean_asks():
+    margin = Margin(
+        np.array([0.0]), np.array([1.0, 2, 6]), np.array([-1.0, 0, 1]), limits=(0.5, 99)
     )
-    row, u, found = Training.read(cells).matrix[:, columns], rng.random((size, 9)), []
-    queries = Queries(row[:, 4:], row[:, :4], np.array([roles], float), stats.norm.ppf(u[:, :4]), u)
-    for fewest in (3, 100):
-        monkeypatch.setattr(factorisations, "_FEWEST_STEADY", fewest)
-        found.append(np.zeros((size, 4)))
-        call_flat(partial(draw_batch, layout, columns), 1, None, found[-1], mixtures, *queries)
-    assert not np.array_equal(*found, equal_nan=True)
-    np.testing.assert_allclose(*found, atol=1e-9)
+    np.testing.assert_allclose(margin.score(np.array([0, 0.5, 4, 10])), [np.nan, -1.5, 0.5, 2])
+    scores, centres = np.array([0.5, 9, 9, -9]), np.array([0, 0, 2, -5])
+    np.testing.assert_allclose(margin.value(scores, centres), [4, 6, 14, 0.5])
+
+
+@pytest.mark.parametrize("spread", [0, 1, 100])
+def test_disagreement_between_chains_does_not_hide_a_trend(spread):
+    rng = np.random.default_rng(0)
+    level = spread * rng.normal(size=(16, 1)) + 0.1 * rng.normal(size=(16, 40))
+    steady, rising = diagnose(level, 1), diagnose(level + np.linspace(0, 0.5, 40), 1)
+    assert steady["converged"]
+    assert not rising["converged"]
+    assert (steady["r_hat_between_chains"] > 2) == (spread > 0)

@@ -1,109 +1,109 @@
-"""The half of a Gibbs sweep that visits the rows: choose each one's component, and add it up."""
-
-from typing import NamedTuple
+"""The half of a Gibbs sweep that visits the rows: assign each to a component, and add them up."""
 
 import numpy as np
+from numpy.random import Generator
 
-from probshap.families.host import bare
-from probshap.families.mixture.components import (
-    SAFE_FACTORS,
-    Mixtures,
-    Workspace,
-    choose,
-    draw_score,
-    factorise,
-    rescale,
-    step,
-    weigh,
-)
-from probshap.families.mixture.lanes import LANES, load, store
+from probshap.common.kernels import kernel
 from probshap.families.mixture.layout import Encoded
+from probshap.families.mixture.normals import (
+    Mixtures,
+    accumulate,
+    cholesky,
+    choose,
+    conditional_terms,
+    log_heights,
+    whiten,
+)
 
 
-class Tallies(NamedTuple):
-    """Sufficient statistics of each chain's components, and its log likelihood.
-
-    `moments` holds the sums of `v v'` for `v = (scores, 1)`, below the diagonal.
-    """
-
-    moments: np.ndarray
-    levels: np.ndarray
-    likelihood: np.ndarray
-
-
-class Randomness(NamedTuple):
-    """A uniform for each row, a normal for each atom, and two more for each rounded cell."""
-
-    choices: np.ndarray
-    normals: np.ndarray
-    depths: np.ndarray
-    places: np.ndarray
-
-
-@bare
 def allocate(
-    mixtures: Mixtures,
+    mixture: Mixtures, precision: np.ndarray, rows: Encoded, latent: np.ndarray, rng: Generator
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Draw each row's component, its missing scores, and anew the `latent` rounded ones.
+
+    Returns each component's sums of `v v'` for `v = (scores, 1)` and its counts of the levels, and
+    the mean log density of the rows (less the constant in 2 pi).
+    """
+    width, components = mixture.mean.shape
+    moments = np.zeros((components, width + 1, width + 1))
+    counts = np.zeros((components, len(mixture.levels)))
+    random = (
+        rng.random(len(latent)),
+        rng.standard_normal(np.count_nonzero(np.isnan(rows.scores))),
+        rng.standard_exponential(latent.shape),
+        rng.random(latent.shape),
+    )
+    log_levels = np.log(mixture.levels)
+    total = _allocate(mixture, log_levels, precision, rows, latent, random, moments, counts)
+    return moments + np.tril(moments, -1).mT, counts, total / rows.weights.sum()
+
+
+@kernel
+def _allocate(
+    mixture: Mixtures,
+    log_levels: np.ndarray,
     precision: np.ndarray,
-    chain: int,
     rows: Encoded,
-    unrounded: np.ndarray,
-    random: Randomness,
-    tallies: Tallies,
-    filled: np.ndarray,
-    work: Workspace,
-) -> None:
-    """Add all rows to one chain's tallies, drawing their absent and `unrounded` scores."""
-    scores, levels, weights = rows.scores, rows.levels, rows.weights
-    width, count = scores.shape[1], len(work.chance)
-    weight, mean, cov = mixtures.weight[chain], mixtures.mean[chain], mixtures.cov[chain]
-    given = used = np.intp(0)
-    shift = likelihood = 0.0
+    latent: np.ndarray,
+    random: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    moments: np.ndarray,
+    counts: np.ndarray,
+) -> float:
+    """Neighbouring rows that lack the same scores share a factorisation."""
+    scores, levels, weights, intervals, rounded = rows
+    choices, normals, depths, places = random
+    mean, (width, components) = mixture.mean, mixture.mean.shape
+    root, residuals = np.empty((width, width, components)), np.empty((width, components))
+    heights, log_prior = np.empty(components), np.empty(components)
+    distance, cumulative = np.empty(components), np.empty(components)
+    filled, z, no_noise = np.ones(width + 1), np.empty(width), np.zeros(width)
+    order, ranking = np.arange(width), np.arange(components)
+    given, used, total = np.intp(0), 0, 0.0
     for row in range(len(scores)):
         changed = row == 0
         for c in range(width):
             filled[c] = scores[row, c]
             changed |= np.isnan(scores[row, c]) != np.isnan(scores[row - 1, c])
-        for r in range(len(rows.rounded)):
-            filled[rows.rounded[r]] = unrounded[row, r]
+        for r in range(len(rounded)):
+            filled[rounded[r]] = latent[row, r]
         if changed:
-            given = _arrange(filled, work.order)
-            shift = factorise(weight, mean, cov, np.intp(0), given, width, work)
+            given = _observed_first(filled, order)
+            cholesky(mixture.cov, no_noise, order, given, root)
+            heights = log_heights(mixture.weight, root, given)
 
-        density = shift
-        for k in range(0, count, LANES):
-            store(work.chance, k, load(work.height, k))
+        for k in range(components):
+            log_prior[k] = heights[k]
         for f in range(levels.shape[1]):
-            at = (chain * mixtures.levels.shape[1] + levels[row, f]) * count
-            for k in range(0, count, LANES):
-                store(work.chance, k, load(work.chance, k) * load(mixtures.levels, at + k))
-            if f % SAFE_FACTORS == SAFE_FACTORS - 1:
-                density += rescale(work.chance)
-        for i in range(given):
-            work.scores[i] = filled[work.order[i]]
-        density += weigh(np.intp(0), given, work)
-        likelihood += weights[row] * (density + np.log(work.lane_totals[LANES]))
+            level = levels[row, f]
+            for k in range(components):
+                log_prior[k] += log_levels[level, k]
+        whiten(filled, mean, root, order, given, residuals, distance)
+        peak = accumulate(log_prior, distance, ranking, cumulative)
+        total += weights[row] * (peak + np.log(cumulative[-1]))
 
-        k = choose(random.choices[row], work)
+        k = choose(cumulative, choices[row])
         for i in range(given, width):
-            filled[work.order[i]] = draw_score(k, i, given, random.normals[used], 0.0, work)[0]
-            used += 1
-        for r in range(len(rows.rounded)):
-            if not np.isnan(unrounded[row, r]):
-                _slide(mean[:, k], precision[k], rows, row, r, random, filled)
-                unrounded[row, r] = filled[rows.rounded[r]]
+            z[i], used = normals[used], used + 1
+            regression, deviation, _ = conditional_terms(root, residuals, z, given, i, k)
+            filled[order[i]] = mean[order[i], k] + regression + deviation
+        for r in range(len(rounded)):
+            if not np.isnan(latent[row, r]):
+                low, high = _slice(mean, precision, k, filled, rounded[r], depths[row, r])
+                low, high = max(low, intervals[row, r, 0]), min(high, intervals[row, r, 1])
+                latent[row, r] = filled[rounded[r]] = low + (high - low) * places[row, r]
 
         for a in range(width + 1):
             weighted = weights[row] * filled[a]
             for b in range(a + 1):
-                tallies.moments[chain, k, a, b] += weighted * filled[b]
+                moments[k, a, b] += weighted * filled[b]
         for f in range(levels.shape[1]):
-            tallies.levels[chain, k, levels[row, f]] += weights[row]
-    tallies.likelihood[chain] = likelihood
+            counts[k, levels[row, f]] += weights[row]
+    return total
 
 
-@step
-def _arrange(scores: np.ndarray, order: np.ndarray) -> int:
-    """List the scores that are given, then those to draw."""
+@kernel
+def _observed_first(scores: np.ndarray, order: np.ndarray) -> int:
+    """List the observed coordinates and then the missing ones, and count the former."""
     given, last = 0, len(order) - 1
     for c in range(len(order)):
         if np.isnan(scores[c]):
@@ -115,23 +115,15 @@ def _arrange(scores: np.ndarray, order: np.ndarray) -> int:
     return given
 
 
-@step
-def _slide(
-    mean: np.ndarray,
-    precision: np.ndarray,
-    rows: Encoded,
-    row: int,
-    r: int,
-    random: Randomness,
-    filled: np.ndarray,
-) -> None:
-    """Move a rounded score within its stretch, given the others, by one step of slice sampling."""
-    c, pull = rows.rounded[r], 0.0
+@kernel
+def _slice(
+    mean: np.ndarray, precision: np.ndarray, k: int, scores: np.ndarray, c: int, depth: float
+) -> tuple[float, float]:
+    """For slice sampling: where score `c` has a log density within `depth` of its present one."""
+    gradient = 0.0
     for other in range(len(mean)):
-        pull += precision[c, other] * (filled[other] - mean[other])
-    variance = 1 / precision[c, c]
-    centre = filled[c] - pull * variance
-    reach = np.sqrt((pull * pull * variance + 2 * random.depths[row, r]) * variance)
-    low = max(centre - reach, rows.stretches[row, r, 0])
-    high = min(centre + reach, rows.stretches[row, r, 1])
-    filled[c] = low + (high - low) * random.places[row, r]
+        gradient += precision[k, c, other] * (scores[other] - mean[other, k])
+    variance = 1 / precision[k, c, c]
+    centre = scores[c] - gradient * variance
+    reach = np.sqrt((gradient**2 * variance + 2 * depth) * variance)
+    return centre - reach, centre + reach

@@ -1,188 +1,306 @@
-"""Draw some columns of a mixture given others, in one compiled loop over all samples.
+"""Draw some columns of a mixture given others.
 
-Neighbouring samples mostly share their mask, and often their given values. The loop redoes only
-what has changed, which array code cannot do: a missing parent changes the mask of one sample.
+NumPy turns cells into states and scores and back. One compiled loop does the rest, and repeats only
+the work whose inputs differ from those of the sample before.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from probshap.families.host import bare
-from probshap.families.mixture.cells import atom_count, score_of, state_of, value_of
-from probshap.families.mixture.components import (
+from probshap.common.kernels import kernel
+from probshap.families.host import read_only
+from probshap.families.mixture.layout import Factors, Layout
+from probshap.families.mixture.normals import (
+    SAFE_TERMS,
     Mixtures,
-    Workspace,
+    accumulate,
+    cholesky,
     choose,
-    draw_score,
-    step,
-    weigh,
+    conditional_terms,
+    log_heights,
+    move_to_logs,
+    whiten,
 )
-from probshap.families.mixture.factorisations import Factorisations, begin, recall
-from probshap.families.mixture.factors import GIVEN, WANTED, Known, draw_states, weigh_states
-from probshap.families.mixture.lanes import item
-from probshap.families.mixture.layout import Layout
 
-# What differs from the last sample. Each means redoing more than the one before.
-_NOTHING, _VALUE, _STATE, _MASK = range(4)
+# What is to be done with a column, in one sample.
+UNUSED, GIVEN, WANTED = range(3)
 # A squared Mahalanobis distance of this, plus two a coordinate, has a chance below 1 in 50,000.
 _FAR = 20.0
 # The size, in standard deviations, that a slope is taken to have if the data cannot show it.
 _PLAUSIBLE_SLOPE = 0.5
 
 
-class Queries(NamedTuple):
-    """What differs between samples. Uniforms are for the members, the component and the atoms."""
+class _NormalPart(NamedTuple):
+    """Arrays of samples by coordinates.
 
-    parent_values: Any
-    values: Any
-    roles: Any
-    normals: Any
-    uniforms: Any
+    The wanted `scores` start as standard normal numbers. The loop replaces them with the drawn
+    scores, and writes their conditional means to `centres`.
+    """
+
+    roles: np.ndarray
+    scores: np.ndarray
+    centres: np.ndarray
+
+
+class _CategoricalPart(NamedTuple):
+    """The given `states` of some columns, or -1: samples by columns.
+
+    `levels` is samples by factors. The loop fills it wherever `uniforms` is not NaN.
+    """
+
+    columns: np.ndarray
+    states: np.ndarray
+    uniforms: np.ndarray
+    levels: np.ndarray
+
+
+def uniforms_needed(layout: Layout, members: np.ndarray) -> int:
+    """One for each member, one for the component, and one for each scale that also has atoms."""
+    with_both = (layout.coordinate[members] >= 0) & (layout.factors.of_column[members] >= 0)
+    return len(members) + 1 + int(with_both.sum())
 
 
 def draw_batch(
-    layout: Layout, columns: np.ndarray, out: np.ndarray, at: np.ndarray, *arguments: Any
-) -> None:
-    """For `on_host`, whose `arguments` are `Mixtures` and then the fields of `Queries`.
-
-    `columns` lists a step's members, then its parents.
-    """
-    if out.dtype != np.float64:  # A user's own call of the program.
-        wide, *arguments = jax.tree.map(lambda a: np.asarray(a, np.float64), (out, *arguments))
-        draw_batch(layout, columns, wide, at, *arguments)
-        out[...] = wide
-        return
-    mixtures, queries = arguments[0], Queries(*arguments[1:])
-    coordinates = int((layout.coordinate[columns] >= 0).sum())
-    work = Workspace.sized(coordinates, mixtures.weight.shape[1], layout.noise)
-    known, kept = (
-        Known.sized(layout, len(columns)),
-        Factorisations.of(layout, columns, out.shape[1], work),
-    )
-    _draw_all(layout, columns, mixtures, queries, at, known, kept, work, out)
-
-
-@bare
-def _draw_all(
     layout: Layout,
     columns: np.ndarray,
-    mixtures: Mixtures,
-    queries: Queries,
-    at: np.ndarray,
-    known: Known,
-    kept: Factorisations,
-    work: Workspace,
+    axis: np.ndarray,
     out: np.ndarray,
+    mixtures: Mixtures,
+    draws: np.ndarray,
+    values: np.ndarray,
+    roles: np.ndarray,
+    normals: np.ndarray,
+    uniforms: np.ndarray,
 ) -> None:
-    """One mixture after another, so that its parameters stay in the processor's cache."""
-    members = out.shape[1]
-    parents, uniforms = len(columns) - members, queries.uniforms.shape[1]
-    given: Any = np.intp(0)
-    total = start = given
-    wanted = False
-    for which in range(len(at)):
-        begin(mixtures, which, kept, layout.noise)
-        change: Any = np.intp(_MASK)
-        last_values = last_roles = np.intp(-1)
-        for sample in range(at.shape[2]):
-            at_values, at_roles = np.intp(at[which, 1, sample]), np.intp(at[which, 2, sample])
-            if at_values != last_values or at_roles != last_roles:
-                last_values, last_roles, wanted = at_values, at_roles, False
-                for m in range(members):
-                    role = np.intp(item(queries.roles, at_roles * members + m))
-                    value = item(queries.values, at_values * members + m)
-                    wanted |= role == WANTED
-                    news = _read(layout, columns, m, role, value, known)
-                    if news != _NOTHING:
-                        change, start = max(change, news), 0
-            if not wanted:
-                continue
+    """Fill `out` with samples of a step's members, as `on_host` asks.
 
-            at_parents = np.intp(at[which, 0, sample]) * parents - members
-            for p in range(members, len(columns)):
-                value = item(queries.parent_values, at_parents + p)
-                news = _read(layout, columns, p, np.intp(GIVEN), value, known)
-                if news != _NOTHING:
-                    change, start = max(change, news), min(start, item(known.slots, p))
-            if change == _MASK:
-                given, total = _arrange(layout, columns, kept.steady, known, work)
-                work, start = recall(mixtures, which, given, total, kept, work), 0
-            if change >= _STATE:
-                weigh_states(layout, columns, mixtures, which, known, work)
-            if change:
-                for i in range(start, given):
-                    work.scores[i] = item(known.scores, item(known.places, i))
-                weigh(start, given, work)
-            change, start = _NOTHING, given
-
-            at_normals, at_uniforms = np.intp(at[which, 3, sample]), np.intp(at[which, 4, sample])
-            own = out[at[which, 5, sample]]
-            k = choose(item(queries.uniforms, at_uniforms * uniforms + members), work)
-            doubt = _doubt(mixtures.weight[which, k] * layout.size, k, given, work)
-            for i in range(given, total):
-                m = item(known.places, i)
-                normal = item(queries.normals, at_normals * members + m)
-                score, centre = draw_score(k, i, given, normal, doubt, work)
-                own[m] = value_of(layout, item(columns, m), score, centre * (given > 0))
-            if len(known.drawn):
-                chances, u = mixtures.levels[which], queries.uniforms[at_uniforms]
-                draw_states(layout, columns, chances, k, u, known, own)
-
-
-@step
-def _read(
-    layout: Layout, columns: np.ndarray, p: int, role: int, value: float, known: Known
-) -> int:
-    """Take note of one column, and say how much that changes."""
-    j, before = item(columns, p), item(known.states, p)
-    state = role
-    if role == GIVEN:
-        if before >= 0 and value == item(known.values, p):
-            return _NOTHING
-        known.values[p], state = value, state_of(layout, j, value)
-        if state == atom_count(layout, j):
-            known.scores[p] = score_of(layout, j, value)
-    if state == before:
-        return _VALUE if state == atom_count(layout, j) else _NOTHING
-    known.states[p] = state
-    return _MASK if item(layout.coordinate, j) >= 0 else _STATE
-
-
-@step
-def _doubt(rows: float, k: int, given: int, work: Workspace) -> float:
-    """How far sampling error in component `k`'s slopes outweighs what slopes can plausibly do.
-
-    It is zero unless the given values lie where the component has next to no mass. There, when two
-    parents nearly copy each other, undamped slopes are noise magnified a hundredfold.
+    `columns` lists the members and then the parents, and so do `values` and `roles`. A uniform
+    number chooses among the components in the order of their means and level probabilities along
+    `axis`. Close numbers then choose similar components, which is what Sobol points need.
     """
-    count = len(work.chance)
-    excess = -item(work.exponents, given * count + k) - (2 * given + _FAR)
-    if excess <= 0:
-        return 0.0
-    distance = 0.0
-    for i in range(given):
-        distance += (item(work.scores, i) - item(work.means, i * count + k)) ** 2
-    return excess / ((rows + 2) * distance * _PLAUSIBLE_SLOPE**2)
+    mixtures = Mixtures(*(read_only(part, float) for part in mixtures))
+    values, members, factors = values.astype(float), out.shape[1], layout.factors
+    normal = _read_scores(layout, columns, values, roles, normals)
+    categorical = _read_states(layout, columns, values, roles, uniforms, members)
+    traits = np.concatenate([mixtures.mean, mixtures.levels], axis=1)
+    rankings = np.argsort(axis @ traits, kind="stable")
+    # Missing parents change the mask from one sample to the next; sorting saves factorisations.
+    order = np.lexsort([*np.packbits(normal.roles == GIVEN, axis=1).T, draws])
+    order = order[(roles[:, :members] == WANTED).any(axis=1)[order]]
+    choices = read_only(uniforms[:, members], float)
+    model = mixtures, rankings, layout.noise, layout.size, factors
+    _draw_all(*model, order, read_only(draws), choices, normal, categorical)
+
+    out[:] = 0
+    for m, j in enumerate(columns[:members]):
+        margin, c, f = layout.margins[j], layout.coordinate[j], factors.of_column[j]
+        wanted = np.flatnonzero(roles[:, m] == WANTED)
+        if c >= 0:
+            out[wanted, m] = margin.value(normal.scores[wanted, c], normal.centres[wanted, c])
+        if f >= 0:
+            states = factors.states[factors.state_start[j] + categorical.levels[wanted, f]]
+            at_atom = states < len(margin.atoms)
+            out[wanted[at_atom], m] = margin.atoms[states[at_atom]]
 
 
-@step
-def _arrange(
-    layout: Layout, columns: np.ndarray, steady: np.ndarray, known: Known, work: Workspace
-) -> tuple[int, int]:
-    """List the steady coordinates, the other given ones, and those to draw. An atom is neither."""
+def _read_scores(
+    layout: Layout, columns: np.ndarray, values: np.ndarray, roles: np.ndarray, normals: np.ndarray
+) -> _NormalPart:
+    """A given atom has no score, so its coordinate is marginalised."""
+    shape = len(values), len(layout.noise)
+    part = _NormalPart(np.full(shape, UNUSED, np.int8), np.zeros(shape), np.zeros(shape))
+    for p, j in enumerate(columns):
+        if (c := layout.coordinate[j]) < 0:
+            continue
+        part.roles[:, c] = roles[:, p]
+        if p < normals.shape[1]:
+            part.scores[:, c] = normals[:, p]
+        given = np.flatnonzero(roles[:, p] == GIVEN)
+        part.scores[given, c] = scores = layout.margins[j].score(values[given, p])
+        part.roles[given[np.isnan(scores)], c] = UNUSED
+    return part
+
+
+def _read_states(
+    layout: Layout,
+    columns: np.ndarray,
+    values: np.ndarray,
+    roles: np.ndarray,
+    uniforms: np.ndarray,
+    members: int,
+) -> _CategoricalPart:
+    """A factor is drawn once, with the uniform number of its first wanted member."""
+    factor_of, shape = layout.factors.of_column, (len(values), len(layout.factors.level_start) - 1)
+    places = np.flatnonzero(factor_of[columns] >= 0)
+    states, u = np.full((len(values), len(places)), -1), np.full(shape, np.nan)
+    spare = iter(range(members + 1, uniforms.shape[1]))
+    for i, p in enumerate(places):
+        j, given = columns[p], np.flatnonzero(roles[:, p] == GIVEN)
+        states[given, i] = layout.margins[j].states(values[given, p])
+        if p < members:
+            first = (roles[:, p] == WANTED) & np.isnan(u[:, factor_of[j]])
+            u[first, factor_of[j]] = uniforms[
+                first, next(spare) if layout.coordinate[j] >= 0 else p
+            ]
+    return _CategoricalPart(columns[places], states, u, np.zeros(shape, np.int64))
+
+
+@kernel
+def _draw_all(
+    mixtures: Mixtures,
+    rankings: np.ndarray,
+    noise: np.ndarray,
+    size: float,
+    factors: Factors,
+    samples: np.ndarray,
+    draws: np.ndarray,
+    choices: np.ndarray,
+    normal: _NormalPart,
+    categorical: _CategoricalPart,
+) -> None:
+    """Visit `samples` in order, and fill in `normal` and `categorical`."""
+    roles, all_scores, centres = normal
+    columns, states, uniforms, levels = categorical
+    width, components = mixtures.mean.shape[1:]
+    root, residuals = np.empty((width, width, components)), np.empty((width, components))
+    heights, log_prior = np.empty(components), np.empty(components)
+    distance, cumulative = np.empty(components), np.empty(components)
+    scores, z, order = np.zeros(width), np.empty(width), np.empty(width, np.int64)
+    possible = np.ones(factors.level_start[-1], np.bool_)
+    weight, mean, probabilities = mixtures.weight[0], mixtures.mean[0], mixtures.levels[0]
+    ranking, given, total = rankings[0], np.intp(0), np.intp(0)
+    for turn in range(len(samples)):
+        sample, last = samples[turn], samples[turn - 1]
+        draw = draws[sample]
+        changed = turn == 0 or draw != draws[last] or _differ(roles, sample, last)
+        if changed:
+            weight, mean, ranking = mixtures.weight[draw], mixtures.mean[draw], rankings[draw]
+            probabilities = mixtures.levels[draw]
+            given, total = _given_first(roles[sample], order)
+            cholesky(mixtures.cov[draw], noise, order[:total], given, root)
+            heights = log_heights(weight, root, given)
+        reweigh = changed or _differ(states, sample, last)
+        if reweigh:
+            log_prior = _weigh_states(
+                heights, probabilities, factors, columns, states[sample], possible
+            )
+        for i in range(given):
+            changed |= scores[order[i]] != all_scores[sample, order[i]]
+            scores[order[i]] = all_scores[sample, order[i]]
+        if changed:
+            whiten(scores, mean, root, order, given, residuals, distance)
+        if changed or reweigh:
+            accumulate(log_prior, distance, ranking, cumulative)
+
+        k = ranking[choose(cumulative, choices[sample])]
+        damping = 0.0
+        if distance[k] > 2 * given + _FAR:
+            damping = _slope_damping(scores, mean, order[:given], k, distance[k], weight[k] * size)
+        for i in range(given, total):
+            c = order[i]
+            z[i] = all_scores[sample, c]
+            regression, deviation, variance = conditional_terms(root, residuals, z, given, i, k)
+            centre = mean[c, k] + regression / np.sqrt(1 + damping * variance)
+            all_scores[sample, c], centres[sample, c] = centre + deviation, centre if given else 0.0
+        for f in range(levels.shape[1]):
+            u = uniforms[sample, f]
+            if not np.isnan(u):
+                start, stop = factors.level_start[f], factors.level_start[f + 1]
+                levels[sample, f] = _draw_level(probabilities, possible, start, stop, k, u)
+
+
+@kernel
+def _differ(array: np.ndarray, first: int, second: int) -> bool:
+    differ = False
+    for i in range(array.shape[1]):
+        differ |= array[first, i] != array[second, i]
+    return differ
+
+
+@kernel
+def _given_first(roles: np.ndarray, order: np.ndarray) -> tuple[int, int]:
+    """List the given coordinates and then the wanted ones. Returns where each list ends."""
     given = total = 0
-    for turn in range(3):
+    for role in (GIVEN, WANTED):
         given = total
-        for p in range(len(columns)):
-            if steady[p] != (turn == 0):
-                continue
-            j = columns[p]
-            if turn < 2:
-                known.slots[p] = total
-            state = WANTED if turn == 2 else atom_count(layout, j)
-            if layout.coordinate[j] >= 0 and known.states[p] == state:
-                work.order[total], known.places[total] = layout.coordinate[j], p
+        for c in range(len(roles)):
+            if roles[c] == role:
+                order[total] = c
                 total += 1
     return given, total
+
+
+@kernel
+def _weigh_states(
+    heights: np.ndarray,
+    probabilities: np.ndarray,
+    factors: Factors,
+    columns: np.ndarray,
+    states: np.ndarray,
+    possible: np.ndarray,
+) -> np.ndarray:
+    """Mark the levels that agree with the given states, and add their log probability to `heights`.
+
+    An intervention can set states that no level combines. The closest levels then stand in.
+    """
+    starts, components = factors.level_start, len(heights)
+    misses, observed = np.zeros(len(possible), np.int64), np.zeros(len(starts) - 1, np.bool_)
+    for p in range(len(columns)):
+        if states[p] >= 0:
+            f, offset = factors.of_column[columns[p]], factors.state_start[columns[p]]
+            observed[f] = True
+            for level in range(starts[f + 1] - starts[f]):
+                misses[starts[f] + level] += factors.states[offset + level] != states[p]
+
+    logs, product, mass, terms = heights.copy(), np.ones(components), np.zeros(components), 0
+    for f in range(len(observed)):
+        fewest = len(columns)
+        for level in range(starts[f], starts[f + 1]):
+            fewest = min(fewest, misses[level])
+        for level in range(starts[f], starts[f + 1]):
+            possible[level] = misses[level] == fewest
+            if possible[level] and observed[f]:
+                for k in range(components):
+                    mass[k] += probabilities[level, k]
+        if observed[f]:
+            for k in range(components):
+                product[k], mass[k] = product[k] * mass[k], 0.0
+            terms += 1
+            if terms % SAFE_TERMS == 0:
+                move_to_logs(product, logs)
+    if terms % SAFE_TERMS:
+        move_to_logs(product, logs)
+    return logs
+
+
+@kernel
+def _draw_level(
+    probabilities: np.ndarray, possible: np.ndarray, start: int, stop: int, k: int, u: float
+) -> int:
+    """One of a factor's possible levels, counted from `start`, at quantile `u` in component `k`."""
+    total = 0.0
+    for level in range(start, stop):
+        total += probabilities[level, k] * possible[level]
+    target, drawn = u * total, start
+    for level in range(start, stop):
+        if possible[level]:
+            target, drawn = target - probabilities[level, k], level
+            if target < 0:
+                break
+    return drawn - start
+
+
+@kernel
+def _slope_damping(
+    scores: np.ndarray, mean: np.ndarray, given: np.ndarray, k: int, distance: float, rows: float
+) -> float:
+    """How far sampling error in component `k`'s slopes outweighs what slopes can plausibly do.
+
+    It applies only where the component has next to no mass. There, if two parents nearly copy each
+    other, undamped slopes are noise magnified a hundredfold.
+    """
+    euclidean = 0.0
+    for c in given:
+        euclidean += (scores[c] - mean[c, k]) ** 2
+    return (distance - 2 * len(given) - _FAR) / ((rows + 2) * euclidean * _PLAUSIBLE_SLOPE**2)

@@ -1,70 +1,130 @@
-"""A table as the mixture sees it: normal coordinates and categorical factors, in flat arrays."""
+"""A table as the mixture sees it: normal coordinates and categorical factors."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from probshap.families.mixture.margins import Margin, Rounding, read_margin
-from probshap.families.mixture.ties import tied_groups
+from probshap.families.mixture.one_hot_groups import one_hot_groups
 from probshap.tables import Training
 
 # Numeric columns with up to this many values are checked for exact relations with other columns.
-_MOST_TIED_VALUES = 64
+_MOST_GROUPED_VALUES = 64
+
+
+class Factors(NamedTuple):
+    """The categorical variables, in flat arrays that compiled loops can read.
+
+    A column with several states belongs to a *factor*, whose *levels* are the combinations of its
+    members' states that training held.
+
+    Attributes
+    ----------
+    of_column
+        Each column's factor, or -1.
+    level_start
+        Where each factor begins among the levels of all factors, and then their number.
+    state_start, states
+        From each column's start, its state in each level of its factor.
+    """
+
+    of_column: np.ndarray
+    level_start: np.ndarray
+    state_start: np.ndarray
+    states: np.ndarray
 
 
 class Layout(NamedTuple):
-    """What the kernels need to know of the columns.
+    """How the columns map to the variables of a component.
 
-    A column that has a scale owns one *coordinate* of the normal part. A column with several
-    states belongs to a *factor*: a categorical variable whose *levels* are the combinations of
-    its members' states that training held. A `_start` array cuts the array that follows it.
+    Attributes
+    ----------
+    coordinate
+        Each column's place in the normal part, or -1 if it has no scale.
+    noise
+        Each coordinate's `Margin.noise`.
+    size
+        The effective number of training rows.
     """
 
+    margins: list[Margin]
     coordinate: np.ndarray
-    factor: np.ndarray
-    atom_start: np.ndarray
-    atoms: np.ndarray
-    knot_start: np.ndarray
-    knots: np.ndarray  # See `Margin.knots`.
-    rounding: np.ndarray
-    limits: np.ndarray
-    noise: np.ndarray  # By coordinate.
-    level_start: np.ndarray  # By factor.
-    tied: np.ndarray  # Whether a factor has several columns.
-    state_start: np.ndarray
-    states: np.ndarray  # Each column's state in each level of its factor.
-    size: float  # The effective number of training rows.
+    noise: np.ndarray
+    factors: Factors
+    size: float
 
 
 class Encoded(NamedTuple):
     """Training rows: scores (NaN for atoms), each factor's level, and weights that count rows.
 
-    For the `rounded` coordinates, `stretches` holds the bounds on each cell's true score.
+    For the `rounded` coordinates, `intervals` holds the bounds on each cell's latent score.
     """
 
     scores: np.ndarray
     levels: np.ndarray
     weights: np.ndarray
-    stretches: np.ndarray
+    intervals: np.ndarray
     rounded: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Encoded":
         """Some rows, with those that lack the same scores side by side, which saves work."""
         rows = rows[np.lexsort([rows, *np.packbits(np.isnan(self.scores[rows]), axis=1).T])]
-        scores, levels, weights, stretches = (np.ascontiguousarray(part[rows]) for part in self[:4])
-        return Encoded(scores, levels, weights, stretches, self.rounded)
+        scores, levels, weights, intervals = (np.ascontiguousarray(part[rows]) for part in self[:4])
+        return Encoded(scores, levels, weights, intervals, self.rounded)
 
 
 def encode(training: Training) -> tuple[Layout, Encoded]:
     cells = training.matrix.T
     margins = [read_margin(*pair) for pair in zip(training.schema.columns, cells, strict=True)]
-    margins = _tied_as_categorical(margins, cells)
+    margins = _grouped_as_categorical(margins, cells)
+    factors, levels = _find_factors(margins, cells)
+    has_scale = np.array([m.has_scale for m in margins])
+    scaled = [(m, x) for m, x in zip(margins, cells, strict=True) if m.has_scale]
+    layout = Layout(
+        margins=margins,
+        coordinate=np.where(has_scale, np.cumsum(has_scale) - 1, -1),
+        noise=np.array([m.noise for m, _ in scaled]),
+        factors=factors,
+        size=training.effective_size,
+    )
+    intervals = [m.interval(x) for m, x in scaled if m.rounding == Rounding.TO_KNOT]
+    return layout, Encoded(
+        scores=np.reshape([m.score(x) for m, x in scaled], (-1, len(training))).T,
+        levels=levels + factors.level_start[:-1],
+        weights=training.weights * training.effective_size / len(training),
+        intervals=np.reshape(intervals, (-1, len(training), 2)).swapaxes(0, 1),
+        rounded=np.flatnonzero([m.rounding == Rounding.TO_KNOT for m, _ in scaled]),
+    )
+
+
+def _grouped_as_categorical(margins: list[Margin], cells: np.ndarray) -> list[Margin]:
+    """Make categories of the numeric columns that determine, or are determined by, another."""
+    few = [
+        j
+        for j, m in enumerate(margins)
+        if not m.has_scale
+        or (m.rounding == Rounding.TO_KNOT and len(m.values) <= _MOST_GROUPED_VALUES)
+    ]
+    if not any(margins[j].has_scale for j in few):
+        return margins
+    discrete = {j: Margin(np.unique(cells[j])) for j in few}
+    states = np.stack([discrete[j].states(cells[j]) for j in few], axis=1)
+    margins = list(margins)
+    for group in one_hot_groups(states, np.zeros(len(few), bool)):
+        if len(group) > 1:
+            for j in np.take(few, group):
+                margins[j] = discrete[j]
+    return margins
+
+
+def _find_factors(margins: list[Margin], cells: np.ndarray) -> tuple[Factors, np.ndarray]:
+    """The factors, and each row's level in each."""
     states = np.stack([m.states(x) for m, x in zip(margins, cells, strict=True)], axis=1)
     flags = np.array([len(m.atoms) == 2 and m.atoms[0] == 0 and not m.has_scale for m in margins])
-    groups = [group for group in tied_groups(states, flags) if states[:, group].any()]
+    groups = [group for group in one_hot_groups(states, flags) if states[:, group].any()]
 
     factor = np.full(len(margins), -1)
-    levels = np.zeros((len(training), len(groups)), np.int64)
+    levels = np.zeros((len(states), len(groups)), np.int64)
     level_states = [np.zeros(0, np.int64)] * len(margins)
     for f, group in enumerate(groups):
         for j in group:
@@ -72,66 +132,8 @@ def encode(training: Training) -> tuple[Layout, Encoded]:
             _, examples, levels[:, f] = np.unique(combined, return_index=True, return_inverse=True)
         for j in group:
             factor[j], level_states[j] = f, states[examples, j]
-
-    layout = _flatten(
-        margins, factor, levels.max(axis=0) + 1, level_states, training.effective_size
+    level_start, state_start = (
+        np.cumulative_sum(np.asarray(lengths, np.int64), include_initial=True)
+        for lengths in (levels.max(axis=0) + 1, [len(each) for each in level_states])
     )
-    scaled = [(m, x) for m, x in zip(margins, cells, strict=True) if m.has_scale]
-    scores = [m.score(x) for m, x in scaled]
-    stretches = [m.stretch(x) for m, x in scaled if m.rounding == Rounding.TO_KNOT]
-    return layout, Encoded(
-        scores=np.reshape(scores, (-1, len(training))).T,
-        levels=levels + layout.level_start[:-1],
-        weights=training.weights * training.effective_size / len(training),
-        stretches=np.reshape(stretches, (-1, len(training), 2)).swapaxes(0, 1),
-        rounded=np.flatnonzero([m.rounding == Rounding.TO_KNOT for m, _ in scaled]),
-    )
-
-
-def _tied_as_categorical(margins: list[Margin], cells: np.ndarray) -> list[Margin]:
-    """Make categories of the numeric columns that another column fixes, or that fix another."""
-    few = [
-        j
-        for j, m in enumerate(margins)
-        if not m.has_scale
-        or (m.rounding == Rounding.TO_KNOT and len(m.values) <= _MOST_TIED_VALUES)
-    ]
-    if not any(margins[j].has_scale for j in few):
-        return margins
-    discrete = {j: Margin(np.unique(cells[j])) for j in few}
-    states = np.stack([discrete[j].states(cells[j]) for j in few], axis=1)
-    margins = list(margins)
-    for group in tied_groups(states, np.zeros(len(few), bool)):
-        if len(group) > 1:
-            for j in np.take(few, group):
-                margins[j] = discrete[j]
-    return margins
-
-
-def _flatten(
-    margins: list[Margin],
-    factor: np.ndarray,
-    sizes: np.ndarray,
-    states: list[np.ndarray],
-    size: float,
-) -> Layout:
-    def starts(lengths: list[int] | np.ndarray) -> np.ndarray:
-        return np.cumulative_sum(np.asarray(lengths, np.int64), include_initial=True)
-
-    scaled = np.array([m.has_scale for m in margins])
-    return Layout(
-        coordinate=np.where(scaled, np.cumsum(scaled) - 1, -1),
-        factor=factor,
-        atom_start=starts([len(m.atoms) for m in margins]),
-        atoms=np.concatenate([m.atoms for m in margins]),
-        knot_start=starts([len(m.values) for m in margins]),
-        knots=np.concatenate([m.knots for m in margins], axis=1),
-        rounding=np.array([m.rounding for m in margins], np.int64),
-        limits=np.array([m.limits for m in margins]),
-        noise=np.array([m.noise for m in margins if m.has_scale]),
-        level_start=starts(sizes),
-        tied=np.bincount(factor[factor >= 0]) > 1,
-        state_start=starts([len(s) for s in states]),
-        states=np.concatenate(states),
-        size=size,
-    )
+    return Factors(factor, level_start, state_start, np.concatenate(level_states)), levels

@@ -12,10 +12,12 @@ from probshap.tables import Column
 _FEW_VALUES = 4
 # Up to this many repeated values get cells as wide as their frequencies ask.
 _COARSE_VALUES = 24
-# A value that holds more than this share of a scale is too blunt to place on it.
+# A value that holds more than this share of a scale becomes a point mass.
 _WIDEST_CELL = 0.4
 _KNOTS = 33
 _FINEST = 0.02
+# Scores are clipped to this, so that their squares stay finite.
+_FARTHEST = 1e6
 
 
 class Rounding(IntEnum):
@@ -40,9 +42,9 @@ class Margin:
         Knots of the increasing map from all other values to the scale on which components are
         normal. Empty if there are no others.
     edges
-        The score at which each knot's stretch of the scale begins.
+        The score at which each knot's interval of the scale begins.
     noise
-        With `Rounding.TO_KNOT`: the variance of the error in taking a knot's score for its stretch.
+        With `Rounding.TO_KNOT`: the variance of a knot's score as a reading of the latent one.
     limits
         What a sample never passes, even where the model extrapolates.
     """
@@ -59,38 +61,57 @@ class Margin:
     def has_scale(self) -> bool:
         return len(self.values) > 0
 
-    @property
-    def knots(self) -> np.ndarray:
-        """Rows of values, scores, edges, and the slopes of values on scores after each knot."""
-        rise = np.maximum(np.diff(self.scores), 1e-100)
-        slopes = np.append(np.diff(self.values) / rise, 0)[: len(self.values)]
-        return np.stack([self.values, self.scores, self.edges, slopes])
-
     def states(self, cells: np.ndarray) -> np.ndarray:
-        """Each cell's place among the atoms; their number if it is none of them."""
-        place = np.searchsorted(self.atoms, cells)
-        found = np.append(self.atoms, np.inf)[place]
-        return np.where((found == cells) | np.isnan(cells), place, len(self.atoms))
+        """Each cell's place among the atoms; their number if it is none of them.
+
+        A column that has no scale takes a new number for the nearest one that it knows.
+        """
+        numbers = self.atoms[~np.isnan(self.atoms)]
+        place = np.searchsorted(numbers[:-1] / 2 + numbers[1:] / 2, cells)
+        if self.has_scale:
+            place = np.where(np.append(numbers, np.nan)[place] == cells, place, len(self.atoms))
+        return np.where(np.isnan(cells), max(len(self.atoms) - 1, 0), place)
 
     def score(self, cells: np.ndarray) -> np.ndarray:
-        """Training cells on the scale; NaN for atoms."""
-        on_scale = self.states(cells) == len(self.atoms)
-        return np.where(on_scale, np.interp(cells, self.values, self.scores), np.nan)
+        """Cells on the scale, which continues in a straight line beyond its ends; NaN for atoms."""
+        scores = _extend(cells, self.values, self.scores).clip(-_FARTHEST, _FARTHEST)
+        if len(self.atoms):
+            scores[self.states(cells) < len(self.atoms)] = np.nan
+        return scores
 
-    def stretch(self, cells: np.ndarray) -> np.ndarray:
+    def value(self, scores: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        """The cells for drawn scores, whose conditional means are `centres`.
+
+        A sample leaves the training range by at most twice as much as its conditional mean does.
+        """
+        if self.rounding == Rounding.TO_KNOT:
+            return self.values[np.searchsorted(self.edges[1:], scores, "right")]
+        first, last = self.scores[[0, -1]]
+        low, high = np.minimum(2 * centres - first, first), np.maximum(2 * centres - last, last)
+        values = _extend(scores.clip(low, high), self.scores, self.values).clip(*self.limits)
+        return np.floor(values + 0.5) if self.rounding == Rounding.TO_INTEGER else values
+
+    def interval(self, cells: np.ndarray) -> np.ndarray:
         """The least and greatest score that rounds to each cell."""
         place = np.searchsorted(self.values[:-1], cells)
         return np.append(self.edges, np.inf)[place[:, None] + np.arange(2)]
 
 
+def _extend(x: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Linear interpolation that continues the first and last segments."""
+    inside, slopes = x.clip(knots[0], knots[-1]), np.diff(heights) / np.diff(knots).clip(1e-100)
+    beyond = (x - inside) * np.where(x < inside, slopes[0], slopes[-1])
+    return np.interp(inside, knots, heights) + beyond
+
+
 def read_margin(column: Column, cells: np.ndarray) -> Margin:
     """Find a training column's atoms, and a scale for the rest."""
     values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-    blank = np.full(int(counts.sum() < len(cells)), np.nan)
+    missing = np.full(int(counts.sum() < len(cells)), np.nan)
     few = column.kind == "categorical" or len(values) <= _FEW_VALUES
     if few or (~(heavy := _point_masses(counts))).sum() < 3:
-        return Margin(np.concatenate([values, blank]))
-    atoms = np.concatenate([values[heavy], blank])
+        return Margin(np.concatenate([values, missing]))
+    atoms = np.concatenate([values[heavy], missing])
     values, counts = values[~heavy], counts[~heavy]
     rest = np.repeat(values, counts)
     if column.has_levels or _repeats(counts):
@@ -101,8 +122,8 @@ def read_margin(column: Column, cells: np.ndarray) -> Margin:
         return Margin(atoms, values, scores, edges, Rounding.TO_KNOT, noise)
     knots, scores = _continuous_scale(rest)
     rounding = Rounding.TO_INTEGER if (values == np.rint(values)).all() else Rounding.NONE
-    low = max(_lower_limit(rest), column.limits[0])
-    high = min(-_lower_limit(-rest[::-1]), column.limits[1])
+    low = min(max(_lower_limit(rest), column.limits[0]), rest[0])
+    high = max(min(-_lower_limit(-rest[::-1]), column.limits[1]), rest[-1])
     return Margin(atoms, knots, scores, scores, rounding, 0.0, (low, high))
 
 
@@ -165,7 +186,7 @@ def _is_cramped(ordered: np.ndarray, knots: np.ndarray, scores: np.ndarray) -> b
 
 
 def _lower_limit(ordered: np.ndarray) -> float:
-    """The least value, if the data stop dead there; otherwise only the sign is kept."""
+    """The least value, if the data end abruptly there; otherwise only the sign is kept."""
     rank = max(len(ordered) // 100, min(10, (len(ordered) - 1) // 4))
     outer, inner = ordered[rank] - ordered[0], (ordered[4 * rank] - ordered[rank]) / 3
     if outer <= max(2 * inner, 0.1 * ordered.std()):
@@ -176,8 +197,8 @@ def _lower_limit(ordered: np.ndarray) -> float:
 def _warp(ordered: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """Standardised `asinh((knots - centre) / width)`, for the choice that looks most normal.
 
-    The family runs from a straight line to a logarithm. A column stays straight unless bending
-    clearly helps, since that keeps linear relations linear.
+    The family runs from a straight line to a logarithm. A column stays straight unless the
+    transformation clearly helps, since that keeps linear relations linear.
     """
     low, middle, high = np.quantile(ordered, [0.1, 0.5, 0.9], method="nearest")
     ordered, knots = ((x - middle) / (high - low or np.ptp(ordered)) for x in (ordered, knots))
@@ -194,7 +215,7 @@ def _warp(ordered: np.ndarray, knots: np.ndarray) -> np.ndarray:
     log_spread = np.log(np.square(curves - (curves @ weights)[:, None]) @ weights) / 2
     gain = log_spread[0] - log_spread[1:] - np.log(np.hypot(width, x - centre)) @ weights
     best = np.argmax(gain.round(9))
-    bend = gain[best] > 0.02 + 4 / len(ordered)
-    scores = np.arcsinh((knots - centre[best]) / width[best]) if bend else knots
+    helps = gain[best] > 0.02 + 4 / len(ordered)
+    scores = np.arcsinh((knots - centre[best]) / width[best]) if helps else knots
     every = np.interp(ordered, knots, scores)
     return (scores - every.mean()) / every.std()

@@ -1,11 +1,12 @@
-"""The model, and the half of a Gibbs sweep that draws its parameters given the rows' tallies.
+"""The model, and the half of a Gibbs sweep that draws its parameters given sufficient statistics.
 
     weights ~ Dirichlet(concentration)
     mean[k] ~ Normal(0, S), where S is the covariance of all scores
-    cov[k] ~ InverseWishart(freedom, freedom * shape), shape ~ Wishart(width + 1, S / (width + 1))
+    cov[k] ~ InverseWishart(df, df * shape), shape ~ Wishart(width + 1, S / (width + 1))
     levels[k] ~ Dirichlet(strength * base), for each factor
 
-`freedom` and `strength` say how alike the components are, and are learnt with the rest.
+The degrees of freedom `df` and the Dirichlet `strength` say how alike the components are, and are
+learnt with the rest.
 """
 
 from dataclasses import dataclass
@@ -15,11 +16,11 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import digamma, gammaln
 
-from probshap.families.mixture.components import Mixtures
 from probshap.families.mixture.layout import Encoded, Layout
+from probshap.families.mixture.normals import Mixtures
 
-# Each row counts as blurred by this variance, so that no component collapses onto a copied column.
-_BLUR = 1e-4
+# This variance is added for each row, so that no component collapses onto a copied column.
+_JITTER = 1e-4
 
 
 class State(NamedTuple):
@@ -30,7 +31,7 @@ class State(NamedTuple):
     mean: np.ndarray
     precision: np.ndarray
     shape: np.ndarray
-    freedom: np.ndarray
+    df: np.ndarray
     base: np.ndarray
     strength: np.ndarray
 
@@ -50,8 +51,8 @@ class Prior:
         cov = filled.T @ filled / size
         # Pairs that are seldom seen together, and tables with few rows, shrink to independence.
         shrunk = cov * size / (size + len(cov))
-        np.fill_diagonal(shrunk, np.maximum(np.diag(cov), 1) + _BLUR)
-        return cls(shrunk, min(2, size / components / 10), layout.level_start)
+        np.fill_diagonal(shrunk, np.maximum(np.diag(cov), 1) + _JITTER)
+        return cls(shrunk, min(2, size / components / 10), layout.factors.level_start)
 
     def by_factor(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.level_start[:-1], axis=-1)
@@ -59,13 +60,13 @@ class Prior:
     def by_level(self, values: np.ndarray) -> np.ndarray:
         return np.repeat(values, np.diff(self.level_start), axis=-1)
 
-    def normalised(self, chances: np.ndarray) -> np.ndarray:
-        chances = chances + 1e-12
-        return chances / self.by_level(self.by_factor(chances))
+    def normalised(self, probabilities: np.ndarray) -> np.ndarray:
+        probabilities = probabilities + 1e-12
+        return probabilities / self.by_level(self.by_factor(probabilities))
 
 
 def update(prior: Prior, state: State, rng: Generator) -> tuple[State, Mixtures]:
-    """Draw all parameters given the tallies."""
+    """Draw all parameters given the sufficient statistics."""
     sizes = state.moments[..., -1, -1]
     weight = rng.standard_gamma(prior.concentration + sizes) + 1e-12
     state, cov = _update_normals(prior, state, rng)
@@ -76,65 +77,63 @@ def update(prior: Prior, state: State, rng: Generator) -> tuple[State, Mixtures]
 def predictive(prior: Prior, state: State) -> Mixtures:
     """Each component's distribution for a new row, by its moments, and the rows that it holds."""
     sizes, sums = state.moments[..., -1, -1], state.moments[..., :-1, -1]
-    freedom, width = state.freedom[:, None], len(prior.cov)
+    df, width = state.df[:, None], len(prior.cov)
     scatter = _scatter(state, sums / (sizes[..., None] + 1e-12))
-    scatter += (freedom[..., None] * state.shape)[:, None]
-    cov = scatter / (freedom + sizes - width - 1)[..., None, None]
+    scatter += (df[..., None] * state.shape)[:, None]
+    cov = scatter / (df + sizes - width - 1)[..., None, None]
     precision = np.linalg.inv(cov)
-    doubt = np.linalg.inv(np.linalg.inv(prior.cov) + sizes[..., None, None] * precision)
+    mean_cov = np.linalg.inv(np.linalg.inv(prior.cov) + sizes[..., None, None] * precision)
     levels = prior.normalised((prior.by_level(state.strength) * state.base)[:, None] + state.counts)
-    return Mixtures(sizes + 1e-3, np.matvec(doubt, np.matvec(precision, sums)), cov + doubt, levels)
+    return Mixtures(
+        sizes + 1e-3, np.matvec(mean_cov, np.matvec(precision, sums)), cov + mean_cov, levels
+    )
 
 
 def _scatter(state: State, centre: np.ndarray) -> np.ndarray:
     """Each component's sums of products about a centre."""
     sizes, sums = state.moments[..., -1, -1, None], state.moments[..., :-1, -1]
     cross = centre[..., None] * (sums - sizes * centre / 2)[..., None, :]
-    blur = sizes[..., None] * _BLUR * np.eye(centre.shape[-1])
-    return state.moments[..., :-1, :-1] - cross - cross.mT + blur
+    jitter = sizes[..., None] * _JITTER * np.eye(centre.shape[-1])
+    return state.moments[..., :-1, :-1] - cross - cross.mT + jitter
 
 
 def _update_normals(prior: Prior, state: State, rng: Generator) -> tuple[State, np.ndarray]:
     sizes, sums = state.moments[..., -1, -1], state.moments[..., :-1, -1]
     components, width = state.mean.shape[1:]
-    freedom, root = _update_freedom(state, _scatter(state, state.mean), rng)
-    half = np.linalg.solve(root.mT, _bartlett(freedom[:, None] + sizes, width, rng))
+    df, root = _update_df(state, _scatter(state, state.mean), rng)
+    half = np.linalg.solve(root.mT, _bartlett(df[:, None] + sizes, width, rng))
     precision = half @ half.mT
 
-    vague = np.linalg.inv(prior.cov)
-    certainty = vague + sizes[..., None, None] * precision
-    noise = np.matvec(np.linalg.cholesky(vague), rng.standard_normal(sums.shape))
+    prior_precision = np.linalg.inv(prior.cov)
+    mean_precision = prior_precision + sizes[..., None, None] * precision
+    noise = np.matvec(np.linalg.cholesky(prior_precision), rng.standard_normal(sums.shape))
     noise += np.sqrt(sizes)[..., None] * np.matvec(half, rng.standard_normal(sums.shape))
-    mean = np.linalg.solve(certainty, (np.matvec(precision, sums) + noise)[..., None])[..., 0]
+    mean = np.linalg.solve(mean_precision, (np.matvec(precision, sums) + noise)[..., None])[..., 0]
 
     pooled = np.linalg.cholesky(
-        (width + 1) * vague + freedom[:, None, None] * precision.sum(axis=1)
+        (width + 1) * prior_precision + df[:, None, None] * precision.sum(axis=1)
     )
-    half = np.linalg.solve(pooled.mT, _bartlett(width + 1 + components * freedom, width, rng))
+    half = np.linalg.solve(pooled.mT, _bartlett(width + 1 + components * df, width, rng))
     return state._replace(
-        mean=mean, precision=precision, shape=half @ half.mT, freedom=freedom
+        mean=mean, precision=precision, shape=half @ half.mT, df=df
     ), np.linalg.inv(precision)
 
 
-def _bartlett(freedom: np.ndarray, width: int, rng: Generator) -> np.ndarray:
+def _bartlett(df: np.ndarray, width: int, rng: Generator) -> np.ndarray:
     """Cholesky factors of standard Wishart matrices."""
-    root = np.zeros((*freedom.shape, width, width))
+    root = np.zeros((*df.shape, width, width))
     root[..., *np.tril_indices(width, -1)] = rng.standard_normal(
-        (*freedom.shape, width * (width - 1) // 2)
+        (*df.shape, width * (width - 1) // 2)
     )
-    root[..., *np.diag_indices(width)] = np.sqrt(
-        rng.chisquare(freedom[..., None] - np.arange(width))
-    )
+    root[..., *np.diag_indices(width)] = np.sqrt(rng.chisquare(df[..., None] - np.arange(width)))
     return root
 
 
-def _update_freedom(
-    state: State, scatter: np.ndarray, rng: Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def _update_df(state: State, scatter: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
     """A Metropolis step with the covariances summed out; also roots of their posterior scales."""
     sizes, width = state.moments[..., -1, -1], state.mean.shape[2]
     least = width + 2
-    excess = state.freedom - least
+    excess = state.df - least
     both = least + np.stack([excess, excess * np.exp(rng.normal(0, 0.4, excess.shape))])
     roots = np.linalg.cholesky(both[..., None, None, None] * state.shape[:, None] + scatter)
     before, after = both[..., None] / 2, (both[..., None] + sizes) / 2
@@ -165,8 +164,8 @@ def _update_levels(prior: Prior, state: State, rng: Generator) -> tuple[State, n
     expected = (prior.by_level(strength) * state.base)[:, None]
     tables = expected * (digamma(expected + counts) - digamma(expected))
     base = prior.normalised(rng.standard_gamma(0.5 + tables.sum(axis=1)))
-    chances = rng.standard_gamma((prior.by_level(strength) * base)[:, None] + counts)
-    return state._replace(base=base, strength=strength), prior.normalised(chances)
+    probabilities = rng.standard_gamma((prior.by_level(strength) * base)[:, None] + counts)
+    return state._replace(base=base, strength=strength), prior.normalised(probabilities)
 
 
 def _log_prior(value: np.ndarray, median: np.ndarray | float) -> np.ndarray:

@@ -5,25 +5,33 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import ndtri
 
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.host import on_host
 from probshap.families.mixture.average import condense
-from probshap.families.mixture.components import Mixtures, components_last
-from probshap.families.mixture.conditional import Queries, draw_batch
-from probshap.families.mixture.factors import GIVEN, UNUSED, WANTED
-from probshap.families.mixture.lanes import LANES
+from probshap.families.mixture.conditional import (
+    GIVEN,
+    UNUSED,
+    WANTED,
+    draw_batch,
+    uniforms_needed,
+)
 from probshap.families.mixture.layout import Layout
+from probshap.families.mixture.normals import Mixtures, components_last
 from probshap.families.mixture.parameters import Prior, State, predictive, update
 from probshap.families.normal import standard_normal
 from probshap.tables import Schema
 
-# Sorting copies the parameters for each step, which does not pay for more numbers than this.
-_MOST_SORTED = 2**15
-
 
 class MixturePosterior(FeatureModel):
-    """States of Gibbs chains. A draw is one more update of the parameters from one of them."""
+    """States of Gibbs chains. A draw is one more update of the parameters from one of them.
+
+    Attributes
+    ----------
+    misfit
+        Sentences on what the fit misses in the training rows, which every result carries.
+    """
 
     name = "mixture"
     inference = "MCMC"
@@ -38,13 +46,14 @@ class MixturePosterior(FeatureModel):
         convergence: dict[str, float | bool],
     ) -> None:
         self.schema, self.layout, self.convergence = schema, layout, convergence
+        self.misfit: list[str] = []
         self._prior, self._states = prior, states
         average = condense(predictive(prior, states), 2 * states.mean.shape[1])
         self._average = Mixtures(*(part[0] for part in components_last(average)))
 
     def draws(self, count: int, seed: int) -> Params:
         # Whole passes through the states, so that early draws do not depend on `count`.
-        rng, kept = np.random.default_rng(seed), len(self._states.freedom)
+        rng, kept = np.random.default_rng(seed), len(self._states.df)
         passes = [update(self._prior, self._states, rng)[1] for _ in range(0, count, kept)]
         parts = (np.concatenate(part)[:count] for part in zip(*passes, strict=True))
         return components_last(Mixtures(*parts))
@@ -52,39 +61,49 @@ class MixturePosterior(FeatureModel):
     def plug_in(self) -> Params:
         return self._average
 
+    def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
+        return [*super().cautions(diagnostics), *self.misfit]
+
     def uniforms(self, step: Step) -> int:
-        own = list(step.columns)
-        with_atoms = (self.layout.coordinate[own] >= 0) & (self.layout.factor[own] >= 0)
-        return len(own) + 1 + int(with_atoms.sum())
+        return uniforms_needed(self.layout, np.array(step.columns))
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
         step = query.step
-        roles = jnp.where(query.fixed, GIVEN, jnp.where(query.absent, WANTED, UNUSED)).astype(float)
+        roles = jnp.where(query.fixed, GIVEN, jnp.where(query.absent, WANTED, UNUSED))
+        roles = jnp.concatenate([roles, jnp.full(len(step.parents), GIVEN)]).astype(jnp.int8)
+        values = jnp.concatenate([query.values, query.parent_values]).astype(float)
         normals = standard_normal(stream.u[: len(step.columns)])
-        queries = Queries(query.parent_values, query.values, roles, normals, stream.u)
-        callback = partial(draw_batch, self.layout, np.array([*step.columns, *step.parents]))
-        out = jax.ShapeDtypeStruct(roles.shape, roles.dtype)
-        return on_host(callback, out, self._sorted(params, step), *queries)
+        columns, axis = np.array([*step.columns, *step.parents]), self._main_axis(step)
+        out = jax.ShapeDtypeStruct((len(step.columns),), values.dtype)
+        callback = partial(draw_batch, self.layout, columns, axis)
+        return on_host(callback, out, params, values, roles, normals, stream.u)
 
-    def _sorted(self, params: Mixtures, step: Step) -> Mixtures:
-        """Line the components up along the axis on which they differ most in a step's columns.
+    def typical_rows(self, count: int, seed: int = 0) -> np.ndarray:
+        """As for any family, but without compiling a JAX program."""
+        width, constants = len(self.schema), self.constants
+        step = Step(tuple(range(width)))
+        u = np.random.default_rng(seed).uniform(1e-12, 1, (count, self.uniforms(step)))
+        rows, roles = np.empty((count, width)), np.full((count, width), WANTED)
+        model = Mixtures(*(part[None] for part in self._average)), np.zeros(count, np.int64)
+        samples = np.zeros(rows.shape), roles, ndtri(u[:, :width]), u
+        draw_batch(self.layout, np.arange(width), self._main_axis(step), rows, *model, *samples)
+        rows[:, list(constants)] = list(constants.values())
+        return rows
 
-        Close uniforms then choose similar components, which is what Sobol points need.
-        """
-        if params.cov.size + params.levels.size > _MOST_SORTED:
-            return params
-        layout, own, weight = self.layout, list(step.columns), self._average.weight
-        factors = np.repeat(np.arange(len(layout.level_start) - 1), np.diff(layout.level_start))
+    def _main_axis(self, step: Step) -> np.ndarray:
+        """The direction in which the components' means and level probabilities differ most."""
+        layout, members, weight = self.layout, list(step.columns), self._average.weight
+        sizes = np.diff(layout.factors.level_start)
         in_step = np.concatenate(
             [
-                np.isin(np.arange(len(layout.noise)), layout.coordinate[own]),
-                np.isin(factors, layout.factor[own]),
+                np.isin(np.arange(len(layout.noise)), layout.coordinate[members]),
+                np.isin(np.arange(len(sizes)), layout.factors.of_column[members]).repeat(sizes),
             ]
         )
+        if not len(in_step):
+            return np.zeros(0)
         traits = np.concatenate([self._average.mean, self._average.levels]) * in_step[:, None]
         spread = (traits - (traits @ weight)[:, None]) * np.sqrt(weight)
         axis = np.linalg.svd(spread, full_matrices=False)[0][:, 0]
-        axis *= np.copysign(1, axis @ np.sqrt(np.arange(len(axis)) + 2))  # LAPACKs differ in sign.
-        order = jnp.argsort(axis @ jnp.concatenate([params.mean, params.levels]))
-        order = order.reshape(LANES, -1).T.ravel()  # `choose` counts lane by lane.
-        return Mixtures(*(jnp.take(part, order, axis=-1, mode="clip") for part in params))
+        # Versions of LAPACK differ in the sign of a singular vector.
+        return axis * np.copysign(1, axis @ np.sqrt(np.arange(len(axis)) + 2))

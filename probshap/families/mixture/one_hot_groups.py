@@ -6,11 +6,11 @@ from scipy.sparse.csgraph import connected_components
 
 # Exact relations are looked for among this many indicators, from the columns with fewest states.
 _MOST_INDICATORS = 1500
-# A state that this many rows hold does not match another column's by chance.
+# A state that this many rows hold does not coincide with another column's by chance.
 _COMMON = 5
 
 
-def tied_groups(states: np.ndarray, flags: np.ndarray) -> list[np.ndarray]:
+def one_hot_groups(states: np.ndarray, flags: np.ndarray) -> list[np.ndarray]:
     """Partition columns into groups that must be drawn as one.
 
     Parameters
