@@ -289,7 +289,11 @@ class Explainer:
         """The chain graph as an ordinary numpyro model."""
         if len(self._problem.cases) > 1 and self.kind == "causal":
             raise ValueError("`graph` mixes several graphs, so there is no one program for it.")
-        return make_source(with_own_arrays(self.features), self.kind, self.graph, self.players)
+        # Mechanisms copy their arrays whenever they are traced.
+        own = (
+            self.features if self.features.name == "mechanisms" else with_own_arrays(self.features)
+        )
+        return make_source(own, self.kind, self.graph, self.players)
 
     def __repr__(self) -> str:
         order = "asymmetric " if self.asymmetric else ""

@@ -61,7 +61,10 @@ class MechanismProgram(ChainProgram):
         # Spare uniforms keep the shape, and so the compilation, when a refit changes a form.
         u = np.empty((max(self.uniforms, 2 * len(self.sites)), *block.u.shape[:2]))
         u[: self.uniforms], u[self.uniforms :] = np.moveaxis(block.u, -1, 0), 0.5
-        return parameters, sampler.prepare(layout, parameters, block.draws + 1, block.present, u)
+        run = 1 if self.features.assembly.abilities.variants else block.run
+        return parameters, sampler.prepare(
+            layout, parameters, block.draws + 1, block.present, u, run
+        )
 
     def draw_block(self, state: Any, rows: np.ndarray) -> tuple[jax.Array, Notes]:
         assembly = self.features.assembly

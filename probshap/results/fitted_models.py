@@ -27,7 +27,7 @@ from probshap.tables.containers import Container, as_frame
 FORMAT = 1
 MARK = "probshap_model_format"
 
-_BESIDE_TABLE = ("matrix", "weights", "clusters", "clusters_from", "alike")
+_BESIDE_TABLE = ("matrix", "weights", "clusters", "cluster_level", "alike")
 
 
 def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:

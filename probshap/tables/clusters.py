@@ -32,8 +32,8 @@ def read_clusters(clusters: Any, frame: pd.DataFrame) -> np.ndarray:
     return codes
 
 
-def clusters_in_index(index: pd.Index, matrix: np.ndarray) -> np.ndarray | None:
-    """The codes of the index level whose repeated labels mark the most similar rows, if any do."""
+def clusters_in_index(index: pd.Index, matrix: np.ndarray) -> int | None:
+    """The level of the index whose repeated labels mark the most similar rows, if any do."""
     best, found = 0.0, None
     for level in range(index.nlevels):
         labels = index.get_level_values(level)
@@ -47,7 +47,7 @@ def clusters_in_index(index: pd.Index, matrix: np.ndarray) -> np.ndarray | None:
         chance = special.fdtrc(len(sizes) - 1, rows - len(sizes), ratio)
         correlation = float(((ratio - 1) / (ratio - 1 + sizes.mean())).clip(0).sum())
         if chance.min() * len(chance) < _LEVEL and correlation > best:
-            best, found = correlation, codes
+            best, found = correlation, level
     return found
 
 

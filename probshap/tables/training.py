@@ -22,9 +22,10 @@ class Training:
 
     Attributes
     ----------
-    clusters, clusters_from
-        Each row's cluster, numbered from zero, and the source of the labels. None if rows are
-        taken as independent.
+    clusters
+        Each row's cluster, numbered from zero. None if rows are taken as independent.
+    cluster_level
+        The level of the table's index that marked the clusters, if one did.
     alike
         The columns in which neighbouring rows of the user's table are alike, if it has no clusters.
     """
@@ -33,7 +34,7 @@ class Training:
     matrix: np.ndarray
     weights: np.ndarray
     clusters: np.ndarray | None = None
-    clusters_from: str | None = None
+    cluster_level: int | None = None
     alike: tuple[int, ...] = ()
 
     @classmethod
@@ -44,14 +45,11 @@ class Training:
         columns = (Column.describe(name, cells) for name, cells in frame.items())
         schema = Schema.of(columns, Container.of(table))
         matrix, weights = schema.encode(frame), _read_weights(weights, frame)
-        if clusters is not None:
-            codes, source = read_clusters(clusters, frame), "`clusters`"
-        else:
-            codes, source = clusters_in_index(frame.index, matrix), "the index"
-        if codes is None:
-            training = cls(schema, matrix, weights, alike=tuple(alike_in_order(matrix)))
-        else:
-            training = cls(schema, matrix, weights, codes, source)
+        level = clusters_in_index(frame.index, matrix) if clusters is None else None
+        labels = clusters if level is None else frame.index.get_level_values(level)
+        codes = None if labels is None else read_clusters(labels, frame)
+        alike = tuple(alike_in_order(matrix)) if codes is None else ()
+        training = cls(schema, matrix, weights, codes, level, alike)
         order = np.lexsort((weights if codes is None else codes, weights, *matrix.T[::-1]))
         return training.take(order[weights[order] > 0])
 
@@ -73,8 +71,12 @@ class Training:
     @property
     def notes(self) -> dict[str, Any]:
         """What results say of the rows' independence."""
-        count = self.units.max() + 1
-        return {"clusters": self.clusters_from and f"{count:,} clusters, from {self.clusters_from}"}
+        if self.clusters is None:
+            return {"clusters": None}
+        count = f"{self.clusters.max() + 1:,} clusters"
+        if self.cluster_level is None:
+            return {"clusters": f"{count}, as given"}
+        return {"clusters": f"{count}, from the index", "cluster_level": self.cluster_level}
 
     @property
     def cautions(self) -> list[str]:

@@ -1,6 +1,6 @@
-"""Evaluate the terms of fitted mechanisms in JAX, on arrays of slots by samples.
+"""Evaluate the terms of fitted mechanisms in JAX, on arrays of runs by samples.
 
-A slot has one posterior draw and one variant of each mechanism. What is the same for all slots
+A run has one posterior draw and one variant of each mechanism. What is the same for all runs
 stays a scalar, which XLA reads faster.
 """
 
@@ -19,7 +19,7 @@ from probshap.families.mechanisms.transforms import LOG, LOGIT
 
 
 class Registers(NamedTuple):
-    """Each input's entry, fraction towards the next, and line: (registers, slots, samples).
+    """Each input's entry, fraction towards the next, and line: (registers, runs, samples).
 
     The line of the choices is 1, so that a product of two lines can also stand for one.
     """
@@ -31,8 +31,8 @@ class Registers(NamedTuple):
     def read(self, register: jax.Array) -> "Registers":
         if not jnp.ndim(register):
             return Registers(*(lookup(array, register) for array in self))
-        slots = self.index.shape[1]
-        place = register[:, 0] * slots + jnp.arange(slots, dtype=register.dtype)
+        runs = self.index.shape[1]
+        place = register[:, 0] * runs + jnp.arange(runs, dtype=register.dtype)
         return Registers(*(lookup(lax.collapse(array, 0, 2), place) for array in self))
 
     def write(self, register: Any, entry: "Registers") -> "Registers":
@@ -89,7 +89,7 @@ def interpolate(table: jax.Array, index: jax.Array, fraction: jax.Array) -> jax.
 
 @dataclass(frozen=True)
 class Evaluator:
-    """`parameters` holds all draws end to end, and `base` is where each slot's own starts.
+    """`parameters` holds all draws end to end, and `base` is where each run's own starts.
 
     Given the `most_terms` of each kind, it takes all terms at once. That compiles faster than a
     loop over them, and suits few samples.

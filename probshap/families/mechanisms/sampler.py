@@ -29,9 +29,10 @@ class Slots(NamedTuple):
     Attributes
     ----------
     base
-        (slots, 1): where each slot's posterior draw starts in the parameters.
+        (runs, 1): where each run's posterior draw starts in the parameters. A run is some slots of
+        one draw. If masks choose among variants, it is one slot.
     present
-        (columns + 1, slots, 1). The last column is never set.
+        (columns + 1, runs, slots of a run). The last column is never set.
     z
         (uniforms, slots, samples): normal numbers.
     slopes, sd
@@ -53,16 +54,21 @@ class _State(NamedTuple):
     scores: jax.Array | None
 
 
-@jax.jit
+@partial(jax.jit, static_argnames="run")
 def prepare(
-    layout: ly.Layout, parameters: jax.Array, draws: jax.Array, present: jax.Array, u: jax.Array
+    layout: ly.Layout,
+    parameters: jax.Array,
+    draws: jax.Array,
+    present: jax.Array,
+    u: jax.Array,
+    run: int = 1,
 ) -> Slots:
     """`parameters` is draws by size, `present` slots by columns, and `u` like `Slots.z`."""
-    z = jnp.sqrt(jnp.float32(2)) * lax.erf_inv(
-        jnp.clip(2 * u - 1, -1 + 1e-7, 1 - 1e-7).astype("f4")
-    )
-    base = (draws * parameters.shape[1]).astype(jnp.int32)[:, None]
-    slots = Slots(base, jnp.pad(present, [(0, 0), (0, 1)]).T[..., None], z, None, None)
+    centred = jnp.clip(2 * u - 1, -1 + 1e-7, 1 - 1e-7).astype(jnp.float32)
+    z = 2**0.5 * lax.erf_inv(apart(centred))
+    base = (draws[::run] * parameters.shape[1]).astype(jnp.int32)[:, None]
+    masks = jnp.pad(present, [(0, 0), (0, 1)]).T.reshape(-1, len(base), run)
+    slots = Slots(base, masks, z, None, None)
     if not layout.corrections:
         return slots
     slopes = jnp.zeros((len(layout.members.column), *present.shape), jnp.float32)
@@ -89,13 +95,14 @@ def sample(
 ) -> jax.Array:
     """Samples (columns, slots, rows, samples) in which the members of `span` have been drawn.
 
-    `rows` is rows by columns, or has a first axis of slots. It supplies the set columns, and those
-    that are not drawn.
+    `rows` is rows by columns. It supplies the set columns, and those that are not drawn.
     """
     run = _Run(abilities, Evaluator(layout, parameters.ravel(), slots.base), slots, rows)
     state = lax.fori_loop(span[0], span[1], run.turn, run.start())
-    values = jnp.where(slots.present[:-1], run.spread(run.cells), state.values)
-    return values.reshape(*values.shape[:2], *run.shape[1:])
+    values = state.values.reshape(len(state.values), -1, *run.shape[2:])
+    return jnp.where(
+        lax.collapse(slots.present[:-1], 1)[..., None, None], rows.T[:, None, :, None], values
+    )
 
 
 def variant(layout: ly.Layout, member: ly.MemberRow, slots: Slots) -> jax.Array:
@@ -117,25 +124,30 @@ def column_scores(layout: ly.Layout, registers: Registers) -> jax.Array:
 
 
 class _Run:
-    """One call's constants. Its samples lie along one axis, row after row."""
+    """One call's constants. All the samples of a run lie along one axis."""
 
     def __init__(
         self, abilities: ly.Abilities, evaluator: Evaluator, slots: Slots, rows: jax.Array
     ) -> None:
         self.abilities, self.evaluator, self.slots = abilities, evaluator, slots
         self.layout = layout = evaluator.layout
-        self.cells = jnp.moveaxis(rows.reshape(-1, *rows.shape[-2:]), -1, 0)
-        self.shape = (len(slots.base), rows.shape[-2], slots.z.shape[-1])
+        self.cells = rows.T[:, None]
+        self.shape = (*slots.present.shape[1:], len(rows), slots.z.shape[-1])
         self.own = locate_all(layout, self.cells)
 
     def spread(self, by_row: jax.Array) -> jax.Array:
-        """(..., 1 or slots, rows) -> (..., slots, samples of all rows)."""
-        whole = jnp.broadcast_to(by_row[..., None], (*by_row.shape[:-2], *self.shape))
-        return lax.collapse(whole, -2)
+        """(..., 1, rows) -> (..., runs, samples of a run)."""
+        whole = jnp.broadcast_to(by_row[..., None, :, None], (*by_row.shape[:-2], *self.shape))
+        return lax.collapse(whole, -3)
+
+    def is_set(self, column: Any) -> jax.Array:
+        on = lookup(self.slots.present, column)[..., None, None]
+        return lax.collapse(jnp.broadcast_to(on, self.shape), 1)
 
     def noise(self, uniform: jax.Array) -> jax.Array:
         z = lookup(self.slots.z, jnp.minimum(uniform, len(self.slots.z) - 1))
-        return lax.collapse(jnp.broadcast_to(z[:, None], self.shape), 1)
+        z = z.reshape(*self.shape[:2], 1, -1)
+        return apart(lax.collapse(jnp.broadcast_to(z, self.shape), 1))
 
     def start(self) -> _State:
         registers, scores = Registers(*map(self.spread, self.own)), None
@@ -186,7 +198,7 @@ class _Run:
 
     def _overwrite(self, place: jax.Array, both: Any) -> Any:
         register = lookup(self.layout.updates, place)
-        on = lookup(self.slots.present, lookup(self.layout.registers.column, register))
+        on = self.is_set(lookup(self.layout.registers.column, register))
         pairs = zip(self.own.read(register), both[0].read(register), strict=True)
         entry = Registers(*(jnp.where(on, self.spread(a), b) for a, b in pairs))
         return self._write(both, register, apart(entry))
@@ -205,7 +217,7 @@ class _Run:
         self, formula: Any, natural: frozenset[int], member: ly.MemberRow, state: _State
     ) -> jax.Array:
         def cells(j: int) -> jax.Array:
-            on = False if j in natural else self.slots.present[j]
+            on = False if j in natural else self.is_set(j)
             return jnp.where(on, self.spread(self.cells[j]), state.values[j])
 
         u = ndtr(self.noise(member.uniform + member.depth).astype(float))
