@@ -76,7 +76,7 @@ class Mechanisms(FeatureModel):
     ) -> None:
         require_rows(training)
         self.schema, self.training = training.schema, training
-        self.notes = training.notes
+        self.notes = training.notes | {"stated_mechanisms": [str(name) for name in mechanisms]}
         self.fitter = Fitter(training, read_mechanisms(mechanisms, training, seed))
         self.steps: tuple[Step, ...] = (Step(tuple(varying_columns(training))),)
 

@@ -6,13 +6,15 @@ each subset of the most telling of them, and a linear correction takes in the ot
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations
 
 import networkx as nx
 
 from probshap.families.base import Step
 from probshap.families.mechanisms import ordering
+from probshap.families.mechanisms.aliasing import Aliases
 from probshap.families.mechanisms.column import ColumnModel, Mechanism
 from probshap.families.mechanisms.declared import Declaration, Declared
 from probshap.families.mechanisms.inputs import Input, calendar_periods
@@ -90,12 +92,19 @@ class Fitter:
             self._components[step] = FittedComponent(step, fit(step, report))
         return self._components[step]
 
+    @cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases(self.inputs_of(list(self.inputs)))
+
     def _model(self, step: Step, j: int) -> ColumnModel:
         key = Step(step.columns, step.parents), j
         if key not in self._models:
             related = self.inputs_of([k for k in (*step.parents, *step.columns) if k != j])
+            parents = self.inputs_of(step.parents)
+            aliases = self._aliases.among(parents) if len(step.parents) > 1 else {}
+            sample = replace(self.sample, aliases=aliases)
             column, cells = self.training.schema.columns[j], self.training.matrix[:, j]
-            self._models[key] = ColumnModel(j, column, cells, self.sample, related)
+            self._models[key] = ColumnModel(j, column, cells, sample, related)
         return self._models[key]
 
     def _confounded(self, step: Step, report: Callable[[int], object]) -> list[Member]:

@@ -89,7 +89,7 @@ class Numeric:
 
 
 class NumericStart(NamedTuple):
-    """What the fit of a column on similar inputs can begin with."""
+    """What a fit on more inputs begins with. It keeps the scale unless they explain much more."""
 
     transform: Transform
     unexplained: float
@@ -177,8 +177,8 @@ def fit_numeric(
 ) -> tuple[Numeric, NumericStart, np.ndarray]:
     """The fit, a start for similar ones, and the rank of each row's standardised residual."""
     fit = None if start is None else _Fit(start.transform, cells, inputs, sample, start)
-    if fit is None or (start is not None and _EXACT < fit.unexplained < 0.1 * start.unexplained):
-        fit = _best_transform(cells, support, inputs, sample, fit and fit.as_start())
+    if fit is None or (start is not None and _EXACT < fit.unexplained < 0.6 * start.unexplained):
+        fit, start = _best_transform(cells, support, inputs, sample, fit and fit.as_start()), None
     fit.finish()
     if fit.unexplained < DERIVED and len(cells) > 5 * fit.mean.dof:
         support = replace(support, low=limits[0], high=limits[1])
@@ -198,7 +198,8 @@ def fit_numeric(
         fit.unexplained,
         fit.score(support.resolution),
     )
-    return numeric, fit.as_start(), (stats.rankdata(fit.standardised) - 0.5) / len(cells)
+    following = fit.as_start()._replace(unexplained=(start or fit).unexplained)
+    return numeric, following, (stats.rankdata(fit.standardised) - 0.5) / len(cells)
 
 
 def _best_transform(

@@ -4,7 +4,8 @@ All regressions of a fit share the bootstrap's weights in a draw. So the many re
 interacting component needs for one column move together, as they would under one joint model.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from zlib import crc32
 
@@ -12,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from probshap.families.mechanisms import terms as tm
+from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Derivatives, Likelihood
 from probshap.families.mechanisms.shrinkage import TermPrior
 from probshap.families.mechanisms.terms import Rows, Term
@@ -30,6 +32,8 @@ class Sample:
         Sampling weights that add up to Kish's effective number of rows.
     group, groups
         The independent groups that the bootstrap reweights: clusters, rows, or random sets of them.
+    aliases
+        The parents that others fix in these rows, and those others.
     """
 
     rows: Rows
@@ -37,6 +41,7 @@ class Sample:
     group: np.ndarray
     groups: int
     clustered: bool
+    aliases: Mapping[Input, list[Input]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, training: Training) -> "Sample":
@@ -64,7 +69,7 @@ class Sample:
         if kept.all():
             return self
         rows = np.flatnonzero(kept) if isinstance(self.rows, slice) else self.rows[kept]
-        return Sample(rows, self.weights[kept], self.group[kept], self.groups, self.clustered)
+        return replace(self, rows=rows, weights=self.weights[kept], group=self.group[kept])
 
 
 class Randomness:
@@ -93,7 +98,7 @@ class Posterior:
         Groups by coefficients: the influence of each group's weight.
     rest
         What the Laplace approximation and the terms' uncertain inclusion add. It has a row for each
-        coefficient, and then one for each term.
+        coefficient, then one for each term, and then one for each aliased parent.
     likelihood, sample
         What it was fitted to, unless rules settle every row.
     """
@@ -123,6 +128,8 @@ class Posterior:
         normals = np.hstack(
             [blocks[0], *(b[:, 1:] for b in blocks[1:]), *(b[:, :1] for b in blocks[1:])]
         )
+        shares = len(self.rest) - normals.shape[1]
+        normals = np.c_[normals, randomness.stream(name, "shares").normal(size=(count, shares))]
         change = (randomness.weights - 1) @ self.bootstrap + normals @ self.rest
         return np.vstack([self.mode, self.mode + randomness.scale * change])
 

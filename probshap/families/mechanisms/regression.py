@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probshap.families.mechanisms import terms as tm
+from probshap.families.mechanisms.aliasing import share_effects
 from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Derivatives, Likelihood
 from probshap.families.mechanisms.posterior import Posterior, Sample, laplace
@@ -148,7 +149,7 @@ class Regression:
             before = self.dof, self.likelihood.dispersion
             if step:
                 priors = list(self.priors.values())
-                sweep(information, covariance, mode, priors, self.spans, self.likelihood.slab)
+                sweep(covariance, mode, priors, self.spans, self.likelihood.slab)
             self.dof = float(len(mode) - np.diag(covariance) @ self.penalty)
             change = self._move_towards(mode)
             self.likelihood.estimate_dispersion(self.offsets, self.predictor, self.dof)
@@ -190,6 +191,7 @@ class Regression:
         slopes = self.derivatives()
         precision = self._system(slopes)[0] + np.diag(self.penalty)
         found = laplace(self.priors, self.coefficients, precision, self.design, slopes, self.sample)
+        found = share_effects(found, slopes, self.sample, self.sample.aliases)
         return replace(found, likelihood=self.likelihood, sample=self.sample)
 
     def _system(self, slopes: Derivatives) -> tuple[np.ndarray, np.ndarray]:

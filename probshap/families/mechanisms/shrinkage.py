@@ -13,8 +13,6 @@ from scipy import linalg
 _GRID = np.linspace(0, 1, 20)
 # The slab's density, on the logarithm of the variance, grows with this power of the variance.
 _TILT = 0.15
-# A direction is aliased if the other terms leave less than this share of its information.
-_ALIASED = 0.02
 
 
 @dataclass
@@ -62,7 +60,6 @@ def invert(precision: np.ndarray) -> np.ndarray:
 
 
 def sweep(
-    information: np.ndarray,
     covariance: np.ndarray,
     mean: np.ndarray,
     priors: list[TermPrior],
@@ -76,14 +73,13 @@ def sweep(
     variances = slab[0] * (slab[1] / slab[0]) ** _GRID
     weights = variances**_TILT / (variances**_TILT).sum()
     for prior, span in zip(priors, spans, strict=True):
-        old, own = prior.precision, information[span, span]
+        old = prior.precision
         spectrum, axes = _eigh(covariance[span, span])
         spectrum = np.maximum(spectrum, 1e-300)
         # What the data and the other terms' priors say of this term, along its principal axes.
         precision = np.maximum(1 / spectrum - old, 0) / prior.design_effect
         score = mean[span] @ axes / spectrum / prior.design_effect
-        alone = ((own @ axes) * axes).sum(axis=0) / prior.design_effect
-        _update(prior, precision, score, alone, variances, weights)
+        _update(prior, precision, score, variances, weights)
         if abs(np.log(prior.precision / old)) < 0.05:
             prior.variance = prior.design_effect / old
             continue
@@ -102,7 +98,6 @@ def _update(
     prior: TermPrior,
     precision: np.ndarray,
     score: np.ndarray,
-    alone: np.ndarray,
     variances: np.ndarray,
     weights: np.ndarray,
 ) -> None:
@@ -124,14 +119,5 @@ def _update(
     prior.strength = float(posterior @ explained)
     second = posterior @ np.square(explained)
     prior.spread = float(np.sqrt(max(second / max(prior.strength**2, 1e-200) - 1, 0)))
-    # Where another term could do this one's work, neither may be shrunk away for the other.
-    aliased = (
-        (precision < _ALIASED * alone) & (precision > 1e-9 * alone) & (alone > 1e-6 * alone.max())
-    )
-    if aliased.any():
-        own = precision[aliased]
-        floor = min(np.minimum(1 / own, np.square(score[aliased] / own)).mean(), variances[-1])
-        if floor > variance:
-            variance, prior.spread = float(floor), 0.0
     prior.variance = variance
     prior.dof = float((variance * precision / (1 + variance * precision)).sum())
