@@ -16,6 +16,7 @@ _WALKS, _AT_ROWS = 80, 8000
 _FEWEST_WALKS, _MOST_WALKS = 64, 512
 _MOST_PREFIXES = 550
 _CYCLES = 4
+_MANY_ENTRIES = 500
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Budget:
         rows = _AT_ROWS if features.training is None else features.training.effective_size
         walks = np.clip(_WALKS * np.sqrt(rows / _AT_ROWS), _FEWEST_WALKS, _MOST_WALKS)
         centre = max(np.clip(128 * coalitions, *_CENTRE), 32 * coalitions) / _USUAL_DRAWS
-        departure = max(walks * per_walk, _FEWEST_PER_DRAW) * features.effort
-        return cls(float(centre) / game.thrift, float(departure) / game.thrift)
+        departure, scale = max(walks * per_walk, _FEWEST_PER_DRAW), features.effort / game.thrift
+        return cls(float(centre) * scale, float(departure) * scale)
 
     @property
     def total(self) -> float:
@@ -61,16 +62,18 @@ class Budget:
         return 2 * max(round(walks / samples / 2), 2), samples
 
 
-def common_block(setting: Setting, centre: float, departure: int) -> int:
+def common_block(setting: Setting, centre: np.ndarray, departure: int) -> int:
     """The samples in a slot, for entries with these counts, so that one compilation serves both.
 
     A slot has one posterior draw, and a centre's replicate should go through all of them a few
-    times. Larger slots are faster, above all for the families that need much effort.
+    times, unless there are many entries to share them out. Larger slots are faster, above all for
+    the families that need much effort.
     """
     game = setting.case.game
     assert isinstance(game, SampledGame)
     assert setting.draws is not None
-    wanted = max(centre / (_CYCLES * len(setting.draws)), 2 * game.source.features.effort, 2)
+    floor = 8 if len(centre) > _MANY_ENTRIES else max(2 * game.source.features.effort, 2)
+    wanted = max(np.median(centre) / (_CYCLES * len(setting.draws)), floor)
     return max(min(floor_power(wanted), departure, LARGEST_BLOCK), game.source.least_block)
 
 

@@ -52,7 +52,9 @@ class Difference(Estimand):
         total = samples * (1 if draws is None else len(draws))
         count = floor_power(2 * max(total / _REPLICATES, least) - 1)
         block = min(count, max(LARGEST_BLOCK, least))
-        block = block if draws is None else common_block(setting, count, min(each, count))
+        block = (
+            block if draws is None else common_block(setting, np.array([count]), min(each, count))
+        )
         schedule = Schedule(_REPLICATES, block, _REPLICATES * count)
 
         changed = np.arange(len(held)) == self.column

@@ -135,7 +135,7 @@ class Shapley(Estimand):
             return Request.of(shown, unseen, np.zeros(0, int), Schedule(0, 1, 0))
         if paired and schedule is None:
             counts, usual = share(None)
-            schedule = replace(usual, block=common_block(setting, np.median(counts), paired))
+            schedule = replace(usual, block=common_block(setting, counts, paired))
         request = Request.of(shown, unseen, *share(schedule))
         frozen = setting.effort.frozen
         return replace(request, draws=setting.draws, pooled=bool(paired), frozen=frozen)

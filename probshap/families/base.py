@@ -126,8 +126,8 @@ class FeatureModel(ABC):
     training, fitted_by
         The rows that it was fitted to, if any, and the family and seed. `fit` sets them.
     effort
-        Scales the default samples in each posterior draw. Raise it if the same uniform numbers
-        give unlike samples under two draws, since less of the noise then cancels between them.
+        Scales a posterior's default samples. Raise it if the same uniform numbers give unlike
+        samples under two draws, since less of the noise then cancels between them.
     convergence
         Figures of an iterative fit, among them "converged".
     conditions

@@ -65,7 +65,7 @@ class JointTable(FeatureModel):
     """`table` lists every combination, and the parameters are their log probabilities."""
 
     name = "categorical"
-    effort = 4  # Other probabilities pick other cells, so little noise cancels between draws.
+    effort = 2.5  # Other probabilities pick other cells, so little noise cancels between draws.
 
     def __init__(self, training: Training, levels: list[np.ndarray], prior: float) -> None:
         self.levels, self.sizes = levels, np.array([len(own) for own in levels])

@@ -38,7 +38,7 @@ class CopiedRows(FeatureModel):
     """A sample is a training row that a subclass picks, shifted towards the given values."""
 
     inference = "Bayesian bootstrap"
-    effort = 6  # Other weights pick other rows, so little noise cancels between draws.
+    effort = 2.5  # Other weights pick other rows, so little noise cancels between draws.
 
     def __init__(self, training: Training, shift: bool) -> None:
         self.schema, self.table = training.schema, training.matrix

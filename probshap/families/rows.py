@@ -14,7 +14,7 @@ class TableRows(FeatureModel):
     name = "the table's rows"
     inference = "Bayesian bootstrap"
     conditions = False
-    effort = 6  # Other weights pick other rows, so little noise cancels between draws.
+    effort = 4  # Other weights pick other rows, so little noise cancels between draws.
     training: Training
 
     def __init__(self, training: Training) -> None:

@@ -1,5 +1,6 @@
 """What the engine asks of a game, and what it gets back."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -100,6 +101,15 @@ class Request:
 
     def versions(self, predictor: Predictor) -> np.ndarray:
         return versions(predictor, self.draws)
+
+    def digest(self) -> bytes:
+        """A hash of all its fields."""
+        hashed = hashlib.sha256()
+        for value in vars(self).values():
+            is_array = isinstance(value, np.ndarray)
+            hashed.update(repr(value.shape if is_array else value).encode())
+            hashed.update(value.tobytes() if is_array else b"")
+        return hashed.digest()
 
     def for_draws(self, kept: slice) -> "Request":
         """The same entries under some of the draws."""

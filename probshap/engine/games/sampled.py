@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probshap.common.checks import listing
+from probshap.common.memo import Memo, array_bytes
 from probshap.common.precision import float64
 from probshap.engine.games.allocation import allocate, floor_power
 from probshap.engine.games.base import Diagnostics, Game, Request, Schedule, Values
@@ -25,7 +26,9 @@ from probshap.programs.handlers import TRACING
 _NUMBERS_PER_CALL = 2**19
 _SAMPLES_PER_SLOT = 16  # Over all the rows of a call.
 _FEWEST_ROWS = 4
+_WIDE, _ROWS_IF_WIDE = 12, 8
 _RUN = 8
+_CACHED_BYTES = 2**26
 
 
 class SampledGame(Game):
@@ -44,6 +47,8 @@ class SampledGame(Game):
         self.source, self.seed = source, seed
         self._compiled: set[Any] = set()
         self._traced: dict[Any, Any] = {}
+        # Slots and prepared blocks do not depend on the rows, so batches and calls share them.
+        self._cache = Memo(_bytes, _CACHED_BYTES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.source, self.seed)
@@ -76,7 +81,7 @@ class SampledGame(Game):
         once = replace(request.schedule, replicates=1)
         request = replace(request, start=0 * stop, stop=stop, schedule=once, pooled=True)
         versions = np.zeros(1 if request.draws is None else min(len(request.draws), _RUN), int)
-        slots = Slots(request, self.source, shape, versions, self.seed)
+        slots = self.slots(request, shape, versions)
         found, entries = [], []
         for chunk in slots.chunks():
             tiles = [np.asarray(s)[:, :, : len(t)] for t, s, _ in self.draw(slots, chunk, rows)]
@@ -90,6 +95,8 @@ class SampledGame(Game):
         source, block = self.source, request.schedule.block
         room = max(min(source.chunk, _NUMBERS_PER_CALL // len(source.features.schema)) // block, 1)
         rows = 1 if source.least_block > 1 else max(_SAMPLES_PER_SLOT // block, _FEWEST_ROWS)
+        if source.features.factorises and len(source.features.schema) > _WIDE:
+            rows = max(rows, _ROWS_IF_WIDE)  # Reading a slot's matrices outweighs its samples.
         wanted = -(-request.schedule.per_row // block)
         slots = -(-wanted // -(-wanted // max(room // rows, 1)))
         if request.draws is None:
@@ -97,15 +104,25 @@ class SampledGame(Game):
         run = min(floor_power(wanted / len(request.draws) / 8), floor_power(slots / 2), _RUN)
         return Shape(max(room // slots, rows), slots // run, run, block)
 
+    def slots(self, request: Request, shape: Shape, versions: np.ndarray) -> Slots:
+        key = request.digest(), shape, versions.tobytes(), self.seed
+        make = partial(Slots, key, request, self.source, shape, versions, self.seed)
+        return self._cache.get(key, make)
+
     def draw(self, slots: Slots, chunk: slice, rows: np.ndarray) -> Iterator[tuple[Any, Any, Any]]:
         """Each tile of the rows, with its samples and notes from one block."""
-        block, size = slots.block(chunk), slots.shape.rows
-        with self._call("prepare", slots.shape, block.draws[0] < 0):
-            state = self.source.prepare(block)
+        size, signature = slots.shape.rows, (slots.shape, slots.request.feature_draws is None)
+
+        def prepare() -> Any:
+            block = slots.block(chunk)
+            with self._call("prepare", *signature):
+                return self.source.prepare(block)
+
+        state = self._cache.get((slots.key, chunk.start), prepare)
         for start in range(0, len(rows), size):
             tile = rows[start : start + size]
             whole = tile if len(tile) == size else np.resize(tile, (size, tile.shape[1]))
-            with self._call("draw", slots.shape, block.draws[0] < 0):
+            with self._call("draw", *signature):
                 samples, notes = self.source.draw_block(state, whole)
             yield tile, samples, notes
 
@@ -122,6 +139,10 @@ class SampledGame(Game):
         with nullcontext() if signature in self._compiled else TRACING, float64():
             yield
         self._compiled.add(signature)
+
+
+def _bytes(item: Any) -> int:
+    return array_bytes(vars(item) if isinstance(item, Slots) else item)
 
 
 def _traced_means(
@@ -147,7 +168,7 @@ class _Evaluation:
         self.game, self.predictor, self.rows = game, predictor, np.ascontiguousarray(rows)
         self.request, self.meter, self.watched = request, meter, meter.watch(predictor)
         self.shape = game.shape(request)
-        self.slots = Slots(request, game.source, self.shape, request.versions(predictor), game.seed)
+        self.slots = game.slots(request, self.shape, request.versions(predictor))
         cells = request.draw_count * request.schedule.replicates * len(request)
         self.sums = np.zeros((len(rows), len(predictor.outputs), cells))
         self.diagnostics: Diagnostics = {}

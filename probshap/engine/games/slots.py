@@ -1,6 +1,6 @@
 """Cut a request into blocks of one shape, so that one compilation serves them all."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -42,13 +42,20 @@ class Slots:
     """The distinct blocks of samples that a request needs, and which entries use each.
 
     Entries share a slot if they have the same random numbers and the same columns set, not
-    counting the set columns that inform no other.
+    counting the set columns that inform no other. `key` identifies it in a cache.
     """
 
     def __init__(
-        self, request: Request, source: Source, shape: Shape, versions: np.ndarray, seed: int
+        self,
+        key: Hashable,
+        request: Request,
+        source: Source,
+        shape: Shape,
+        versions: np.ndarray,
+        seed: int,
     ) -> None:
         self.request, self.shape, self.versions, self.seed = request, shape, versions, seed
+        self.key = key
         stream = labels(request.streams)
         self.present, self.dimensions = _masks_and_dimensions(source, request.present, stream)
 
@@ -60,10 +67,10 @@ class Slots:
         alike = labels(np.c_[request.streams, np.packbits(self.present, axis=1)])
         # Neighbours in the request stay neighbours, since trees are faster on similar samples.
         alike = np.unique(alike, return_index=True)[1][alike]
-        key = (alike[entry] * replicates + replicate) * request.stop.max() + offset
-        order = np.argsort(key, kind="stable")
+        slot = (alike[entry] * replicates + replicate) * request.stop.max() + offset
+        order = np.argsort(slot, kind="stable")
         self.entry, self.replicate = entry[order], replicate[order]
-        self.first = np.flatnonzero(np.diff(key[order], prepend=-1))
+        self.first = np.flatnonzero(np.diff(slot[order], prepend=-1))
         self.uses = np.diff(self.first, append=len(order))
         self.offset = offset[order][self.first]
         states = sobol.stream_states(request.streams, seed)[self.entry[self.first]]

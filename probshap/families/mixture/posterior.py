@@ -35,7 +35,7 @@ class MixturePosterior(FeatureModel):
 
     name = "mixture"
     inference = "MCMC"
-    effort = 4  # Components change places between draws, so little noise cancels.
+    effort = 2  # Components change places between draws, so little noise cancels.
 
     def __init__(
         self,
