@@ -4,8 +4,9 @@ A raw draw is the true one plus noise of known variance. Deviations from the mea
 their variance is what remains without it. Means do not move, and every sum still holds.
 """
 
+from functools import cache
+
 import numpy as np
-from scipy.special import erfcx
 
 _ROUNDS = 4
 
@@ -47,12 +48,20 @@ def posterior_variance(raw: np.ndarray, noise: np.ndarray, draws: int) -> np.nda
     """The expected variance without noise, given that it cannot be negative.
 
     Plain subtraction would often give zero where noise dominates, and so a confident interval
-    just where least is known.
+    just where least is known. The prior is flat in the standard deviation.
     """
-    doubt = np.maximum(2 * noise / np.sqrt(draws), np.finfo(float).tiny ** 0.5)
-    z = np.clip((raw - noise) / doubt, -30, 30)
-    lift = doubt * np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2))
-    return np.clip(raw - noise + lift, 0, raw)
+    error = np.maximum(2 * noise / np.sqrt(draws), np.finfo(float).tiny ** 0.5)
+    z, (grid, means) = (raw - noise) / error, _expected_variances()
+    return np.minimum(np.where(z > grid[-1], raw - noise, error * np.interp(z, grid, means)), raw)
+
+
+@cache
+def _expected_variances() -> tuple[np.ndarray, np.ndarray]:
+    """Estimates of a variance and its posterior means, in units of the estimate's error."""
+    grid, variances = np.linspace(-30, 30, 601), np.linspace(0.002, 6.002, 1501) ** 2
+    logs = -np.square(variances - grid[:, None]) / 2
+    likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return grid, likelihoods @ variances / likelihoods.sum(axis=1)
 
 
 def _shrink(

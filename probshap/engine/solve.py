@@ -1,6 +1,7 @@
 """Drive a job to its outcome: batch by batch, and round by round if there is a tolerance."""
 
 import hashlib
+import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -150,7 +151,7 @@ class _Run:
         most_samples = self.job.cases[0].game.most_samples
         return {
             "draws": efforts[-1].draws,
-            "samples": max(round(min(max(plan.samples for plan in plans), most_samples)), 1),
+            "samples": math.ceil(min(max(plan.samples for plan in plans), most_samples)),
             "coalitions": max(len(plan.coalitions) for plan in plans),
             "coalitions_sampled": any(plan.centre.sampling is not None for plan in plans),
             "predictions": count_cost(self.job, self.batches, efforts).predictions,

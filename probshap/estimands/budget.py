@@ -72,9 +72,9 @@ def common_block(setting: Setting, centre: np.ndarray, departure: int) -> int:
     game = setting.case.game
     assert isinstance(game, SampledGame)
     assert setting.draws is not None
-    floor = 8 if len(centre) > _MANY_ENTRIES else max(2 * game.source.features.effort, 2)
+    floor = 8 if len(centre) > _MANY_ENTRIES else 2 * game.source.features.effort
     wanted = max(np.median(centre) / (_CYCLES * len(setting.draws)), floor)
-    return max(min(floor_power(wanted), departure, LARGEST_BLOCK), game.source.least_block)
+    return max(min(floor_power(wanted), departure, LARGEST_BLOCK), game.least_paired)
 
 
 def _nearest_power(number: float) -> int:

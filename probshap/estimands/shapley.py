@@ -14,6 +14,7 @@ from probshap.engine.games.allocation import floor_power
 from probshap.engine.plan import replicate_of
 from probshap.estimands.budget import Budget, common_block
 from probshap.weights import Design, Prior, make_design, walk_design
+from probshap.weights.design import SAMPLED
 
 _QUIET_NUGGET, _NOISY_NUGGET = 0.02, 0.2
 _DIRECT_COST = 1.5  # In a posterior, the most samples for direct parts beside those for values.
@@ -54,10 +55,10 @@ class Shapley(Estimand):
         case, live, most = setting.case, setting.pattern.live, setting.effort.coalitions
         strengths = partial(case.game.interactions, setting.predictor, self.membership)
         prior = Prior(_QUIET_NUGGET if case.game.reweights else _NOISY_NUGGET, strengths)
-        make = partial(
-            make_design, self._before(setting), np.array(live), most, setting.seed, prior
-        )
-        return case.designs.get((live, most, setting.seed), make)
+        # A posterior's centre has samples enough to share among more coalitions, at no cost.
+        usual = SAMPLED * (1 if case.game.reweights or setting.draws is None else 2)
+        arguments = self._before(setting), np.array(live), most, setting.seed, prior, usual
+        return case.designs.get((live, most, setting.seed, usual), partial(make_design, *arguments))
 
     def plan(self, setting: Setting) -> Plan:
         game, design = setting.case.game, self.design(setting)
@@ -82,7 +83,7 @@ class Shapley(Estimand):
             budget = budget.scaled_to(given.samples * count)
         samples = budget.centre * len(setting.draws) / count
         samples = samples if given.samples else max(samples, game.default_samples(count))
-        least, walking = max(game.source.least_block, 2), not (short or setting.linked)
+        least, walking = game.least_paired, not (short or setting.linked)
         orders, each = budget.walks(count, players, least)
         each = each if walking else budget.per_entry(count - 1, least)
         if setting.earlier:  # A tolerance is about the centre, so departures keep their samples.

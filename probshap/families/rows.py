@@ -18,14 +18,18 @@ class TableRows(FeatureModel):
     training: Training
 
     def __init__(self, training: Training) -> None:
-        self.schema, self.training = training.schema, training
+        self.schema, self.training, self.notes = training.schema, training, training.notes
 
     def plug_in(self) -> Params:
         return np.cumsum(self.training.weights)
 
     def draws(self, count: int, seed: int) -> Params:
-        gamma = np.random.default_rng(seed).exponential(size=(count, len(self.training)))
-        return np.cumsum(gamma * self.training.weights, axis=1)
+        units = self.training.units
+        gamma = np.random.default_rng(seed).exponential(size=(count, units.max() + 1))
+        return np.cumsum(gamma[:, units] * self.training.weights, axis=1)
+
+    def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
+        return self.training.cautions
 
     def uniforms(self, step: Step) -> int:
         return 1

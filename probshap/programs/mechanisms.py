@@ -29,6 +29,7 @@ class MechanismProgram(ChainProgram):
 
     features: Mechanisms
     chunk = 2**13
+    slot_size = 64
 
     def __call__(self, params: Params = None) -> dict[str, jax.Array]:
         schema, width = self.features.schema, len(self.sites)

@@ -68,12 +68,15 @@ class Source(ABC):
         How many samples one compiled call should make, at most. Lower it if samples are dear.
     least_block
         The fewest samples that may share a slot, and so a key.
+    slot_size
+        How many samples a slot needs, over all the rows of a call, to be drawn efficiently.
     """
 
     features: FeatureModel
     uniforms: int
     chunk: int = 2**14
     least_block: int = 1
+    slot_size: int = 16
     _drawn: tuple[int, int, Params] = (0, 0, None)
 
     @abstractmethod

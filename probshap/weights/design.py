@@ -13,6 +13,7 @@ from probshap.weights.paired import paired_coalitions
 from probshap.weights.stage import Stage
 
 ENUMERATED_UP_TO = 4096
+SAMPLED = 1024
 MOST_WEIGHTS = 5 * 10**7
 
 
@@ -35,7 +36,12 @@ class Design:
 
 
 def make_design(
-    before: np.ndarray, live: np.ndarray, most: int | None, seed: int, prior: Prior
+    before: np.ndarray,
+    live: np.ndarray,
+    most: int | None,
+    seed: int,
+    prior: Prior,
+    usual: int = SAMPLED,
 ) -> Design:
     """Weights for the `live` players, averaged over the orders that respect `before`.
 
@@ -47,6 +53,8 @@ def make_design(
         A mask of the players that can matter. The others are left out where that changes nothing.
     most
         The most coalitions to use, or None to enumerate up to 4,096 and otherwise sample.
+    usual
+        How many are then sampled, unless there are very many players.
     """
     members = _split(before, live)
     orders = [before[np.ix_(players, players)] for players in members]
@@ -61,7 +69,7 @@ def make_design(
             return sampled_orders(orders[i], budget, seed)
         return paired_coalitions(prior.strengths()[members[i]], prior.nugget, budget, seed)
 
-    stages = _fit_budget(orders, most, sample)
+    stages = _fit_budget(orders, most, usual, sample)
     count = 1 + sum(len(stage.coalitions) - 1 for stage in stages)
     coalitions = np.zeros((count, len(before)), dtype=bool)
     weights, joining, joining_variance = np.zeros((3, len(before), count))
@@ -140,12 +148,12 @@ def _split(before: np.ndarray, live: np.ndarray) -> list[np.ndarray]:
 
 
 def _fit_budget(
-    orders: list[np.ndarray], most: int | None, sample: Callable[[int, int], Stage]
+    orders: list[np.ndarray], most: int | None, usual: int, sample: Callable[[int, int], Stage]
 ) -> list[Stage]:
     """Enumerate the stages that are cheap, and share what is left among the others."""
     if most is None:
         return [
-            _enumerate(order, ENUMERATED_UP_TO) or sample(i, max(1024, 3 * _least(order)))
+            _enumerate(order, ENUMERATED_UP_TO) or sample(i, max(usual, 3 * _least(order)))
             for i, order in enumerate(orders)
         ]
     least = []

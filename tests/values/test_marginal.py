@@ -4,6 +4,8 @@ import pytest
 from scipy import special
 
 import probshap as ps
+from probshap.families.rows import TableRows
+from probshap.tables import Training
 from tests.truth import assert_within_error, brute_force, rms
 
 
@@ -52,6 +54,15 @@ def test_the_posterior_of_a_mean_is_the_bayesian_bootstraps(samples):
     # An sd has a relative standard error of 2.2% from 1,000 draws, and 3% from 2,000 such rows.
     assert result.sd[0, 0] == pytest.approx(x.std() / np.sqrt(9001), rel=0.17 if samples else 0.1)
     assert_within_error(result, [[-x.mean()]], 0.04)
+
+
+@pytest.mark.parametrize(("copies", "samples"), [(8, None), (100, None), (100, 3000)])
+def test_a_cluster_is_bootstrapped_as_one_row(copies, samples):
+    x = np.random.default_rng(1).normal(size=60)
+    training = Training.read(x.repeat(copies)[:, None], clusters=np.arange(60).repeat(copies))
+    result = marginal(lambda X: X[:, 0], TableRows(training))([[0.0]], draws=1000, samples=samples)
+    assert result.sd[0, 0] == pytest.approx(x.std() / np.sqrt(61), rel=0.1)
+    assert result.settings["clusters"].startswith("60 clusters")
 
 
 def test_the_error_of_a_sampled_background_is_counted():

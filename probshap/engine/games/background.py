@@ -29,7 +29,9 @@ class BackgroundGame(Game):
     def __init__(self, training: Training, seed: int) -> None:
         shuffled = training.take(np.random.default_rng(seed).permutation(len(training)))
         self.table, self.weights = np.ascontiguousarray(shuffled.matrix.T), shuffled.weights
-        self.most_samples, self.seed = len(training), seed
+        self.most_samples, self.seed, self.clusters = len(training), seed, shuffled.clusters
+        # Where each independent unit, a cluster or a row, first occurs.
+        self.firsts = np.sort(np.unique(shuffled.units, return_index=True)[1])
 
     def default_samples(self, coalitions: int) -> int:
         return int(min(max(PREDICTIONS_PER_ROW // coalitions, FEWEST_ROWS), self.most_samples))
@@ -78,7 +80,8 @@ class BackgroundGame(Game):
     def finish(self, values: Values, counts: np.ndarray) -> Values:
         """A sample of the table bootstraps too widely, and misses less as it nears the whole."""
         plain, shift = values.mean[:, :, 0::2], values.mean[:, :, 1::2]
-        mean = plain + shift * np.sqrt((counts + 1) / (self.most_samples + 1))
+        units = np.searchsorted(self.firsts, counts)
+        mean = plain + shift * np.sqrt((units + 1) / (len(self.firsts) + 1))
         return Values(mean, values.noise * np.sqrt(1 - counts / self.most_samples), values.mass)
 
     def _piece(
@@ -126,11 +129,19 @@ class BackgroundGame(Game):
         plain = self.weights[piece] / self.weights[piece].sum()
         weights = np.tile([plain, 0 * plain], (request.draw_count, 1))
         if (draws := request.feature_draws) is not None:
-            rng = np.random.default_rng([self.seed, piece[0]])
-            drawn = plain * rng.exponential(size=(draws.max() + 1, len(piece)))[draws]
+            drawn = plain * self._exponentials(piece, draws.max() + 1)[draws]
             drawn /= drawn.sum(axis=1, keepdims=True)
             weights[1::2] = drawn - drawn.mean(axis=0)
         return weights
+
+    def _exponentials(self, piece: np.ndarray, draws: int) -> np.ndarray:
+        """(draws, rows). The rows of a cluster share theirs, in whichever piece they lie."""
+        if self.clusters is None:
+            return np.random.default_rng([self.seed, piece[0]]).exponential(
+                size=(draws, len(piece))
+            )
+        each = np.random.default_rng([self.seed, 0]).exponential(size=(draws, len(self.firsts)))
+        return each[:, self.clusters[piece]]
 
     def _contrasts(self, piece: np.ndarray, replicates: int) -> np.ndarray:
         """Weights (replicates, rows) that give each subset's deviation from the mean of all."""

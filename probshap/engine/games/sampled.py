@@ -24,7 +24,6 @@ from probshap.programs import Source
 from probshap.programs.handlers import TRACING
 
 _NUMBERS_PER_CALL = 2**19
-_SAMPLES_PER_SLOT = 16  # Over all the rows of a call.
 _FEWEST_ROWS = 4
 _WIDE, _ROWS_IF_WIDE = 12, 8
 _RUN = 8
@@ -63,6 +62,11 @@ class SampledGame(Game):
     ) -> tuple[np.ndarray, Schedule]:
         return allocate(weights, absent, samples, self.source.least_block, earlier)
 
+    @property
+    def least_paired(self) -> int:
+        """The fewest samples of a posterior's slot, so that a call needs at most 16 rows."""
+        return max(self.source.least_block, self.source.slot_size // 16, 2)
+
     def moving(self, membership: np.ndarray) -> np.ndarray:
         return self.source.informing(membership).any(axis=1)
 
@@ -94,7 +98,7 @@ class SampledGame(Game):
         """The one shape of a request's blocks. All requests of a plan get the same."""
         source, block = self.source, request.schedule.block
         room = max(min(source.chunk, _NUMBERS_PER_CALL // len(source.features.schema)) // block, 1)
-        rows = 1 if source.least_block > 1 else max(_SAMPLES_PER_SLOT // block, _FEWEST_ROWS)
+        rows = 1 if source.least_block > 1 else max(source.slot_size // block, _FEWEST_ROWS)
         if source.features.factorises and len(source.features.schema) > _WIDE:
             rows = max(rows, _ROWS_IF_WIDE)  # Reading a slot's matrices outweighs its samples.
         wanted = -(-request.schedule.per_row // block)
