@@ -11,7 +11,7 @@ from probshap.engine.games.allocation import LARGEST_BLOCK, floor_power
 _USUAL_DRAWS = 100
 # The least and the most for a row, unless there are very many coalitions.
 _CENTRE = 3 * 2**14, 2**17
-_FEWEST_PER_DRAW = 512
+_FEWEST_PER_DRAW = 1024
 _WALKS, _AT_ROWS = 80, 8000
 _FEWEST_WALKS, _MOST_WALKS = 64, 512
 _MOST_PREFIXES = 550

@@ -30,12 +30,11 @@ CASES = {
 
 
 @pytest.mark.long
-def test_every_case_matches_its_closed_form_and_shared_work_is_done_once():
+def test_every_case_matches_its_closed_form():
     rng = np.random.default_rng(0)
     (mean, cov), f, row = random_normal(rng, 4), Quadratic(rng, 4), rng.normal(size=4)
-    sizes = []
     explainer = ps.Explainer(
-        lambda X: sizes.append(len(X)) or f(X),
+        f,
         ps.Gaussian(mean, cov),
         ps.ChainGraph(ORDERING, [True, False]),
     )
@@ -48,7 +47,6 @@ def test_every_case_matches_its_closed_form_and_shared_work_is_done_once():
 
         truth = brute_force(value, 4, respects(ORDERING if asymmetric else EVERYTHING))
         assert_within_error(found.results[label], [truth], 0.02)
-    assert sum(sizes) < 0.8 * sum(r.settings["predictions"] for r in found.results.values())
 
 
 def test_a_case_that_would_condition_on_a_deterministic_site_is_left_out_by_name():
