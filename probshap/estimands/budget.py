@@ -11,10 +11,9 @@ from probshap.engine.games.allocation import LARGEST_BLOCK, floor_power
 _USUAL_DRAWS = 100
 # The least and the most for a row, unless there are very many coalitions.
 _CENTRE = 3 * 2**14, 2**17
-_FEWEST_PER_DRAW = 1024
 _WALKS, _AT_ROWS = 80, 8000
 _FEWEST_WALKS, _MOST_WALKS = 64, 512
-_MOST_PREFIXES = 550
+_PREFIXES, _LONG_WALK = 550, 16
 _CYCLES = 4
 _MANY_ENTRIES = 500
 
@@ -37,8 +36,8 @@ class Budget:
         rows = _AT_ROWS if features.training is None else features.training.effective_size
         walks = np.clip(_WALKS * np.sqrt(rows / _AT_ROWS), _FEWEST_WALKS, _MOST_WALKS)
         centre = max(np.clip(128 * coalitions, *_CENTRE), 32 * coalitions) / _USUAL_DRAWS
-        departure, scale = max(walks * per_walk, _FEWEST_PER_DRAW), features.effort / game.thrift
-        return cls(float(centre) * scale, float(departure) * scale)
+        departure = max(walks * per_walk * features.effort, game.source.fewest_per_draw)
+        return cls(float(centre) * features.effort / game.thrift, float(departure) / game.thrift)
 
     @property
     def total(self) -> float:
@@ -51,13 +50,13 @@ class Budget:
         """The samples of each entry in each of the two replicates."""
         return _nearest_power(max(self.departure / 2 / entries, least))
 
-    def walks(self, coalitions: int, players: int, least: int) -> tuple[int, int]:
+    def walks(self, players: int, least: int) -> tuple[int, int]:
         """The orders of each replicate, an even number, and the samples along each.
 
         More orders are better than more samples, but each brings new masks to prepare for.
         """
-        walks = self.departure / 2 / players
-        orders = max(min(max(coalitions / 2, 16 * players), _MOST_PREFIXES) / players, 4)
+        walks, usual = self.departure / 2 / players, max(_PREFIXES / players, 4)
+        orders = np.clip(walks / _LONG_WALK, usual, _LONG_WALK * usual)
         samples = _nearest_power(max(walks / orders, least))
         return 2 * max(round(walks / samples / 2), 2), samples
 
@@ -66,13 +65,12 @@ def common_block(setting: Setting, centre: np.ndarray, departure: int) -> int:
     """The samples in a slot, for entries with these counts, so that one compilation serves both.
 
     A slot has one posterior draw, and a centre's replicate should go through all of them a few
-    times, unless there are many entries to share them out. Larger slots are faster, above all for
-    the families that need much effort.
+    times, unless there are many entries to share them out. Larger slots are faster.
     """
     game = setting.case.game
     assert isinstance(game, SampledGame)
     assert setting.draws is not None
-    floor = 8 if len(centre) > _MANY_ENTRIES else 2 * game.source.features.effort
+    floor = 8 if len(centre) > _MANY_ENTRIES else 1
     wanted = max(np.median(centre) / (_CYCLES * len(setting.draws)), floor)
     return max(min(floor_power(wanted), departure, LARGEST_BLOCK), game.least_paired)
 

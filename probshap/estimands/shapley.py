@@ -17,6 +17,7 @@ from probshap.weights import Design, Prior, make_design, walk_design
 from probshap.weights.design import SAMPLED
 
 _QUIET_NUGGET, _NOISY_NUGGET = 0.02, 0.2
+_AMPLE = 64  # With this many samples for every coalition, all of them beat any walks.
 _DIRECT_COST = 1.5  # In a posterior, the most samples for direct parts beside those for values.
 
 
@@ -72,7 +73,8 @@ class Shapley(Estimand):
     def _posterior(self, setting: Setting, game: SampledGame, design: Design) -> Plan:
         """A centre on the design's coalitions, and each draw's departure from it.
 
-        Departures are found along walks, unless a link needs the centre's value of each entry.
+        Departures are found along walks, unless all coalitions are affordable, or a link needs the
+        centre's value of each entry.
         """
         assert setting.draws is not None
         count, players, given = len(design.coalitions), sum(setting.pattern.live), setting.effort
@@ -83,12 +85,16 @@ class Shapley(Estimand):
             budget = budget.scaled_to(given.samples * count)
         samples = budget.centre * len(setting.draws) / count
         samples = samples if given.samples else max(samples, game.default_samples(count))
-        least, walking = game.least_paired, not (short or setting.linked)
-        orders, each = budget.walks(count, players, least)
-        each = each if walking else budget.per_entry(count - 1, least)
-        if setting.earlier:  # A tolerance is about the centre, so departures keep their samples.
-            stop = setting.earlier.departures[0].requests[0].stop
-            orders, each = int(stop.max() // stop[0]), int(stop[0])
+        orders, each = budget.walks(players, game.least_paired)
+        if setting.earlier:  # A tolerance is about the centre, so departures stay as they were.
+            first = setting.earlier.departures[0].requests[0]
+            orders, each = int(first.stop.max() // first.stop[0]), int(first.stop[0])
+            walking, short = orders > 1, orders == 1 and len(first) > 1
+        else:
+            per_entry = budget.per_entry(count - 1, game.least_paired)
+            short |= per_entry >= _AMPLE and not design.sampled
+            walking = not (short or setting.linked)
+            each = each if walking else per_entry
         request = self._request(setting, design, samples, each)
         centre = self._sum(setting, design, request)
 

@@ -53,6 +53,7 @@ class NormalProgram(ChainProgram):
     """
 
     features: Normal
+    fewest_per_draw = 2048  # Its samples cost next to nothing beside their predictions.
 
     def prepare(self, block: Block) -> Any:
         moments = self.features.moments(self.parameters(block))

@@ -70,6 +70,8 @@ class Source(ABC):
         The fewest samples that may share a slot, and so a key.
     slot_size
         How many samples a slot needs, over all the rows of a call, to be drawn efficiently.
+    fewest_per_draw
+        The fewest samples that a row's posterior draw gets by default, however small the game.
     """
 
     features: FeatureModel
@@ -77,6 +79,7 @@ class Source(ABC):
     chunk: int = 2**14
     least_block: int = 1
     slot_size: int = 16
+    fewest_per_draw: int = 1024
     _drawn: tuple[int, int, Params] = (0, 0, None)
 
     @abstractmethod

@@ -64,8 +64,10 @@ class SampledGame(Game):
 
     @property
     def least_paired(self) -> int:
-        """The fewest samples of a posterior's slot, so that a call needs at most 16 rows."""
-        return max(self.source.least_block, self.source.slot_size // 16, 2)
+        """The fewest samples of a posterior's slot. A call then needs at most 16 rows."""
+        source = self.source
+        wanted = max(source.slot_size // 16, floor_power(2 * source.features.effort), 2)
+        return max(source.least_block, wanted)
 
     def moving(self, membership: np.ndarray) -> np.ndarray:
         return self.source.informing(membership).any(axis=1)
