@@ -23,6 +23,8 @@ class Predictor(ABC):
         The name of the explained quantity on that scale, such as "log hazard ratio".
     output_noun
         What each of `outputs` is: a "class", "label", "time" or "output".
+    classes
+        All of a classifier's labels, explained or not. It is empty for other models.
     path
         How samples are predicted, and why if a faster way could not be used.
     cautions
@@ -47,6 +49,7 @@ class Predictor(ABC):
     scale: str = "prediction"
     label: str = "prediction"
     output_noun: str = "output"
+    classes: tuple[Hashable, ...] = ()
     path: str = "the model's own predictions"
     cautions: tuple[str, ...] = ()
     draws: int | None = None
@@ -59,7 +62,7 @@ class Predictor(ABC):
         """Take over the description of a predictor that this one stands in for."""
         self.schema, self.name, self.outputs = other.schema, other.name, other.outputs
         self.scale, self.label, self.output_noun = other.scale, other.label, other.output_noun
-        self.path, self.cautions = other.path, other.cautions
+        self.path, self.cautions, self.classes = other.path, other.cautions, other.classes
 
     @abstractmethod
     def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:

@@ -49,6 +49,7 @@ class BlackBox(Predictor):
         self.outputs = tuple(labels[k] for k in self.choice.picked)
         self.scale = self.choice.scale
         self.label = call.label or self.choice.name(call.quantity)
+        self.classes = labels if self.choice.classes else ()
         self.output_noun = "class" if self.choice.classes else call.noun
         require_function_of_row(self.values, samples, self._show)
         self.require_same_without_zeros(schema)

@@ -49,6 +49,9 @@ _REFERENCES = {
     "Heskes et al. 2020": "Heskes, T., Sijben, E., Bucur, I. G. and Claassen, T. (2020). Causal "
     "Shapley values: exploiting causal knowledge to explain individual predictions of complex "
     "models. Advances in Neural Information Processing Systems 33.",
+    "Hoffman and Gelman 2014": "Hoffman, M. D. and Gelman, A. (2014). The No-U-Turn Sampler: "
+    "adaptively setting path lengths in Hamiltonian Monte Carlo. Journal of Machine Learning "
+    "Research 15, 1593\N{EN DASH}1623.",
     "Kumar et al. 2019": "Kumar, R., Carroll, C., Hartikainen, A. and Martin, O. (2019). ArviZ: a "
     "unified library for exploratory analysis of Bayesian models in Python. Journal of Open Source "
     "Software 4(33), 1143.",
@@ -66,17 +69,32 @@ _REFERENCES = {
 def methods(
     result: Explanation, sampling: Sampling, sensitivity: Sensitivity | None, grouped: bool
 ) -> Iterator[Block]:
+    paragraphs = _paragraphs(result, sampling, sensitivity, grouped)
+    yield from map(blocks.paragraph, paragraphs)
+    yield blocks.heading("References")
+    yield blocks.bullets(_references(paragraphs), "references")
+
+
+def methods_text(
+    result: Explanation, sampling: Sampling, sensitivity: Sensitivity | None, grouped: bool
+) -> str:
+    paragraphs = _paragraphs(result, sampling, sensitivity, grouped)
+    return "\n\n".join([*paragraphs, "\n".join(["References", *_references(paragraphs)])])
+
+
+def _paragraphs(
+    result: Explanation, sampling: Sampling, sensitivity: Sensitivity | None, grouped: bool
+) -> list[str]:
     paragraphs = [
         " ".join(_estimand(result)),
         " ".join([*_feature_model(result), *_convergence(result), _missing(result)]),
         " ".join([*_computation(result), *_averages(result, sampling, grouped)]),
     ]
-    if sensitivity is not None:
-        paragraphs.append(_sensitivity(sensitivity))
-    yield from map(blocks.paragraph, paragraphs)
-    yield blocks.heading("References")
-    text = " ".join(paragraphs)
-    yield blocks.bullets((full for key, full in _REFERENCES.items() if key in text), "references")
+    return paragraphs if sensitivity is None else [*paragraphs, _sensitivity(sensitivity)]
+
+
+def _references(paragraphs: list[str]) -> list[str]:
+    return [full for key, full in _REFERENCES.items() if any(key in text for text in paragraphs)]
 
 
 def _estimand(result: Explanation) -> Iterator[str]:
@@ -110,7 +128,7 @@ def _graph(result: Explanation) -> Iterator[str]:
         yield f"We assumed a causal order, in which each stage may cause all later ones: {stages}."
     elif graph["parents"] is not None:
         links = words.count(sum(len(part.parents) * len(part.members) for part in parts), "arrow")
-        yield f"We assumed the causal graph shown above, which has {links}."
+        yield f"We assumed a causal graph with {links}."
     for members, flag, _ in parts:
         if len(members) > 1 and flag is not None and settings["kind"] == "causal":
             link = "to share a hidden cause" if flag else "to influence each other"
@@ -126,10 +144,16 @@ def _feature_model(result: Explanation) -> Iterator[str]:
     if inference is None:
         family = family.partition(", under ")[0] + ", whose parameters were taken as known"
     yield f"Unknown features were drawn from {family}."
+    if stated := settings.get("stated_mechanisms"):
+        yield (
+            f"For {words.series(stated, 100)} we stated the mechanism ourselves, and sampled the "
+            "posterior of any parameters in it, under the priors that it declares, by the "
+            "No-U-Turn Sampler (Hoffman and Gelman 2014) in NumPyro (Phan et al. 2019)."
+        )
     if transitions:
         yield f"It modelled each step's transition from earlier ones, {lags}."
     if rows := settings["training_rows"]:
-        text = f"It was learnt from {words.count(rows, 'training row')}"
+        text = f"The feature model was learnt from {words.count(rows, 'training row')}"
         if clusters := settings.get("clusters"):
             text += f", which we took as independent only between clusters ({clusters})"
         elif "clusters" in settings:
@@ -137,6 +161,9 @@ def _feature_model(result: Explanation) -> Iterator[str]:
         yield f"{text}."
     if inference is not None and result.has_posterior:
         text = _INFERENCE.get(inference, "Its posterior was found by {inference}.")
+        if stated:
+            text = text.replace("Its posterior", "The posterior of the other mechanisms")
+            text = text.replace("there were no", "they had no")
         yield text.format(
             units="clusters" if settings.get("clusters") else "rows", inference=inference
         )

@@ -12,7 +12,7 @@ import pandas as pd
 from probshap.results import averages, selecting, statements, steps, tables, words
 from probshap.results.budget import budget
 from probshap.results.cells import player_cells
-from probshap.results.sampling import read_groups, read_sampling
+from probshap.results.sampling import TableSample, read_groups, read_sampling
 from probshap.results.settings import Settings
 from probshap.results.tree import arrays, coordinates, for_arviz, lay_out, make_tree
 from probshap.results.versions import library_versions
@@ -181,11 +181,7 @@ class Explanation:
         rows with the same label belong together: in the level of the index that the fit used, or
         else in the first.
         """
-        index, level = self.table.index, self.settings.get("cluster_level", 0)
-        clustered = self.settings.get("clusters") or index.names == ["sequence", "step"]
-        if clustered and level < index.nlevels:
-            return pd.factorize(index.get_level_values(level), use_na_sentinel=False)[0]
-        return np.arange(len(self))
+        return TableSample(self.table, self.settings).owners
 
     @property
     def plot(self) -> "Plots":
@@ -396,6 +392,24 @@ class Explanation:
 
         sampling = read_sampling(self, weights, clusters, population)
         write_report(self, path, rows, sensitivity, title, prob, sampling, by, against)
+
+    def methods(
+        self,
+        *,
+        sensitivity: "Sensitivity | None" = None,
+        contrasts: bool = False,
+        weights: Any = None,
+        clusters: Any = None,
+        population: bool = True,
+    ) -> str:
+        """The report's methods section and its references, as plain text for a paper.
+
+        `contrasts` adds how groups were compared. The other arguments are those of `report`.
+        """
+        from probshap.report.methods import methods_text
+
+        sampling = read_sampling(self, weights, clusters, population)
+        return methods_text(self, sampling, sensitivity, contrasts)
 
     def to_shap(self, prob: float = 0.95) -> "shap.Explanation":
         """A `shap.Explanation` for shap's own plots, whose waterfall shows the intervals."""

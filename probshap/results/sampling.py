@@ -1,18 +1,41 @@
 """How the explained rows were sampled: their weights, clusters and groups."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing, require_flag, shown, suggestion
 
-if TYPE_CHECKING:
-    from probshap.results.explanation import Explanation
-
 MOST_GROUPS = 100
+
+
+class Sample(Protocol):
+    """Rows to average over, such as those of an `Explanation`."""
+
+    @property
+    def table(self) -> pd.DataFrame: ...
+
+    @property
+    def owners(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class TableSample:
+    """A table's rows. `settings` says whether the fit was clustered, and by which index level."""
+
+    table: pd.DataFrame
+    settings: Mapping[str, Any]
+
+    @property
+    def owners(self) -> np.ndarray:
+        index, level = self.table.index, self.settings.get("cluster_level", 0)
+        clustered = self.settings.get("clusters") or index.names == ["sequence", "step"]
+        if clustered and level < index.nlevels:
+            return pd.factorize(index.get_level_values(level), use_na_sentinel=False)[0]
+        return np.arange(len(index))
 
 
 @dataclass(frozen=True)
@@ -49,7 +72,7 @@ class Sampling:
 
 
 def read_sampling(
-    result: "Explanation", weights: Any = None, clusters: Any = None, population: bool = True
+    result: Sample, weights: Any = None, clusters: Any = None, population: bool = True
 ) -> Sampling:
     """Check a user's arguments. One individual says nothing of a population's spread."""
     population = require_flag("population", population)
@@ -70,9 +93,9 @@ def read_sampling(
     return sampling
 
 
-def _weights(result: "Explanation", weights: Any) -> np.ndarray:
+def _weights(result: Sample, weights: Any) -> np.ndarray:
     if weights is None:
-        return np.ones(len(result))
+        return np.ones(len(result.table))
     cells = per_row(result, weights, "weights")
     if pd.api.types.infer_dtype(cells) in ("string", "mixed", "categorical", "datetime64"):
         raise TypeError(f"`weights` must be numbers, not {listing(cells[:3])}.")
@@ -87,7 +110,7 @@ def _weights(result: "Explanation", weights: Any) -> np.ndarray:
     return numbers / numbers.max()
 
 
-def per_row(result: "Explanation", given: Any, argument: str) -> pd.Series:
+def per_row(result: Sample, given: Any, argument: str) -> pd.Series:
     """A value for each row, from a column's name, a Series (matched by label) or an array."""
     table, index = result.table, result.table.index
     if isinstance(given, pd.Series):
@@ -163,7 +186,7 @@ class Groups:
         return self.codes == found
 
 
-def read_groups(result: "Explanation", by: Any) -> Groups:
+def read_groups(result: Sample, by: Any) -> Groups:
     cells = per_row(result, by, "by")
     codes, labels = pd.factorize(cells, sort=True, use_na_sentinel=False)
     if len(labels) > MOST_GROUPS:

@@ -23,6 +23,8 @@ class Settings(TypedDict):
     """How the training rows were clustered, or None if they were taken as independent."""
     cluster_level: NotRequired[int]
     """The position of the index level that marked the clusters."""
+    stated_mechanisms: NotRequired[list[str]]
+    """The columns whose mechanism the user wrote."""
     convergence: NotRequired[dict[str, Any]]
     """Figures of an iterative fit, among them "converged"."""
 
