@@ -7,14 +7,16 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from probshap.common.checks import require_count, require_flag
+from probshap.common.checks import require_count, require_flag, require_share
 from probshap.common.precision import with_own_arrays
 from probshap.effects import Effect, find_effect
 from probshap.engine import Cost, Execution, estimate_cost
 from probshap.engine.games import SampledGame
 from probshap.estimands import Problem
 from probshap.estimands.cases import make_cases, make_source
+from probshap.estimands.loss_importance import Question, loss_importance
 from probshap.estimands.options import (
     check_graph,
     check_kind,
@@ -23,7 +25,7 @@ from probshap.estimands.options import (
     read_tolerance,
     require_graph,
 )
-from probshap.estimands.sensitivity import variants
+from probshap.estimands.sensitivity import total_cost, variants
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
 from probshap.families.rows import TableRows
@@ -227,6 +229,7 @@ class Explainer:
         X: Any,
         *,
         orderings: Iterable[Any] | Mapping[str, Any] = (),
+        vary: str | Iterable[str] | None = None,
         posterior: bool = True,
         draws: int | None = None,
         samples: int | None = None,
@@ -237,15 +240,80 @@ class Explainer:
 
         The cases are this explainer's own, the five frameworks of Heskes et al. (2020), every
         pattern of `confounding`, and `orderings`: other `ChainGraph`s or plain orderings, as a
-        list or by name. One without flags is tried under all its patterns. The other arguments
-        are those of a call.
+        list or by name. One without flags is tried under all its patterns. `vary` limits the
+        other cases to one or more of "kinds", "flags" and "orderings". The other arguments are
+        those of a call.
         """
         effort = read_effort(posterior, draws, samples, max_coalitions, self.predictor.draws)
-        problems, results = variants(self._problem, orderings), {}
+        problems, results = variants(self._problem, orderings, vary), {}
         for i, (label, problem) in enumerate(problems.items(), start=1):
             execution = Execution(progress=progress, label=f"Case {i} of {len(problems)}")
             results[label] = problem.answer(X, posterior, effort, False, execution)
         return Sensitivity(results)
+
+    def sensitivity_cost(
+        self,
+        X: Any,
+        *,
+        orderings: Iterable[Any] | Mapping[str, Any] = (),
+        vary: str | Iterable[str] | None = None,
+        posterior: bool = True,
+        draws: int | None = None,
+        samples: int | None = None,
+        max_coalitions: int | None = None,
+    ) -> Cost:
+        """The predictions, time and memory that `sensitivity` would take, apart from fits."""
+        effort = read_effort(posterior, draws, samples, max_coalitions, self.predictor.draws)
+        return total_cost(variants(self._problem, orderings, vary).values(), X, effort)
+
+    def loss_importance(
+        self,
+        X: Any,
+        y: Any,
+        loss: str | Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+        *,
+        prob: float = 0.95,
+        weights: Any = None,
+        clusters: Any = None,
+        population: bool = True,
+        posterior: bool = True,
+        draws: int | None = None,
+        samples: int | None = None,
+        orders: int | None = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """How much each feature lowers the model's mean loss (SAGE), largest first.
+
+        The table is like that of `Explanation.importance`. Within their numerical error, the means
+        add up to the loss of the base value less that of the model.
+
+        Parameters
+        ----------
+        X, y
+            Rows that the model was not trained on, and their outcomes. A Series or DataFrame is
+            matched to the rows by label.
+        loss
+            "squared_error", or "log_loss", which is the default for a classifier. Or a function
+            of outcomes and predictions on the explained `scale`, with one loss for each row.
+        prob, weights, clusters, population
+            As in `Explanation.importance`.
+        samples, orders
+            The Monte Carlo samples for each coalition, and the fewest orders of the features for
+            each row. More orders lower `mc_error`.
+        posterior, draws, progress
+            As for a call.
+
+        Examples
+        --------
+        >>> import probshap as ps
+        >>> X = [[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0], [1.0, 1.0]]
+        >>> explainer = ps.Explainer(lambda X: X[:, 0] + 2 * X[:, 1], X, kind="marginal")
+        >>> explainer.loss_importance(X, [-3, 1, -1, 3])["mean"].round(2).to_dict()
+        {1: 4.0, 0: 1.0}
+        """
+        effort = read_effort(posterior, draws, samples, None, self.predictor.draws)
+        asked = Question(X, y, loss, weights, clusters, population, require_share("prob", prob))
+        return loss_importance(self._problem, asked, effort, orders, progress)
 
     def effect(
         self,

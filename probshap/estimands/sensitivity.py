@@ -5,7 +5,9 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from probshap.common.checks import listing, warn_of
+from probshap.common.checks import listing, require_choice, warn_of
+from probshap.engine import Cost, Effort, estimate_cost
+from probshap.engine.cost import checked_batches, count_cost
 from probshap.estimands.cases import make_cases
 from probshap.estimands.problem import Problem
 from probshap.families import FeatureModel
@@ -15,17 +17,28 @@ from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph, Players
 
 MOST_PATTERNS = 64
+VARIED = ("kinds", "flags", "orderings")
 
 type Assumptions = tuple[str, ChainGraph | None, bool]
 
 
-def variants(problem: Problem, orderings: Iterable[Any] | Mapping[str, Any]) -> dict[str, Problem]:
+def variants(
+    problem: Problem, orderings: Iterable[Any] | Mapping[str, Any], vary: Any
+) -> dict[str, Problem]:
     """Each labelled set of assumptions, the explainer's own first.
 
     One that the user did not name is left out, with a warning, if it cannot be computed.
     """
-    usual = _usual(problem)
+    varied = _read_vary(vary)
+    usual = _usual(problem, varied)
     named = _named(orderings, problem, usual)
+    if named and "orderings" not in varied:
+        raise ValueError(f"`orderings` were given, but `vary` has only {listing(varied)}; add it.")
+    if len(usual) + len(named) < 2:
+        raise ValueError(
+            f"`vary` has only {listing(varied)}, which leaves nothing to compare. 'orderings' "
+            "needs some in `orderings`, and 'flags' a graph with a component of several features."
+        )
     features, players, seed = problem.features, problem.players, problem.seed
     fitted = features
     if isinstance(features, TableRows):
@@ -58,25 +71,57 @@ def variants(problem: Problem, orderings: Iterable[Any] | Mapping[str, Any]) -> 
     return found
 
 
+def total_cost(problems: Iterable[Problem], X: Any, effort: Effort) -> Cost:
+    """The cost of all cases. The speed of each kind is timed once."""
+    costs, speeds = [], {}
+    for problem in problems:
+        _, job, rows = problem.prepare(X)
+        own = problem.effective(job, rows, effort)
+        if problem.kind not in speeds:
+            timed = estimate_cost(job, rows, own)
+            speeds[problem.kind] = timed.seconds / max(timed.predictions, 1)
+        cost = count_cost(job, checked_batches(job, rows, own, small=False), (own,))
+        costs.append(replace(cost, seconds=cost.predictions * speeds[problem.kind]))
+    # All cases' results are kept, while one case at a time needs its working arrays.
+    cells = 8 * len(rows) * len(job.predictor.outputs) * job.estimand.quantities
+    kept = cells * (3 + (0 if cost.disk else own.draws or 0))
+    return Cost(
+        sum(cost.predictions for cost in costs),
+        max(cost.memory for cost in costs) + kept * (len(costs) - 1),
+        sum(cost.disk for cost in costs),
+        sum(cost.seconds for cost in costs),
+    )
+
+
+def _read_vary(vary: Any) -> list[str]:
+    if vary is None:
+        return list(VARIED)
+    varied = list(vary) if isinstance(vary, Iterable) and not isinstance(vary, str) else [vary]
+    for name in varied or [vary]:
+        require_choice("vary", name, VARIED)
+    return varied
+
+
 def _corollary_holds(features: FeatureModel, graph: ChainGraph) -> bool:
     """It needs one plain ordering, and a family that draws samples."""
     one = len(graph.with_confounding(None).alternatives()) == 1
     return one and not graph.is_sparse and not isinstance(features, Regressions)
 
 
-def _usual(problem: Problem) -> dict[str, Assumptions]:
+def _usual(problem: Problem, varied: Container[str]) -> dict[str, Assumptions]:
     """The explainer's own, Heskes' five frameworks, and the other patterns of confounding."""
 
     def name(kind: str, asymmetric: bool) -> str:
         return f"asymmetric {kind}" if asymmetric else kind
 
     graph, players, own_order = problem.graph, problem.players, problem.asymmetric
-    frameworks = [(problem.kind, own_order), ("marginal", False), ("conditional", False)]
-    patterns = {}
-    if graph is not None:
-        definite = not _lacks_flags(graph, players)
-        frameworks += [("causal", False)] * definite + [("conditional", True)]
-        frameworks += [("causal", True)] * definite
+    frameworks, patterns = [(problem.kind, own_order)], {}
+    definite = graph is not None and not _lacks_flags(graph, players)
+    if "kinds" in varied:
+        frameworks += [("marginal", False), ("conditional", False)] + [("causal", False)] * definite
+        frameworks += [("conditional", True)] * (graph is not None) + [("causal", True)] * definite
+    if "flags" in varied and graph is not None:
+        frameworks += [("causal", own_order)] * definite
         patterns = dict(_patterns(name("causal", own_order), graph, players))
     found = {name(kind, asymmetric): (kind, graph, asymmetric) for kind, asymmetric in frameworks}
     return found | {label: ("causal", other, own_order) for label, other in patterns.items()}
@@ -117,7 +162,7 @@ def _patterns(label: str, graph: ChainGraph, players: Players) -> Iterator[tuple
     if 2 ** len(flagged) > MOST_PATTERNS:
         raise ValueError(
             f"The graph has {2 ** len(flagged)} patterns of confounding, and the limit is "
-            f"{MOST_PATTERNS}. Explain under the few that you doubt, and pass them to `ps.compare`."
+            f"{MOST_PATTERNS}. Pass the few that you doubt as `orderings`, with `vary='orderings'`."
         )
     for choice in product([False, True], repeat=len(flagged)):
         if choice != tuple(graph.confounding[i] for i in flagged):

@@ -5,6 +5,7 @@ import numpyro.distributions as dist
 import pytest
 
 import probshap as ps
+from probshap.estimands.sensitivity import variants
 from tests.truth import (
     Quadratic,
     assert_within_error,
@@ -77,3 +78,48 @@ def test_a_misspelt_ordering_is_refused():
     explainer = ps.Explainer(lambda X: X[:, 0], np.eye(2), kind="marginal")
     with pytest.raises(ValueError, match="names 2"):
         explainer.sensitivity([0, 1], orderings=[[[0], [2]]])
+
+
+def small_explainer(**options):
+    background = np.random.default_rng(0).normal(size=(40, 4))
+    graph = ps.ChainGraph(ORDERING, [True, False])
+    return ps.Explainer(lambda X: X.sum(axis=1), ps.fit(background, "gaussian"), graph, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "labels"),
+    [
+        ({"vary": "kinds"}, list(CASES)[:5]),
+        ({"vary": "flags"}, ["causal", *list(CASES)[5:8]]),
+        ({"vary": ["orderings"], "orderings": {"reversed": OTHER}}, ["causal", "reversed"]),
+    ],
+)
+def test_vary_picks_the_cases(options, labels):
+    found = variants(small_explainer()._problem, options.get("orderings", ()), options["vary"])
+    assert list(found) == labels
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"vary": "flag"}, "Did you mean 'flags'"),
+        ({"vary": []}, "`vary` cannot be"),
+        ({"vary": "orderings"}, "nothing to compare"),
+        ({"vary": "flags", "orderings": [OTHER]}, "`orderings` were given"),
+    ],
+)
+def test_vary_is_checked(options, message):
+    with pytest.raises(ValueError, match=message):
+        small_explainer().sensitivity(np.ones(4), **options)
+
+
+@pytest.mark.long
+def test_the_cost_counts_the_predictions_of_all_cases():
+    explainer, rows = small_explainer(), np.eye(4)
+    options = {"vary": "flags", "draws": 4, "samples": 8}
+    cost, found = (
+        explainer.sensitivity_cost(rows, **options),
+        explainer.sensitivity(rows, **options),
+    )
+    assert cost.predictions == sum(case.settings["predictions"] for case in found.results.values())
+    assert cost.seconds > 0
