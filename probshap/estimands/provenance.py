@@ -12,7 +12,8 @@ from probshap.families import FeatureModel
 from probshap.graphs import ChainGraph
 from probshap.predictors import Predictor
 
-_WORDING = ("label", "output_noun", "predictor_path")  # These change no value.
+# These change no value.
+_WORDING = ("label", "output_noun", "predictor_path", "predictor_draws")
 
 
 def digest(array: np.ndarray) -> str:
@@ -43,6 +44,7 @@ def describe(
         "label": predictor.label,
         "output_noun": predictor.output_noun,
         "predictor_path": predictor.path,
+        "predictor_draws": predictor.draws and f"{predictor.draws:,} {predictor.origin}",
     }
 
 

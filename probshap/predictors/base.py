@@ -32,6 +32,8 @@ class Predictor(ABC):
     draws
         How many versions of an uncertain predictor there are, or None if it is certain.
         Methods then take `draw`, a number below it.
+    origin
+        What those versions are, in the plural.
     threadsafe
         Whether several threads may call it at once. If so, each call uses one core.
     batch
@@ -53,6 +55,7 @@ class Predictor(ABC):
     path: str = "the model's own predictions"
     cautions: tuple[str, ...] = ()
     draws: int | None = None
+    origin: str = "draws from its posterior"
     threadsafe: bool = False
     batch: int = 2**17
     used: np.ndarray | None = None

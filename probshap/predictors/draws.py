@@ -38,6 +38,7 @@ class PredictorDraws:
 
     def __init__(self, models: Any, posterior: Any = None) -> None:
         self.models: list[Any] = []
+        self.origin = "fitted models"
         self.function: Any = None
         self.posterior: dict[str, np.ndarray] | None = None
         self.cautions: tuple[str, ...] = ()
@@ -118,7 +119,10 @@ class PredictorDraws:
 
         n, seed = require_count("n", n, 2), require_count("seed", seed, 0)
         bootstrap = Bootstrap.read(estimator, X, y, weights, clusters)
-        return cls(bootstrap.refits(n, seed, n_jobs, progress))
+        refits = cls(bootstrap.refits(n, seed, n_jobs, progress))
+        units = "rows" if clusters is None else "clusters"
+        refits.origin = f"refits on bootstrap samples of its training {units}"
+        return refits
 
     def __len__(self) -> int:
         return len(next(iter(self.posterior.values())) if self.posterior else self.models)
@@ -135,7 +139,7 @@ def is_mcmc(model: Any) -> bool:
 class Members(Predictor):
     """One predictor for each draw."""
 
-    def __init__(self, members: Sequence[Predictor]) -> None:
+    def __init__(self, members: Sequence[Predictor], origin: str = "fitted models") -> None:
         first = members[0]
         for k, member in enumerate(members):
             if (member.outputs, member.scale) != (first.outputs, first.scale):
@@ -144,7 +148,7 @@ class Members(Predictor):
                     f"{listing(first.outputs)}, and number {k} the {member.scale} of "
                     f"{listing(member.outputs)}."
                 )
-        self.members, self.draws = list(members), len(members)
+        self.members, self.draws, self.origin = list(members), len(members), origin
         self.describe_as(first)
         self.path = "; ".join(dict.fromkeys(member.path for member in members))
         self.label = " or ".join(dict.fromkeys(member.label for member in members))
@@ -175,4 +179,4 @@ class Members(Predictor):
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Predictor:
         members = [member.for_rows(rows, schema) for member in self.members]
-        return self if members == self.members else Members(members)
+        return self if members == self.members else Members(members, self.origin)

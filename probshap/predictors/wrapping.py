@@ -61,7 +61,7 @@ def wrap(
         box = _box(replace(call, label=label), request, output, scale)
         return _accelerated(box, partial(again, model))
     if model.posterior is None:
-        return Members([again(member, schema, probe) for member in model.models])
+        return Members([again(member, schema, probe) for member in model.models], model.origin)
     call, posterior, output = _posterior_call(model, request, output)
     box = _box(
         replace(require_taken(call, request), label=label), request, output, scale, posterior

@@ -10,6 +10,7 @@ from probshap.results.sampling import Sampling
 from probshap.results.steps import components
 from probshap.results.tables import rms
 
+_NOTABLE = 0.01
 _KINDS = {
     "marginal": "The unknown features are drawn without regard to the known ones. A feature gets "
     "credit only for the model's own use of it, and the model is also asked about combinations "
@@ -94,7 +95,10 @@ def diagnostics(result: Explanation) -> Iterator[Block]:
             "An intervention can give a feature causes in a combination that the training data "
             "never held. The feature distribution then extrapolates, and so may the model."
         )
-        largest = shares[shares > 0].nlargest(12).items()
+        if shares.max() < _NOTABLE:
+            yield blocks.paragraph("Under 1% of each feature's value rests on such samples.")
+            return
+        largest = shares[shares >= _NOTABLE].nlargest(12).items()
         head = ["Feature", "Share of its value that rests on such samples"]
         yield blocks.table(head, ((name, words.share(share)) for name, share in largest))
 

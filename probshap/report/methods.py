@@ -9,6 +9,7 @@ from probshap.results.sampling import Sampling
 from probshap.results.steps import components
 from probshap.results.tables import rms
 
+_MOST_REPEATED = 4
 _PAPERS = {"marginal": "Lundberg and Lee 2017", "conditional": "Aas et al. 2021"}
 _FAMILIES = {
     "mechanisms": "a Bayesian additive regression for each column given its parents, with linear, "
@@ -123,18 +124,21 @@ def _graph(result: Explanation) -> Iterator[str]:
         if text := settings["graph_text"]:
             yield f"The assumed causal structure was: {text}."
         return
-    if graph["parents"] is None and len(parts) > 1:
+    if ordered := graph["parents"] is None and len(parts) > 1:
         stages = "; then ".join(words.series(part.members, 100) for part in parts)
         yield f"We assumed a causal order, in which each stage may cause all later ones: {stages}."
     elif graph["parents"] is not None:
         links = words.count(sum(len(part.parents) * len(part.members) for part in parts), "arrow")
         yield f"We assumed a causal graph with {links}."
-    for members, flag, _ in parts:
+    for stage, (members, flag, _) in enumerate(parts, start=1):
         if len(members) > 1 and flag is not None and settings["kind"] == "causal":
             link = "to share a hidden cause" if flag else "to influence each other"
             if isinstance(flag, float):
                 link += f" with probability {flag:g}, and otherwise to influence each other"
-            yield f"We took {words.series(members, 100)} {link}."
+            names = words.series(members, 100)
+            if ordered and len(members) > _MOST_REPEATED:
+                names = f"the {len(members)} features of stage {stage}"
+            yield f"We took {names} {link}."
 
 
 def _feature_model(result: Explanation) -> Iterator[str]:
@@ -203,14 +207,18 @@ def _missing(result: Explanation) -> str:
 
 def _computation(result: Explanation) -> Iterator[str]:
     settings, error = result.settings, words.number(rms(result.mc_error[result.mask]))
+    per_draw = " in every posterior draw" if result.has_posterior else ""
+    per_draw = "" if settings["family"] == "the table's rows" else per_draw
     yield (
         f"We {'sampled' if settings['coalitions_sampled'] else 'enumerated'} "
         f"{words.count(settings['coalitions'], 'coalition')}, with a mean of "
-        f"{words.count(settings['samples'], 'sample')} each; the root mean square numerical error "
-        f"was {error}."
+        f"{words.count(settings['samples'], 'sample')} each{per_draw}; the root mean square "
+        f"numerical error was {error}."
     )
     if path := settings.get("predictor_path"):
         yield f"The model was evaluated by {path.rstrip('.')}."
+    if versions := settings.get("predictor_draws"):
+        yield f"The model's own uncertainty was represented by {versions}."
     if not result.has_posterior:
         yield words.coverage(result)
         return

@@ -31,6 +31,8 @@ class Settings(TypedDict):
     predictor: str
     predictor_path: NotRequired[str | None]
     """How the predictor was evaluated."""
+    predictor_draws: NotRequired[str | None]
+    """The versions of an uncertain predictor, such as "20 fitted models"."""
     scale: str
     label: NotRequired[str | None]
     """The name of the explained quantity, such as "hazard ratio"."""

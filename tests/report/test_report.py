@@ -125,6 +125,11 @@ def test_the_methods_cover_what_a_reviewer_asks():
         assert phrase in text(clusters=None)
     assert "(Rubin 1981) over clusters" in text(clusters="40 clusters, from the index")
     assert "by its own predictions (no" in text(predictor_path="its own predictions (no kernel)")
+    assert "represented by 20 fitted models" in text(predictor_draws="20 fitted models")
+    stated = text(stated_mechanisms=["bmi"])
+    for phrase in ("For bmi we stated", "No-U-Turn", "Hoffman, M. D.", "the other mechanisms"):
+        assert phrase in stated
+    assert "No-U-Turn" not in text(stated_mechanisms=[])
     stuck = text(inference="MCMC", convergence={"converged": False, "r_hat": 1.4})
     assert "failed its check of convergence (largest R-hat 1.4)" in stuck
 
@@ -318,3 +323,23 @@ def test_steps_that_few_sequences_reach_are_left_out_by_default(tmp_path):
         )
         assert (average in text) == rows
     assert "the last 1 steps" in text
+
+
+def test_the_methods_as_text_are_the_reports_own(tmp_path):
+    result = patients(24)
+    page, (*paragraphs, references) = write(result, tmp_path), result.methods().split("\n\n")
+    assert all(line in page.text for line in paragraphs + references.splitlines())
+
+
+@pytest.mark.long
+def test_every_source_of_uncertainty_has_its_share(tmp_path):
+    X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 200)
+    models = ps.PredictorDraws([lambda X, k=k: k * X[:, 1] for k in (1.8, 2.2)])
+    explainer = ps.Explainer(models, ps.fit(X, "gaussian"), ps.ChainGraph([[0, 1]], [0.5]))
+    result = explainer(X[:20])
+    shares = result.budget()["importance"]
+    assert list(shares.index) == ["features", "predictor", "graph", "rows", "numerical error"]
+    assert shares.sum(skipna=False) == pytest.approx(1)
+    # The flag moves the first value between 0 and 0.6 x, and the slope moves it by a tenth.
+    assert shares["graph"] > shares["predictor"] > 0
+    assert "represented by 2 fitted models" in write(result, tmp_path).text

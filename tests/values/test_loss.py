@@ -213,7 +213,7 @@ def test_marginal_values_agree_with_the_sage_package():
 def test_intervals_cover_the_populations_values(kind, survey):
     """The survey has households of four, and takes those with a high first feature more often."""
     rng, truth, hits = np.random.default_rng(0), population_values(kind), []
-    used = truth != 0
+    used = (BETA != 0) | (kind != "marginal")  # An unread feature's marginal value is exactly 0.
     for seed in range(120 if kind == "marginal" else 60):
         (train, _), (X, y), options = world(rng, 200), world(rng, 400), {}
         if survey:
