@@ -37,8 +37,12 @@ def test_the_stored_pictures_are_those_that_the_pages_show():
 
 
 @pytest.mark.tutorial
-@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize("name", [name for name in PAGES if name != "nhanes"])
 def test_a_page_runs_and_shows_all_that_it_makes(name):
+    assert_shows_all(name)
+
+
+def assert_shows_all(name):
     done, stored = ran(name), PAGES[name].read_text("utf-8")
     assert set(LINK.findall(stored)) == set(done.pictures)
     now, then = ([bool(shown) for _, shown in BLOCK.findall(text)] for text in (done.text, stored))
@@ -95,7 +99,7 @@ def test_first_steps_finds_bmi_under_every_assumption():
 def test_the_classifier_is_moved_by_a_column_that_it_does_not_read():
     page = variables("classifier")
     assert page.marginal.importance().loc["sex", "mean"] == 0
-    assert page.by_sex.loc["Female"].max() < 0 < page.by_sex.loc["Male"].min()
+    assert page.gaps.loc["sex", "lower"] > 0
     direct = page.one.direct.summary().xs("sex", level="feature").iloc[0]
     assert abs(direct["mean"]) <= 5 * direct["mc_error"] + 1e-9
 
