@@ -24,6 +24,9 @@ _EXACT = 1e-10
 # The residuals' shape is shrunk towards the normal, which counts as this many rows.
 _NORMAL_ROWS = 10
 _ROWS_FOR_TRANSFORM = 4000
+# A residual beyond this many mean absolute residuals, or 3.2 normal sds, counts for less.
+_OUTLIER = 4.0
+_MOST_REWEIGHTINGS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,6 @@ class ResidualShape:
 
     quantiles: np.ndarray
     below: np.ndarray
-    rows: float
 
     @classmethod
     def of(cls, residuals: np.ndarray, sample: Sample) -> "ResidualShape":
@@ -47,22 +49,29 @@ class ResidualShape:
         for end, side in ((special.ndtri(place[0]), -1), (special.ndtri(place[-1]), 1)):
             outer, inner = np.interp([end, end - side], NORMAL_GRID, quantiles)
             quantiles += (outer - inner) / 2 * np.maximum(side * (NORMAL_GRID - end), 0)
-        return cls(quantiles, below, sample.size)
+        mean = np.average(residuals, weights=sample.weights)
+        sd = np.sqrt(np.pi / 2) * np.abs(quantiles - mean) @ _GRID_WEIGHTS
+        share = max(_NORMAL_ROWS / (sample.size + _NORMAL_ROWS), 1e-3)
+        quantiles = (1 - share) * quantiles + share * max(sd, 1e-3) * NORMAL_GRID
+        return cls(quantiles + mean - quantiles @ _GRID_WEIGHTS, below)
 
     def draws(self, randomness: Randomness) -> np.ndarray:
-        """The estimate, and then the draws. Each has mean 0 and mean absolute value 1."""
+        """The estimate, and then the draws.
+
+        Their bulk has one centre and one spread, since the regressions' own draws vary those.
+        """
         below = np.vstack([self.below.sum(axis=0, dtype=float), randomness.weights @ self.below])
         levels = below[:, :-1] / below[:, -1:] + 1e-9 * np.arange(len(NORMAL_GRID))
-        tables = _standardised(
-            np.array([np.interp(levels[0], own, self.quantiles) for own in levels])
-        )
-        normal = max(_NORMAL_ROWS / (self.rows + _NORMAL_ROWS), 1e-3)
-        return _standardised((1 - normal) * tables + normal * _standardised(NORMAL_GRID))
+        tables = np.array([np.interp(levels[0], own, self.quantiles) for own in levels])
+        bulk = _GRID_WEIGHTS * _trust(self.quantiles)
+        centres = (tables @ bulk / bulk.sum())[:, None]
+        spreads = np.maximum(np.abs(tables - centres) @ bulk, 1e-100)[:, None]
+        return centres[0] + (tables - centres) * spreads[0] / spreads
 
 
-def _standardised(tables: np.ndarray) -> np.ndarray:
-    centred = tables - (tables @ _GRID_WEIGHTS)[..., None]
-    return centred / np.maximum(np.abs(centred) @ _GRID_WEIGHTS, 1e-100)[..., None]
+def _trust(standardised: np.ndarray) -> np.ndarray:
+    """The weight of a row in the fit of the mean: 1, unless its residual is an outlier."""
+    return np.square(_OUTLIER / np.maximum(np.abs(standardised), _OUTLIER))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,13 +123,13 @@ class _Fit:
         self.mean = Regression(location, inputs, sample, start=start and start.mean).fit(rounds=2)
         self._fit_scale(start and start.log_scale)
 
-    def _fit_scale(self, start: Start | None) -> None:
+    def _fit_scale(self, start: Start | None, most: np.ndarray | float = np.inf) -> None:
         fitted = self.mean.predictor + self.mean.offsets[0]
         self.residuals = (self.target - fitted) / np.sqrt(
             1 - np.minimum(self.mean.leverages(), 0.9)
         )
         self.unexplained = float(np.average(np.square(self.residuals), weights=self.sample.weights))
-        sizes = np.abs(self.residuals)
+        sizes = np.minimum(np.abs(self.residuals), most)
         sizes = np.maximum(sizes, 1e-3 * sizes.mean() + 1e-12)
         inputs, start = (self.inputs, start) if self.unexplained > _EXACT else ([], None)
         likelihood = LogScale(sizes, self.sample.weights, self.sample.size)
@@ -128,20 +137,25 @@ class _Fit:
         self.log_scale = self.scale.predictor + self.scale.offsets[0]
 
     def finish(self) -> "_Fit":
-        """Weigh the rows by their precision, and search for the terms that are still missing."""
-        if self.scale.active():
+        """Weigh the rows by their precision, outliers less, and search for further terms."""
+        used = np.ones(len(self.cells))
+        for turn in range(_MOST_REWEIGHTINGS if self.scale.inputs else 0):
+            trust = _trust(self.standardised)
+            # What the outliers would add to the residuals' variance, as a share of it.
+            changed = np.abs(trust - used) @ np.square(self.standardised)
+            changed /= np.minimum(trust, used) @ np.square(self.standardised) + 1e-300
+            if changed < 0.1 and (turn or (self.mean.settled and not self.scale.active())):
+                break
             # No row may count for so much that the mean neglects the others.
             floor = np.quantile(self.log_scale, 0.9) - np.log(30)
-            weights = self.sample.weights * np.exp(-2 * np.maximum(self.log_scale, floor))
-            weights *= self.sample.size / weights.sum()
-            location = Location(self.target, weights, self.sample.size)
+            weights = self.sample.weights * trust * np.exp(-2 * np.maximum(self.log_scale, floor))
+            location = Location(
+                self.target, weights / weights.sum() * self.sample.size, self.sample.size
+            )
             location.estimate_dispersion(self.mean.offsets, self.mean.predictor, self.mean.dof)
             self.mean.refit(location)
-        elif self.mean.settled:
-            return self
-        else:
-            self.mean.fit()
-        self._fit_scale(self.scale.as_start())
+            self._fit_scale(self.scale.as_start(), 2 * _OUTLIER * np.exp(self.log_scale))
+            used = trust
         return self
 
     @property
