@@ -333,7 +333,7 @@ def require_rows(training: Training) -> None:
     """Refuse a table too short to say anything about how its columns depend on each other."""
     if training.effective_size < (width := len(varying_columns(training))) + 3:
         raise ValueError(
-            f"{training.effective_size:.0f} rows cannot show how {width} columns vary "
+            f"{int(training.effective_size)} rows cannot show how {width} columns vary "
             f"together; pass at least {width + 3} rows, or fewer columns."
         )
 

@@ -92,8 +92,8 @@ def test_a_number_that_training_never_held_is_unseen():
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (pd.DataFrame({"x": np.linspace(0, 1, 50)}), "'x'.*50 different numbers.*'mixture'"),
-        (np.random.default_rng(0).integers(10, size=(200, 6)), "1,000,000 cells.*'mixture'"),
+        (pd.DataFrame({"x": np.linspace(0, 1, 50)}), "'x'.*50 different numbers.*default family"),
+        (np.random.default_rng(0).integers(10, size=(200, 6)), "1,000,000 cells.*default family"),
     ],
 )
 def test_what_fits_no_table_is_refused(table, message):

@@ -74,7 +74,7 @@ def test_a_numpyro_program_can_be_sampled_and_checked():
 def test_a_check_that_cannot_fail_says_so():
     rows = np.random.default_rng(0).normal(size=(220, 2))
     features = ps.fit(rows[:200], "regression")
-    with pytest.warns(ps.ReliabilityWarning, match="held-out"):
+    with pytest.warns(ps.ReliabilityWarning, match="cross-validate"):
         features.check(rows[:200])
     with pytest.warns(ps.ReliabilityWarning, match="On 20 rows"):
         features.check(rows[200:])

@@ -63,5 +63,5 @@ def test_margins_are_as_uncertain_as_a_sample_mean():
     ("cells", "trouble"), [(list("abc"), "categories"), ([1, 2, np.nan], "missing cells")]
 )
 def test_columns_without_an_order_are_refused(cells, trouble):
-    with pytest.raises(ValueError, match=f"'odd'.*{trouble}.*'mixture'"):
+    with pytest.raises(ValueError, match=f"'odd'.*{trouble}.*default family"):
         ps.fit(pd.DataFrame({"odd": cells * 5}), "copula")

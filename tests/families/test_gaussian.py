@@ -51,7 +51,7 @@ def test_integer_columns_stay_integers():
     ("table", "message"),
     [
         (np.random.default_rng(0).normal(size=(8, 10)), "8 rows cannot show how 10 columns"),
-        (pd.DataFrame({"town": list("xyxyxy")}), "'town', which is categorical.*'mixture'"),
+        (pd.DataFrame({"town": list("xyxyxy")}), "'town', which is categorical.*default family"),
         (pd.DataFrame({"age": [1, 2, 3, 4, np.nan]}), "'age', which has missing cells"),
     ],
 )

@@ -101,7 +101,7 @@ def test_each_draw_of_an_uncertain_predictor_is_regressed():
 @pytest.mark.parametrize("kind", ["marginal", "causal"])
 def test_other_kinds_are_refused_with_the_reason(kind):
     graph = ps.ChainGraph([[0], [1], [2]])
-    with pytest.raises(ValueError, match=r"conditional means.*'mixture'"):
+    with pytest.raises(ValueError, match=r"conditional means.*default family"):
         ps.Explainer(MODEL, ps.fit(TABLE, "regression"), graph, kind=kind)
 
 

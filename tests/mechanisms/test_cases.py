@@ -129,14 +129,16 @@ def test_a_total_of_counts_reaches_values_that_training_never_held():
     assert (samples(last(table, "y"), "y", table[:1] * 0 + 2, size=8) == 10).all()
 
 
-@pytest.mark.parametrize("driver", ["trend", "season"])
-def test_intervals_span_parents_that_fix_one_another(driver):
+def test_intervals_span_parents_that_fix_one_another():
     rng, trend = np.random.default_rng(0), np.linspace(0, 2, 700)
     season = np.cos(2 * np.pi * trend)
     table = pd.DataFrame({"trend": trend, "season": season, "y": season + rng.normal(0, 0.3, 700)})
     features = last(table.sample(frac=1, random_state=0), "y")
     change = contrast(features, "y", table[175:176], "season", -1.0, 1.0)
-    assert abs(change.mean() - (2 if driver == "season" else 0)) < 2.5 * change.std()
+    # The change is 2 if the season drives the child, and 0 if the trend does.
+    assert max(abs(change.mean() - 2), abs(change.mean())) < 2 * change.std()
+    together = samples(features, "y", table[175:176]).mean(axis=-1)
+    assert_near(together, -1, 0.05)
 
 
 def test_samples_keep_joint_blanks_and_levels_that_rule_each_other_out():

@@ -8,7 +8,7 @@ import pytest
 from tests.properties.situations import CONSTANT, UNREAD, Situation, as_numbers, outputs
 
 # For each family, how many seeds run by default, in CI, and in the broad sweep.
-SEEDS = {None: (3, 16, 100), "gaussian": (1, 2, 24), "mixture": (0, 1, 12)}
+SEEDS = {None: (3, 16, 100), "gaussian": (1, 2, 24), "auto": (0, 3, 24), "mixture": (0, 0, 12)}
 
 
 def situations():

@@ -6,6 +6,7 @@ import pytest
 
 import probshap as ps
 from probshap.sequences import Transitions, explain_sequences, fit_sequences
+from tests.mechanisms.helpers import assert_covers
 from tests.sequences.autoregression import linear, simulate
 
 QUICK = {"posterior": False, "samples": 1024, "progress": False}
@@ -104,9 +105,16 @@ def test_one_long_series_is_enough_to_learn_from_and_says_so():
     assert "how one begins" in fit.cautions()[0]
 
 
-def test_auto_keeps_the_gaussian_family_for_a_process_that_is_not_stationary():
-    walks = np.random.default_rng(0).normal(size=(500, 10, 2)).cumsum(axis=1)
-    assert fit_sequences(walks).models[-1].features.name == "gaussian"
+@pytest.mark.long
+def test_the_default_follows_a_curved_transition():
+    rng, steps = np.random.default_rng(0), np.zeros((800, 3, 1))
+    steps[:, 0] = rng.normal(size=(800, 1))
+    for t in (1, 2):
+        steps[:, t] = 2 * np.cos(steps[:, t - 1]) + 0.5 * rng.normal(size=(800, 1))
+    row = np.array([[0.0], [2.0]])
+    result = ps.explain_sequences(lambda x: x[:, -1, 0], list(steps), [row], lags=1, by="step")
+    # The first step fixes the mean of the second, which lies on it, so they share equally.
+    assert_covers(result, [1 - np.exp(-0.5)] * 2, 0.04)
 
 
 @pytest.mark.parametrize(

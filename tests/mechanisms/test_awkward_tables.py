@@ -1,0 +1,67 @@
+"""Random tables of awkward columns: every fit must finish, and give samples that are valid."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import probshap as ps
+from probshap.families import Step
+
+KINDS = {
+    "normal": lambda rng, x: x + rng.normal(size=len(x)),
+    "copy": lambda rng, x: x,
+    "huge": lambda rng, x: 1e12 + 1e9 * x,
+    "tiny": lambda rng, x: 1e-9 * np.exp(3 * x),
+    "heavy": lambda rng, x: x + rng.standard_cauchy(len(x)),
+    "negative": lambda rng, x: -np.exp(x + rng.normal(size=len(x))),
+    "single precision": lambda rng, x: (x + rng.normal(size=len(x))).round(1).astype(np.float32),
+    "constant": lambda rng, x: np.full(len(x), 3.0),
+    "constant or blank": lambda rng, x: np.where(x > 0, 3.0, np.nan),
+    "one odd row": lambda rng, x: 1.0 * (x == x.max()),
+    "nearly all blank": lambda rng, x: np.where(x >= np.sort(x)[-3], x, np.nan),
+    "nearly all zero": lambda rng, x: np.where(x >= np.quantile(x, 0.9), x, 0),
+    "censored": lambda rng, x: np.clip(x + rng.normal(size=len(x)), -0.5, 0.5),
+    "separated flag": lambda rng, x: x > 0.3,
+    "separated rating": lambda rng, x: np.digitize(x, [-1, 0, 0.5, 1]),
+    "count": lambda rng, x: rng.poisson(np.exp(1.5 * x)),
+    "nullable": lambda rng, x: (
+        pd.Series((9 * x).round()).mask(rng.random(len(x)) < 0.3).astype("Int16")
+    ),
+    "many levels": lambda rng, x: pd.Categorical((40 * x + rng.normal(size=len(x))).round()),
+    "unused levels": lambda rng, x: pd.Categorical(np.where(x > 0, "b", "d"), list("abcde")),
+    "long scale": lambda rng, x: pd.Categorical((12 * x).round(), ordered=True),
+    "time": lambda rng, x: pd.Timestamp("2021-01-01") + pd.to_timedelta((2000 * x).round(), "h"),
+}
+
+
+def awkward(seed):
+    rng = np.random.default_rng(seed)
+    rows, columns = rng.choice([12, 40, 400]), {}
+    x = rng.normal(size=rows)
+    for kind in rng.choice(list(KINDS), 5, replace=False):
+        columns[str(kind)] = KINDS[kind](rng, x)
+        x = x if rng.random() < 0.5 else 0.7 * x + 0.7 * rng.normal(size=rows)
+    return pd.DataFrame(columns), rng
+
+
+@pytest.mark.filterwarnings("ignore::probshap.ReliabilityWarning")
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(s, marks=pytest.mark.long if s < 40 else pytest.mark.slow) for s in range(300)],
+)
+def test_samples_are_valid_under_any_intervention(seed):
+    table, rng = awkward(seed)
+    features = ps.fit(table, weights=rng.uniform(1, 3, len(table)) if seed % 3 == 0 else None)
+    steps = Step((0, 1), confounded=True), Step((2, 3, 4), (0, 1))
+    features = features.along([step.without(features.constants) for step in steps])
+    matrix, parameters = features.training.matrix, features.draws(8, 0)
+    assert np.isfinite(parameters).all()
+    rows = np.column_stack([rng.choice(cells, 16) for cells in matrix.T])
+    u = rng.random((64, 8, 16))
+    for j in set(range(5)) - set(features.constants):
+        drawn, cells = features.predictive(j, rows, parameters, u).ravel(), matrix[:, j]
+        assert not np.isinf(drawn).any()
+        assert np.isnan(cells).any() or not np.isnan(drawn).any()
+        if features.schema.columns[j].kind == "categorical":
+            assert np.isin(drawn[~np.isnan(drawn)], cells).all()
+        features.schema.columns[j].decode(drawn)
