@@ -47,7 +47,7 @@ def plot_mechanisms(features: Mechanisms, columns: Hashable | Sequence[Hashable]
 
 def _parents(features: Mechanisms, j: int) -> list[int]:
     member = features.member(j)[1]
-    strong = [k for k, strength in member.variants[0].strengths.most_common() if strength > 6]
+    strong = [k for k, strength in member.variants[0].strengths.items() if strength > 6]
     stated = (
         [k for k in member.declared.reads if k not in features.constants] if member.declared else []
     )

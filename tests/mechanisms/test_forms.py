@@ -51,6 +51,20 @@ def test_two_modes_whose_weights_depend_on_a_parent_call_for_a_richer_form():
     assert_near((drawn > 0).mean(axis=-1), expit(2 * AT["a"]), 0.05)
 
 
+def test_many_levels_leave_the_spread_as_it_is():
+    rng, table = parents()
+    level = rng.integers(40, size=3000)
+    table["g"], table["y"] = pd.Categorical(level), np.sin(level) + 0.5 * rng.normal(size=3000)
+    assert_near(samples(last(table, "y"), "y", table[:4]).std(axis=-1), 0.5, 0.04)
+
+
+def test_a_few_gross_errors_do_not_bend_the_mean():
+    rng, table = parents()
+    table["y"] = np.sin(table["a"]) + 0.1 * rng.normal(size=3000)
+    table.loc[:9, "y"] += 50
+    assert_near(np.median(samples(last(table, "y"), "y", AT), axis=-1), np.sin(AT["a"]), 0.02)
+
+
 def test_bounds_and_grids_are_kept():
     rng, table = parents(1000)
     table["share"] = expit(2 * table["a"] + rng.normal(size=1000))

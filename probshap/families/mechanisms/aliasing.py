@@ -47,7 +47,7 @@ class Aliases:
             if kept.sum() < self.count / 2:
                 basis = (axes[:, kept] / np.sqrt(spectrum[kept])).T @ functions
                 explained = np.square(basis @ np.vstack(leading).T).sum(axis=0)
-                self.fixed_by[:, k] = self._adjusted(np.bincount(owner, explained), kept.sum())
+                self.fixed_by[:, k] = self._adjusted(np.bincount(owner, explained), int(kept.sum()))
         np.fill_diagonal(self.fixed_by, 0)
 
     def among(self, parents: Sequence[Input]) -> dict[Input, list[Input]]:
@@ -79,7 +79,7 @@ def share_effects(
     """The posterior, with each aliased input's own effect partly open to its partners."""
     shares = []
     for own, partners in aliases.items():
-        effect = {
+        effect: dict[Term, np.ndarray] = {
             term: coefficients
             for term, coefficients in posterior.split(posterior.mode)[1].items()
             if len(term) == 1 and term[0].input is own

@@ -16,7 +16,7 @@ from probshap.families.mechanisms.fitting import MOST_WATCHED, FittedComponent, 
 from probshap.families.mechanisms.inputs import MOST_KNOTS, Input
 from probshap.families.mechanisms.numeric import NORMAL_GRID
 from probshap.families.mechanisms.posterior import Posterior, Randomness
-from probshap.families.mechanisms.terms import Term
+from probshap.families.mechanisms.terms import Term, width
 
 type Writer = Callable[[np.ndarray, Randomness], None]
 
@@ -45,7 +45,7 @@ class Assembly:
         self._writers: list[Writer] = []
         self.noise_offsets = [self._constant(table) for table in (NORMAL_GRID, _LOGISTIC)]
         self._terms = [_term_row(0, [0])]
-        self._predictors = [ly.PredictorRow(0, [0] * 4, [0] * 4)]
+        self._predictors = [ly.PredictorRow(0, *[[0] * len(ly.KINDS)] * 2)]
         self._choices = [ly.ChoiceRow(0, 0, 0, 0, 0)]
         self._following, self._values = list(range(self.size)), [np.nan]
         self._mechanisms: list[ly.MechanismRow] = []
@@ -178,48 +178,48 @@ class Assembly:
         self, posterior: Posterior, name: object, rules: dict[Term, np.ndarray] | None = None
     ) -> tuple[int, int]:
         """Its row, and the offset of its intercepts. With `rules`, those are cutpoints."""
-        intercepts, places = self._reserve(posterior.intercepts), {}
-        single: dict[Input, int] = {}
-        tabled = {
-            t[0].input for t in posterior.priors if len(t) == 1 and t[0] is not t[0].input.line
-        }
-        lines, products, cells, plain = [], [], [], set()
-        for term in posterior.priors:
-            first, *others = sorted(term, key=lambda basis: -basis.width)
-            if all(b is b.input.line for b in term) and (others or first.input not in tabled):
-                places[term] = self._reserve(1)
-                lines.append(_term_row(places[term], [basis.input.register for basis in term]))
-                plain.add(term)
-            elif not others:
-                if first.input not in single:
-                    single[first.input] = self._reserve(len(first.table))
-                places[term] = single[first.input]
-            elif _is_tabular(term):
-                places[term] = self._reserve(int(np.prod([b.input.size for b in term])))
-                cells.append(_cell_row(places[term], term))
-            else:
-                places[term] = self._reserve(len(first.table) * others[0].width)
-                registers = [first.input.register, others[0].input.register]
-                for i, function in enumerate(others[0].table.T):
-                    offset = places[term] + i * len(first.table)
-                    products.append(_term_row(offset, registers, self._constant(function)))
-        cells += [_cell_row(self._constant(table), term) for term, table in (rules or {}).items()]
+        intercepts, terms = self._reserve(posterior.intercepts), posterior.priors
+        tabled = {t[0].input for t in terms if len(t) == 1 and t[0] is not t[0].input.line}
+        kinds = {term: _kind(term, tabled) for term in terms}
+        rows: list[list[ly.TermRow]] = [[] for _ in ly.KINDS]
+        places: dict[Term, int] = {}
+        shared: dict[Any, int] = {}
+        for term, kind in kinds.items():
+            # The tables of terms on the same inputs are added up.
+            key = term if kind in ("lines", "product") else (kind, *(b.input for b in _axes(term)))
+            if key not in shared:
+                shared[key] = self._place(term, kind, rows[ly.KINDS.index(kind)])
+            places[term] = shared[key]
+        rows[-1] += [_cell_row(self._constant(table), t) for t, table in (rules or {}).items()]
 
         def write(tables: np.ndarray, randomness: Randomness) -> None:
             offsets, by_term = posterior.split(posterior.draws(randomness, name))
             tables[:, intercepts : intercepts + posterior.intercepts] = np.sort(offsets)
             for term, coefficients in by_term.items():
-                table = coefficients if term in plain else _tabulate(term, coefficients)
+                table = _tabulate(term, kinds[term], coefficients)
                 tables[:, places[term] : places[term] + table.shape[1]] += table
 
         self._writers.append(write)
-        tables = [_term_row(offset, [own.register]) for own, offset in single.items()]
-        rows = lines, tables, products, cells
         starts = (len(self._terms) + np.cumsum([0, *map(len, rows[:-1])])).tolist()
         self._terms += [row for own in rows for row in own]
         offset = intercepts if rules is None else 0
         self._predictors.append(ly.PredictorRow(offset, starts, list(map(len, rows))))
         return len(self._predictors) - 1, intercepts
+
+    def _place(self, term: Term, kind: str, rows: list[ly.TermRow]) -> int:
+        """Reserve a term's tables, add the rows that read them, and return their offset."""
+        axes, offset = _axes(term), self.size
+        registers, length = [basis.input.register for basis in axes], len(axes[-1].table)
+        self._reserve(_tabulate(term, kind, np.zeros((1, width(term)))).size)
+        if kind == "cells":
+            rows.append(_cell_row(offset, axes))
+        elif kind == "product":
+            for i, function in enumerate(axes[0].table.T):
+                second = self._constant(function)
+                rows.append(_term_row(offset + i * length, registers[::-1], second))
+        else:
+            rows.append(_term_row(offset, registers[::-1], 0, [length]))
+        return offset
 
     def _finish(self) -> ly.Layout:
         inputs = [own for each in self.fitter.inputs.values() for own in each]
@@ -257,22 +257,37 @@ def _padded(length: int, least: int) -> int:
     return least
 
 
-def _is_tabular(term: Term) -> bool:
-    return all(basis.name in ("cells", "levels") for basis in term)
-
-
-def _tabulate(term: Term, coefficients: np.ndarray) -> np.ndarray:
-    """A term's tables for the sampler, from coefficients (draws, width)."""
+def _kind(term: Term, tabled: set[Input]) -> str:
+    """How the sampler reads a term. A line joins its input's table, if that has one anyway."""
     if len(term) == 1:
-        return coefficients @ term[0].table.T
-    table = coefficients.reshape(len(coefficients), *(basis.width for basis in term))
-    if _is_tabular(term):
-        for basis in term:
-            table = np.tensordot(table, basis.table[: basis.input.size], (1, 1))
-    elif term[0].width >= term[1].width:
-        table = table.mT @ term[0].table.T
-    else:
-        table = table @ term[1].table.T
+        return "table" if term[0].input in tabled else "lines"
+    if all(basis is basis.input.line for basis in term):
+        return "lines"
+    if all(basis.name in ("cells", "levels") for basis in term):
+        return "cells"
+    return "tables by level" if any(basis.name == "levels" for basis in term) else "product"
+
+
+def _axes(term: Term) -> Term:
+    """A term's bases in the order of its table's axes: levels, and else the narrower, first."""
+    if len(term) != 2 or all(basis.name in ("cells", "levels") for basis in term):
+        return term
+    return tuple(sorted(term, key=lambda basis: (basis.name != "levels", basis.width)))
+
+
+def _tabulate(term: Term, kind: str, coefficients: np.ndarray) -> np.ndarray:
+    """A term's tables for the sampler, from coefficients (draws, width)."""
+    if kind == "lines":
+        return coefficients
+    axes, table = _axes(term), coefficients.reshape(-1, *(basis.width for basis in term))
+    table = table if axes == term else table.mT
+    for basis in axes:
+        if kind == "product" and basis is axes[0]:
+            functions = np.eye(basis.width)
+        else:
+            interpolated = kind != "cells" and basis is axes[-1]
+            functions = basis.table if interpolated else basis.table[: basis.input.size]
+        table = np.tensordot(table, functions, (1, 1))
     return table.reshape(len(table), -1)
 
 

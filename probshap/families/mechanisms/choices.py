@@ -121,7 +121,8 @@ def fit_choice(
     stage: Stage, inputs: Sequence[Input], sample: Sample, start: Start | None
 ) -> tuple[Choice, Regression | None]:
     """The fitted stage, and its regression unless rules settle every row."""
-    used, rules = stage.outcome >= 0, {}
+    used = stage.outcome >= 0
+    rules: dict[Term, np.ndarray] = {}
     binary = stage.following.shape[1] == 2
     if binary:
         used, rules = _find_rules(stage, inputs, used)

@@ -1,6 +1,6 @@
 """Choose and fit the form of one column's mechanism, for any set of inputs."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -90,9 +90,9 @@ class Mechanism:
         return {basis.input.register for term in terms for basis in term}
 
     @cached_property
-    def strengths(self) -> Counter[int]:
-        """For each column among the inputs, the chi-squared statistic of all its terms."""
-        found: Counter[int] = Counter()
+    def strengths(self) -> dict[int, float]:
+        """The chi-squared statistic of all terms of each input column, the strongest first."""
+        found: defaultdict[int, float] = defaultdict(float)
         for posterior in self.parts.values():
             for term, prior in posterior.priors.items():
                 for basis in term:
@@ -100,8 +100,7 @@ class Mechanism:
         for choice in self.choices:
             for _, basis in choice.rules:
                 found[basis.input.column] += len(self.form.state) / 4
-        del found[-1]
-        return found
+        return {j: found[j] for j in sorted(found, key=lambda j: -found[j]) if j >= 0}
 
 
 class ColumnModel:
@@ -223,10 +222,7 @@ class ColumnModel:
             return self.values, np.searchsorted(self.values, cells)
         masses = point_masses(cells[self.known]) if name in ("numeric", "segments") else np.zeros(0)
         rest = cells[self.known & ~np.isin(cells, masses)]
-        edges = np.zeros(0)
-        if name == "segments":
-            edges = np.unique(np.quantile(rest, [0.25, 0.5, 0.75], method="lower"))
-            edges = edges[edges < rest.max()]
+        edges = _segment_edges(rest) if name == "segments" else np.zeros(0)
         classes = np.where(
             np.isin(cells, masses),
             np.searchsorted(masses, cells),
@@ -234,6 +230,24 @@ class ColumnModel:
         )
         values = np.r_[masses, np.full(len(edges) + 1, DRAWN)]
         return values, np.where(self.known, classes, len(values))
+
+
+def _segment_edges(cells: np.ndarray) -> np.ndarray:
+    """Three cuts near the quartiles, each moved into a trough between two modes if one is near."""
+    ordered = np.sort(cells)
+    reach = max(len(ordered) // 100, 2)
+    gaps, edges = ordered[2 * reach :] - ordered[: -2 * reach], []
+    # In a trough, values lie further apart than on both sides of it.
+    lowest = np.maximum(np.minimum.accumulate(gaps), np.minimum.accumulate(gaps[::-1])[::-1])
+    depth = gaps / np.maximum(lowest, np.median(gaps) / 2 + 1e-12 * np.ptp(ordered) + 1e-200)
+    for low, high in ((0.04, 0.375), (0.375, 0.625), (0.625, 0.96)):
+        start, stop = (int(share * len(gaps)) for share in (low, high))
+        place = (len(edges) + 1) * len(ordered) // 4
+        if stop > start and depth[start:stop].max() > 4:
+            place = start + int(depth[start:stop].argmax())
+            place += int(np.diff(ordered[place : place + 2 * reach + 1]).argmax())
+        edges.append(ordered[place])
+    return np.unique([edge for edge in edges if edge < ordered[-1]])
 
 
 def _expected_scores(low: np.ndarray, high: np.ndarray) -> np.ndarray:

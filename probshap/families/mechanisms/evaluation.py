@@ -24,14 +24,14 @@ class Registers(NamedTuple):
     The line of the choices is 1, so that a product of two lines can also stand for one.
     """
 
-    index: jax.Array
+    entry: jax.Array
     fraction: jax.Array
     line: jax.Array
 
     def read(self, register: jax.Array) -> "Registers":
         if not jnp.ndim(register):
             return Registers(*(lookup(array, register) for array in self))
-        runs = self.index.shape[1]
+        runs = self.entry.shape[1]
         place = register[:, 0] * runs + jnp.arange(runs, dtype=register.dtype)
         return Registers(*(lookup(lax.collapse(array, 0, 2), place) for array in self))
 
@@ -39,7 +39,7 @@ class Registers(NamedTuple):
         return Registers(*(store(a, register, own) for a, own in zip(self, entry, strict=True)))
 
     def with_choices(self, state: jax.Array) -> "Registers":
-        return self._replace(index=store(self.index, CHOICES, state))
+        return self._replace(entry=store(self.entry, CHOICES, state))
 
 
 def apart[T](arrays: T) -> T:
@@ -117,6 +117,10 @@ class Evaluator:
         def single(term: ly.TermRow) -> jax.Array:
             return curve(term.offset, term.registers[0])
 
+        def by_level(term: ly.TermRow) -> jax.Array:
+            level = registers.read(term.registers[1]).entry
+            return curve(term.offset + level * term.strides[0], term.registers[0])
+
         def product(term: ly.TermRow) -> jax.Array:
             return single(term) * curve(term.second_offset, term.registers[1])
 
@@ -125,8 +129,8 @@ class Evaluator:
             entries = (index + (fraction > 0.5) for index, fraction, _ in each)
             return self.table(term.offset, sum(e * term.strides[i] for i, e in enumerate(entries)))
 
-        total = jnp.broadcast_to(self.table(own.intercept_offset), registers.index.shape[1:])
-        for kind, evaluate in enumerate((lines, single, product, cells)):
+        total = jnp.broadcast_to(self.table(own.intercept_offset), registers.entry.shape[1:])
+        for kind, evaluate in enumerate((lines, single, by_level, product, cells)):
 
             def add(t: Any, total: jax.Array, kind: int = kind, evaluate: Any = evaluate) -> Any:
                 place = jnp.where(t < own.counts[kind], own.starts[kind] + t, 0)
@@ -154,7 +158,7 @@ class Evaluator:
             cutpoint = self.table(choice.cutpoint_offset, jnp.minimum(k, choice.cutpoints))
             return place + (latent > jnp.where(k < choice.cutpoints, cutpoint, jnp.inf))
 
-        place = choice.following + registers.index[CHOICES] * (choice.cutpoints + 1)
+        place = choice.following + registers.entry[CHOICES] * (choice.cutpoints + 1)
         place = lax.fori_loop(jnp.int32(0), choice.cutpoints.max(), count, place)
         return lookup(self.layout.following, place)
 

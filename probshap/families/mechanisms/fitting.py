@@ -182,7 +182,7 @@ class Fitter:
         subsets: list[tuple[int, ...]],
         report: Callable[[int], object],
     ) -> list[Mechanism]:
-        fitted = {(): plain}
+        fitted: dict[tuple[int, ...], Mechanism] = {(): plain}
         for given in sorted(set(subsets) - {()}, key=lambda given: (len(given), given)):
             smaller = (s for size in range(len(given)) for s in combinations(given, size))
             nearest = max((fitted[s] for s in smaller if s in fitted), key=lambda m: m.score)

@@ -24,7 +24,7 @@ _MOST_CACHED = 2**19
 class Basis:
     """Functions of one input whose coefficients share a prior variance.
 
-    `table` is entries by functions. The functions' variances over the training rows add up to 1.
+    `table` is entries by functions. A spline's variances over the training rows add up to 1.
     """
 
     input: "Input"
@@ -34,6 +34,11 @@ class Basis:
     @property
     def width(self) -> int:
         return self.table.shape[1]
+
+    @property
+    def is_indicator(self) -> bool:
+        """Whether one function at most is not zero in each row."""
+        return self.name == "cells" or (self.name == "levels" and self.width > 1)
 
     def at(self, rows: np.ndarray | slice) -> np.ndarray:
         """The functions at some training rows: (functions, rows)."""
@@ -83,6 +88,7 @@ class Input:
         missing = np.isnan(cells)
         self.has_missing, self._known = bool(missing.any()), cells[~missing]
         self.masses = np.zeros(0) if levels else point_masses(self._known)
+        self.knots: np.ndarray | None
         self.knots, self.continuous = (None, False) if levels else _knots(self._known, self.masses)
         self.centre, self.spread = float(np.median(self._known)), float(self._known.std()) or 1.0
         self.missing_entry = levels if self.knots is None else len(self.knots)
@@ -138,6 +144,8 @@ class Input:
             spreads["linear"] = np.ptp(centred["linear"][:2]) / 2
         if "levels" in tables:
             spreads["levels"] = 1.0
+            if tables["levels"].shape[1] > 1:  # They stay indicators, so that designs are sparse.
+                centred["levels"] = tables["levels"]
         return {
             name: Basis(self, name, table / spreads[name])
             for name, table in centred.items()

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from probshap.families.mechanisms.declared import Formula
 
 CELL_INPUTS = 4
+KINDS = ("lines", "table", "tables by level", "product", "cells")
 
 
 class TermRow(NamedTuple):
-    """A product of two lines, a table of one input, a product of two tables, or one of cells."""
+    """A product of two lines, or tables that the first register, and then the others, index."""
 
     offset: Any
     second_offset: Any

@@ -42,7 +42,7 @@ class ResidualShape:
         weights, levels = sample.weights[order], special.ndtr(NORMAL_GRID)
         place = (np.cumsum(weights) - weights / 2) / weights.sum()
         cell = sample.group[order] * (len(levels) + 1) + np.searchsorted(levels, place)
-        below = np.bincount(cell, weights, sample.groups * (len(levels) + 1))
+        below: np.ndarray = np.bincount(cell, weights, sample.groups * (len(levels) + 1))
         below = below.reshape(sample.groups, -1).cumsum(axis=1).astype(np.float32)
         quantiles = np.interp(levels, place, residuals[order])
         # Beyond the extreme residuals, each tail goes on as it did over the last normal score.
@@ -192,7 +192,10 @@ def fit_numeric(
     """The fit, a start for similar ones, and the rank of each row's standardised residual."""
     fit = None if start is None else _Fit(start.transform, cells, inputs, sample, start)
     if fit is None or (start is not None and _EXACT < fit.unexplained < 0.6 * start.unexplained):
-        fit, start = _best_transform(cells, support, inputs, sample, fit and fit.as_start()), None
+        fit, start = (
+            _best_transform(cells, support, inputs, sample, fit.as_start() if fit else None),
+            None,
+        )
     fit.finish()
     if fit.unexplained < DERIVED and len(cells) > 5 * fit.mean.dof:
         support = replace(support, low=limits[0], high=limits[1])

@@ -60,7 +60,7 @@ def _gains(members: Sequence[Input], parents: Sequence[Input], rows: np.ndarray)
     numeric = np.array([not own.is_discrete for own in members])
     gain *= numeric & numeric[:, None]
     # A member that is a product of two others comes after both.
-    for j in np.flatnonzero(numeric):
+    for j in np.flatnonzero(numeric).tolist():
         products = targets * targets[:, [j]]
         products -= products.mean(axis=0)
         products /= np.maximum(np.linalg.norm(products, axis=0), 1e-12)

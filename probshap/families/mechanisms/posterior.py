@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from probshap.families.mechanisms import terms as tm
+from probshap.families.mechanisms.design import Design
 from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Derivatives, Likelihood
 from probshap.families.mechanisms.shrinkage import TermPrior
@@ -144,7 +145,7 @@ def laplace(
     priors: dict[Term, TermPrior],
     mode: np.ndarray,
     precision: np.ndarray,
-    design: np.ndarray,
+    design: Design,
     slopes: Derivatives,
     sample: Sample,
 ) -> Posterior:
@@ -153,7 +154,7 @@ def laplace(
     first = len(mode) - len(design)
 
     def by_group(of_intercepts: np.ndarray, of_predictor: np.ndarray) -> np.ndarray:
-        own = (sample.members * of_predictor).tocsr() @ design.T
+        own = design.sums((sample.members * of_predictor).tocsr())
         return np.hstack([sample.members @ of_intercepts.T, own]) @ root
 
     scores = by_group(slopes.intercept_gradient, slopes.gradient)

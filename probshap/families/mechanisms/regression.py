@@ -9,6 +9,7 @@ import numpy as np
 
 from probshap.families.mechanisms import terms as tm
 from probshap.families.mechanisms.aliasing import share_effects
+from probshap.families.mechanisms.design import Design
 from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Derivatives, Likelihood
 from probshap.families.mechanisms.posterior import Posterior, Sample, laplace
@@ -22,6 +23,8 @@ _WIDEST = 1500
 # within these limits. It then changes neither the mean nor its uncertainty.
 _NEGLIGIBLE_SHARE, _NEGLIGIBLE_DOF = 0.02, (0.03, 0.4)
 _STRONG = 6.0
+# The relative change in the rows' information at which the information matrix is made anew.
+_STALE = 0.15
 
 type Priors = dict[Term, TermPrior]
 
@@ -58,11 +61,12 @@ class Regression:
         self.coefficients = likelihood.start()
         self.intercepts = len(self.coefficients)
         self.priors: Priors = {}
-        self.design = np.zeros((0, len(sample)))
+        self.design = Design.of([], sample.rows, len(sample))
         self.predictor = np.zeros(len(sample))
         self.dof = float(self.intercepts)
         self.settled = False
-        self._gram: np.ndarray | None = None
+        self._information: np.ndarray | None = None
+        self._weights = np.zeros(0)
         if start is None:
             self.add(tm.first_terms(self.inputs, len(sample), pairs))
         else:
@@ -102,7 +106,7 @@ class Regression:
     def with_link(self, likelihood: Likelihood, ratio: float) -> "Regression":
         """The same terms under another link, whose coefficients are about `ratio` times these."""
         other = copy(self)
-        other.likelihood = likelihood
+        other.likelihood, other._information = likelihood, None
         other.coefficients, other.predictor = ratio * self.coefficients, ratio * self.predictor
         other.priors = {
             t: replace(p, variance=p.variance * ratio**2) for t, p in self.priors.items()
@@ -118,7 +122,7 @@ class Regression:
         return Start(dict(self.priors), self.inputs, getattr(self.likelihood, "logistic", None))
 
     def refit(self, likelihood: Likelihood, rounds: int = _MOST_ROUNDS) -> "Regression":
-        self.likelihood, self._gram = likelihood, None
+        self.likelihood, self._information = likelihood, None
         return self.fit(rounds)
 
     def active(self) -> list[Term]:
@@ -135,8 +139,8 @@ class Regression:
             chance = tm.inclusion(term, len(self.inputs))
             variance = 0.1 * self.likelihood.slab[1] * max(spare**2, chance / 10)
             self.priors[term] = TermPrior(chance, variance)
-        self.design = np.vstack([self.design, tm.design(terms, self.sample.rows, len(self.sample))])
-        self.coefficients, self._gram = np.r_[self.coefficients, np.zeros(width)], None
+        self.design = self.design.joined(Design.of(terms, self.sample.rows, len(self.sample)))
+        self.coefficients, self._information = np.r_[self.coefficients, np.zeros(width)], None
 
     def optimise(self) -> None:
         """Newton steps for the coefficients, each followed by a sweep over the prior variances."""
@@ -182,35 +186,39 @@ class Regression:
         return np.repeat(precisions, [self.intercepts, *map(tm.width, self.priors)])
 
     def leverages(self) -> np.ndarray:
+        """For a regression with one intercept."""
         slopes = self.derivatives()
         covariance = invert(self._system(slopes)[0] + np.diag(self.penalty))
-        own = covariance[self.intercepts :, self.intercepts :]
-        return ((own @ self.design) * self.design).sum(axis=0) * slopes.information
+        forms = self.design.quadratic_forms(covariance[1:, 1:])
+        forms += 2 * self.design.combine(covariance[0, 1:]) + covariance[0, 0]
+        return forms * slopes.information
 
     def posterior(self) -> Posterior:
         slopes = self.derivatives()
-        precision = self._system(slopes)[0] + np.diag(self.penalty)
+        precision = self._system(slopes, exact=True)[0] + np.diag(self.penalty)
         found = laplace(self.priors, self.coefficients, precision, self.design, slopes, self.sample)
         found = share_effects(found, slopes, self.sample, self.sample.aliases)
         return replace(found, likelihood=self.likelihood, sample=self.sample)
 
-    def _system(self, slopes: Derivatives) -> tuple[np.ndarray, np.ndarray]:
-        """The information matrix and the gradient of the log likelihood."""
+    def _system(self, slopes: Derivatives, exact: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The information matrix, which is kept while it changes little, and the gradient."""
         dispersion = self.likelihood.dispersion
-        if self._gram is None or not self.likelihood.constant_information:
-            rooted = self.design * np.sqrt(slopes.information * dispersion)
-            self._gram = rooted @ rooted.T
-        cross = slopes.cross_information @ self.design.T
-        information = np.block(
-            [[slopes.intercept_information, cross], [cross.T, self._gram / dispersion]]
-        )
-        gradient = np.r_[slopes.intercept_gradient.sum(axis=1), self.design @ slopes.gradient]
-        return information, gradient
+        weights, stale = slopes.information * dispersion, self._information is None
+        if not stale and not self.likelihood.constant_information:
+            # Unlike a weighted mean, this sees the rare levels whose rows count for little.
+            change = np.abs(np.log((weights + 1e-4) / (self._weights + 1e-4)))
+            stale = np.square(change).mean() > (0 if exact else _STALE) ** 2
+        if stale or self._information is None:
+            cross = self.design.sums(slopes.cross_information) * dispersion
+            corner, gram = slopes.intercept_information * dispersion, self.design.gram(weights)
+            self._information, self._weights = np.block([[corner, cross], [cross.T, gram]]), weights
+        gradient = np.r_[slopes.intercept_gradient.sum(axis=1), self.design.sums(slopes.gradient)]
+        return self._information / dispersion, gradient
 
     def _move_towards(self, mode: np.ndarray) -> np.ndarray:
         """Take the longest of ever shorter steps that raises the posterior density."""
         change, penalty, first = mode - self.coefficients, self.penalty, self.intercepts
-        shift = change[first:] @ self.design
+        shift = self.design.combine(change[first:])
 
         def density(share: float) -> float:
             point = self.coefficients + share * change
@@ -231,6 +239,8 @@ class Regression:
         def negligible(term: Term, prior: TermPrior) -> bool:
             if not self.pairs:
                 return prior.dof < _NEGLIGIBLE_DOF[1] and prior.strength < 3
+            if len(term) > 1 and len(self.inputs) > 4 and tm.width(term) > 16:
+                return prior.strength < 3 + tm.width(term) / 30
             cheap = len(term) == 1 and term[0] is term[0].input.line
             return prior.dof < (_NEGLIGIBLE_DOF[0] if cheap else least) and prior.strength < 2
 
@@ -240,9 +250,11 @@ class Regression:
         kept = np.repeat([t not in dropped for t in self.priors], list(map(tm.width, self.priors)))
         self.priors = {term: prior for term, prior in self.priors.items() if term not in dropped}
         self.coefficients = np.r_[self.offsets, self.coefficients[self.intercepts :][kept]]
-        self.design = self.design[kept]
-        self.predictor = self.coefficients[self.intercepts :] @ self.design
-        self._gram = None if self._gram is None else self._gram[np.ix_(kept, kept)]
+        self.design = self.design.take(kept)
+        self.predictor = self.design.combine(self.coefficients[self.intercepts :])
+        if self._information is not None:
+            kept = np.r_[np.ones(self.intercepts, bool), kept]
+            self._information = self._information[np.ix_(kept, kept)]
 
     def _allow_for_clusters(self) -> None:
         """Give each term Kish's design effect, from the residuals' correlation within clusters."""
@@ -252,8 +264,8 @@ class Regression:
         sizes = members.sum(axis=1)
         together = np.square(members @ gradient).sum() / max(gradient @ gradient, 1e-300) - 1
         correlation = np.clip(together / max(sizes @ sizes / sizes.sum() - 1, 1e-9), 0, 1)
-        sums = np.square(members @ self.design.T).sum(axis=0)
-        squares = np.square(self.design).sum(axis=1)
+        sums = np.square(self.design.sums(members)).sum(axis=0)
+        squares = self.design.squares()
         for prior, span in zip(self.priors.values(), self.spans, strict=True):
             own = slice(span.start - self.intercepts, span.stop - self.intercepts)
             ratio = sums[own].sum() / max(squares[own].sum(), 1e-300)

@@ -161,7 +161,7 @@ class _Run:
         if self.abilities.variants:
             which = variant(layout, member, self.slots)
         mechanism, shift = row(layout.mechanisms, which), None
-        if self.slots.slopes is not None:
+        if self.slots.slopes is not None and state.scores is not None:
             shift = (lookup(self.slots.slopes, i)[:, None] @ state.scores)[:, 0]
 
         def noise(k: jax.Array, last: Any) -> jax.Array:
@@ -179,7 +179,7 @@ class _Run:
         if self.abilities.formulas:
             stated = [partial(self._stated, *own, member, state) for own in self.abilities.formulas]
             number = lax.switch(member.formula, [lambda: number, *stated])
-        chosen = lookup(layout.values, mechanism.values + registers.index[CHOICES])
+        chosen = lookup(layout.values, mechanism.values + registers.entry[CHOICES])
         drawn = apart(jnp.where(chosen == jnp.inf, number, chosen))
         values = store(state.values, member.column, drawn)
         both = lax.fori_loop(
@@ -226,5 +226,5 @@ class _Run:
         return draw(parameters.astype(float), [cells(j) for j in formula.reads], u)
 
 
-def score(table: jax.Array, entry: Registers) -> jax.Array:
-    return interpolate(table, jnp.minimum(entry.index, len(table) - 2), entry.fraction)
+def score(table: jax.Array, place: Registers) -> jax.Array:
+    return interpolate(table, jnp.minimum(place.entry, len(table) - 2), place.fraction)

@@ -104,7 +104,8 @@ def propose(
     odds = [
         (evidence + 0.5 * np.log(inclusion(term, len(inputs))), term)
         for evidence, term in scored
-        if evidence > _LEAST_EVIDENCE and key(term) not in tried
+        if evidence > _LEAST_EVIDENCE + (len(term) > 1) * width(term) / 40
+        and key(term) not in tried
     ]
     chosen: list[Term] = []
     for evidence, term in sorted(odds, key=lambda pair: -pair[0])[:_MOST_ADDED]:
