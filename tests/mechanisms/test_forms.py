@@ -58,6 +58,16 @@ def test_many_levels_leave_the_spread_as_it_is():
     assert_near(samples(last(table, "y"), "y", table[:4]).std(axis=-1), 0.5, 0.04)
 
 
+def test_draws_keep_the_rate_of_a_rare_event_over_many_levels():
+    rng, table = parents()
+    level = rng.integers(60, size=3000)
+    event = rng.random(3000) < expit(-4.5 + 2 * rng.normal(size=60))[level]
+    table["g"], table["y"] = pd.Categorical(level), event
+    rates = samples(last(table, "y"), "y", table[:600], size=512).mean(axis=(0, 2))
+    expected = table.groupby("g")["y"].transform("mean")[:600].mean()
+    assert abs(rates.mean() - expected) < np.sqrt(expected / 3000)
+
+
 def test_a_few_gross_errors_do_not_bend_the_mean():
     rng, table = parents()
     table["y"] = np.sin(table["a"]) + 0.1 * rng.normal(size=3000)

@@ -120,9 +120,7 @@ def _share(
         information, gap = 0.0, 0 * gap
     parts = np.split(solution[1:], np.cumsum(list(map(tm.width, terms)))[:-1])
     change = dict(zip(terms, parts, strict=True)) | {t: -own for t, own in effect.items()}
-    # Cutpoints move against the predictor, and an intercept with it.
-    sign = np.sign(slopes.cross_information.sum())
-    return change, float(sign * solution[0]), information, float(slopes.gradient @ gap)
+    return change, slopes.intercept_sign * solution[0], information, float(slopes.gradient @ gap)
 
 
 def _with_terms(posterior: Posterior, terms: Sequence[Term]) -> Posterior:
@@ -134,6 +132,7 @@ def _with_terms(posterior: Posterior, terms: Sequence[Term]) -> Posterior:
         posterior,
         priors=posterior.priors | {term: TermPrior(0.0, 1e-12, dof=0.0) for term in terms},
         mode=np.pad(posterior.mode, (0, width)),
+        skew=np.pad(posterior.skew, (0, width)),
         bootstrap=np.pad(posterior.bootstrap, [(0, 0), (0, width)]),
         rest=np.insert(rest, places, 0, axis=0),
     )

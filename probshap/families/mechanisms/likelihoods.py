@@ -19,6 +19,11 @@ class Derivatives(NamedTuple):
     cross_information: np.ndarray  # intercepts by rows
     intercept_information: np.ndarray  # intercepts by intercepts
 
+    @property
+    def intercept_sign(self) -> float:
+        """1 for an intercept, and -1 for cutpoints, which act against the predictor."""
+        return float(np.sign(self.cross_information.sum()))
+
 
 class Likelihood(ABC):
     """`dispersion` divides the log likelihood. If it is `quadratic`, one Newton step solves it."""

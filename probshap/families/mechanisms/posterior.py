@@ -89,12 +89,14 @@ class Randomness:
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """The coefficients are `mode` plus two linear maps of independent numbers of variance 1.
+    """The coefficients are their mean plus two linear maps of independent numbers of variance 1.
 
     Attributes
     ----------
     priors
         The terms, in the order of their coefficients, which follow the intercepts.
+    skew
+        The posterior mean less the mode.
     bootstrap
         Groups by coefficients: the influence of each group's weight.
     rest
@@ -106,6 +108,7 @@ class Posterior:
 
     priors: dict[Term, TermPrior]
     mode: np.ndarray
+    skew: np.ndarray
     bootstrap: np.ndarray
     rest: np.ndarray
     likelihood: Likelihood | None = None
@@ -113,7 +116,7 @@ class Posterior:
 
     @classmethod
     def known(cls, intercept: float, groups: int) -> "Posterior":
-        return cls({}, np.array([intercept]), np.zeros((groups, 1)), np.zeros((1, 1)))
+        return cls({}, np.array([intercept]), np.zeros(1), np.zeros((groups, 1)), np.zeros((1, 1)))
 
     @property
     def intercepts(self) -> int:
@@ -132,7 +135,7 @@ class Posterior:
         shares = len(self.rest) - normals.shape[1]
         normals = np.c_[normals, randomness.stream(name, "shares").normal(size=(count, shares))]
         change = (randomness.weights - 1) @ self.bootstrap + normals @ self.rest
-        return np.vstack([self.mode, self.mode + randomness.scale * change])
+        return np.vstack([self.mode, self.mode + self.skew + randomness.scale * change])
 
     def split(self, coefficients: np.ndarray) -> tuple[np.ndarray, dict[Term, np.ndarray]]:
         """The intercepts, and each term's coefficients, from the last axis."""
@@ -171,7 +174,9 @@ def laplace(
     for prior, span in zip(priors.values(), map(slice, ends[:-1], ends[1:]), strict=True):
         direction = covariance[:, span] @ np.linalg.solve(covariance[span, span], mode[span])
         rest.append(prior.spread * direction)
-    return Posterior(dict(priors), mode, (scores @ root.T).astype(np.float32), np.vstack(rest))
+    return Posterior(
+        dict(priors), mode, 0 * mode, (scores @ root.T).astype(np.float32), np.vstack(rest)
+    )
 
 
 def _power(matrix: np.ndarray, power: float) -> np.ndarray:

@@ -154,18 +154,18 @@ class Regression:
             if step:
                 priors = list(self.priors.values())
                 sweep(covariance, mode, priors, self.spans, self.likelihood.slab)
-            self.dof = float(len(mode) - np.diag(covariance) @ self.penalty)
-            change = self._move_towards(mode)
+            each = 1 - np.diag(covariance) * self.penalty
+            self.dof, change = float(each.sum()), self._move_towards(mode)
+            # A term's figures are out of date if later terms of the sweep changed its share.
+            pairs = zip(self.priors.values(), self.spans, strict=True)
+            current = all(abs(each[span].sum() - p.dof) < 0.2 + 0.1 * p.dof for p, span in pairs)
             self.likelihood.estimate_dispersion(self.offsets, self.predictor, self.dof)
-            rescaled = abs(np.log(self.likelihood.dispersion / before[1]))
-            if step > 1 or (step and self.likelihood.quadratic and rescaled < 0.1):
+            steady = abs(np.log(self.likelihood.dispersion / before[1])) < 0.1
+            moved = max(change @ information @ change, abs(self.dof - before[0]))
+            if step > 1 or (step and steady and (self.likelihood.quadratic or moved < 1)):
                 self._drop_negligible()
-            if step and max(change @ information @ change, abs(self.dof - before[0])) < 1:
-                if rescaled < 0.1:
-                    break
-            elif not self.priors and not step:
+            if (step and moved < 1 and steady and current) or not (step or self.priors):
                 break
-        self._drop_negligible()
 
     def derivatives(self) -> Derivatives:
         return self.likelihood.derivatives(self.offsets, self.predictor)
@@ -186,17 +186,31 @@ class Regression:
         return np.repeat(precisions, [self.intercepts, *map(tm.width, self.priors)])
 
     def leverages(self) -> np.ndarray:
-        """For a regression with one intercept."""
         slopes = self.derivatives()
         covariance = invert(self._system(slopes)[0] + np.diag(self.penalty))
-        forms = self.design.quadratic_forms(covariance[1:, 1:])
-        forms += 2 * self.design.combine(covariance[0, 1:]) + covariance[0, 0]
-        return forms * slopes.information
+        return self._variances(covariance, slopes) * slopes.information
+
+    def _variances(self, covariance: np.ndarray, slopes: Derivatives) -> np.ndarray:
+        """The posterior variance of each row's predictor, in a regression with one intercept."""
+        cross = slopes.intercept_sign * self.design.combine(covariance[0, 1:])
+        return self.design.quadratic_forms(covariance[1:, 1:]) + 2 * cross + covariance[0, 0]
+
+    def _mean_less_mode(self, precision: np.ndarray, slopes: Derivatives) -> np.ndarray:
+        """Tierney and Kadane's correction, without which draws overstate rare events."""
+        if self.intercepts > 1 or self.likelihood.constant_information:
+            return np.zeros(len(precision))
+        covariance = invert(precision)
+        nudged = self.likelihood.derivatives(self.offsets, self.predictor + 1e-3)
+        third = (
+            (nudged.information - slopes.information) / 1e-3 * self._variances(covariance, slopes)
+        )
+        return -covariance @ np.r_[slopes.intercept_sign * third.sum(), self.design.sums(third)] / 2
 
     def posterior(self) -> Posterior:
         slopes = self.derivatives()
         precision = self._system(slopes, exact=True)[0] + np.diag(self.penalty)
         found = laplace(self.priors, self.coefficients, precision, self.design, slopes, self.sample)
+        found = replace(found, skew=self._mean_less_mode(precision, slopes))
         found = share_effects(found, slopes, self.sample, self.sample.aliases)
         return replace(found, likelihood=self.likelihood, sample=self.sample)
 
