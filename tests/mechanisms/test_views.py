@@ -23,7 +23,7 @@ def test_the_summary_names_the_terms_that_made_the_data():
     terms = along(towns(), GRAPH).summary().loc[("b", "mean")]
     strongest = terms["chi_squared"].nlargest(2).index
     assert set(strongest) == {"curve(a)", "levels(town)"}
-    assert terms.loc["curve(a)", "inclusion"] == 0.5
+    assert terms.loc["curve(a)", "inclusion"] == 0.6
 
 
 @pytest.mark.long

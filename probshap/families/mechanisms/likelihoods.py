@@ -100,7 +100,7 @@ class Location(_QuasiLikelihood):
 
     @property
     def slab(self) -> tuple[float, float]:
-        return min(self.dispersion, 1) * min(3e-3, 1 / self.rows), 3.0
+        return min(self.dispersion, 1) * min(3e-3, 1 / self.rows), 1.0
 
 
 class LogScale(_QuasiLikelihood):
@@ -137,7 +137,7 @@ class Ordinal(Likelihood):
 
     @property
     def slab(self) -> tuple[float, float]:
-        return min(1e-2, 4 / len(self.outcome)), 30.0 if self.logistic else 10.0
+        return min(1e-2, 4 / len(self.outcome)), 15.0 if self.logistic else 5.0
 
     def value(self, intercepts: np.ndarray, predictor: np.ndarray) -> float:
         if (np.diff(intercepts) <= 0).any():

@@ -137,7 +137,7 @@ class Regression:
         spare = min(self.sample.size / (10 * (width + len(self.design)) + 1), 1)
         for term in terms:
             chance = tm.inclusion(term, len(self.inputs))
-            variance = 0.1 * self.likelihood.slab[1] * max(spare**2, chance / 10)
+            variance = 0.2 * self.likelihood.slab[1] * max(spare**2, chance / 10)
             self.priors[term] = TermPrior(chance, variance)
         self.design = self.design.joined(Design.of(terms, self.sample.rows, len(self.sample)))
         self.coefficients, self._information = np.r_[self.coefficients, np.zeros(width)], None

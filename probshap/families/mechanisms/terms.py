@@ -55,8 +55,8 @@ def inclusion(term: Term, inputs: int) -> float:
     main = min(1.0, 3 / inputs)
     roughness = sum(_ROUGHNESS.get(basis.name, 0) for basis in term)
     if len(term) == 1:
-        return main * 0.5**roughness
-    return 0.4 * main**1.5 * 0.5**roughness
+        return main * 0.6**roughness
+    return 0.5 * main**1.5 * 0.5**roughness
 
 
 def first_terms(inputs: Sequence[Input], rows: int, pairs: bool) -> list[Term]:
