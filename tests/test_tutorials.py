@@ -75,7 +75,7 @@ def test_bike_tells_two_days_of_equal_warmth_apart():
 
 
 @pytest.mark.tutorial
-def test_bike_under_the_mixture_moves_credit_from_the_season_to_the_trend():
+def test_bike_under_the_default_moves_credit_from_the_season_to_the_trend():
     page = variables("bike")
     assert page.scores.loc["gaussian", "gap"] > 2 * page.scores.loc["gaussian", "gap_error"]
     own = {name: result.importance()["mean"] for name, result in page.flexible.items()}
@@ -84,6 +84,16 @@ def test_bike_under_the_mixture_moves_credit_from_the_season_to_the_trend():
     for name in ("causal", "asymmetric causal"):
         assert own[name]["cosyear"] < gaussian.loc["cosyear", name]
         assert own[name]["trend"] > gaussian.loc["trend", name]
+
+
+@pytest.mark.tutorial
+def test_a_stated_formula_holds_beyond_the_data_and_a_stated_slope_agrees_with_least_squares():
+    page = variables("stating-a-mechanism")
+    assert page.effect.summary()["mean"].item() == pytest.approx(40)
+    assert page.checked["ok"].drop(page.pulse).all()
+    people = page.X[["Age", "BMI"]].assign(one=1)
+    slope = np.linalg.lstsq(people, np.log(page.X[page.high]), rcond=None)[0][1] * 10
+    assert abs(page.slope["mean"].item() - slope) < page.slope["sd"].item()
 
 
 @pytest.mark.tutorial

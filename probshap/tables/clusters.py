@@ -10,7 +10,7 @@ from probshap.common.checks import listing
 
 FEWEST_CLUSTERS = 5
 _LEVEL = 1e-3
-_MOST_ROWS = 20_000
+_MOST_ROWS = 5000
 _LEAST_AUTOCORRELATION = 0.15
 
 
@@ -59,9 +59,10 @@ def alike_in_order(matrix: np.ndarray) -> list[int]:
     steps = np.sign(np.diff(scores, axis=0))
     ups, downs = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
     keys = (np.minimum(ups, downs) <= 0.2 * (ups + downs)) | (ups + downs <= 12)
-    waves = np.cos(np.pi * (scores[:, keys, None] + 0.5) * np.arange(1, 9)).reshape(rows, -1)
+    sorting = np.flatnonzero(keys & (ups + downs > 0))[:12]
+    waves = np.cos(np.pi * (scores[:, sorting, None] + 0.5) * np.arange(1, 9)).reshape(rows, -1)
     trend = np.cos(np.pi * np.linspace(0, 1, rows)[:, None] * np.arange(4))
-    design = np.c_[trend, waves][:, : rows // 5]
+    design = np.c_[trend, waves][:, : min(rows // 5, 100)]
     left = scores - design @ np.linalg.lstsq(design, scores, rcond=None)[0]
     correlation = (left[1:] * left[:-1]).sum(axis=0) / (np.square(left).sum(axis=0) + 1e-9)
     least = max(_LEAST_AUTOCORRELATION, -special.ndtri(_LEVEL / len(keys)) / np.sqrt(rows))

@@ -8,9 +8,10 @@ import pytest
 from scipy.special import expit, ndtr
 
 import probshap as ps
-from models import nhanes
+from models import bike, nhanes
 from tests.mechanisms.helpers import along, assert_covers, assert_near, last, samples, unrelated
 
+WIDTHS = [0, *(pytest.param(width, marks=pytest.mark.long) for width in (8, 40))]
 CAUSES = {
     "flag": (lambda rng, n: rng.integers(2, size=n), 0, 1),
     "rating": (lambda rng, n: rng.integers(1, 6, size=n), 1, 4),
@@ -41,7 +42,7 @@ def contrast(features, child, row, cause, low, high):
     return means[1] - means[0]
 
 
-@pytest.mark.parametrize("width", [0, 8, 40])
+@pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("kind", CAUSES)
 def test_a_discrete_cause_keeps_its_effect_beside_unrelated_columns(kind, width):
     rng, (make, low, high) = np.random.default_rng(0), CAUSES[kind]
@@ -51,7 +52,7 @@ def test_a_discrete_cause_keeps_its_effect_beside_unrelated_columns(kind, width)
     assert_near(contrast(last(table, "y"), "y", table[:1], "x", low, high), high - low, 0.13)
 
 
-@pytest.mark.parametrize("width", [0, 8, 40])
+@pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("kind", CHILDREN)
 def test_a_discrete_child_follows_its_cause_beside_unrelated_columns(kind, width):
     rng, (make, mean) = np.random.default_rng(0), CHILDREN[kind]
@@ -74,6 +75,17 @@ def test_a_flag_has_the_same_value_at_every_width_in_every_kind(kind, width):
     result = explainer(table[:1].assign(flag=1, y=1.0))
     share = 0 if kind == "marginal" else 0.25
     assert_covers(result, [0] * bool(width) + [share, 0.5 - share], 0.06)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["bike", "nhanes"])
+@pytest.mark.parametrize("kind", CAUSES)
+def test_an_effect_that_is_planted_beside_a_real_table_is_found(data_dir, name, kind):
+    table = {"bike": bike, "nhanes": nhanes}[name].load_reference(data_dir / name).train[:587]
+    rng, (make, low, high) = np.random.default_rng(0), CAUSES[kind]
+    table = table.sample(frac=1, random_state=0).assign(x=(x := make(rng, 587)))
+    table["y"] = x + rng.normal(size=587)
+    assert_near(contrast(last(table, "y"), "y", table[:1], "x", low, high), high - low, 0.2)
 
 
 @pytest.mark.long
@@ -108,6 +120,7 @@ def test_heaped_pressures_keep_their_correlation_and_their_difference(data_dir):
 
 @pytest.mark.parametrize("digits", [None, 2])
 @pytest.mark.parametrize("operation", [np.add, np.subtract, np.multiply, np.divide])
+@pytest.mark.long
 def test_a_derived_column_follows_parents_that_are_set_apart(operation, digits):
     rng = np.random.default_rng(0)
     a = rng.lognormal(1, 0.3, 1000)
@@ -120,6 +133,7 @@ def test_a_derived_column_follows_parents_that_are_set_apart(operation, digits):
     assert np.median(error, axis=1).max() < 0.06 * exact.std()
 
 
+@pytest.mark.long
 def test_a_total_of_counts_reaches_values_that_training_never_held():
     counts = pd.DataFrame(
         np.random.default_rng(0).binomial(2, 0.2, (300, 5)), columns=list("abcde")
@@ -129,6 +143,7 @@ def test_a_total_of_counts_reaches_values_that_training_never_held():
     assert (samples(last(table, "y"), "y", table[:1] * 0 + 2, size=8) == 10).all()
 
 
+@pytest.mark.long
 def test_intervals_span_parents_that_fix_one_another():
     rng, trend = np.random.default_rng(0), np.linspace(0, 2, 700)
     season = np.cos(2 * np.pi * trend)
@@ -141,6 +156,7 @@ def test_intervals_span_parents_that_fix_one_another():
     assert_near(together, -1, 0.05)
 
 
+@pytest.mark.long
 def test_samples_keep_joint_blanks_and_levels_that_rule_each_other_out():
     rng = np.random.default_rng(0)
     blank, kind = rng.random(1200) < 0.2, rng.choice(["car", "van", "bicycle"], 1200)
@@ -170,6 +186,7 @@ def test_many_districts_are_at_least_as_accurate_as_their_own_means():
     assert np.square(found - means[:, 4]).mean() < 1.02 * np.square(plain - means[:, 4]).mean()
 
 
+@pytest.mark.long
 def test_forty_rows_of_a_curve_give_intervals_that_hold():
     at, held = np.array([-1.5, 0, 1.5]), []
     for seed in range(60):
@@ -188,6 +205,7 @@ def visits(seed):
     return pd.DataFrame({"a": a, "y": y}), patient
 
 
+@pytest.mark.long
 def test_intervals_cover_with_clusters():
     at, held = np.array([-1.0, 0, 1]), []
     for seed in range(60):
@@ -198,6 +216,7 @@ def test_intervals_cover_with_clusters():
     assert np.mean(held) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 60)
 
 
+@pytest.mark.long
 def test_an_index_that_names_the_patient_serves_as_clusters():
     table, patient = visits(0)
     named, given = last(table.set_axis(patient), "y"), last(table, "y", clusters=patient)
@@ -257,6 +276,7 @@ def test_a_date_gets_the_credit_for_its_weekday():
     assert_covers(result, np.repeat((rows["y"].to_numpy() - 4 / 7) / 2, 2), 0.06)
 
 
+@pytest.mark.long
 def test_a_refit_of_the_same_shape_compiles_nothing(caplog):
     rng, graph = np.random.default_rng(0), ps.ChainGraph([[0], [1], [2]])
     for refit in range(4):

@@ -31,6 +31,7 @@ def test_curves_and_interactions(name):
     assert_near(means, MEANS[name](AT["a"], AT["b"]), 0.08)
 
 
+@pytest.mark.long
 def test_spread_and_skew_follow_the_data():
     rng, table = parents(6000)
     table["y"] = table["a"] + np.exp(table["b"] / 2) * (rng.exponential(size=6000) - 1)
@@ -40,6 +41,7 @@ def test_spread_and_skew_follow_the_data():
     assert_near(found, truth, 0.15)
 
 
+@pytest.mark.long
 def test_two_modes_whose_weights_depend_on_a_parent_call_for_a_richer_form():
     rng, table = parents()
     upper = rng.random(3000) < expit(2 * table["a"])
@@ -51,6 +53,7 @@ def test_two_modes_whose_weights_depend_on_a_parent_call_for_a_richer_form():
     assert_near((drawn > 0).mean(axis=-1), expit(2 * AT["a"]), 0.05)
 
 
+@pytest.mark.long
 def test_many_levels_leave_the_spread_as_it_is():
     rng, table = parents()
     level = rng.integers(40, size=3000)
@@ -58,6 +61,7 @@ def test_many_levels_leave_the_spread_as_it_is():
     assert_near(samples(last(table, "y"), "y", table[:4]).std(axis=-1), 0.5, 0.04)
 
 
+@pytest.mark.long
 def test_draws_keep_the_rate_of_a_rare_event_over_many_levels():
     rng, table = parents()
     level = rng.integers(60, size=3000)
@@ -75,6 +79,7 @@ def test_a_few_gross_errors_do_not_bend_the_mean():
     assert_near(np.median(samples(last(table, "y"), "y", AT), axis=-1), np.sin(AT["a"]), 0.02)
 
 
+@pytest.mark.long
 def test_bounds_and_grids_are_kept():
     rng, table = parents(1000)
     table["share"] = expit(2 * table["a"] + rng.normal(size=1000))
@@ -89,6 +94,7 @@ def test_bounds_and_grids_are_kept():
     assert (drawn["small"] == 255).mean() == pytest.approx((table["small"] == 255).mean(), abs=0.03)
 
 
+@pytest.mark.long
 def test_unordered_levels_follow_their_parents():
     rng, table = parents(4000)
     slopes = rng.normal(size=(2, 5))
@@ -98,6 +104,7 @@ def test_unordered_levels_follow_their_parents():
     assert_near(chances, softmax(AT[["a", "b"]].to_numpy() @ slopes, axis=1), 0.05)
 
 
+@pytest.mark.long
 def test_a_parity_of_three_flags_is_found_given_the_graph():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.integers(2, size=(2000, 3)), columns=list("abc"))
@@ -107,6 +114,7 @@ def test_a_parity_of_three_flags_is_found_given_the_graph():
     assert_near(means, 0.15 + 0.7 * (rows[list("abc")].sum(axis=1) % 2), 0.04)
 
 
+@pytest.mark.long
 def test_idle_parents_cost_little_accuracy():
     errors = {0: [], 30: []}
     for seed in range(6):
@@ -122,6 +130,7 @@ def test_idle_parents_cost_little_accuracy():
     assert np.mean(errors[30]) - np.mean(errors[0]) < 0.25 * 30 / 2000
 
 
+@pytest.mark.long
 def test_units_do_not_matter():
     rng, table = parents(500)
     table["y"] = np.sin(table["a"]) + table["b"] + rng.normal(size=500)
@@ -165,6 +174,7 @@ def test_a_large_interacting_component_heeds_all_its_set_members():
     assert_near(drawn.var(axis=-1), 1 - 23 * 0.09 / (1 + 22 * 0.3), 0.05)
 
 
+@pytest.mark.long
 def test_a_member_is_drawn_against_the_causal_direction():
     rng = np.random.default_rng(0)
     a = rng.uniform(-2, 2, 3000)

@@ -72,6 +72,11 @@ def test_a_formula_that_the_data_contradict_gives_a_caution(people):
     assert features.cautions({})
 
 
+def test_a_category_of_too_many_levels_is_refused(people):
+    with pytest.raises(ValueError, match="'code' has 10,001 levels"):
+        ps.fit(people.assign(code=pd.Categorical(range(400), range(10_001))))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from probshap.families.mechanisms import layout as ly
-from probshap.families.mechanisms.choices import Choice
+from probshap.families.mechanisms.choices import Choice, Rules
 from probshap.families.mechanisms.column import Mechanism
 from probshap.families.mechanisms.correction import ScoreCovariances
 from probshap.families.mechanisms.fitting import MOST_WATCHED, FittedComponent, Fitter, Member
@@ -175,7 +175,7 @@ class Assembly:
         return ly.ChoiceRow(predictor, offset, choice.posterior.intercepts, noise, following)
 
     def _predictor(
-        self, posterior: Posterior, name: object, rules: dict[Term, np.ndarray] | None = None
+        self, posterior: Posterior, name: object, rules: Rules | None = None
     ) -> tuple[int, int]:
         """Its row, and the offset of its intercepts. With `rules`, those are cutpoints."""
         intercepts, terms = self._reserve(posterior.intercepts), posterior.priors
@@ -212,7 +212,7 @@ class Assembly:
         registers, length = [basis.input.register for basis in axes], len(axes[-1].table)
         self._reserve(_tabulate(term, kind, np.zeros((1, width(term)))).size)
         if kind == "cells":
-            rows.append(_cell_row(offset, axes))
+            rows.append(_cell_row(offset, [basis.input for basis in axes]))
         elif kind == "product":
             for i, function in enumerate(axes[0].table.T):
                 second = self._constant(function)
@@ -298,10 +298,10 @@ def _term_row(
     return ly.TermRow(offset, second, *both)
 
 
-def _cell_row(offset: int, term: Term) -> ly.TermRow:
-    sizes = [basis.input.size for basis in term]
+def _cell_row(offset: int, inputs: Sequence[Input]) -> ly.TermRow:
+    sizes = [own.size for own in inputs]
     strides = [int(np.prod(sizes[i + 1 :])) for i in range(len(sizes))]
-    return _term_row(offset, [basis.input.register for basis in term], 0, strides)
+    return _term_row(offset, [own.register for own in inputs], 0, strides)
 
 
 def _register_row(own: Input) -> ly.RegisterRow:

@@ -13,10 +13,12 @@ from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Ordinal
 from probshap.families.mechanisms.posterior import Posterior, Sample
 from probshap.families.mechanisms.regression import Regression, Start
-from probshap.families.mechanisms.terms import Term
 
 type Split = Callable[[np.ndarray], list[np.ndarray]]
 """Divides some classes into ordered parts, or returns them whole."""
+
+type Rules = dict[tuple[Input, Input], np.ndarray]
+"""For the earlier choices and one input, a fixed table of their cells that rules outcomes out."""
 
 CHOICES = 0
 """The register that holds the choices so far."""
@@ -27,6 +29,7 @@ _IMPLAUSIBLE = -10.0
 # ...and in this many rows, unless the input is a missing cell or settles nearly every row.
 _MANY_ROWS = 150
 _MOST_RULES = 4
+_MOST_CELLS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +53,12 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """A fitted stage. `rules` are fixed tables that rule an outcome out."""
+    """A fitted stage."""
 
     stage: Stage
     posterior: Posterior
     logistic: bool
-    rules: dict[Term, np.ndarray]
+    rules: Rules
     score: float
 
 
@@ -122,7 +125,7 @@ def fit_choice(
 ) -> tuple[Choice, Regression | None]:
     """The fitted stage, and its regression unless rules settle every row."""
     used = stage.outcome >= 0
-    rules: dict[Term, np.ndarray] = {}
+    rules: Rules = {}
     binary = stage.following.shape[1] == 2
     if binary:
         used, rules = _find_rules(stage, inputs, used)
@@ -144,17 +147,18 @@ def fit_choice(
 
 def _find_rules(
     stage: Stage, inputs: Sequence[Input], used: np.ndarray
-) -> tuple[np.ndarray, dict[Term, np.ndarray]]:
+) -> tuple[np.ndarray, Rules]:
     """Values of an input at which one outcome never occurs, and the rows that they leave open."""
-    rules: dict[Term, np.ndarray] = {}
+    rules: Rules = {}
     candidates = [own for own in inputs if len(own.mass_entries)]
+    candidates = [own for own in candidates if own.size * stage.earlier.size <= _MOST_CELLS]
     while candidates and used.any() and len(rules) < _MOST_RULES:
         found = [(*_rule(stage, own, used), own) for own in candidates]
         evidence, table, own = max(found, key=lambda each: each[0])
         if not evidence:
             break
         # The rule with more evidence prevails where two conflict.
-        rules[stage.earlier.cells, own.cells] = table.ravel() * 2 ** (_MOST_RULES - len(rules))
+        rules[stage.earlier, own] = table.ravel() * 2 ** (_MOST_RULES - len(rules))
         used = used & (table[stage.earlier.entry, own.entry] == 0)
         candidates.remove(own)
     return used, rules

@@ -86,8 +86,8 @@ class Mechanism:
     def registers(self) -> set[int]:
         """The inputs that its terms read."""
         terms = [term for posterior in self.parts.values() for term in posterior.priors]
-        terms += [term for choice in self.choices for term in choice.rules]
-        return {basis.input.register for term in terms for basis in term}
+        ruling = (own for choice in self.choices for pair in choice.rules for own in pair)
+        return {own.register for own in (*(b.input for term in terms for b in term), *ruling)}
 
     @cached_property
     def strengths(self) -> dict[int, float]:
@@ -98,8 +98,8 @@ class Mechanism:
                 for basis in term:
                     found[basis.input.column] += max(prior.strength - 2 * prior.dof, 0)
         for choice in self.choices:
-            for _, basis in choice.rules:
-                found[basis.input.column] += len(self.form.state) / 4
+            for _, own in choice.rules:
+                found[own.column] += len(self.form.state) / 4
         return {j: found[j] for j in sorted(found, key=lambda j: -found[j]) if j >= 0}
 
 
@@ -236,7 +236,8 @@ def _segment_edges(cells: np.ndarray) -> np.ndarray:
     """Three cuts near the quartiles, each moved into a trough between two modes if one is near."""
     ordered = np.sort(cells)
     reach = max(len(ordered) // 100, 2)
-    gaps, edges = ordered[2 * reach :] - ordered[: -2 * reach], []
+    gaps = ordered[2 * reach :] - ordered[: -2 * reach]
+    edges: list[float] = []
     # In a trough, values lie further apart than on both sides of it.
     lowest = np.maximum(np.minimum.accumulate(gaps), np.minimum.accumulate(gaps[::-1])[::-1])
     depth = gaps / np.maximum(lowest, np.median(gaps) / 2 + 1e-12 * np.ptp(ordered) + 1e-200)

@@ -14,7 +14,7 @@ from numpyro import handlers
 
 from probshap.common.checks import listing, require_choice, suggestion, warn_of
 from probshap.common.posteriors import judge_posterior
-from probshap.common.precision import float64
+from probshap.common.precision import float64, with_own_arrays
 from probshap.common.thinning import thin
 from probshap.families.base import Step
 from probshap.tables import Column, Schema, Training
@@ -112,7 +112,9 @@ class Formula:
         known = dict(zip(self.reads, cells, strict=True))
         given = handlers.substitute(data=self.unflatten(parameters))
         with handlers.block(), given, numpyro.validation_enabled(False):
-            return self.function(_Parents(self.schema, self.column, known, self.parents))
+            return with_own_arrays(self.function)(
+                _Parents(self.schema, self.column, known, self.parents)
+            )
 
     def draw(self, parameters: jax.Array, cells: jax.Array, u: jax.Array) -> jax.Array:
         """One encoded sample. Without an inverse CDF, the uniform number seeds a key."""
@@ -231,7 +233,9 @@ class Declaration:
 
     def _model(self, formula: Formula, matrix: np.ndarray, weights: np.ndarray) -> None:
         cells = {k: matrix[:, k] for k in formula.reads}
-        result = self.function(_Parents(formula.schema, self.column, cells, formula.parents))
+        result = with_own_arrays(self.function)(
+            _Parents(formula.schema, self.column, cells, formula.parents)
+        )
         observed = formula.decode(jnp.asarray(matrix[:, self.column]))
         observed = observed.astype(int) if result.support.is_discrete else observed
         numpyro.factor("training rows", weights @ result.log_prob(observed))

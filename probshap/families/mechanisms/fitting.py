@@ -22,6 +22,7 @@ from probshap.families.mechanisms.posterior import Sample
 from probshap.tables import Training
 
 MOST_WATCHED = 7
+_MOST_LEVELS = 10_000
 # The mechanisms that one interacting component may have, up to 3,000 rows.
 _MOST_VARIANTS = 256
 
@@ -69,6 +70,11 @@ class Fitter:
         for j, column in enumerate(training.schema.columns):
             cells = training.matrix[:, j]
             levels = len(column.levels) if column.kind == "categorical" else 0
+            if levels > _MOST_LEVELS:
+                raise ValueError(
+                    f"Column {column.name!r} has {levels:,} levels, past the limit of "
+                    f"{_MOST_LEVELS:,}. Merge its rare levels, or drop it if it is an identifier."
+                )
             periods = calendar_periods(cells) if column.kind == "date" else []
             self.inputs[j] = [
                 Input(self.registers + i, j, cells, levels, period)
