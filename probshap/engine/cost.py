@@ -21,6 +21,7 @@ MOST_SAMPLES = 2**22
 
 _BYTES_PER_BATCH = 2**29
 _ROWS_PER_BATCH = 256
+_FEW_ROWS = 7
 _COPIES = 3
 _PILOT_SECONDS = 1.0
 _UNITS = (86400, "days"), (3600, "hours"), (60, "minutes")
@@ -63,7 +64,10 @@ class Batch:
 
 
 def cut_batches(job: Job, rows: RowSet, effort: Effort, small: bool = False) -> list[Batch]:
-    """Batches of bounded memory. `small` ones suit checkpoints, workers and growing effort."""
+    """Batches of bounded memory. `small` ones suit checkpoints, workers and growing effort.
+
+    It also tells the job whether all of them have few rows.
+    """
     batches = []
     for pattern, index in rows.by_pattern():
         row_bytes = _row_bytes(job, pattern, (effort,))
@@ -74,6 +78,7 @@ def cut_batches(job: Job, rows: RowSet, effort: Effort, small: bool = False) -> 
             size = min(size // 8, budget // each, -(-len(rows) // 8))
         size = size // 8 * 8 if size > 8 else max(size, 1)
         batches += [Batch(pattern, index[i : i + size]) for i in range(0, len(index), size)]
+    job.few_rows = all(len(batch.index) <= _FEW_ROWS for batch in batches)
     return batches
 
 

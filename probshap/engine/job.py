@@ -52,13 +52,17 @@ class Task:
 
 @dataclass(eq=False)
 class Job:
-    """Everything but the rows. It goes to each worker once."""
+    """Everything but the rows. It goes to each worker once.
+
+    `few_rows` is set when the rows are cut into batches. It changes only the shape of blocks.
+    """
 
     estimand: Estimand
     cases: tuple[Case, ...]
     predictor: Predictor
     link: Link | None = None
     seed: int = 0
+    few_rows: bool = False
     _plans: dict[Any, dict[int, Plan]] = field(default_factory=dict, init=False)
     _shared: dict[Any, Ledger] = field(default_factory=dict, init=False)
     _lock: Any = field(default_factory=threading.RLock, init=False)
@@ -134,6 +138,7 @@ class Job:
         if request.changes:
             rows = rows.copy()
             rows[:, list(request.changes)] = list(request.changes.values())
+        request = replace(request, few_rows=self.few_rows)
         return plan.game.evaluate(self.predictor, rows, request, meter)
 
     def draws_by_case(self, draws: int | None) -> list[np.ndarray | None]:

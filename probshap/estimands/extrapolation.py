@@ -49,13 +49,13 @@ def extrapolation(
         chances = np.array([job.cases[i].probability for i in plans])
         for (i, plan), chance in zip(plans.items(), chances / chances.sum(), strict=True):
             if steps[i] and len(plan.coalitions) > 1:
-                own = _shares(plan, steps[i], some.matrix[index], samples, region)
+                own = _shares(plan, steps[i], some.matrix[index], samples, region, job.few_rows)
                 shares += chance * own[: len(shares)] * len(index) / len(picked)
     return shares
 
 
 def _shares(
-    plan: Plan, steps: Sequence[Step], rows: np.ndarray, count: int, region: "Region"
+    plan: Plan, steps: Sequence[Step], rows: np.ndarray, count: int, region: "Region", few: bool
 ) -> np.ndarray:
     assert isinstance(plan.game, SampledGame)
     kept, (empty, *others) = (
@@ -66,7 +66,7 @@ def _shares(
         name: np.concatenate([getattr(request, name) for request in (empty, *others)])[kept]
         for name in ("present", "shown", "streams")
     }
-    samples = plan.game.peek(rows, replace(empty, **arrays), count)
+    samples = plan.game.peek(rows, replace(empty, few_rows=few, **arrays), count)
     # Rows share their random numbers, so each looks at other samples.
     taken = (np.arange(len(rows))[:, None] * count + np.arange(count)) % samples.shape[2]
     samples = np.take_along_axis(samples, taken[:, None, :, None], axis=2)

@@ -59,6 +59,8 @@ class Request:
         Whether every draw uses the plug-in distribution, so that only the predictor varies.
     changes
         Columns whose value in every row is replaced by these.
+    few_rows
+        Whether the call has so few rows that they are best drawn one at a time.
     """
 
     present: np.ndarray
@@ -72,6 +74,7 @@ class Request:
     groups: np.ndarray | None = None
     frozen: bool = False
     changes: Mapping[int, float] = field(default_factory=dict)
+    few_rows: bool = False
 
     @classmethod
     def of(
