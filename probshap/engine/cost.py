@@ -3,13 +3,15 @@
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from probshap.engine.games import Meter
-from probshap.engine.job import Job, RowSet, Task
+from probshap.engine.job import Job, RowSet
 from probshap.engine.outcome import DRAWS_IN_MEMORY
 from probshap.engine.plan import Effort, Pattern
 
@@ -21,7 +23,7 @@ MOST_SAMPLES = 2**22
 
 _BYTES_PER_BATCH = 2**29
 _ROWS_PER_BATCH = 256
-_FEW_ROWS = 7
+_FEW_ROWS = 12
 _COPIES = 3
 _PILOT_SECONDS = 1.0
 _UNITS = (86400, "days"), (3600, "hours"), (60, "minutes")
@@ -145,22 +147,31 @@ def checked_batches(job: Job, rows: RowSet, effort: Effort, small: bool) -> list
 
 
 def estimate_cost(job: Job, rows: RowSet, effort: Effort) -> Cost:
-    """Count the cost, and time the start of the work."""
+    """Count the cost, and time the start of each request."""
     if reason := excess(job, [], (effort,)):
         raise ValueError(reason)
     batches = cut_batches(job, rows, effort)
     cost, first = count_cost(job, batches, (effort,)), batches[0]
-    task = Task(rows.matrix[first.index], first.pattern, (effort,))
-    _trial(replace(job), task, 0)  # Compiles.
-    seconds, made = _trial(replace(job), task, _PILOT_SECONDS)
-    return replace(cost, seconds=seconds * cost.predictions / max(made, 1))
+    plans = job.plans(first.pattern, (effort,)).values()
+    requests = [(plan, request) for plan in plans for _, request in plan.requests()]
+    once = each = 0.0
+    # Requests differ in speed, and those that all rows share are paid for only once.
+    for plan, request in requests:
+        some = rows.matrix[first.index[: 1 if request.is_shared else None]]
+        work = partial(job.evaluate, plan, some, request=request)
+        _trial(work, 0)  # Compiles, and fills the caches.
+        seconds, made = _trial(work, _PILOT_SECONDS / len(requests))
+        seconds *= plan.game.predictions(request, job.predictor) / max(made, 1)
+        once, each = (once + seconds, each) if request.is_shared else (once, each + seconds)
+    per_row, shared = job.predictions(first.pattern, (effort,))
+    return replace(cost, seconds=once + each * (cost.predictions - shared) / max(per_row, 1))
 
 
 class _Enough(Exception):
     pass
 
 
-def _trial(job: Job, task: Task, seconds: float) -> tuple[float, int]:
+def _trial(work: Callable[[Meter], object], seconds: float) -> tuple[float, int]:
     started, made = time.perf_counter(), 0
 
     def report(predictions: int) -> None:
@@ -170,7 +181,7 @@ def _trial(job: Job, task: Task, seconds: float) -> tuple[float, int]:
             raise _Enough
 
     with suppress(_Enough):
-        job.run(task, Meter(report))
+        work(Meter(report))
     return time.perf_counter() - started, made
 
 

@@ -103,7 +103,7 @@ class Job:
             for (i, k), request in plan.requests():
                 if (ledger := self.shared((case, i, k), task.pattern, task.efforts, meter)) is None:
                     old = (task.ledgers or {}).get((case, i, k))
-                    ledger = extend(old, request, partial(self._evaluate, plan, task.rows, meter))
+                    ledger = extend(old, request, partial(self.evaluate, plan, task.rows, meter))
                     ledgers |= {} if task.ledgers is None else {(case, i, k): ledger}
                 parts[i].append(plan.game.finish(ledger.values, ledger.stop))
             predictions = self._predict(task.rows, plan.draws)
@@ -130,11 +130,11 @@ class Job:
             if (key := (place, pattern, efforts)) not in self._shared:
                 old = self.shared(place, pattern, efforts[:-1], meter)
                 anything = np.zeros((1, request.shown.shape[1]))
-                evaluate = partial(self._evaluate, plan, anything, meter)
+                evaluate = partial(self.evaluate, plan, anything, meter)
                 self._shared[key] = extend(old, request, evaluate)
             return self._shared[key]
 
-    def _evaluate(self, plan: Plan, rows: np.ndarray, meter: Meter, request: Request) -> Values:
+    def evaluate(self, plan: Plan, rows: np.ndarray, meter: Meter, request: Request) -> Values:
         if request.changes:
             rows = rows.copy()
             rows[:, list(request.changes)] = list(request.changes.values())

@@ -126,6 +126,8 @@ class Plan:
     coalitions
         A mask by players of the centre's first entries and then the prediction, if results are to
         keep their values.
+    coalition_weights
+        The weights that those entries would have, if the centre rests on others.
     """
 
     game: Game
@@ -134,6 +136,7 @@ class Plan:
     draws: np.ndarray | None
     samples: float
     coalitions: np.ndarray
+    coalition_weights: np.ndarray | None = None
 
     @property
     def sums(self) -> tuple[WeightedSum, ...]:

@@ -16,6 +16,14 @@ _FEWEST_WALKS, _MOST_WALKS = 64, 512
 _PREFIXES, _LONG_WALK = 550, 16
 _CYCLES = 4
 _MANY_ENTRIES = 500
+_MOST_PREFIXES, _MOST_WEIGHTS = 2**16, 2**23
+_CENTRE_WALKS = 4096
+
+SETS = 16
+"""A centre's walks come in this many independent sets, whose spread gives its error."""
+
+MOST_WALKING = 256
+"""With more players, the weights of enough walks would take too much memory."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +34,10 @@ class Budget:
     departure: float
 
     @classmethod
-    def usual(cls, game: SampledGame, coalitions: int, per_walk: int) -> "Budget":
+    def usual(cls, game: SampledGame, coalitions: int, per_walk: int, walked: bool) -> "Budget":
         """The default, if one pass through all the players takes `per_walk` predictions.
+
+        `walked` says that the centre comes from walks too.
 
         With trees, a departure's noise over its size grows as the fourth root of the training
         rows, since ever fewer samples cross a threshold. More walks make up for that.
@@ -35,7 +45,10 @@ class Budget:
         features = game.source.features
         rows = _AT_ROWS if features.training is None else features.training.effective_size
         walks = np.clip(_WALKS * np.sqrt(rows / _AT_ROWS), _FEWEST_WALKS, _MOST_WALKS)
-        centre = max(np.clip(128 * coalitions, *_CENTRE), 32 * coalitions) / _USUAL_DRAWS
+        least = 32 * coalitions
+        if walked:
+            least = min(_CENTRE_WALKS, game.least_paired * _most_orders(per_walk)) * per_walk
+        centre = max(np.clip(128 * coalitions, *_CENTRE), least) / _USUAL_DRAWS
         departure = max(walks * per_walk * features.effort, game.source.fewest_per_draw)
         return cls(float(centre) * features.effort / game.thrift, float(departure) / game.thrift)
 
@@ -60,6 +73,15 @@ class Budget:
         samples = _nearest_power(max(walks / orders, least))
         return 2 * max(round(walks / samples / 2), 2), samples
 
+    def centre_walks(self, players: int, draws: int, block: int) -> tuple[int, int]:
+        """The orders in each of a centre's sets, and the samples along each.
+
+        Both are powers of two, as Sobol nets need. More orders gain far more than more samples.
+        """
+        walks = _nearest_power(self.centre * draws / players / SETS)
+        orders = max(min(walks // block, floor_power(_most_orders(players) / SETS)), 2)
+        return orders, max(walks // orders, block)
+
 
 def common_block(setting: Setting, centre: np.ndarray, departure: int) -> int:
     """The samples in a slot, for entries with these counts, so that one compilation serves both.
@@ -73,6 +95,10 @@ def common_block(setting: Setting, centre: np.ndarray, departure: int) -> int:
     floor = 8 if len(centre) > _MANY_ENTRIES else 1
     wanted = max(np.median(centre) / (_CYCLES * len(setting.draws)), floor)
     return max(min(floor_power(wanted), departure, LARGEST_BLOCK), game.least_paired)
+
+
+def _most_orders(players: int) -> int:
+    return min(_MOST_PREFIXES, _MOST_WEIGHTS // players) // players
 
 
 def _nearest_power(number: float) -> int:

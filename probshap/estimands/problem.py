@@ -56,13 +56,18 @@ class Problem:
         """Which uncertainties a posterior holds."""
         return provenance.covers(self.features, self.predictor, len(self.cases))
 
-    def prepare(self, X: Any, decompose: bool = False) -> tuple[Rows, Job, RowSet]:
-        """A user's table as it was read, the job, and the rows as the engine takes them."""
+    def prepare(
+        self, X: Any, decompose: bool = False, growing: bool = False
+    ) -> tuple[Rows, Job, RowSet]:
+        """A user's table as it was read, the job, and the rows as the engine takes them.
+
+        `growing` says that a tolerance may add rounds.
+        """
         table, membership = self.features.schema.read(X), self.players.membership
         unseen = self.features.unseen(table.matrix)
         predictor = predictor_for(self.predictor, table, unseen)
         context = np.zeros(membership.shape[1], dtype=bool)
-        shapley = Shapley(membership, self.players.table_order, context, decompose)
+        shapley = Shapley(membership, self.players.table_order, context, decompose, not growing)
         rows = row_set(table, unseen, self.features, predictor, membership, self.kind == "marginal")
         return table, Job(shapley, self.cases, predictor, self.link, self.seed), rows
 
@@ -74,7 +79,7 @@ class Problem:
         self, X: Any, posterior: bool, effort: Effort, decompose: bool, execution: Execution
     ) -> Explanation:
         started = time.perf_counter()
-        table, job, rows = self.prepare(X, decompose)
+        table, job, rows = self.prepare(X, decompose, execution.tolerance is not None)
         if execution.checkpoint is not None:
             execution = replace(execution, identity=self._identity(job.predictor))
         outcome = solve(job, rows, effective := self.effective(job, rows, effort), execution)

@@ -12,7 +12,7 @@ from probshap.engine.denoise import denoise_shares
 from probshap.engine.games import Request, SampledGame, Schedule
 from probshap.engine.games.allocation import floor_power
 from probshap.engine.plan import replicate_of
-from probshap.estimands.budget import Budget, common_block
+from probshap.estimands.budget import MOST_WALKING, SETS, Budget, common_block
 from probshap.weights import Design, Prior, make_design, walk_design
 from probshap.weights.design import SAMPLED
 
@@ -33,12 +33,15 @@ class Shapley(Estimand):
         The players in the order in which results list them.
     context
         A mask of the columns that are present in every coalition, the empty one too.
+    may_walk
+        Whether a posterior's centre may come from walks, which no later round can extend.
     """
 
     membership: np.ndarray
     order: np.ndarray
     context: np.ndarray
     decompose: bool = False
+    may_walk: bool = False
 
     @property
     def players(self) -> int:  # type: ignore[override]
@@ -57,7 +60,8 @@ class Shapley(Estimand):
         strengths = partial(case.game.interactions, setting.predictor, self.membership)
         prior = Prior(_QUIET_NUGGET if case.game.reweights else _NOISY_NUGGET, strengths)
         # A posterior's centre has samples enough to share among more coalitions, at no cost.
-        usual = SAMPLED * (1 if case.game.reweights or setting.draws is None else 2)
+        plain = case.game.reweights or setting.draws is None or self._walks_allowed(setting)
+        usual = SAMPLED * (1 if plain else 2)
         arguments = self._before(setting), np.array(live), most, setting.seed, prior, usual
         return case.designs.get((live, most, setting.seed, usual), partial(make_design, *arguments))
 
@@ -70,6 +74,11 @@ class Shapley(Estimand):
         centre = self._sum(setting, design, self._request(setting, design, samples))
         return Plan(game, centre, (), setting.draws, samples, coalitions)
 
+    def _walks_allowed(self, setting: Setting) -> bool:
+        """A link needs each coalition's mean, and `max_coalitions` would leave too few walks."""
+        free = self.may_walk and not setting.linked and setting.effort.coalitions is None
+        return free and self.players <= MOST_WALKING
+
     def _posterior(self, setting: Setting, game: SampledGame, design: Design) -> Plan:
         """A centre on the design's coalitions, and each draw's departure from it.
 
@@ -80,9 +89,12 @@ class Shapley(Estimand):
         count, players, given = len(design.coalitions), sum(setting.pattern.live), setting.effort
         # Few coalitions are no dearer than a few walks, and can all share their random numbers.
         short = count <= 4 * players and not design.sampled
-        budget = Budget.usual(game, count, count - 1 if short else players)
+        walked = bool(design.sampled) and self._walks_allowed(setting)
+        budget = Budget.usual(game, count, count - 1 if short else players, walked)
         if given.samples:
             budget = budget.scaled_to(given.samples * count)
+        if walked:
+            return self._walked_posterior(setting, game, design, budget)
         samples = budget.centre * len(setting.draws) / count
         samples = samples if given.samples else max(samples, game.default_samples(count))
         orders, each = budget.walks(players, game.least_paired)
@@ -109,6 +121,46 @@ class Shapley(Estimand):
 
         halves, coalitions = (departure(0), departure(1)), design.coalitions[:, self.order]
         return Plan(game, centre, halves, setting.draws, budget.total / count, coalitions)
+
+    def _walked_posterior(
+        self, setting: Setting, game: SampledGame, design: Design, budget: Budget
+    ) -> Plan:
+        """A centre from many walks, for too many coalitions to enumerate.
+
+        The design's coalitions get no weight. They are evaluated for results to list, since the
+        walks' own have too few samples each.
+        """
+        assert setting.draws is not None
+        live, count = np.array(setting.pattern.live), len(design.coalitions)
+        players, block = int(live.sum()), game.least_paired
+        orders, samples = budget.centre_walks(players, len(setting.draws), block)
+        schedule = Schedule(1, block, SETS * orders * players * samples)
+        each = min(game.default_samples(count), budget.centre * len(setting.draws) / count / 4)
+        counts = np.full(count - 1, max(floor_power(each), block))
+        counts[0] = max(SETS * counts[0], 4 * len(setting.draws) // block * block)
+        listed = Request.of(*self._masks(setting, design), counts, schedule)
+        listed = replace(listed, draws=setting.draws, pooled=True, frozen=setting.effort.frozen)
+
+        make = partial(walk_design, self._before(setting), live, SETS * orders, [setting.seed, 2])
+        key = setting.pattern.live, orders, setting.seed
+        walks = setting.case.designs.get(key, partial(make, SETS))
+        shown, unseen = self._masks(setting, walks)
+        # An order and its reverse take the same samples, so that pairwise interactions cancel.
+        which, pair = np.divmod(np.arange(len(shown)) // (2 * players), orders // 2)
+        request = replace(
+            listed,
+            present=shown & ~unseen,
+            shown=shown,
+            streams=np.repeat(which[:, None].astype(np.uint8), listed.streams.shape[1], axis=1),
+            start=pair * samples,
+            stop=(pair + 1) * samples,
+        )
+        centre = _after(listed, self._sum(setting, walks, request, apart=False))
+        paired = budget.walks(players, block)
+        halves = tuple(self._walks(setting, listed, half, *paired) for half in (0, 1))
+        coalitions, weights = design.coalitions[:, self.order], design.weights[self.order]
+        weights = np.pad(weights, [(0, self.quantities - self.players), (0, 0)])
+        return Plan(game, centre, halves, setting.draws, budget.total / count, coalitions, weights)
 
     def _walks(
         self, setting: Setting, centre: Request, half: int, orders: int, samples: int
@@ -243,6 +295,24 @@ class _Parts:
         """(players, joins), with each join's number from a table of players by coalitions."""
         cells = table[self.players, self.joined], (self.players, np.arange(len(self.players)))
         return sparse.csr_array(cells, (len(table), len(self.players)))
+
+
+def _after(listed: Request, walks: WeightedSum) -> WeightedSum:
+    """The walks behind entries without weight, with an error from the spread of their sets."""
+    blank = sparse.csr_array((len(walks.on_prediction), len(listed)))
+    weights = sparse.hstack([blank, sparse.csr_array(walks.weights)], format="csr")
+    cells = sparse.coo_array(weights)
+    which = walks.requests[0].streams[cells.col - len(listed), 0].astype(int)
+    shape = SETS * weights.shape[0], weights.shape[1] + 1
+    by_set = sparse.csr_array((cells.data, (cells.row * SETS + which, cells.col)), shape)
+    requests = listed.take(np.s_[:1]), listed.take(np.s_[1:]), *walks.requests
+    return WeightedSum(requests, weights, walks.on_prediction, partial(_between_sets, by_set))
+
+
+def _between_sets(by_set: Any, values: np.ndarray) -> np.ndarray:
+    # A set's weight on the prediction balances its other weights, so it is enough to subtract it.
+    sums = (values - values[..., -1:]).reshape(-1, values.shape[-1]) @ by_set.T
+    return SETS * sums.reshape(*values.shape[:-1], by_set.shape[0] // SETS, SETS).var(-1, ddof=1)
 
 
 def _sampling_variance(

@@ -86,17 +86,21 @@ def make_design(
     return _without_idle(design, live) if coalitions[-1, ~live].any() else design
 
 
-def walk_design(before: np.ndarray, live: np.ndarray, count: int, seed: list[int]) -> Design:
+def walk_design(
+    before: np.ndarray, live: np.ndarray, count: int, seed: list[int], sets: int = 1
+) -> Design:
     """The prefixes of `count` allowed orders, an even number, with one order's after another's.
 
     A coalition that several orders pass is listed for each. Only the full one is listed once.
+    The orders are drawn in independent `sets`, each of the same even size.
     """
     place = np.zeros((count, len(live)), int)
     for i, players in enumerate(_split(before, live)):
         if (order := before[np.ix_(players, players)]).any():
             ranks = draw_ranks(order, count, [*seed, i])
         else:
-            ranks = mirrored_ranks(len(players), count, [*seed, i])
+            seeds = ([*seed, i * sets + k] for k in range(sets))
+            ranks = np.vstack([mirrored_ranks(len(players), count // sets, s) for s in seeds])
         place[:, players] = i * len(live) + ranks
     players = np.flatnonzero(live)
     ranks, length = place[:, players].argsort(axis=1).argsort(axis=1), len(players)

@@ -8,11 +8,13 @@ from scipy import special
 
 import probshap as ps
 from probshap.engine.pairing import Pairing, groups_of
+from probshap.programs import NormalProgram
 from probshap.weights import walk_design
 from tests.truth import Quadratic, brute_force, intervened_moments, random_normal, respects, rms
 
 ORDERING, FLAGS = [[0], [1, 2], [3, 4]], [False, False, True]
 GRAPH = ps.ChainGraph(ORDERING, FLAGS)
+WIDE = ps.ChainGraph([[0], list(range(1, 13))], [False, True])
 RNG = np.random.default_rng(0)
 MOMENTS, F, ROW = random_normal(RNG, 5), Quadratic(RNG, 5), RNG.normal(size=5)
 DRAWS = 25
@@ -127,3 +129,40 @@ def test_the_graphs_share_is_the_variance_between_its_cases():
     graph = ps.ChainGraph([[0, 1], [2]], [0.5, False])
     share = ps.Explainer(models, features, graph)([1, 3, 1]).graph_share[0]
     np.testing.assert_allclose(share, [1, 1, 0], atol=0.05)
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_a_wide_posterior_has_the_right_mean_and_error(decompose):
+    """Walks agree with the regression on coalitions, and give unused features exactly zero."""
+    table = np.random.default_rng(2).normal(size=(200, 15))
+    features, rows = ps.fit(table, "gaussian"), np.random.default_rng(3).normal(size=(6, 15)) + 1
+    graph = ps.ChainGraph([list(range(15))], [True])
+
+    def model(X):
+        return X[:, 0] * X[:, 1] * X[:, 2] + np.sin(X[:, 3:8].sum(axis=1))
+
+    explainer = ps.Explainer(model, features, graph)
+    result = explainer(rows, draws=16, samples=2, decompose=decompose)
+    precise = explainer(rows, draws=16, samples=16, max_coalitions=4096)
+    z = (result.values - precise.values) / np.hypot(result.mc_error, precise.mc_error)
+    assert 0.5 < rms(z[:, :8]) < 1.5
+    np.testing.assert_allclose(result.draws[..., 8:], 0, atol=1e-12)
+    np.testing.assert_allclose(result.mc_error[:, 8:], 0, atol=1e-12)
+    np.testing.assert_allclose(result.values.sum(axis=1) + result.base_values, model(rows))
+    assert result.coalition_values.shape == (6, len(result.coalitions))
+
+
+def test_a_row_alone_is_drawn_in_a_narrow_block_and_keeps_its_numbers(monkeypatch):
+    table = np.random.default_rng(4).normal(size=(200, 13))
+    explainer = ps.Explainer(lambda X: np.sin(X).sum(axis=1), ps.fit(table, "gaussian"), WIDE)
+    tiles, draw = [], NormalProgram.draw_block
+
+    def counted(self, state, rows):
+        tiles.append(len(rows))
+        return draw(self, state, rows)
+
+    many = explainer(table[:16], draws=4, samples=2)
+    monkeypatch.setattr(NormalProgram, "draw_block", counted)
+    alone = explainer(table[:1], draws=4, samples=2)
+    assert set(tiles) == {1}
+    np.testing.assert_allclose(alone.draws[0], many.draws[0], atol=1e-6)
