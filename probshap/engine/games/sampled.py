@@ -103,15 +103,16 @@ class SampledGame(Game):
         rows = 1 if source.least_block > 1 else max(source.slot_size // block, _FEWEST_ROWS)
         if source.features.factorises and len(source.features.schema) > _WIDE:
             rows = max(rows, _ROWS_IF_WIDE)  # Reading a slot's matrices outweighs its samples.
-        longest = _RUN
-        if request.few_rows and rows > _FEWEST_ROWS:
-            rows, longest, room = 1, _RUN * rows // 4, max(room // 2, 1)
+        longest, narrow = _RUN, request.few_rows and rows > _FEWEST_ROWS
+        if narrow:  # Longer runs make up for the rows.
+            rows, longest, room = 1, _RUN * rows // _FEWEST_ROWS, max(room // 2, 1)
         wanted = -(-request.schedule.per_row // block)
         slots = -(-wanted // -(-wanted // max(room // rows, 1)))
+        rows = rows if narrow else max(room // slots, rows)
         if request.draws is None:
-            return Shape(max(room // slots, rows), 1, slots, block)
+            return Shape(rows, 1, slots, block)
         run = min(floor_power(wanted / len(request.draws) / 8), floor_power(slots / 2), longest)
-        return Shape(max(room // slots, rows), slots // run, run, block)
+        return Shape(rows, slots // run, run, block)
 
     def slots(self, request: Request, shape: Shape, versions: np.ndarray) -> Slots:
         key = request.digest(), shape, versions.tobytes(), self.seed
