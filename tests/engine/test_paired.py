@@ -165,4 +165,4 @@ def test_a_row_alone_is_drawn_in_a_narrow_block_and_keeps_its_numbers(monkeypatc
     monkeypatch.setattr(NormalProgram, "draw_block", counted)
     alone = explainer(table[:1], draws=4, samples=2)
     assert set(tiles) == {1}
-    np.testing.assert_allclose(alone.draws[0], many.draws[0], atol=1e-6)
+    np.testing.assert_allclose(alone.draws, many.draws[:, :1], atol=1e-6)
