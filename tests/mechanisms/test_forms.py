@@ -72,6 +72,13 @@ def test_draws_keep_the_rate_of_a_rare_event_over_many_levels():
     assert abs(rates.mean() - expected) < np.sqrt(expected / 3000)
 
 
+def test_residuals_with_two_modes_keep_the_gap_between_them():
+    rng, table = parents()
+    table["y"] = table["a"] + rng.choice([-3, 3], 3000) + 0.3 * rng.normal(size=3000)
+    residuals = samples(last(table, "y"), "y", AT) - AT["a"].to_numpy()[:, None, None]
+    assert (np.abs(residuals) < 1.5).mean() < 0.02
+
+
 def test_a_few_gross_errors_do_not_bend_the_mean():
     rng, table = parents()
     table["y"] = np.sin(table["a"]) + 0.1 * rng.normal(size=3000)

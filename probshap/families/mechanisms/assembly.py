@@ -14,8 +14,8 @@ from probshap.families.mechanisms.column import Mechanism
 from probshap.families.mechanisms.correction import ScoreCovariances
 from probshap.families.mechanisms.fitting import MOST_WATCHED, FittedComponent, Fitter, Member
 from probshap.families.mechanisms.inputs import MOST_KNOTS, Input
-from probshap.families.mechanisms.numeric import NORMAL_GRID
 from probshap.families.mechanisms.posterior import Posterior, Randomness
+from probshap.families.mechanisms.residuals import NORMAL_GRID
 from probshap.families.mechanisms.terms import Term, width
 
 type Writer = Callable[[np.ndarray, Randomness], None]

@@ -16,7 +16,7 @@ from probshap.families.mechanisms import sampler
 from probshap.families.mechanisms.assembly import Assembly
 from probshap.families.mechanisms.evaluation import Evaluator, Registers, lookup, row, untransform
 from probshap.families.mechanisms.fitting import Member
-from probshap.families.mechanisms.numeric import NORMAL_GRID
+from probshap.families.mechanisms.residuals import NORMAL_GRID
 from probshap.families.mechanisms.transforms import IDENTITY, LOG, LOGIT
 
 

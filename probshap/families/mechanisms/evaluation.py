@@ -14,7 +14,7 @@ from jax import lax
 from probshap.families.mechanisms import layout as ly
 from probshap.families.mechanisms.choices import CHOICES
 from probshap.families.mechanisms.inputs import MOST_KNOTS
-from probshap.families.mechanisms.numeric import NORMAL_GRID
+from probshap.families.mechanisms.residuals import NORMAL_GRID
 from probshap.families.mechanisms.transforms import LOG, LOGIT
 
 

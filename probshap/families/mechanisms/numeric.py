@@ -5,73 +5,21 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Location, LogScale
-from probshap.families.mechanisms.posterior import Posterior, Randomness, Sample
+from probshap.families.mechanisms.posterior import Posterior, Sample
 from probshap.families.mechanisms.regression import Regression, Start
+from probshap.families.mechanisms.residuals import OUTLIER, ResidualShape, outlier_weights
 from probshap.families.mechanisms.transforms import Support, Transform, candidates
-
-NORMAL_GRID = np.linspace(-4, 4, 65)
-"""The normal scores at which a residual's quantiles are tabulated."""
 
 DERIVED = 1e-3
 """A column follows from its inputs if they leave less than this share of its variance."""
 
-_GRID_WEIGHTS = stats.norm.pdf(NORMAL_GRID) / stats.norm.pdf(NORMAL_GRID).sum()
 _EXACT = 1e-10
-# The residuals' shape is shrunk towards the normal, which counts as this many rows.
-_NORMAL_ROWS = 10
 _ROWS_FOR_TRANSFORM = 4000
-# A residual beyond this many mean absolute residuals, or 3.2 normal sds, counts for less.
-_OUTLIER = 4.0
 _MOST_REWEIGHTINGS = 3
-
-
-@dataclass(frozen=True, eq=False)
-class ResidualShape:
-    """The residuals' quantiles, and each bootstrap group's weight below each of them."""
-
-    quantiles: np.ndarray
-    below: np.ndarray
-
-    @classmethod
-    def of(cls, residuals: np.ndarray, sample: Sample) -> "ResidualShape":
-        order = np.argsort(residuals, kind="stable")
-        weights, levels = sample.weights[order], special.ndtr(NORMAL_GRID)
-        place = (np.cumsum(weights) - weights / 2) / weights.sum()
-        cell = sample.group[order] * (len(levels) + 1) + np.searchsorted(levels, place)
-        below: np.ndarray = np.bincount(cell, weights, sample.groups * (len(levels) + 1))
-        below = below.reshape(sample.groups, -1).cumsum(axis=1).astype(np.float32)
-        quantiles = np.interp(levels, place, residuals[order])
-        # Beyond the extreme residuals, each tail goes on as it did over the last normal score.
-        for end, side in ((special.ndtri(place[0]), -1), (special.ndtri(place[-1]), 1)):
-            outer, inner = np.interp([end, end - side], NORMAL_GRID, quantiles)
-            quantiles += (outer - inner) / 2 * np.maximum(side * (NORMAL_GRID - end), 0)
-        mean = np.average(residuals, weights=sample.weights)
-        sd = np.sqrt(np.pi / 2) * np.abs(quantiles - mean) @ _GRID_WEIGHTS
-        share = max(_NORMAL_ROWS / (sample.size + _NORMAL_ROWS), 1e-3)
-        quantiles = (1 - share) * quantiles + share * max(sd, 1e-3) * NORMAL_GRID
-        return cls(quantiles + mean - quantiles @ _GRID_WEIGHTS, below)
-
-    def draws(self, randomness: Randomness) -> np.ndarray:
-        """The estimate, and then the draws.
-
-        Their bulk has one centre and one spread, since the regressions' own draws vary those.
-        """
-        below = np.vstack([self.below.sum(axis=0, dtype=float), randomness.weights @ self.below])
-        levels = below[:, :-1] / below[:, -1:] + 1e-9 * np.arange(len(NORMAL_GRID))
-        tables = np.array([np.interp(levels[0], own, self.quantiles) for own in levels])
-        bulk = _GRID_WEIGHTS * _trust(self.quantiles)
-        centres = (tables @ bulk / bulk.sum())[:, None]
-        spreads = np.maximum(np.abs(tables - centres) @ bulk, 1e-100)[:, None]
-        return centres[0] + (tables - centres) * spreads[0] / spreads
-
-
-def _trust(standardised: np.ndarray) -> np.ndarray:
-    """The weight of a row in the fit of the mean: 1, unless its residual is an outlier."""
-    return np.square(_OUTLIER / np.maximum(np.abs(standardised), _OUTLIER))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +88,7 @@ class _Fit:
         """Weigh the rows by their precision, outliers less, and search for further terms."""
         used = np.ones(len(self.cells))
         for turn in range(_MOST_REWEIGHTINGS if self.scale.inputs else 0):
-            trust = _trust(self.standardised)
+            trust = outlier_weights(self.standardised)
             # What the outliers would add to the residuals' variance, as a share of it.
             changed = np.abs(trust - used) @ np.square(self.standardised)
             changed /= np.minimum(trust, used) @ np.square(self.standardised) + 1e-300
@@ -154,7 +102,7 @@ class _Fit:
             )
             location.estimate_dispersion(self.mean.offsets, self.mean.predictor, self.mean.dof)
             self.mean.refit(location)
-            self._fit_scale(self.scale.as_start(), 2 * _OUTLIER * np.exp(self.log_scale))
+            self._fit_scale(self.scale.as_start(), 2 * OUTLIER * np.exp(self.log_scale))
             used = trust
         return self
 
