@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -75,8 +76,8 @@ def _shares(
         drawn = (~arrays["shown"][:, steps[i].columns]).any(axis=1)
         share = region.misses(samples[:, drawn], steps[i].parents).mean(axis=2)
         outside[:, drawn] = np.maximum(outside[:, drawn], share)
-    weights = plan.centre.weights if plan.coalition_weights is None else plan.coalition_weights
-    weights = weights[:, kept]
+    listed = plan.coalition_weights
+    weights: Any = (plan.centre.weights if listed is None else listed)[:, kept]
     weights = np.abs(weights.toarray() if sparse.issparse(weights) else weights)
     total = weights.sum(axis=1) + np.abs(plan.centre.on_prediction)
     return weights @ outside.mean(axis=0) / np.where(total > 0, total, 1)
