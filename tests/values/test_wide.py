@@ -36,6 +36,7 @@ def test_blocks_hold_the_samples_of_the_numpyro_program(monkeypatch):
     table = rng.normal(size=(300, 12)) + rng.normal(size=(300, 1)) + 1e6
     graph = ps.ChainGraph([[7, 0, 3], [1, 2, 11, 5], [4, 6, 8, 9, 10]], [False, True, False])
     features, results = ps.fit(table, "gaussian"), []
+    monkeypatch.setattr(NormalProgram, "fewest_per_draw", ChainProgram.fewest_per_draw)
     for program in (NormalProgram, FamilyProgram, ChainProgram):
         monkeypatch.setattr(cases, "NormalProgram", program)
         explainer = ps.Explainer(lambda X: np.sin(X).prod(axis=1) + X[:, 4], features, graph)
