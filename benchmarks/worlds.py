@@ -1,6 +1,6 @@
 """Error, coverage and interval score on random worlds whose true values are known.
 
-    python -m benchmarks.worlds --held-out --seeds 3 --columns 12 30 --rows 300 3000
+    python -m benchmarks.worlds --forms held-out --seeds 3 --columns 12 30 --rows 300 3000
     python -m benchmarks.worlds --dag --release PATH/TO/0.2.0 --dowhy PATH/TO/python
 
 Each method runs in a process of its own. This module imports probshap only there, so that an
@@ -26,7 +26,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from benchmarks.common import print_table
-from models.worlds import NETWORKS, TYPES, make_world, network_world, score
+from models.worlds import FORMS, NETWORKS, TYPES, make_world, network_world, score
 
 ROOT = Path(__file__).parents[1]
 SLICES = {
@@ -44,7 +44,7 @@ class Case(NamedTuple):
     types: str
     columns: int
     seed: int
-    held_out: bool
+    forms: str
     dag: bool
     explained: int
     rows: int
@@ -54,7 +54,7 @@ class Case(NamedTuple):
         if self.types in NETWORKS:
             return network_world(self.types, self.seed, self.graph)
         plain = {"components": not self.dag, "missing": not self.dag}
-        return make_world(self.seed, self.columns, self.types, self.graph, self.held_out, **plain)
+        return make_world(self.seed, self.columns, self.types, self.graph, self.forms, **plain)
 
     def tables(self, world):
         """The training table, and other rows to explain."""
@@ -185,7 +185,7 @@ def read_options(argv):
     add("--graphs", nargs="+", default=["sparse"], choices=["sparse", "ordering"])
     add("--seeds", type=int, default=2, help="worlds of each type and width")
     add("--first-seed", type=int, default=0)
-    add("--held-out", action="store_true", help="use the forms that are kept for final figures")
+    add("--forms", default="smooth", choices=FORMS, help="held-out ones are for final figures")
     add("--dag", action="store_true", help="no components or missing cells, as dowhy needs")
     add("--explained", type=int, default=5, help="rows to explain in each world")
     add("--walks", type=int, default=2**15, help="for the truth, and for dowhy's values")
@@ -210,7 +210,7 @@ def main(argv=()):
     widths = {t: [len(network_world(t).positions)] for t in options.types if t in NETWORKS}
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     cases = [
-        Case(types, columns, seed, options.held_out, options.dag, options.explained, rows, graph)
+        Case(types, columns, seed, options.forms, options.dag, options.explained, rows, graph)
         for types in options.types
         for columns in widths.get(types, options.columns)
         for seed, rows, graph in product(seeds, options.rows, options.graphs)

@@ -10,10 +10,12 @@ from models.worlds.columns import Made, make_column, with_missing_cells
 from models.worlds.forms import DEVELOPMENT
 from models.worlds.held_out import HELD_OUT
 from models.worlds.mechanisms import Interacting, Single
+from models.worlds.rough_forms import ROUGH
 from models.worlds.signals import Signals
 from models.worlds.world import World
 
 TYPES = ("numeric", "mixed", "discrete", "linear")
+FORMS = {"smooth": DEVELOPMENT, "rough": ROUGH, "held-out": HELD_OUT}
 
 _SMOOTH = ("continuous", "positive", "bounded")
 _KINDS = {
@@ -43,7 +45,7 @@ def make_world(
     columns: int = 12,
     types: str = "mixed",
     graph: str = "sparse",
-    held_out: bool = False,
+    forms: str = "smooth",
     components: bool = True,
     missing: bool = True,
 ) -> World:
@@ -61,8 +63,9 @@ def make_world(
         cells. "discrete": tables of chances. "linear": a linear Gaussian world.
     graph
         Whether `World.graph` is the "sparse" true graph or an "ordering". The rest is the same.
-    held_out
-        Whether to use the forms of mechanism that are kept for final figures.
+    forms
+        The "smooth" or "rough" forms of mechanism, which are for development, or the "held-out"
+        ones, which are kept for final figures.
     components
         Whether there are confounded and interacting components. Otherwise the graph is a DAG.
     missing
@@ -73,8 +76,8 @@ def make_world(
             f"A world needs `types` among {TYPES}, `graph` 'sparse' or 'ordering', and at least 5 "
             f"`columns`, not {types!r}, {graph!r} and {columns}."
         )
-    rng = np.random.default_rng([seed, columns, TYPES.index(types), held_out])
-    signals = Signals(rng, HELD_OUT if held_out else DEVELOPMENT, linear=types == "linear")
+    rng = np.random.default_rng([seed, columns, TYPES.index(types), list(FORMS).index(forms)])
+    signals = Signals(rng, FORMS[forms], linear=types == "linear")
     builder = _Builder(signals, types, missing, [f"x{i:02}" for i in rng.permutation(columns)])
     while left := len(builder.names):
         choice = rng.random() if components and left > 1 else 1.0

@@ -1,60 +1,48 @@
 """Forms of mechanism that are kept for final figures. Do not develop a feature model on them."""
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri
+from scipy.special import expit, ndtr, ndtri
 
 from models.worlds.forms import Forms
 from models.worlds.mechanisms import Array, Link
 
 
-def _context_table(rng: np.random.Generator, sizes: tuple[int, ...]) -> Array:
-    """A decision tree over the parents with Dirichlet leaves, or each parent's vote, mixed."""
+def _dirichlet_table(rng: np.random.Generator, sizes: tuple[int, ...]) -> Array:
+    """Chances for each combination of parents, scattered around those of the first parent."""
     *parents, levels = sizes
-    if not parents:
-        return 0.9 * rng.dirichlet(np.ones(levels)) + 0.1 / levels
-    if len(parents) > 1 and rng.random() < 0.3:
-        total = np.zeros(sizes)
-        for i, weight in enumerate(rng.dirichlet(np.full(len(parents), 3.0))):
-            vote = rng.dirichlet(np.full(levels, 0.4), parents[i])
-            total += weight * np.expand_dims(vote, [k for k in range(len(parents)) if k != i])
-        return 0.97 * total + 0.03 / levels
-    branches = [
-        _context_table(rng, sizes[1:] if rng.random() < 0.7 else sizes[-1:])
-        for _ in range(parents[0])
-    ]
-    return np.stack([np.broadcast_to(branch, sizes[1:]) for branch in branches])
+    centres = rng.dirichlet(np.ones(levels), parents[:1] + [1] * len(parents[1:]))
+    chances = rng.gamma(0.2 + 2 * levels * np.broadcast_to(centres, sizes))
+    return 0.98 * chances / chances.sum(axis=-1, keepdims=True) + 0.02 / levels
 
 
 HELD_OUT = Forms(
     curves=(
-        lambda s, a: s + 0.4 * np.sin(2.5 * s + 3 * a),
-        lambda s, a: np.exp(-np.square(s - 0.7 * a)),
-        lambda s, a: np.abs(s - a),
-        lambda s, a: np.clip(s, a / 2 - 1, a / 2 + 0.7),
-        lambda s, a: np.log(4.3 + np.sign(a) * s),
-        lambda s, a: (s - a / 2) / (1 + np.square(s - a / 2)),
-        lambda s, a: s**3 / 6 + a * s,
-        lambda s, a: 0.4 * s + (s > 0.6 * a),
+        lambda s, a: np.maximum(s - a, 0),
+        lambda s, a: np.arctan(3 * (s - a / 2)),
+        lambda s, a: np.cos(2 * s + a),
+        lambda s, a: np.sqrt(0.3 + np.square(s - a)),
+        lambda s, a: s * np.exp(-0.3 * np.square(s - a / 2)),
+        lambda s, a: np.sign(s) * np.abs(s) ** (1 + a / 2),
+        lambda s, a: 0.5 * s + 0.8 * (s > a) - 0.5 * (s < a - 1),
     ),
     pairs=(
-        np.maximum,
-        lambda s, t: s / (1 + t**2),
-        lambda s, t: np.sin(s + t),
-        lambda s, t: s * (t > 0),
-        lambda s, t: np.hypot(s, t),
+        np.minimum,
+        lambda s, t: np.tanh(s * t),
+        lambda s, t: np.exp(-0.5 * np.square(s - t)),
+        lambda s, t: np.abs(s) * t,
+        lambda s, t: expit(2 * (s + t)),
     ),
-    spread=lambda s: np.sqrt(0.4 + 0.35 * np.square(s + 0.8)),
+    spread=lambda s: 0.6 + 0.5 * np.abs(s - 0.5),
     shapes=(
-        lambda z: z * np.where(z > 0, 1.25, 0.75),  # Two half normals.
-        lambda z: -np.sign(z) * (np.log(2) + log_ndtr(-np.abs(z))),  # Laplace.
-        lambda z: 0.7 * z + 0.7 * np.tanh(3 * z),  # Two modes.
-        lambda z: -log_ndtr(-z),  # Exponential.
-        ndtr,  # Uniform.
+        lambda z: z + 0.15 * np.logaddexp(0, 2 * z),  # Mildly skewed.
+        lambda z: np.sinh(0.8 * z),  # Heavy tails.
+        lambda z: z + 1.5 * expit(4 * (z - 1)),  # A smaller second mode.
+        lambda z: -np.exp(-0.4 * z),  # Skewed to the left.
     ),
-    latent_shapes=(lambda z: np.log(-log_ndtr(-z)), lambda z: np.sinh(1.4 * np.arcsinh(z))),
-    positive=Link(lambda y: (y + np.hypot(y, 1.5)) / 2, lambda v: v - 0.5625 / v),
-    bounded=Link(lambda y: ndtr(0.5 * y), lambda v: 2 * ndtri(v)),
-    chance=lambda y: -np.expm1(-np.exp(0.8 * y - 0.3)),
-    rate=lambda y: 0.1 + (y + 1 + np.hypot(y + 1, 1)) / 2,
-    table=_context_table,
+    latent_shapes=(lambda z: z + 0.08 * z**3, lambda z: np.arcsinh(z) + 0.3 * z),
+    positive=Link(lambda y: np.logaddexp(0, 1.2 * y), lambda v: (v + np.log(-np.expm1(-v))) / 1.2),
+    bounded=Link(lambda y: ndtr(0.4 * y) ** 2, lambda v: ndtri(np.sqrt(v)) / 0.4),
+    chance=lambda y: 0.03 + 0.94 * ndtr(0.6 * y),
+    rate=lambda y: np.square(1 + 0.6 * np.tanh(y)),
+    table=_dirichlet_table,
 )

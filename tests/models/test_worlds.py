@@ -86,10 +86,10 @@ def check(world, width):
     assert np.isfinite(errors.to_numpy()).all()
 
 
-@pytest.mark.parametrize("held_out", [False, True])
+@pytest.mark.parametrize("forms", ["smooth", "rough", "held-out"])
 @pytest.mark.parametrize("types", TYPES)
-def test_true_values_add_up_to_the_prediction_less_its_mean(types, held_out):
-    check(make_world(0, 12, types, held_out=held_out), 12)
+def test_true_values_add_up_to_the_prediction_less_its_mean(types, forms):
+    check(make_world(0, 12, types, forms=forms), 12)
 
 
 @pytest.mark.long

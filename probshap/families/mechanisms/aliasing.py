@@ -14,7 +14,6 @@ from probshap.families.mechanisms import terms as tm
 from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Derivatives
 from probshap.families.mechanisms.posterior import Posterior, Sample
-from probshap.families.mechanisms.shrinkage import TermPrior
 from probshap.families.mechanisms.terms import Term
 
 _MOST_ROWS = 2000
@@ -88,7 +87,7 @@ def share_effects(
             shares.append(_share(effect, partners, slopes, sample))
     for change, offset, information, gradient in shares:
         if information < _SETTLED:
-            posterior = _with_terms(posterior, [t for t in change if t not in posterior.priors])
+            posterior = posterior.with_terms([t for t in change if t not in posterior.priors])
             parts = (change.get(term, np.zeros(tm.width(term))) for term in posterior.priors)
             direction = np.concatenate([np.full(posterior.intercepts, offset), *parts])
             precision = information + _SHARE_SD**-2
@@ -121,18 +120,3 @@ def _share(
     parts = np.split(solution[1:], np.cumsum(list(map(tm.width, terms)))[:-1])
     change = dict(zip(terms, parts, strict=True)) | {t: -own for t, own in effect.items()}
     return change, slopes.intercept_sign * solution[0], information, float(slopes.gradient @ gap)
-
-
-def _with_terms(posterior: Posterior, terms: Sequence[Term]) -> Posterior:
-    """Further terms, whose coefficients are zero for certain."""
-    width, count = sum(map(tm.width, terms)), len(posterior.mode)
-    rest = np.pad(posterior.rest, [(0, 0), (0, width)])
-    places = [count] * width + [count + len(posterior.priors)] * len(terms)
-    return replace(
-        posterior,
-        priors=posterior.priors | {term: TermPrior(0.0, 1e-12, dof=0.0) for term in terms},
-        mode=np.pad(posterior.mode, (0, width)),
-        skew=np.pad(posterior.skew, (0, width)),
-        bootstrap=np.pad(posterior.bootstrap, [(0, 0), (0, width)]),
-        rest=np.insert(rest, places, 0, axis=0),
-    )

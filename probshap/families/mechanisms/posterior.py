@@ -4,7 +4,7 @@ All regressions of a fit share the bootstrap's weights in a draw. So the many re
 interacting component needs for one column move together, as they would under one joint model.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from zlib import crc32
@@ -101,7 +101,7 @@ class Posterior:
         Groups by coefficients: the influence of each group's weight.
     rest
         What the Laplace approximation and the terms' uncertain inclusion add. It has a row for each
-        coefficient, then one for each term, and then one for each aliased parent.
+        coefficient, then one for each term, and then any further ones.
     likelihood, sample
         What it was fitted to, unless rules settle every row.
     """
@@ -132,10 +132,24 @@ class Posterior:
         normals = np.hstack(
             [blocks[0], *(b[:, 1:] for b in blocks[1:]), *(b[:, :1] for b in blocks[1:])]
         )
-        shares = len(self.rest) - normals.shape[1]
-        normals = np.c_[normals, randomness.stream(name, "shares").normal(size=(count, shares))]
+        further = len(self.rest) - normals.shape[1]
+        normals = np.c_[normals, randomness.stream(name, "further").normal(size=(count, further))]
         change = (randomness.weights - 1) @ self.bootstrap + normals @ self.rest
         return np.vstack([self.mode, self.mode + self.skew + randomness.scale * change])
+
+    def with_terms(self, terms: Sequence[Term]) -> "Posterior":
+        """Further terms, whose coefficients are zero for certain."""
+        width, count = sum(map(tm.width, terms)), len(self.mode)
+        rest = np.pad(self.rest, [(0, 0), (0, width)])
+        places = [count] * width + [count + len(self.priors)] * len(terms)
+        return replace(
+            self,
+            priors=self.priors | {term: TermPrior(0.0, 1e-12, dof=0.0) for term in terms},
+            mode=np.pad(self.mode, (0, width)),
+            skew=np.pad(self.skew, (0, width)),
+            bootstrap=np.pad(self.bootstrap, [(0, 0), (0, width)]),
+            rest=np.insert(rest, places, 0, axis=0),
+        )
 
     def split(self, coefficients: np.ndarray) -> tuple[np.ndarray, dict[Term, np.ndarray]]:
         """The intercepts, and each term's coefficients, from the last axis."""

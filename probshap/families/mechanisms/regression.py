@@ -13,6 +13,7 @@ from probshap.families.mechanisms.design import Design
 from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Derivatives, Likelihood
 from probshap.families.mechanisms.posterior import Posterior, Sample, laplace
+from probshap.families.mechanisms.roughness import allow_for_roughness
 from probshap.families.mechanisms.shrinkage import TermPrior, invert, sweep
 from probshap.families.mechanisms.terms import Term
 
@@ -212,6 +213,7 @@ class Regression:
         found = laplace(self.priors, self.coefficients, precision, self.design, slopes, self.sample)
         found = replace(found, skew=self._mean_less_mode(precision, slopes))
         found = share_effects(found, slopes, self.sample, self.sample.aliases)
+        found = allow_for_roughness(found, slopes, self.sample) if self.pairs else found
         return replace(found, likelihood=self.likelihood, sample=self.sample)
 
     def _system(self, slopes: Derivatives, exact: bool = False) -> tuple[np.ndarray, np.ndarray]:

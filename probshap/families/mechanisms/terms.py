@@ -156,9 +156,10 @@ def _paired(inputs: Sequence[Input], leading: list[Input], active: Sequence[Term
     """The bases whose products are tested. Finer ones join as coarser ones prove to interact."""
     bases = [i.bases[name] for i in inputs for name in _SIMPLE if name in i.bases]
     bases = [b for b in bases if b.width <= (200 if b.input in leading else 6)]
-    curved = {b.input for t in active if len(t) == 2 for b in t if b.name == "curve"}
-    for name, owners in (("curve", leading), ("fine curve", [i for i in leading if i in curved])):
-        bases += [i.bases[name] for i in owners if name in i.bases]
+    bases += [i.bases["curve"] for i in leading if "curve" in i.bases]
+    for coarser, name in (("curve", "fine curve"), ("fine curve", "detail")):
+        owners = {b.input for t in active if len(t) == 2 for b in t if b.name == coarser}
+        bases += [i.bases[name] for i in leading if i in owners and name in i.bases]
     return sorted(bases, key=lambda basis: basis.input.register)
 
 

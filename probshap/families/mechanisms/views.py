@@ -99,13 +99,21 @@ def numpyro_model(features: "Mechanisms", column: Hashable, part: str | None) ->
     posterior = parts[part]
     likelihood, sample = posterior.likelihood, posterior.sample
     assert sample is not None
-    designs = {term: tm.design([term], sample.rows, len(sample)) for term in posterior.priors}
+    designs = {
+        term: tm.design([term], sample.rows, len(sample))
+        for term, prior in posterior.priors.items()
+        if prior.inclusion
+    }
 
     def model() -> None:
         flat = dist.ImproperUniform(dist.constraints.ordered_vector, (), (posterior.intercepts,))
         intercepts, predictor = numpyro.sample("intercept", flat), 0.0
-        for term, prior in posterior.priors.items():
-            normal = dist.Normal(0, prior.variance**0.5).expand([tm.width(term)]).to_event(1)
+        for term in designs:
+            normal = (
+                dist.Normal(0, posterior.priors[term].variance ** 0.5)
+                .expand([tm.width(term)])
+                .to_event(1)
+            )
             predictor += numpyro.sample(term_name(term, features.schema), normal) @ designs[term]
         numpyro.factor("training rows", _log_likelihood(likelihood, intercepts, predictor))
 
