@@ -57,7 +57,8 @@ def test_bike_reaches_the_findings_of_the_paper():
     assert 2 / 3 < ratio["causal"] < 3 / 2
     assert min(ratio["asymmetric conditional"], ratio["asymmetric causal"]) > 3
     chance = {k: r.prob_more_important().loc["cosyear", "temp"] for k, r in page.results.items()}
-    assert (chance["marginal"], chance["asymmetric causal"]) == (0, 1)
+    # A probability allows for numerical error, so it is never exactly 0 or 1.
+    assert (chance["marginal"], chance["asymmetric causal"]) == pytest.approx((0, 1), abs=1e-9)
     sizes = [page.grouped[name].importance()["mean"] for name in page.grouped]
     marginal, causal, asymmetric = (size["season"] / size["temperature"] for size in sizes)
     assert marginal < 1 / 3 < 2 / 3 < causal < 3 / 2 < 2 < asymmetric

@@ -264,7 +264,7 @@ def test_a_date_gets_the_credit_for_its_weekday():
         pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(700, size=2000), "D")
     )
     table = pd.DataFrame(
-        {"date": date, "y": 2.0 * (date.dt.dayofweek >= 5) + rng.normal(size=2000)}
+        {"date": date, "y": 2.0 * (date.dt.day_of_week >= 5) + rng.normal(size=2000)}
     )
 
     def predict(X):

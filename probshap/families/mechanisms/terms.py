@@ -17,6 +17,7 @@ _WIDEST_TERM = 400
 _FEW_INPUTS = 4
 _FIRST_WIDTH = 260
 _MOST_PAIRED = 10
+_EXPECTED_PAIRS = 5
 _MOST_ADDED = 12
 _LEAST_EVIDENCE = 1.5
 _ROWS_AT_ONCE = 16384
@@ -56,7 +57,8 @@ def inclusion(term: Term, inputs: int) -> float:
     roughness = sum(_ROUGHNESS.get(basis.name, 0) for basis in term)
     if len(term) == 1:
         return main * 0.6**roughness
-    return 0.5 * main**1.5 * 0.5**roughness
+    # However many pairs there are, only a few are expected to interact.
+    return min(0.5 * main**1.5, 2 * _EXPECTED_PAIRS / inputs**2) * 0.5**roughness
 
 
 def first_terms(inputs: Sequence[Input], rows: int, pairs: bool) -> list[Term]:
