@@ -12,11 +12,12 @@ import pandas as pd
 from probshap.common.checks import require_count, require_flag, require_share
 from probshap.common.precision import with_own_arrays
 from probshap.effects import Effect, find_effect
-from probshap.engine import Cost, Execution, estimate_cost
+from probshap.engine import Cost, Execution
 from probshap.engine.games import SampledGame
 from probshap.estimands import Problem
 from probshap.estimands.cases import make_cases, make_source
 from probshap.estimands.loss_importance import Question, loss_importance
+from probshap.estimands.mediation import read_mediators
 from probshap.estimands.options import (
     check_graph,
     check_kind,
@@ -25,6 +26,7 @@ from probshap.estimands.options import (
     read_tolerance,
     require_graph,
 )
+from probshap.estimands.problem import Details
 from probshap.estimands.sensitivity import total_cost, variants
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
@@ -171,6 +173,8 @@ class Explainer:
         max_coalitions: int | None = None,
         tolerance: float | None = None,
         decompose: bool = False,
+        through: Any = None,
+        interactions: bool = False,
         executor: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
@@ -197,6 +201,11 @@ class Explainer:
             row's values.
         decompose
             Whether to split each value into its direct and indirect parts.
+        through
+            Mediators, for the part of each value that passes through each: a list of columns and
+            groups, or a mapping from names to lists of columns. See `Explanation.through`.
+        interactions
+            Whether to find the interaction value of each pair too. See `Explanation.interactions`.
         executor
             A Dask `Client` or a `concurrent.futures` executor to share the rows out to.
         checkpoint
@@ -206,8 +215,15 @@ class Explainer:
         """
         effort = read_effort(posterior, draws, samples, max_coalitions, self.predictor.draws)
         execution = Execution(read_tolerance(tolerance), executor, checkpoint, progress)
-        decompose = require_flag("decompose", decompose)
-        return self._problem.answer(X, posterior, effort, decompose, execution)
+        details = self._details(decompose, through, interactions)
+        return self._problem.answer(X, posterior, effort, details, execution)
+
+    def _details(self, decompose: bool, through: Any, interactions: bool) -> Details:
+        return Details(
+            require_flag("decompose", decompose),
+            require_flag("interactions", interactions),
+            read_mediators(through, self.players),
+        )
 
     def cost(
         self,
@@ -218,11 +234,12 @@ class Explainer:
         samples: int | None = None,
         max_coalitions: int | None = None,
         decompose: bool = False,
+        through: Any = None,
+        interactions: bool = False,
     ) -> Cost:
         """The predictions, time and memory that a call with these arguments would take."""
         effort = read_effort(posterior, draws, samples, max_coalitions, self.predictor.draws)
-        _, job, rows = self._problem.prepare(X, require_flag("decompose", decompose))
-        return estimate_cost(job, rows, self._problem.effective(job, rows, effort))
+        return self._problem.cost(X, effort, self._details(decompose, through, interactions))
 
     def sensitivity(
         self,
@@ -248,7 +265,7 @@ class Explainer:
         problems, results = variants(self._problem, orderings, vary), {}
         for i, (label, problem) in enumerate(problems.items(), start=1):
             execution = Execution(progress=progress, label=f"Case {i} of {len(problems)}")
-            results[label] = problem.answer(X, posterior, effort, False, execution)
+            results[label] = problem.answer(X, posterior, effort, Details(), execution)
         return Sensitivity(results)
 
     def sensitivity_cost(
@@ -317,7 +334,7 @@ class Explainer:
 
     def effect(
         self,
-        feature: Hashable,
+        feature: Hashable | list[Hashable],
         low: Any,
         high: Any,
         X: Any = None,
@@ -334,7 +351,7 @@ class Explainer:
         Parameters
         ----------
         feature, low, high
-            A column, and the two values to set it to.
+            A column, and the two values to set it to. Or three lists, to set several at once.
         X
             Without it, the effect is the average over the population. With it, each row gets the
             effect given its own values of the columns that `feature` cannot affect.

@@ -1,7 +1,8 @@
 """Everything that defines a set of Shapley values, and the way from rows to an `Explanation`."""
 
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,13 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import warn_of
-from probshap.engine import Case, Effort, Execution, Job, RowSet, solve
+from probshap.engine import Case, Cost, Effort, Execution, Job, RowSet, estimate_cost, solve
 from probshap.engine.estimate import Link
 from probshap.estimands import provenance
 from probshap.estimands.cases import definite_graphs
+from probshap.estimands.exact_trees import exact_where_possible
+from probshap.estimands.interactions import with_interactions
+from probshap.estimands.mediation import with_mediators
 from probshap.estimands.rowsets import far_outside, predictor_for, row_set
 from probshap.estimands.shapley import Shapley
 from probshap.estimands.uncertainty import graph_share, pooled, predictor_share
@@ -25,6 +29,15 @@ from probshap.tables import Rows
 
 if TYPE_CHECKING:
     from probshap.estimands.extrapolation import Region
+
+
+@dataclass(frozen=True)
+class Details:
+    """What a call asks for beside the values. `mediators` maps names to positions of columns."""
+
+    decompose: bool = False
+    interactions: bool = False
+    mediators: Mapping[Hashable, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,19 +88,34 @@ class Problem:
         """The effort that the engine is given."""
         return effort if self.covers else pooled(job, rows, effort)
 
+    def extended(self, job: Job, effort: Effort, details: Details) -> Job:
+        """The job with any interactions, and then any parts through mediators, as quantities."""
+        if details.interactions:
+            job = with_interactions(job)
+        job = exact_where_possible(job, effort)
+        if details.mediators:
+            job = with_mediators(job, list(details.mediators.values()))
+        return job
+
+    def cost(self, X: Any, effort: Effort, details: Details) -> Cost:
+        _, job, rows = self.prepare(X, details.decompose)
+        effective = self.effective(job, rows, effort)
+        return estimate_cost(self.extended(job, effective, details), rows, effective)
+
     def answer(
-        self, X: Any, posterior: bool, effort: Effort, decompose: bool, execution: Execution
+        self, X: Any, posterior: bool, effort: Effort, details: Details, execution: Execution
     ) -> Explanation:
         started = time.perf_counter()
-        table, job, rows = self.prepare(X, decompose, execution.tolerance is not None)
+        table, job, rows = self.prepare(X, details.decompose, execution.tolerance is not None)
         if execution.checkpoint is not None:
-            execution = replace(execution, identity=self._identity(job.predictor))
-        outcome = solve(job, rows, effective := self.effective(job, rows, effort), execution)
+            execution = replace(execution, identity=self._identity(job.predictor, details))
+        effective = self.effective(job, rows, effort)
+        outcome = solve(self.extended(job, effective, details), rows, effective, execution)
         extras: dict[str, Any] = {}
         if not posterior:
             outcome.draws = None
         elif not self.covers:
-            shape = (*outcome.values.shape[:2], effort.draws or 1, job.estimand.quantities)
+            shape = (*outcome.values.shape[:2], effort.draws or 1, outcome.values.shape[2])
             outcome.draws = np.broadcast_to(outcome.values[:, :, None], shape)
         elif "predictor" in self.covers:
             alone = len(self.covers) == 1
@@ -110,7 +138,13 @@ class Problem:
             "seconds": time.perf_counter() - started,
         }
         players, outputs = self.players.describe(), job.predictor.outputs
+        extras |= {"decomposed": details.decompose, "interactions": details.interactions}
+        extras["mediators"] = self._mediator_columns(details)
         return build_explanation(outcome, table.frame, players, outputs, settings, **extras)
+
+    def _mediator_columns(self, details: Details) -> dict[Hashable, list[Hashable]]:
+        names = self.features.schema.names
+        return {name: [names[j] for j in own] for name, own in details.mediators.items()}
 
     def _settings(self, predictor: Predictor) -> dict[str, Any]:
         features = self.features
@@ -148,11 +182,15 @@ class Problem:
         assert self.features.training is not None
         return Region(self.features.training)
 
-    def _identity(self, predictor: Predictor) -> dict[str, np.ndarray]:
+    def _identity(self, predictor: Predictor, details: Details) -> dict[str, np.ndarray]:
         """What a checkpoint must have been made with."""
         outputs = predictor.predict(np.ascontiguousarray(self.probe.T))
-        players = list(self.players.describe().items())
-        identity = provenance.identity(self._settings(predictor) | {"players": players})
+        settings = self._settings(predictor) | {"players": list(self.players.describe().items())}
+        if details.interactions:
+            settings["interactions"] = True
+        if details.mediators:
+            settings["mediators"] = list(self._mediator_columns(details).items())
+        identity = provenance.identity(settings)
         identity["predictions on the training data"] = outputs
         if self.link is not None:
             identity["links"] = np.asarray(self.link(outputs.mean(axis=0)), dtype=float)

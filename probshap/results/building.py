@@ -19,11 +19,18 @@ def build_explanation(
     outputs: tuple[Hashable, ...],
     settings: Mapping[str, Any],
     *,
+    decomposed: bool = False,
+    interactions: bool = False,
+    mediators: Mapping[Hashable, list[Hashable]] | None = None,
     predictor_share: np.ndarray | None = None,
     graph_share: np.ndarray | None = None,
     extrapolation: pd.Series | None = None,
 ) -> Explanation:
     """`players` maps each player, in the outcome's order, to its columns in `table`.
+
+    The outcome's quantities are the values, the base value, and then whichever of these were asked
+    for: the direct and the indirect parts; the upper triangle of the matrix of interactions, line
+    by line and with its diagonal; and each mediator's part of every value.
 
     The two shares, of each value's posterior variance, have the axes of the result's values.
     """
@@ -64,7 +71,7 @@ def build_explanation(
         "diagnostics": outcome.diagnostics,
     }
     variables = lay_out(total)
-    if outcome.values.shape[-1] > count + 1:
+    if decomposed:
         direct, indirect = cells(count + 1), cells(2 * count + 1)
         shift = indirect["values"].sum(axis=1)
         direct |= {"base_values": base, "predictions": predictions - shift}

@@ -158,7 +158,9 @@ def explain_sequences(
         "seconds": time.perf_counter() - started,
     }
     outputs = parts[0].job.predictor.outputs
-    plain = build_explanation(outcome, view.table(), view.describe(), outputs, settings)
+    plain = build_explanation(
+        outcome, view.table(), view.describe(), outputs, settings, decomposed=decompose
+    )
     return SequenceExplanation.of(plain)
 
 
