@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import pandas as pd
 
-from probshap.cli.study import REPORT, check_folder, show, write_study
+from probshap.cli.output_folder import REPORT, check_folder, show, write_study
 from probshap.explainer import Explainer
 from probshap.graphs import ChainGraph
 

@@ -11,8 +11,8 @@ import pandas as pd
 
 from probshap.cli.inputs import Tables, read_tables
 from probshap.cli.messages import holding_notes, in_options, say
-from probshap.cli.models import load_model, output_label
-from probshap.cli.study import check_folder, show, write_study
+from probshap.cli.model_file import load_model, output_label
+from probshap.cli.output_folder import check_folder, show, write_study
 from probshap.common.checks import listing, require_choice, require_share
 from probshap.estimands.options import read_effort, read_tolerance
 from probshap.explainer import Explainer

@@ -8,14 +8,14 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from probshap.cli.cells import Need, convert, filled
-from probshap.cli.graphs import read_graph
+from probshap.cli.column_types import Requirement, convert, filled
+from probshap.cli.graph_file import read_graph
+from probshap.cli.level_probing import choose, readings
+from probshap.cli.lightgbm_categories import place_levels
 from probshap.cli.messages import say
-from probshap.cli.notation import mostly_numbers, with_decimal_mark
-from probshap.cli.placing import place_levels
-from probshap.cli.probing import choose, readings
-from probshap.cli.reading import Format, Sheet, read_sheet
+from probshap.cli.numbers_and_dates import mostly_numbers, with_decimal_mark
 from probshap.cli.signature import Signature, signature
+from probshap.cli.table_file import Format, RawTable, read_sheet
 from probshap.common.checks import listing
 from probshap.results.sampling import MOST_GROUPS
 from probshap.results.words import count
@@ -57,14 +57,16 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
     categorical = train.require(options.categorical, "--categorical")
     needs = _recorded_needs(model, train, inputs, categorical)
     if train.typed:
-        needs = dict.fromkeys(categorical, Need("category")) | needs
+        needs = dict.fromkeys(categorical, Requirement("category")) | needs
     else:
         ways = {n: readings(train, n, n in categorical) for n in order if n not in needs}
         ways |= {name: [need] for name, need in needs.items()}
         needs = choose(predictor, train, ways, {name: names[name] for name in inputs})
     first = _features(train, order, [needs.get(name) for name in order])
-    known = {name: need for name, need in needs.items() if need != Need("category")}
-    second = _features(rows, own, [known.get(name) or Need.like(first[name]) for name in order])
+    known = {name: need for name, need in needs.items() if need != Requirement("category")}
+    second = _features(
+        rows, own, [known.get(name) or Requirement.like(first[name]) for name in order]
+    )
 
     labels, by = _labels(rows, label), _groups(rows, options.by, second)
     train_label = options.index and train.find(options.index)  # Repeats may mark clusters.
@@ -76,7 +78,7 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
     return Tables(
         first.set_axis(list(names.values()), axis=1).set_axis(_labels(train, train_label)),
         second.set_axis(list(names.values()), axis=1).set_axis(labels),
-        convert(train, weights[0], Need("number")) if weights else None,
+        convert(train, weights[0], Requirement("number")) if weights else None,
         _clusters(train, options.clusters),
         _clusters(rows, options.clusters and rows.find(options.clusters)),
         None if by is None else by.set_axis(labels),
@@ -88,7 +90,7 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
 def _feature_order(
     options: Namespace,
     model: Signature,
-    train: Sheet,
+    train: RawTable,
     inputs: list[str],
     named: list[str],
     beside: list[str],
@@ -103,7 +105,7 @@ def _feature_order(
     return order
 
 
-def _read_files(options: Namespace, model: Signature) -> tuple[Sheet, Sheet, Any]:
+def _read_files(options: Namespace, model: Signature) -> tuple[RawTable, RawTable, Any]:
     """The training table, the rows and the graph."""
     names = [*(model.names or ()), *options.columns, *options.categorical]
     names += [name for step in options.ordering or () for name in step]
@@ -116,8 +118,8 @@ def _read_files(options: Namespace, model: Signature) -> tuple[Sheet, Sheet, Any
 
 
 def _recorded_needs(
-    model: Signature, train: Sheet, inputs: list[str], categorical: list[str]
-) -> dict[str, Need]:
+    model: Signature, train: RawTable, inputs: list[str], categorical: list[str]
+) -> dict[str, Requirement]:
     """What the model says of its `inputs`, of which the user calls some `categorical`."""
     needs = {inputs[j]: need for j, need in model.needs.items()}
     declared = [name for name in inputs if name in categorical]
@@ -130,7 +132,7 @@ def _recorded_needs(
     return {name: need for name, need in needs.items() if name not in numeric}
 
 
-def _groups(rows: Sheet, name: str | None, features: pd.DataFrame) -> pd.Series | None:
+def _groups(rows: RawTable, name: str | None, features: pd.DataFrame) -> pd.Series | None:
     """The column `--by`. Unless it is a feature, only its blank cells are missing."""
     if name is None:
         return None
@@ -144,7 +146,7 @@ def _groups(rows: Sheet, name: str | None, features: pd.DataFrame) -> pd.Series 
     return cells
 
 
-def _clusters(sheet: Sheet, name: str | None) -> np.ndarray | None:
+def _clusters(sheet: RawTable, name: str | None) -> np.ndarray | None:
     if name is None:
         return None
     labels = sheet.text(sheet.require([name], "--clusters")[0]).fillna("")
@@ -174,7 +176,7 @@ def _formats(options: Namespace) -> list[Format]:
     return formats
 
 
-def _named(options: Namespace, train: Sheet, graph: nx.MultiDiGraph | None) -> dict[str, str]:
+def _named(options: Namespace, train: RawTable, graph: nx.MultiDiGraph | None) -> dict[str, str]:
     """The columns that the ordering, the graph and the groups name, as typed and in the table."""
     groups = dict(options.groups)
     if graph is not None:  # A DOT node may be named by its label.
@@ -192,7 +194,7 @@ def _named(options: Namespace, train: Sheet, graph: nx.MultiDiGraph | None) -> d
     }
 
 
-def _beside(options: Namespace, train: Sheet) -> dict[str, str]:
+def _beside(options: Namespace, train: RawTable) -> dict[str, str]:
     """The columns of the exposure and the offset, unless they are numbers."""
     given = {"--exposure": options.exposure, "--offset": options.offset}
     return {
@@ -202,13 +204,13 @@ def _beside(options: Namespace, train: Sheet) -> dict[str, str]:
     }
 
 
-def _bookkeeping(options: Namespace, train: Sheet) -> list[str | None]:
+def _bookkeeping(options: Namespace, train: RawTable) -> list[str | None]:
     given = options.index, options.weights, options.clusters
     return [train.find(name) for name in given if name is not None]
 
 
 def _model_inputs(
-    options: Namespace, model: Signature, train: Sheet, named: list[str]
+    options: Namespace, model: Signature, train: RawTable, named: list[str]
 ) -> list[str]:
     """The training table's columns that go to the model, in its order."""
     if model.names:
@@ -237,7 +239,7 @@ def _model_spelling(model: Signature, inputs: list[str], order: list[str]) -> di
     return {name: changed.get(name, name) for name in order}
 
 
-def _features(sheet: Sheet, names: list[str], needs: list[Need | None]) -> pd.DataFrame:
+def _features(sheet: RawTable, names: list[str], needs: list[Requirement | None]) -> pd.DataFrame:
     pairs = zip(names, needs, strict=True)
     table = pd.DataFrame({name: convert(sheet, name, need) for name, need in pairs})
     blank = table.isna()
@@ -260,7 +262,7 @@ def _features(sheet: Sheet, names: list[str], needs: list[Need | None]) -> pd.Da
     return table
 
 
-def _ends_in_summary(sheet: Sheet, table: pd.DataFrame) -> bool:
+def _ends_in_summary(sheet: RawTable, table: pd.DataFrame) -> bool:
     """Whether the last row calls itself a summary, or mostly holds the sums of the others."""
     label = sheet.cells.iloc[:, 0].str.strip()
     if label.tail(1).str.fullmatch(_SUMMARY_WORD).all() and (label == label.iloc[-1]).sum() == 1:
@@ -272,7 +274,7 @@ def _ends_in_summary(sheet: Sheet, table: pd.DataFrame) -> bool:
     return bool((adds_up & stands_out).any() and (adds_up | last.isna()).mean() >= 0.5)
 
 
-def _labels(sheet: Sheet, name: str | None) -> pd.Index:
+def _labels(sheet: RawTable, name: str | None) -> pd.Index:
     if name is None:
         return pd.RangeIndex(len(sheet.cells))
     return pd.Index(sheet.cells[name] if sheet.typed else sheet.text(name), name=name)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probshap.cli.cells import Need, holds_numbers
+from probshap.cli.column_types import Requirement, holds_numbers
 from probshap.predictors.calls import extends, library_of
 from probshap.predictors.libraries.records import booster_of, xgboost_levels
 from probshap.predictors.libraries.wrappers import is_pipeline, receivers
@@ -31,7 +31,7 @@ class Signature:
 
     names: list[str] | None = None
     count: int | None = None
-    needs: dict[int, Need] = field(default_factory=dict)
+    needs: dict[int, Requirement] = field(default_factory=dict)
     library: str | None = None
     unplaced: list[list[Hashable]] = field(default_factory=list)
     ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
@@ -56,10 +56,12 @@ def signature(model: Any) -> Signature:
             found = read(booster_of(inner))
             if count in (None, found.count):
                 return replace(found, names=found.names or names)
-    needs: dict[int, Need] = {}
+    needs: dict[int, Requirement] = {}
     for j, levels in _encoded(model, np.arange(count)) if count else ():
         numbers = holds_numbers(pd.Series(levels))
-        needs.setdefault(j, Need("number") if numbers else Need("text", tuple(levels)))
+        needs.setdefault(
+            j, Requirement("number") if numbers else Requirement("text", tuple(levels))
+        )
     return Signature(names, count, needs, library)
 
 
@@ -71,8 +73,8 @@ def _real_names(names: list[str] | None) -> list[str] | None:
 def _xgboost_signature(booster: Any) -> Signature:
     count, kinds = booster.num_features(), booster.feature_types or ()
     levels = xgboost_levels(json.loads(booster.save_raw("json"))) if "c" in kinds else {}
-    needs = dict.fromkeys(range(count), Need("number"))
-    needs |= {j: Need("category", tuple(own), closed=True) for j, own in levels.items()}
+    needs = dict.fromkeys(range(count), Requirement("number"))
+    needs |= {j: Requirement("category", tuple(own), closed=True) for j, own in levels.items()}
     return Signature(_real_names(booster.feature_names), count, needs, "xgboost")
 
 
@@ -85,7 +87,10 @@ def _lightgbm_signature(booster: Any) -> Signature:
             marked.add(j)
         elif name in seen:
             ranges[j] = seen[name]["min_value"], seen[name]["max_value"]
-    needs, levels = dict.fromkeys(range(len(names)), Need("number")), booster.pandas_categorical
+    needs, levels = (
+        dict.fromkeys(range(len(names)), Requirement("number")),
+        booster.pandas_categorical,
+    )
     return Signature(
         _real_names(names), len(names), needs, "lightgbm", levels or [], ranges, frozenset(marked)
     )

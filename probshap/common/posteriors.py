@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probshap.common.mixing import limits, worst_mixing
+from probshap.common.convergence import convergence_limits, r_hat_and_ess
 
 _MOST_DIVERGENCES = 0.01
 _FEWEST_DRAWS = 8  # In a chain; arviz needs four in each half.
@@ -69,14 +69,14 @@ def judge_posterior(
         return Convergence({})
 
     draws = len(values) // chains
-    r_hat, ess = worst_mixing(values.reshape(chains, draws, -1))
+    r_hat, ess = r_hat_and_ess(values.reshape(chains, draws, -1))
     stuck = diverging is not None and not np.ptp(values, axis=0).any()
     figures = {"r_hat": float(r_hat.max()), "ess_bulk": 1.0 if stuck else float(ess.min())}
     faults = ["no draw differs from the first"] if stuck else []
-    most_r_hat, least_ess = limits(chains, draws, len(owners))
-    if r_hat.max() > most_r_hat:
+    max_r_hat, min_ess = convergence_limits(chains, draws, len(owners))
+    if r_hat.max() > max_r_hat:
         faults.append(f"R-hat is {r_hat.max():.3g} for {owners[r_hat.argmax()]!r}")
-    if ess.min() < least_ess:
+    if ess.min() < min_ess:
         faults.append(
             f"the bulk effective sample size is {ess.min():.0f} of {len(values)} draws for "
             f"{owners[ess.argmin()]!r}"

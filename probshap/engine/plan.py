@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from probshap.common.memo import Memo
+from probshap.common.cache import LRUCache
 from probshap.engine.denoise import denoise
 from probshap.engine.games import Game, Request
 from probshap.engine.games.base import labels
@@ -58,7 +58,7 @@ class Case:
     before: np.ndarray | None = None
     probability: float = 1.0
     all_direct: bool = False
-    designs: Memo = field(default_factory=lambda: Memo(_one, _KEPT_DESIGNS), repr=False)
+    designs: LRUCache = field(default_factory=lambda: LRUCache(_one, _KEPT_DESIGNS), repr=False)
 
 
 @dataclass(frozen=True, eq=False)

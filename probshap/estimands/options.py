@@ -6,7 +6,7 @@ from typing import Any
 from scipy import special
 
 from probshap.common.checks import require_choice, require_count, require_flag, require_positive
-from probshap.common.thinning import TAKEN_IN_ORDER
+from probshap.common.thinning import MAX_UNTHINNED_DRAWS
 from probshap.engine import Effort
 from probshap.engine.estimate import Link
 from probshap.estimands.cases import definite_graphs
@@ -92,6 +92,6 @@ def read_effort(
     if not posterior and predictor_draws is None:
         return replace(effort, draws=None)
     # A short list of predictors is gone through a whole number of times.
-    cycle = predictor_draws if predictor_draws and predictor_draws <= TAKEN_IN_ORDER else 1
+    cycle = predictor_draws if predictor_draws and predictor_draws <= MAX_UNTHINNED_DRAWS else 1
     usual = -(-DEFAULT_DRAWS // cycle) * cycle
     return replace(effort, draws=effort.draws or usual, frozen=not posterior)

@@ -12,11 +12,11 @@ from probshap.families.gaussian import Gaussian, GaussianFamily
 if TYPE_CHECKING:
     from probshap.families.categorical import CategoricalFamily
     from probshap.families.copula import CopulaFamily
-    from probshap.families.empirical import EmpiricalFamily
     from probshap.families.mechanisms import AutoFamily, Mechanisms
     from probshap.families.mixture import MixtureFamily
     from probshap.families.regression import RegressionFamily
-    from probshap.families.tree import TreeFamily
+    from probshap.families.resampling.empirical import EmpiricalFamily
+    from probshap.families.resampling.tree import TreeFamily
     from probshap.families.vaeac import VaeacFamily
 
 __all__ = [

@@ -9,12 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import null_space
 
+from probshap.common.cache import LRUCache
 from probshap.common.checks import require_positive
 from probshap.common.kernels import kernel
-from probshap.common.memo import Memo
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
-from probshap.families.host import on_host
-from probshap.families.picking import Batch, batches, pick_in_groups, question
+from probshap.families.host_callback import on_host
+from probshap.families.resampling.weighted_row_sampling import (
+    MaskGroup,
+    batches,
+    pick_in_groups,
+    question,
+)
 from probshap.tables import Training
 
 MOST_CELLS = 100_000
@@ -80,7 +85,7 @@ class JointTable(FeatureModel):
         counts = np.bincount(self.strides @ codes, weights, len(base)) * training.effective_size
         self.concentration = counts + prior * base / base.sum()
         self.table = np.column_stack(list(map(np.take, levels, cells)))
-        self.schema, self.memo = training.schema, Memo()
+        self.schema, self.cache = training.schema, LRUCache()
 
     def plug_in(self) -> Params:
         return np.log(self.concentration / self.concentration.sum())
@@ -108,7 +113,7 @@ class JointTable(FeatureModel):
         out[:] = 0
         for batch in batches(step, out, *arrays):
             groups = partial(self._groups, batch.given)
-            levels, sizes, start, rows = self.memo.get(batch.given.tobytes(), groups)
+            levels, sizes, start, rows = self.cache.get(batch.given.tobytes(), groups)
             group = _locate(batch, levels, sizes)
             pick_in_groups(batch, group, batch.u[batch.samples], start, rows, True)
 
@@ -131,7 +136,7 @@ def _obeys_linear_rules(cells: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _locate(batch: Batch, levels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _locate(batch: MaskGroup, levels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Number each sample's combination of given values. A blank is its column's last level."""
     x, places, queries = batch.x, batch.places, batch.samples
     group = np.zeros(len(queries), np.int32)

@@ -18,7 +18,7 @@ from probshap.families.base import (
     varying_columns,
 )
 from probshap.families.normal import condition, standard_normal
-from probshap.families.scores import Scales
+from probshap.families.normal_scores import Scales
 from probshap.tables import Training
 
 _LEAST_EIGENVALUE = 1e-6

@@ -22,6 +22,8 @@ FAMILIES = {
     "vaeac": "VaeacFamily",
     "regression": "RegressionFamily",
 }
+# The families whose module has another name.
+_MODULES = {"auto": "mechanisms", "empirical": "resampling.empirical", "tree": "resampling.tree"}
 
 
 def fit(
@@ -106,5 +108,5 @@ def _is_default(family: Family) -> bool:
 
 
 def family_class(name: str) -> type[Family]:
-    module = import_module(f"probshap.families.{'mechanisms' if name == 'auto' else name}")
+    module = import_module(f"probshap.families.{_MODULES.get(name, name)}")
     return getattr(module, FAMILIES[name])

@@ -22,10 +22,10 @@ from probshap.families import Family
 from probshap.graphs import ChainGraph, Players
 from probshap.results import build_explanation
 from probshap.results.words import count
+from probshap.sequences.data import Sequences, read_sequences
 from probshap.sequences.explanation import SequenceExplanation
-from probshap.sequences.joining import solve_parts
 from probshap.sequences.predictor import SequenceModel
-from probshap.sequences.reading import Sequences, read_sequences
+from probshap.sequences.solving import solve_parts
 from probshap.sequences.transitions import Transitions
 from probshap.sequences.views import VIEWS, Part, View
 

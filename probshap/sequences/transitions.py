@@ -12,8 +12,8 @@ from probshap.families import Family, FeatureModel
 from probshap.families.base import Params
 from probshap.families.fitting import FAMILIES, fit_training
 from probshap.families.rows import TableRows
+from probshap.sequences.data import Sequences, read_sequences
 from probshap.sequences.lags import choose_lags
-from probshap.sequences.reading import Sequences, read_sequences
 from probshap.tables import Column, Schema, Training
 
 # An opening step has its own model if the sequences outnumber that model's columns by this much.

@@ -19,9 +19,9 @@ from probshap.families import Step
 from probshap.graphs import ChainGraph, Players
 from probshap.predictors import Predictor
 from probshap.programs import steps_of
+from probshap.sequences.data import Sequences
 from probshap.sequences.games import pooled_game, rollout_game, step_game
 from probshap.sequences.predictor import Running, SequenceModel, Whole
-from probshap.sequences.reading import Sequences
 from probshap.sequences.transitions import Transitions, cell_name, take_windows
 from probshap.tables import Rows
 

@@ -4,7 +4,7 @@ import networkx as nx
 import pytest
 
 import probshap as ps
-from probshap.cli.graphs import read_graph
+from probshap.cli.graph_file import read_graph
 
 FORK = [("size", "staff"), ("size", "net growth")]
 FILES = {

@@ -11,7 +11,7 @@ import pytest
 import xgboost
 
 import probshap as ps
-from probshap.cli.files import read_text
+from probshap.cli.text_and_workbooks import read_text
 
 WORDS = {
     "cp1252": ("Größe (m²)", "région", ["Tromsø", "São Paulo", "Île-de-France; Nord", "NA"]),

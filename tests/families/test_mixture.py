@@ -194,7 +194,7 @@ def test_units_do_not_matter():
 
 def test_threads_do_not_matter(monkeypatch):
     alone = ps.fit(skewed(), QUICK).draws(3, 0)
-    monkeypatch.setattr("probshap.families.mixture.sampler._ROWS_WORTH_THREADS", 0)
+    monkeypatch.setattr("probshap.families.mixture.gibbs._ROWS_WORTH_THREADS", 0)
     for first, second in zip(alone, ps.fit(skewed(), QUICK).draws(3, 0), strict=True):
         np.testing.assert_array_equal(first, second)
 

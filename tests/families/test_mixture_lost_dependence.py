@@ -8,7 +8,7 @@ import pytest
 
 import probshap as ps
 from probshap.families import MixtureFamily
-from probshap.families.mixture.layout import encode
+from probshap.families.mixture.encoding import encode
 from probshap.families.mixture.lost_dependence import ROWS, describe, find_losses
 from probshap.tables import Training
 

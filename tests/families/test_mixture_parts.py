@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from probshap.families.mixture.allocation import allocate
-from probshap.families.mixture.average import condense
+from probshap.families.mixture.assignment import allocate
+from probshap.families.mixture.averaging import condense
+from probshap.families.mixture.components import Mixtures, components_last
 from probshap.families.mixture.conditional import GIVEN, UNUSED, WANTED, draw_batch
-from probshap.families.mixture.convergence import diagnose
-from probshap.families.mixture.layout import encode
+from probshap.families.mixture.encoding import encode
 from probshap.families.mixture.margins import Margin, Rounding, read_margin
-from probshap.families.mixture.normals import Mixtures, components_last
 from probshap.families.mixture.one_hot_groups import one_hot_groups
-from probshap.families.mixture.parameters import Prior, State, update
+from probshap.families.mixture.parameters import MixturePrior, State, update
+from probshap.families.mixture.stationarity import diagnose
 from probshap.tables import Column, Training
 
 COMPONENTS = 16
@@ -130,7 +130,7 @@ def test_likelihood_of_a_wide_table_with_missing_cells_matches_scipy():
 
 def test_updates_without_rows_sample_the_prior():
     rng, chains, width, cov = np.random.default_rng(4), 1500, 2, np.array([[1, 0.6], [0.6, 1]])
-    prior, zeros = Prior(cov, 1.0, np.array([0])), np.zeros((chains, 0))
+    prior, zeros = MixturePrior(cov, 1.0, np.array([0])), np.zeros((chains, 0))
     state = State(
         moments=np.zeros((chains, 2, width + 1, width + 1)),
         counts=np.zeros((chains, 2, 0)),

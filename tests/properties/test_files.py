@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import probshap as ps
-from probshap.cli.study import write_study
+from probshap.cli.output_folder import write_study
 from probshap.common.files import replacing
 from probshap.results import storage
 from tests.properties.failures import contents, full_disk

@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from probshap.common.memo import Memo
+from probshap.common.cache import LRUCache
 from probshap.engine.games.base import Game, Request, Schedule, Values
 from probshap.engine.games.metering import Meter
 from probshap.engine.games.regressors import Bootstrap, KernelRidge, Refits, boosting
@@ -37,7 +37,7 @@ class RegressionGame(Game):
         self.training, self.family, self.seed = features.training, features.family, seed
         self.embedding = Embedding(self.training)
         self.points = self.embedding(self.training.matrix)
-        self._fits = Memo(_pickled_size)
+        self._fits = LRUCache(_pickled_size)
 
     def default_samples(self, coalitions: int) -> int:
         return 1

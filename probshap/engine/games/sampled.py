@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probshap.common.cache import LRUCache, array_bytes
 from probshap.common.checks import listing
-from probshap.common.memo import Memo, array_bytes
 from probshap.common.precision import float64
 from probshap.engine.games.allocation import allocate, floor_power
 from probshap.engine.games.base import Diagnostics, Game, Request, Schedule, Values
@@ -47,7 +47,7 @@ class SampledGame(Game):
         self._compiled: set[Any] = set()
         self._traced: dict[Any, Any] = {}
         # Slots and prepared blocks do not depend on the rows, so batches and calls share them.
-        self._cache = Memo(_bytes, _CACHED_BYTES)
+        self._cache = LRUCache(_bytes, _CACHED_BYTES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.source, self.seed)

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from probshap.common.kernels import kernel
-from probshap.families.host import read_only
-from probshap.families.mixture.layout import Factors, Layout
-from probshap.families.mixture.normals import (
+from probshap.families.host_callback import read_only
+from probshap.families.mixture.components import (
     SAFE_TERMS,
     Mixtures,
     accumulate,
@@ -22,6 +21,7 @@ from probshap.families.mixture.normals import (
     move_to_logs,
     whiten,
 )
+from probshap.families.mixture.encoding import Factors, MixtureLayout
 
 # What is to be done with a column, in one sample.
 UNUSED, GIVEN, WANTED = range(3)
@@ -55,14 +55,14 @@ class _CategoricalPart(NamedTuple):
     levels: np.ndarray
 
 
-def uniforms_needed(layout: Layout, members: np.ndarray) -> int:
+def uniforms_needed(layout: MixtureLayout, members: np.ndarray) -> int:
     """One for each member, one for the component, and one for each scale that also has atoms."""
     with_both = (layout.coordinate[members] >= 0) & (layout.factors.of_column[members] >= 0)
     return len(members) + 1 + int(with_both.sum())
 
 
 def draw_batch(
-    layout: Layout,
+    layout: MixtureLayout,
     columns: np.ndarray,
     axis: np.ndarray,
     out: np.ndarray,
@@ -105,7 +105,11 @@ def draw_batch(
 
 
 def _read_scores(
-    layout: Layout, columns: np.ndarray, values: np.ndarray, roles: np.ndarray, normals: np.ndarray
+    layout: MixtureLayout,
+    columns: np.ndarray,
+    values: np.ndarray,
+    roles: np.ndarray,
+    normals: np.ndarray,
 ) -> _NormalPart:
     """A given atom has no score, so its coordinate is marginalised."""
     shape = len(values), len(layout.noise)
@@ -123,7 +127,7 @@ def _read_scores(
 
 
 def _read_states(
-    layout: Layout,
+    layout: MixtureLayout,
     columns: np.ndarray,
     values: np.ndarray,
     roles: np.ndarray,

@@ -10,11 +10,11 @@ from probshap.common.checks import require_count, warn_of
 from probshap.common.progress import on_terminal, progress_bar
 from probshap.families.base import FeatureModel, require_rows
 from probshap.families.mixture import lost_dependence
-from probshap.families.mixture.convergence import diagnose
-from probshap.families.mixture.layout import Encoded, Layout, encode
+from probshap.families.mixture.encoding import Encoded, MixtureLayout, encode
+from probshap.families.mixture.gibbs import GibbsSampler
 from probshap.families.mixture.parameters import State
 from probshap.families.mixture.posterior import MixturePosterior
-from probshap.families.mixture.sampler import Sampler
+from probshap.families.mixture.stationarity import diagnose
 from probshap.tables import Training
 
 # Sweeps come in rounds. Each round ends with a state that may be kept, and a test of convergence.
@@ -76,7 +76,7 @@ class MixtureFamily:
         affordable /= _sweep_work(layout, rows, components)
         chains = self.chains or int(np.clip(affordable, 4, 32))
         length = int(np.clip(_ROUND * affordable / 2, 3, _ROUND))
-        sampler = Sampler(layout, rows, chains, components, seed)
+        sampler = GibbsSampler(layout, rows, chains, components, seed)
         with progress_bar("Fitting the mixture", "sweeps", None if on_terminal() else False) as bar:
             states, convergence = _run(sampler, rows, length, self.max_sweeps, bar.update)
         if not convergence["converged"]:
@@ -96,7 +96,7 @@ def _components(rows: Encoded) -> int:
     return int(np.clip(min(8.5 * size**0.2, size / 8, affordable), 1, 64))
 
 
-def _sweep_work(layout: Layout, rows: Encoded, components: int) -> float:
+def _sweep_work(layout: MixtureLayout, rows: Encoded, components: int) -> float:
     """Roughly the arithmetic in one sweep of one chain."""
     (count, width), factors = rows.scores.shape, rows.levels.shape[1]
     per_row = (
@@ -112,7 +112,11 @@ def _sweep_work(layout: Layout, rows: Encoded, components: int) -> float:
 
 
 def _run(
-    sampler: Sampler, rows: Encoded, length: int, max_sweeps: int, report: Callable[[int], object]
+    sampler: GibbsSampler,
+    rows: Encoded,
+    length: int,
+    max_sweeps: int,
+    report: Callable[[int], object],
 ) -> tuple[State, dict[str, float | bool]]:
     """Sweep, in rounds of this length, until the chains are stationary.
 

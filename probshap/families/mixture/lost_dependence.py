@@ -31,7 +31,7 @@ _MOST_INDICATORS = 1000
 _MOST_NAMED = 4
 
 
-class Loss(NamedTuple):
+class LostDependence(NamedTuple):
     """Two columns, and the correlation of their terms in the rows and in the samples."""
 
     first: int
@@ -64,7 +64,9 @@ class _Table(NamedTuple):
         return r, np.square(self.weights * influence).sum()
 
 
-def find_losses(training: Training, samples: np.ndarray, margins: Sequence[Margin]) -> list[Loss]:
+def find_losses(
+    training: Training, samples: np.ndarray, margins: Sequence[Margin]
+) -> list[LostDependence]:
     """The dependences that `samples` lose by a real amount and beyond chance, the worst first."""
     picked = np.random.default_rng(0).permutation(len(training))[:ROWS]
     cells, weights = np.vstack([training.matrix[picked], samples]).T, training.weights[picked]
@@ -92,11 +94,11 @@ def find_losses(training: Training, samples: np.ndarray, margins: Sequence[Margi
         if abs(found) > abs(kept) or found * kept < 0:
             found, kept = (found, kept) if found > 0 else (-found, -kept)
             if found - kept > max(_LEAST_LOSS, critical * error):
-                losses.append(Loss(first, second, found, kept))
+                losses.append(LostDependence(first, second, found, kept))
     return sorted(losses, key=lambda loss: loss.in_samples - loss.in_rows)
 
 
-def describe(losses: Sequence[Loss], names: Sequence[Hashable]) -> list[str]:
+def describe(losses: Sequence[LostDependence], names: Sequence[Hashable]) -> list[str]:
     """A caution that names the worst losses, if there are any."""
     if not losses:
         return []

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import digamma, gammaln
 
-from probshap.families.mixture.layout import Encoded, Layout
-from probshap.families.mixture.normals import Mixtures
+from probshap.families.mixture.components import Mixtures
+from probshap.families.mixture.encoding import Encoded, MixtureLayout
 
 # This variance is added for each row, so that no component collapses onto a copied column.
 _JITTER = 1e-4
@@ -37,7 +37,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Prior:
+class MixturePrior:
     """The covariance of all scores, the weights' concentration, and where each factor starts."""
 
     cov: np.ndarray
@@ -45,7 +45,7 @@ class Prior:
     level_start: np.ndarray
 
     @classmethod
-    def of(cls, layout: Layout, rows: Encoded, components: int) -> "Prior":
+    def of(cls, layout: MixtureLayout, rows: Encoded, components: int) -> "MixturePrior":
         size = rows.weights.sum()
         filled = np.nan_to_num(rows.scores) * np.sqrt(rows.weights)[:, None]
         cov = filled.T @ filled / size
@@ -65,7 +65,7 @@ class Prior:
         return probabilities / self.by_level(self.by_factor(probabilities))
 
 
-def update(prior: Prior, state: State, rng: Generator) -> tuple[State, Mixtures]:
+def update(prior: MixturePrior, state: State, rng: Generator) -> tuple[State, Mixtures]:
     """Draw all parameters given the sufficient statistics."""
     sizes = state.moments[..., -1, -1]
     weight = rng.standard_gamma(prior.concentration + sizes) + 1e-12
@@ -74,7 +74,7 @@ def update(prior: Prior, state: State, rng: Generator) -> tuple[State, Mixtures]
     return state, Mixtures(weight / weight.sum(axis=1, keepdims=True), state.mean, cov, levels)
 
 
-def predictive(prior: Prior, state: State) -> Mixtures:
+def predictive(prior: MixturePrior, state: State) -> Mixtures:
     """Each component's distribution for a new row, by its moments, and the rows that it holds."""
     sizes, sums = state.moments[..., -1, -1], state.moments[..., :-1, -1]
     df, width = state.df[:, None], len(prior.cov)
@@ -97,7 +97,7 @@ def _scatter(state: State, centre: np.ndarray) -> np.ndarray:
     return state.moments[..., :-1, :-1] - cross - cross.mT + jitter
 
 
-def _update_normals(prior: Prior, state: State, rng: Generator) -> tuple[State, np.ndarray]:
+def _update_normals(prior: MixturePrior, state: State, rng: Generator) -> tuple[State, np.ndarray]:
     sizes, sums = state.moments[..., -1, -1], state.moments[..., :-1, -1]
     components, width = state.mean.shape[1:]
     df, root = _update_df(state, _scatter(state, state.mean), rng)
@@ -147,7 +147,7 @@ def _update_df(state: State, scatter: np.ndarray, rng: Generator) -> tuple[np.nd
     return both[taken], roots[taken]
 
 
-def _update_levels(prior: Prior, state: State, rng: Generator) -> tuple[State, np.ndarray]:
+def _update_levels(prior: MixturePrior, state: State, rng: Generator) -> tuple[State, np.ndarray]:
     counts, sizes = state.counts, state.moments[..., -1, -1, None]
     if not counts.size:
         return state, counts

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
-from probshap.families.host import on_host
-from probshap.families.mixture.average import condense
+from probshap.families.host_callback import on_host
+from probshap.families.mixture.averaging import condense
+from probshap.families.mixture.components import Mixtures, components_last
 from probshap.families.mixture.conditional import (
     GIVEN,
     UNUSED,
@@ -17,9 +18,8 @@ from probshap.families.mixture.conditional import (
     draw_batch,
     uniforms_needed,
 )
-from probshap.families.mixture.layout import Layout
-from probshap.families.mixture.normals import Mixtures, components_last
-from probshap.families.mixture.parameters import Prior, State, predictive, update
+from probshap.families.mixture.encoding import MixtureLayout
+from probshap.families.mixture.parameters import MixturePrior, State, predictive, update
 from probshap.families.normal import standard_normal
 from probshap.tables import Schema
 
@@ -40,8 +40,8 @@ class MixturePosterior(FeatureModel):
     def __init__(
         self,
         schema: Schema,
-        layout: Layout,
-        prior: Prior,
+        layout: MixtureLayout,
+        prior: MixturePrior,
         states: State,
         convergence: dict[str, float | bool],
     ) -> None:

@@ -17,7 +17,7 @@ from probshap.families.base import (
     require_rows,
     varying_columns,
 )
-from probshap.families.vaeac.coding import Coding, normal
+from probshap.families.vaeac.column_coding import Coding, normal
 from probshap.families.vaeac.networks import Networks, decode, encode, initialise
 from probshap.tables import Schema, Training
 

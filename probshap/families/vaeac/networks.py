@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.families.vaeac.coding import Examples, Layout, normal, target_scores
+from probshap.families.vaeac.column_coding import Examples, NetworkLayout, normal, target_scores
 
 type Layers = list[tuple[Any, Any]]
 
@@ -23,7 +23,9 @@ class Networks(NamedTuple):
     decoder: Layers
 
 
-def initialise(layout: Layout, width: int, latent: int, rng: np.random.Generator) -> Networks:
+def initialise(
+    layout: NetworkLayout, width: int, latent: int, rng: np.random.Generator
+) -> Networks:
     def layers(*sizes: int) -> Layers:
         gains = [1.4] * (len(sizes) - 2) + [0.1]
         weights = [
@@ -42,7 +44,7 @@ def initialise(layout: Layout, width: int, latent: int, rng: np.random.Generator
 
 
 def encode(
-    networks: Networks, layout: Layout, inputs: jax.Array, given: jax.Array
+    networks: Networks, layout: NetworkLayout, inputs: jax.Array, given: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The latent's mean and spread given some columns, and what the decoder is told of those."""
     latent = len(networks.decoder[0][0])
@@ -52,7 +54,7 @@ def encode(
 
 
 def decode(
-    networks: Networks, layout: Layout, latent: jax.Array, context: jax.Array
+    networks: Networks, layout: NetworkLayout, latent: jax.Array, context: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each number's mean and spread, and each state's logit."""
     (weight, bias), *rest = networks.decoder
@@ -62,7 +64,7 @@ def decode(
     return output[:numbers], _positive(output[numbers : 2 * numbers]), logits
 
 
-def loss(networks: Networks, layout: Layout, row: Examples, noise: jax.Array) -> jax.Array:
+def loss(networks: Networks, layout: NetworkLayout, row: Examples, noise: jax.Array) -> jax.Array:
     """Minus the lower bound for one row, under a mask of random size.
 
     `noise` holds `noise_size` uniform numbers.
@@ -85,7 +87,7 @@ def loss(networks: Networks, layout: Layout, row: Examples, noise: jax.Array) ->
 
 
 def _surprise(
-    layout: Layout,
+    layout: NetworkLayout,
     row: Examples,
     scores: jax.Array,
     hidden: jax.Array,
@@ -102,7 +104,7 @@ def _surprise(
     )
 
 
-def noise_size(layout: Layout, latent: int) -> int:
+def noise_size(layout: NetworkLayout, latent: int) -> int:
     return 1 + layout.width + len(layout.number_owner) + _PARTICLES * latent
 
 
@@ -110,7 +112,7 @@ def _of(mask: jax.Array, columns: tuple[int, ...]) -> jax.Array:
     return mask[np.array(columns, np.int32)]
 
 
-def _with_mask(layout: Layout, inputs: jax.Array, given: jax.Array) -> jax.Array:
+def _with_mask(layout: NetworkLayout, inputs: jax.Array, given: jax.Array) -> jax.Array:
     return jnp.concatenate([inputs, _of(given, layout.columns).astype(np.float32)])
 
 

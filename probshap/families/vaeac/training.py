@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 
-from probshap.families.vaeac.coding import Examples, Layout
+from probshap.families.vaeac.column_coding import Examples, NetworkLayout
 from probshap.families.vaeac.networks import Networks, loss, noise_size
 
 ROUND = 100
@@ -25,7 +25,7 @@ class Trainer:
     """Rounds of Adam steps. Each returns the mean of its weights, which is less noisy."""
 
     def __init__(
-        self, layout: Layout, examples: Examples, latent: int, rng: np.random.Generator
+        self, layout: NetworkLayout, examples: Examples, latent: int, rng: np.random.Generator
     ) -> None:
         self.layout, self.examples, self.rng = layout, examples, rng
         self.noise_size = noise_size(layout, latent)
@@ -66,7 +66,7 @@ class Trainer:
 
 
 @partial(jax.jit, static_argnums=0)
-def _mean_loss(layout: Layout, networks: Networks, batch: Examples, noise: Any) -> jax.Array:
+def _mean_loss(layout: NetworkLayout, networks: Networks, batch: Examples, noise: Any) -> jax.Array:
     return jax.vmap(partial(loss, networks, layout))(batch, noise).mean()
 
 
@@ -76,7 +76,7 @@ def _start(networks: Networks) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
-def _round(layout: Layout, networks: Networks, state: Any, *batches: Any) -> Any:
+def _round(layout: NetworkLayout, networks: Networks, state: Any, *batches: Any) -> Any:
     """Adam works on one flat vector, which compiles and runs faster than many small arrays."""
     start, unravel = ravel_pytree(networks)
 

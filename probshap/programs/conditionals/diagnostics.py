@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probshap.common.mixing import LARGEST_R_HAT, most_r_hat
+from probshap.common.convergence import LARGEST_R_HAT, r_hat_limit
 from probshap.programs.conditionals.chains import MONITORED
 
 _CHECKS = 10_000  # Rows times coalitions times coordinates, in a large call.
@@ -69,7 +69,9 @@ def _judge(
     r_hat = float(np.sqrt(np.average(np.square(each), weights=freedom)))
     # Posterior draws may share their keys, and such chains do not vary independently.
     independent = min(freedom.sum(), len(np.unique(keys, axis=0)) * 2 * MONITORED - 1)
-    failed = r_hat > most_r_hat(independent, length / 2, _CHECKS) or divergences > _MOST_DIVERGENCES
+    failed = (
+        r_hat > r_hat_limit(independent, length / 2, _CHECKS) or divergences > _MOST_DIVERGENCES
+    )
     return _Figures(r_hat, sum(group.size for group in few) / ess, divergences, float(failed))
 
 

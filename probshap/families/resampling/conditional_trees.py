@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from probshap.common.kernels import kernel
-from probshap.families.picking import Batch, update_given
+from probshap.families.resampling.weighted_row_sampling import MaskGroup, update_given
 
 _BINS = 16
 _LEAF = -1
 
 
-class Sample(NamedTuple):
+class TreeData(NamedTuple):
     """What trees are grown on.
 
     Attributes
@@ -52,7 +52,7 @@ class Forest(NamedTuple):
 
 
 @kernel
-def descend(forest: Forest, batch: Batch, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def descend(forest: Forest, batch: MaskGroup, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's leaf, in the tree that its uniform chooses, and the rest of that uniform.
 
     `edges` has, for each draw, the running sum of the trees' weights from zero.
@@ -83,7 +83,7 @@ def descend(forest: Forest, batch: Batch, edges: np.ndarray) -> tuple[np.ndarray
 
 
 @kernel
-def grow(sample: Sample, rows: np.ndarray, bounds: np.ndarray, leaf: int, bar: float) -> Forest:
+def grow(sample: TreeData, rows: np.ndarray, bounds: np.ndarray, leaf: int, bar: float) -> Forest:
     """One tree on each stretch of `rows`, which is rearranged by leaf.
 
     A node is split if some split's squared z-score for some response passes `bar`.
@@ -115,7 +115,7 @@ def grow(sample: Sample, rows: np.ndarray, bounds: np.ndarray, leaf: int, bar: f
 
 @kernel(fastmath={"contract", "reassoc", "nsz", "nnan"})
 def _best_split(
-    sample: Sample, rows: np.ndarray, leaf: int, bar: float, sums: np.ndarray, sizes: np.ndarray
+    sample: TreeData, rows: np.ndarray, leaf: int, bar: float, sums: np.ndarray, sizes: np.ndarray
 ) -> tuple[int, int]:
     """The column and rank that explain the most variance. `sizes` holds counts and weights."""
     if len(rows) < 2 * leaf or not len(sample.nominal):
@@ -164,7 +164,7 @@ def _best_split(
 
 @kernel(fastmath={"contract", "reassoc", "nsz"})
 def _moments(
-    sample: Sample, rows: np.ndarray, mean: np.ndarray, precision: np.ndarray
+    sample: TreeData, rows: np.ndarray, mean: np.ndarray, precision: np.ndarray
 ) -> tuple[float, float]:
     """Fill in each response's moments. Returns the rows' weight and their effective number."""
     responses, weights, total, squares = sample.responses, sample.weights, 0.0, 0.0
@@ -187,7 +187,7 @@ def _moments(
 
 @kernel
 def _divide(
-    sample: Sample, column: int, rank: int, rows: np.ndarray, scratch: np.ndarray
+    sample: TreeData, column: int, rank: int, rows: np.ndarray, scratch: np.ndarray
 ) -> tuple[int, float]:
     """Put the first child's rows first, in order. Returns their number and the threshold."""
     cells, ranks, nominal = sample.cells[column], sample.ranks[column], sample.nominal[column]

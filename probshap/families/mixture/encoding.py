@@ -34,7 +34,7 @@ class Factors(NamedTuple):
     states: np.ndarray
 
 
-class Layout(NamedTuple):
+class MixtureLayout(NamedTuple):
     """How the columns map to the variables of a component.
 
     Attributes
@@ -73,14 +73,14 @@ class Encoded(NamedTuple):
         return Encoded(scores, levels, weights, intervals, self.rounded)
 
 
-def encode(training: Training) -> tuple[Layout, Encoded]:
+def encode(training: Training) -> tuple[MixtureLayout, Encoded]:
     cells = training.matrix.T
     margins = [read_margin(*pair) for pair in zip(training.schema.columns, cells, strict=True)]
     margins = _grouped_as_categorical(margins, cells)
     factors, levels = _find_factors(margins, cells)
     has_scale = np.array([m.has_scale for m in margins])
     scaled = [(m, x) for m, x in zip(margins, cells, strict=True) if m.has_scale]
-    layout = Layout(
+    layout = MixtureLayout(
         margins=margins,
         coordinate=np.where(has_scale, np.cumsum(has_scale) - 1, -1),
         noise=np.array([m.noise for m, _ in scaled]),

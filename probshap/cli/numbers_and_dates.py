@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from probshap.cli.reading import Format, Sheet
+from probshap.cli.table_file import Format, RawTable
 
 # Spreadsheets translate these words.
 FLAGS = {
@@ -42,7 +42,9 @@ def mostly_dates(text: pd.Series) -> bool:
     return bool(text.dropna()[:_SAMPLE].str.fullmatch(_LIKE_A_DATE).mean() > 0.5)
 
 
-def with_decimal_mark(sheet: Sheet, numeric: list[str], like: Sheet | None = None) -> Sheet:
+def with_decimal_mark(
+    sheet: RawTable, numeric: list[str], like: RawTable | None = None
+) -> RawTable:
     """The sheet with its decimal mark, which the `numeric` columns show.
 
     A cell such as 0,5 or 1,234.5 shows the mark, and 1.234 does not. If no cell does, the mark is
@@ -59,7 +61,7 @@ def with_decimal_mark(sheet: Sheet, numeric: list[str], like: Sheet | None = Non
     return replace(sheet, format=replace(format, decimal=mark))
 
 
-def parse_numbers(sheet: Sheet, text: pd.Series) -> pd.Series:
+def parse_numbers(sheet: RawTable, text: pd.Series) -> pd.Series:
     """A column's text as numbers, with NaN where it is none."""
     stored = _stored(sheet, text)
     signed, format = _signed(text), sheet.format
@@ -90,7 +92,7 @@ def date_formats(text: pd.Series) -> list[str]:
     return list(distinct.values())
 
 
-def _stored(sheet: Sheet, text: pd.Series) -> pd.Series:
+def _stored(sheet: RawTable, text: pd.Series) -> pd.Series:
     """The cells of this column that a workbook stores as fractions."""
     return sheet.fractions.get(str(text.name), pd.Series(dtype=float)).reindex(text.index).dropna()
 
@@ -116,7 +118,7 @@ def _plain(signed: pd.Series, format: Format, decimal: str) -> pd.Series:
     return numbers.str.replace(f"[^-+0-9eE{decimal}]", "", regex=True).str.replace(decimal, ".")
 
 
-def _shown_mark(sheet: Sheet, names: list[str]) -> str | None:
+def _shown_mark(sheet: RawTable, names: list[str]) -> str | None:
     lead = 0
     for name in names:
         text = sheet.text(name)
@@ -127,7 +129,7 @@ def _shown_mark(sheet: Sheet, names: list[str]) -> str | None:
     return None if not lead else "." if lead > 0 else ","
 
 
-def _require_clear_mark(sheet: Sheet, signed: pd.Series) -> None:
+def _require_clear_mark(sheet: RawTable, signed: pd.Series) -> None:
     marks = "," if sheet.separator == "," else ".,"
     if len(unclear := signed[signed.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}")]):
         raise ValueError(

@@ -12,7 +12,7 @@ _STEPS_PER_SAMPLE = 2.5  # NUTS needs about this many for a second moment, on an
 _PARTS = 8
 
 
-def most_r_hat(freedom: float, half: float, checks: int) -> float:
+def r_hat_limit(freedom: float, half: float, checks: int) -> float:
     """The usual limit of 1.01, unless chance alone can pass that.
 
     It can in short chains, and in the worst of many `checks`: even where chains mix, the variance
@@ -22,7 +22,7 @@ def most_r_hat(freedom: float, half: float, checks: int) -> float:
     return max(USUAL_R_HAT, (1 + _chance_excess(freedom, half, checks)) ** 0.5)
 
 
-def limits(chains: int, draws: int, checks: int) -> tuple[float, float]:
+def convergence_limits(chains: int, draws: int, checks: int) -> tuple[float, float]:
     """The largest R-hat and the smallest effective size that count as converged, for one run.
 
     arviz counts variance between chains as an autocorrelation at every lag, so chance also lowers
@@ -31,7 +31,7 @@ def limits(chains: int, draws: int, checks: int) -> tuple[float, float]:
     halves, total = 2 * max(chains, 2), chains * draws
     excess = _chance_excess(halves - 1, total / halves, checks)
     ess = total / (_STEPS_PER_SAMPLE + draws * excess / (1 + excess))
-    return most_r_hat(halves - 1, total / halves, checks), min(_USUAL_ESS_PER_CHAIN * chains, ess)
+    return r_hat_limit(halves - 1, total / halves, checks), min(_USUAL_ESS_PER_CHAIN * chains, ess)
 
 
 def _chance_excess(freedom: float, half: float, checks: int) -> float:
@@ -39,7 +39,7 @@ def _chance_excess(freedom: float, half: float, checks: int) -> float:
     return float(_STEPS_PER_SAMPLE * chdtri(freedom, _FALSE_ALARMS / checks) / freedom - 1) / half
 
 
-def worst_mixing(values: np.ndarray, most: int = 64) -> tuple[np.ndarray, np.ndarray]:
+def r_hat_and_ess(values: np.ndarray, most: int = 64) -> tuple[np.ndarray, np.ndarray]:
     """Rank-normalised split R-hat and bulk effective size, for (chains, draws, elements).
 
     arviz takes a millisecond for an element, so it sees only the `most` whose means or spreads

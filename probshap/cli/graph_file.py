@@ -12,8 +12,8 @@ from typing import Any
 import networkx as nx
 
 from probshap.cli.arguments import names, split_outside_quotes
-from probshap.cli.files import Grid, read_text, read_workbook, split_text
-from probshap.cli.reading import WORKBOOKS, loose
+from probshap.cli.table_file import WORKBOOKS, loose
+from probshap.cli.text_and_workbooks import Grid, read_text, read_workbook, split_text
 
 _ARROW = "(<->|->|<-|--|→)"
 _DIRECTIONS = {"forward": "->", "back": "<-", "both": "<->", "none": "--"}

@@ -6,17 +6,17 @@ from functools import cache
 
 import pandas as pd
 
-from probshap.cli.cells import Need, convert
-from probshap.cli.reading import Sheet
+from probshap.cli.column_types import Requirement, convert
 from probshap.cli.signature import Signature
+from probshap.cli.table_file import RawTable
 from probshap.common.checks import listing
 
 _ROWS = 2000
 
 
 def place_levels(
-    model: Signature, train: Sheet, inputs: list[str], declared: list[str]
-) -> dict[str, Need]:
+    model: Signature, train: RawTable, inputs: list[str], declared: list[str]
+) -> dict[str, Requirement]:
     """The columns that the user has `declared`, or else those that fit the levels best."""
     if len(declared) != len(model.unplaced):
         top = replace(train, cells=train.cells.head(_ROWS))
@@ -32,10 +32,12 @@ def place_levels(
             )
         declared = [inputs[j] for j in best[0]]
     pairs = zip(declared, model.unplaced, strict=True)
-    return {name: Need("category", tuple(levels)) for name, levels in pairs}
+    return {name: Requirement("category", tuple(levels)) for name, levels in pairs}
 
 
-def _fit(model: Signature, train: Sheet, j: int, name: str, levels: list[Hashable]) -> float | None:
+def _fit(
+    model: Signature, train: RawTable, j: int, name: str, levels: list[Hashable]
+) -> float | None:
     """How well an input fits these levels, or None if it cannot hold them.
 
     The model saw a categorical column as its levels' positions, and another as its own numbers.
@@ -44,7 +46,7 @@ def _fit(model: Signature, train: Sheet, j: int, name: str, levels: list[Hashabl
     if seen and not (seen[0] >= 0 and seen[1] < len(levels)):
         return None
     try:
-        cells = convert(train, name, Need("category", tuple(levels), guessed=True)).dropna()
+        cells = convert(train, name, Requirement("category", tuple(levels), guessed=True)).dropna()
     except ValueError:
         return None
     codes = cells.cat.codes[cells.cat.codes < len(levels)]

@@ -9,8 +9,8 @@ from scipy.linalg import solve_triangular
 from probshap.common.checks import require_count, require_flag, require_positive
 from probshap.common.kernels import kernel
 from probshap.families.base import FeatureModel, require_rows
-from probshap.families.copying import CopiedRows
-from probshap.families.picking import Batch, update_given
+from probshap.families.resampling.base import CopiedRows
+from probshap.families.resampling.weighted_row_sampling import MaskGroup, update_given
 from probshap.tables import Training
 
 # Consecutive rows are stored this far apart, so that running sums advance many at a time.
@@ -98,8 +98,8 @@ class KernelRows(CopiedRows):
     def smoothing(self, rng: np.random.Generator | None) -> np.ndarray:
         return np.array(0 if rng is None else rng.integers(len(_SCALES)))
 
-    def pick(self, batch: Batch, smoothing: np.ndarray) -> None:
-        space = self.memo.get(batch.key, lambda: self._space(batch.given, batch.wanted))
+    def pick(self, batch: MaskGroup, smoothing: np.ndarray) -> None:
+        space = self.cache.get(batch.key, lambda: self._space(batch.given, batch.wanted))
         sharpness = 0.5 / (self.widths * max(len(batch.given), 1)) ** 2
         _pick(batch, space, smoothing.astype(np.intp), sharpness, self.neighbours)
 
@@ -128,7 +128,11 @@ class KernelRows(CopiedRows):
 
 @kernel
 def _pick(
-    batch: Batch, space: _Space, kernels: np.ndarray, sharpness: np.ndarray, neighbours: np.ndarray
+    batch: MaskGroup,
+    space: _Space,
+    kernels: np.ndarray,
+    sharpness: np.ndarray,
+    neighbours: np.ndarray,
 ) -> None:
     """`kernels` has each draw's entry in `sharpness` and `neighbours`."""
     draws, u, out, rows, size = batch.draws, batch.u, batch.out, space.rows, len(space.rows)

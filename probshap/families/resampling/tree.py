@@ -8,9 +8,9 @@ from scipy.stats import rankdata
 
 from probshap.common.checks import require_count, require_flag, require_share
 from probshap.families.base import FeatureModel, require_rows
-from probshap.families.copying import CopiedRows
-from probshap.families.growing import Forest, Sample, descend, grow
-from probshap.families.picking import Batch, pick_in_groups
+from probshap.families.resampling.base import CopiedRows
+from probshap.families.resampling.conditional_trees import Forest, TreeData, descend, grow
+from probshap.families.resampling.weighted_row_sampling import MaskGroup, pick_in_groups
 from probshap.tables import Training
 
 # The trees of a larger table share its rows out, instead of each taking half.
@@ -85,15 +85,15 @@ class LeafRows(CopiedRows):
         parts = len(self.shares) // self.shares[:, 0].sum()
         return even if rng is None else rng.multinomial(parts, even) / parts
 
-    def pick(self, batch: Batch, smoothing: np.ndarray) -> None:
-        forest = self.memo.get(batch.key, lambda: self._grow(batch.given, batch.wanted))
+    def pick(self, batch: MaskGroup, smoothing: np.ndarray) -> None:
+        forest = self.cache.get(batch.key, lambda: self._grow(batch.given, batch.wanted))
         edges = np.cumulative_sum(smoothing, axis=1, dtype=float, include_initial=True)
         edges = edges if len(batch.given) else edges[:, [0, -1]].copy()
         pick_in_groups(batch, *descend(forest, batch, edges), forest.start, forest.rows, False)
 
     def _grow(self, given: np.ndarray, wanted: np.ndarray) -> Forest:
         responses = np.ascontiguousarray(self.responses[:, np.isin(self.owner, wanted)])
-        sample = Sample(
+        sample = TreeData(
             self.cells[given], self.ranks[given], self.nominal[given], responses, self.weights
         )
         order = np.argsort(self.lineup.places(given, wanted), kind="stable").astype(np.int32)

@@ -7,7 +7,7 @@ the posterior's width. So R-hat between chains is reported, and R-hat within cha
 
 import numpy as np
 
-from probshap.common.mixing import worst_mixing
+from probshap.common.convergence import r_hat_and_ess
 
 # Gelman and Rubin's limit. Chance alone passes 1.01 in halves of twenty correlated sweeps.
 _MOST_R_HAT = 1.1
@@ -18,8 +18,8 @@ _NEGLIGIBLE_DRIFT = 0.005
 
 def diagnose(density: np.ndarray, variables: int) -> dict[str, float | bool]:
     """The figures of `convergence`, from the mean log density of the rows: (chains, sweeps)."""
-    between, ess = worst_mixing(density[..., None])
-    within = float(np.median(worst_mixing(density.T[None], most=len(density))[0]))
+    between, ess = r_hat_and_ess(density[..., None])
+    within = float(np.median(r_hat_and_ess(density.T[None], most=len(density))[0]))
     earlier, later = np.array_split(density, 2, axis=1)
     drift = float(abs(later.mean() - earlier.mean())) / variables
     return {

@@ -4,8 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from probshap.common.kernels import kernel
-from probshap.families.mixture.layout import Encoded
-from probshap.families.mixture.normals import (
+from probshap.families.mixture.components import (
     Mixtures,
     accumulate,
     cholesky,
@@ -14,6 +13,7 @@ from probshap.families.mixture.normals import (
     log_heights,
     whiten,
 )
+from probshap.families.mixture.encoding import Encoded
 
 
 def allocate(

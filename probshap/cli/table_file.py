@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from probshap.cli.files import Grid, read_text, read_workbook, split_text
 from probshap.cli.messages import say
+from probshap.cli.text_and_workbooks import Grid, read_text, read_workbook, split_text
 from probshap.common.checks import listing, suggestion
 
 TEXT = pd.StringDtype(na_value=float("nan"))
@@ -33,7 +33,7 @@ class Format:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class RawTable:
     """A file's `cells`, indexed by line. They are text as it stands, unless the file is `typed`.
 
     `fractions` holds, for each column of a workbook, the cells that it stores as numbers with a
@@ -93,13 +93,13 @@ class Sheet:
         return f"Its columns are {listing(self.names, 12)}."
 
 
-def read_sheet(path: Path, format: Format, names: Sequence[str], words: str) -> Sheet:
+def read_sheet(path: Path, format: Format, names: Sequence[str], words: str) -> RawTable:
     """`names` are the columns that are expected, and `words` is all text that is."""
     suffix, wanted = path.suffix.lower(), {loose(name) for name in names}
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise ValueError(f"{path} is a kind of workbook that is not read. Save it as .xlsx or CSV.")
     if suffix in (".parquet", ".pq"):
-        sheet = Sheet(path, _read_parquet(path), format, typed=True)
+        sheet = RawTable(path, _read_parquet(path), format, typed=True)
     elif suffix in WORKBOOKS:
         sheet = _table(path, _choose_sheet(path, format.sheet, wanted), format, wanted, None)
     else:
@@ -136,7 +136,7 @@ def _choose_sheet(path: Path, title: str | None, wanted: set[str]) -> Grid:
 
 def _table(
     path: Path, grid: Grid, format: Format, wanted: set[str], separator: str | None
-) -> Sheet:
+) -> RawTable:
     """The names and rows among a file's lines, without blank lines, titles and closing remarks."""
     lines = [line for line, row in grid.items() if line > (format.skip_rows or 0) and _width(row)]
     if not lines:
@@ -158,7 +158,7 @@ def _table(
         str(name): column[[isinstance(cell, float) for cell in column]].astype(float)
         for name, column in (() if separator else cells.items())
     }
-    return Sheet(path, cells.astype(TEXT), format, False, separator, fractions)
+    return RawTable(path, cells.astype(TEXT), format, False, separator, fractions)
 
 
 def _header(path: Path, grid: Grid, lines: list[int], wanted: set[str]) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from probshap.common.kernels import kernel
-from probshap.families.host import on_host
+from probshap.families.host_callback import on_host
 from probshap.tables import Training
 
 type Columns = Sequence[int] | np.ndarray

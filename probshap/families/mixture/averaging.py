@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probshap.families.mixture.normals import Mixtures
+from probshap.families.mixture.components import Mixtures
 
 
 def condense(draws: Mixtures, size: int, rounds: int = 8) -> Mixtures:

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from probshap.cli import notation
+from probshap.cli import numbers_and_dates
 from probshap.cli.arguments import MISSING
 from probshap.cli.messages import say
-from probshap.cli.reading import TEXT, Sheet
+from probshap.cli.table_file import TEXT, RawTable
 from probshap.common.checks import listing, suggestion
 
 
 @dataclass(frozen=True)
-class Need:
+class Requirement:
     """What a column must be.
 
     Attributes
@@ -41,7 +41,7 @@ class Need:
     date_format: str | None = None
 
     @classmethod
-    def like(cls, column: pd.Series) -> "Need":
+    def like(cls, column: pd.Series) -> "Requirement":
         """The need of explained rows, given the training column."""
         if isinstance(dtype := column.dtype, pd.CategoricalDtype):
             return cls("category", tuple(dtype.categories), bool(dtype.ordered), guessed=True)
@@ -52,7 +52,7 @@ class Need:
         return cls("text", tuple(column.dropna().unique()), guessed=True)
 
 
-def filled(sheet: Sheet, name: str, levels: tuple[Hashable, ...] | None = None) -> pd.Series:
+def filled(sheet: RawTable, name: str, levels: tuple[Hashable, ...] | None = None) -> pd.Series:
     """A column's text, with NaN in the cells that are missing and are none of the `levels`."""
     text, words = sheet.text(name), sheet.format.missing
     if sheet.typed:
@@ -61,16 +61,16 @@ def filled(sheet: Sheet, name: str, levels: tuple[Hashable, ...] | None = None) 
     return text.mask(text.isin({"", *(MISSING if words is None else words)} - known))
 
 
-def guess(sheet: Sheet, name: str) -> Need:
+def guess(sheet: RawTable, name: str) -> Requirement:
     """What a column of a text file or workbook looks like."""
     text = filled(sheet, name)
-    if notation.mostly_dates(text):
-        first, *others = notation.date_formats(text)
-        return Need("date", guessed=True, date_format=None if others else first)
-    return Need("number" if notation.mostly_numbers(text) else "text", guessed=True)
+    if numbers_and_dates.mostly_dates(text):
+        first, *others = numbers_and_dates.date_formats(text)
+        return Requirement("date", guessed=True, date_format=None if others else first)
+    return Requirement("number" if numbers_and_dates.mostly_numbers(text) else "text", guessed=True)
 
 
-def convert(sheet: Sheet, name: str, need: Need | None) -> pd.Series:
+def convert(sheet: RawTable, name: str, need: Requirement | None) -> pd.Series:
     """The column `name`. Without a `need`, a typed column stays as it is."""
     cells = sheet.cells[name] if sheet.typed else filled(sheet, name, need.levels if need else None)
     if need is None:
@@ -95,28 +95,28 @@ def holds_numbers(cells: pd.Series) -> bool:
     return types.infer_dtype(cells) in kinds
 
 
-def _numbers(sheet: Sheet, cells: pd.Series, need: Need) -> pd.Series:
+def _numbers(sheet: RawTable, cells: pd.Series, need: Requirement) -> pd.Series:
     if holds_numbers(cells):
         numbers = cells
     else:
         text = cells.astype(TEXT)
-        flags = text.str.lower().map(notation.FLAGS)
+        flags = text.str.lower().map(numbers_and_dates.FLAGS)
         if flags.count() > text.count() / 2:
             numbers = flags.astype("boolean" if flags.hasnans else bool)
         else:
-            numbers = notation.parse_numbers(sheet, text)
+            numbers = numbers_and_dates.parse_numbers(sheet, text)
     infinite = np.isinf(numbers.to_numpy(dtype=float, na_value=np.nan))
     if (wrong := (numbers.isna() & cells.notna()) | infinite).any():
         _refuse_number(sheet, cells[wrong], need)
     return numbers
 
 
-def _refuse_number(sheet: Sheet, wrong: pd.Series, need: Need) -> NoReturn:
+def _refuse_number(sheet: RawTable, wrong: pd.Series, need: Requirement) -> NoReturn:
     cell = str(wrong.iloc[0])
     advice = "Correct it, or pass it to --missing if it marks a missing cell."
     if cell.endswith("%") and cell != "%":
         advice = "That may stand for a share or for a hundred times it; write the plain number."
-    elif notation.mostly_numbers(wrong.head(1).astype(TEXT)) and {*cell} & {*".,"}:
+    elif numbers_and_dates.mostly_numbers(wrong.head(1).astype(TEXT)) and {*cell} & {*".,"}:
         advice = (
             f"The table is read with {sheet.format.decimal or '.'!r} as its decimal mark. Correct "
             "the cell, or pass --decimal and --thousands."
@@ -130,20 +130,22 @@ def _refuse_number(sheet: Sheet, wrong: pd.Series, need: Need) -> NoReturn:
     _refuse(sheet, wrong, "is not a finite number", advice)
 
 
-def _dates(sheet: Sheet, cells: pd.Series, need: Need) -> pd.Series:
+def _dates(sheet: RawTable, cells: pd.Series, need: Requirement) -> pd.Series:
     if sheet.typed and types.infer_dtype(cells) != "string":
         return cells
-    formats = notation.date_formats(cells)
+    formats = numbers_and_dates.date_formats(cells)
     advice = "Write dates as in 2024-01-31."
     if len(formats) > 1 and need.date_format not in formats:
         _refuse(sheet, cells.dropna().head(1), "may have the day or the month first", advice)
-    dates = notation.parse_dates(cells, (len(formats) > 1 and need.date_format) or formats[0])
+    dates = numbers_and_dates.parse_dates(
+        cells, (len(formats) > 1 and need.date_format) or formats[0]
+    )
     if (wrong := dates.isna() & cells.notna()).any():
         _refuse(sheet, cells[wrong], "is not a date like the others", advice)
     return dates
 
 
-def _refuse(sheet: Sheet, wrong: pd.Series, trouble: str, advice: str) -> NoReturn:
+def _refuse(sheet: RawTable, wrong: pd.Series, trouble: str, advice: str) -> NoReturn:
     others = f" ({len(wrong):,} such cells)" * (len(wrong) > 1)
     raise ValueError(
         f"{sheet.place(wrong.index[0])}: column {wrong.name!r} holds {str(wrong.iloc[0])[:40]!r}, "
@@ -151,11 +153,13 @@ def _refuse(sheet: Sheet, wrong: pd.Series, trouble: str, advice: str) -> NoRetu
     )
 
 
-def _match_levels(sheet: Sheet, cells: pd.Series, need: Need) -> tuple[pd.Series, list[Hashable]]:
+def _match_levels(
+    sheet: RawTable, cells: pd.Series, need: Requirement
+) -> tuple[pd.Series, list[Hashable]]:
     """Each cell as the level that it spells; and the levels, followed by any new ones."""
     levels = list(need.levels or ())
     if levels and holds_numbers(pd.Series(levels)):
-        cells = _numbers(sheet, cells, Need("number")).astype(object)
+        cells = _numbers(sheet, cells, Requirement("number")).astype(object)
     else:
         named = [level for level in levels if not pd.isna(level)]
         exact, keys = {str(level): level for level in named}, [_key(str(level)) for level in named]
@@ -183,8 +187,8 @@ def _match_levels(sheet: Sheet, cells: pd.Series, need: Need) -> tuple[pd.Series
 def _key(text: str) -> Hashable:
     """What is left of a level when a spreadsheet has saved it: 01 becomes 1, and true TRUE."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
-    if text.lower() in notation.FLAGS:
-        return str(notation.FLAGS[text.lower()])
+    if text.lower() in numbers_and_dates.FLAGS:
+        return str(numbers_and_dates.FLAGS[text.lower()])
     whole, _, fraction = text.replace(",", ".").partition(".")
     if (whole + fraction).isdecimal():
         return whole.lstrip("0"), fraction.rstrip("0")

@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy.special import erfinv
 
 from probshap.families.base import varying_columns
-from probshap.families.scores import Scales
+from probshap.families.normal_scores import Scales
 from probshap.tables import Training
 
 # A column with no more values than this is treated as categorical, whatever its type.
@@ -38,7 +38,7 @@ class Examples(NamedTuple):
     states: np.ndarray
 
 
-class Layout(NamedTuple):
+class NetworkLayout(NamedTuple):
     """All that the networks know of a table, so tables that share it share compiled code.
 
     Attributes
@@ -80,7 +80,7 @@ class Coding:
         owners, self.atoms = np.reshape(states, (-1, 2)).T
         # JAX remembers how it converted an array, so these must suit both of its precisions.
         self.number_owner, self.state_owner = np.array(numeric, np.int32), owners.astype(np.int32)
-        self.layout = Layout(
+        self.layout = NetworkLayout(
             len(training.schema), tuple(columns), tuple(numeric), tuple(self.state_owner.tolist())
         )
 

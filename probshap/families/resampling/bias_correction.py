@@ -14,11 +14,11 @@ from scipy.linalg import block_diag
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
+from probshap.common.cache import LRUCache
 from probshap.common.kernels import kernel
-from probshap.common.memo import Memo
 from probshap.families.embedding import commonest
-from probshap.families.picking import Batch
-from probshap.families.scores import FEW_VALUES, count_below, padded
+from probshap.families.normal_scores import FEW_VALUES, count_below, padded
+from probshap.families.resampling.weighted_row_sampling import MaskGroup
 from probshap.tables import Training
 
 _KNOTS = 7
@@ -107,7 +107,7 @@ class Shift:
         How many standard normal numbers make one posterior draw of the regressions.
     """
 
-    def __init__(self, training: Training, enabled: bool, memo: Memo) -> None:
+    def __init__(self, training: Training, enabled: bool, cache: LRUCache) -> None:
         matrix, columns = training.matrix, training.schema.columns
         bends = int(np.clip(_TERMS // len(columns) - 1, 0, _KNOTS - 2))
         each = [_basis(matrix[:, j], c.kind == "categorical", bends) for j, c in enumerate(columns)]
@@ -137,14 +137,14 @@ class Shift:
             alike.setdefault(moves[:, j].tobytes(), []).append(j)
         self.moments = [self._moments(np.array(own), training.weights) for own in alike.values()]
         self.noise_size = max(len(self.moving) * len(self.owner), 1)
-        self.memo = memo
+        self.cache = cache
 
     def copy(
-        self, batch: Batch, members: tuple[int, ...], noise: np.ndarray, out: np.ndarray
+        self, batch: MaskGroup, members: tuple[int, ...], noise: np.ndarray, out: np.ndarray
     ) -> None:
         """Write the rows in `batch.out` to `out`, which is (samples, members)."""
         fit = partial(self._fit, batch.given, batch.wanted)
-        moved, first, ridges = self.memo.get((Shift, batch.key), fit)
+        moved, first, ridges = self.cache.get((Shift, batch.key), fit)
         none = np.empty((0, len(noise), first[-1] + 1), np.float32)
         heights = np.concatenate([none, *(ridge(noise) for ridge in ridges)])
         _copy(batch, self.cells, np.array(members), moved, first, heights, out)
@@ -224,7 +224,7 @@ def _regress(moments: _Moments, terms: np.ndarray, own: np.ndarray) -> tuple[np.
 
 @kernel
 def _copy(
-    batch: Batch,
+    batch: MaskGroup,
     cells: _Cells,
     members: np.ndarray,
     moved: np.ndarray,
@@ -246,7 +246,7 @@ def _copy(
 
 @kernel(fastmath={"contract"})
 def _move(
-    batch: Batch,
+    batch: MaskGroup,
     cells: _Cells,
     member_of: np.ndarray,
     moved: np.ndarray,

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from probshap.common.memo import Memo
+from probshap.common.cache import LRUCache
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.embedding import Lineup
-from probshap.families.host import on_host
-from probshap.families.picking import Batch, batches, question
-from probshap.families.shifting import Shift
+from probshap.families.host_callback import on_host
+from probshap.families.resampling.bias_correction import Shift
+from probshap.families.resampling.weighted_row_sampling import MaskGroup, batches, question
 from probshap.tables import Training
 
 
@@ -43,15 +43,15 @@ class CopiedRows(FeatureModel):
     def __init__(self, training: Training, shift: bool) -> None:
         self.schema, self.table = training.schema, training.matrix
         self.weights = training.weights.astype(np.float32)
-        self.lineup, self.memo = Lineup(training), Memo()
-        self.shift = Shift(training, shift, self.memo)
+        self.lineup, self.cache = Lineup(training), LRUCache()
+        self.shift = Shift(training, shift, self.cache)
 
     @abstractmethod
     def smoothing(self, rng: np.random.Generator | None) -> np.ndarray:
         """One draw's `Draw.smoothing`, or with None the plug-in's."""
 
     @abstractmethod
-    def pick(self, batch: Batch, smoothing: np.ndarray) -> None:
+    def pick(self, batch: MaskGroup, smoothing: np.ndarray) -> None:
         """Write each sample's row to `batch.out`."""
 
     def plug_in(self) -> Params:

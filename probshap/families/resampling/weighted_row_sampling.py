@@ -14,7 +14,7 @@ from probshap.common.kernels import kernel
 from probshap.families.base import Query, Step
 
 
-class Batch(NamedTuple):
+class MaskGroup(NamedTuple):
     """Samples that share a mask.
 
     Attributes
@@ -51,7 +51,7 @@ def question(query: Query) -> tuple[jax.Array, jax.Array]:
     return masks, jnp.concatenate([query.parent_values, query.values])
 
 
-def batches(step: Step, out: np.ndarray, *arrays: np.ndarray) -> Iterator[Batch]:
+def batches(step: Step, out: np.ndarray, *arrays: np.ndarray) -> Iterator[MaskGroup]:
     """Group the samples of `on_host` by mask. `arrays` are weights, draws, masks, `x` and `u`."""
     weights, draws, masks, x, u = arrays
     masks = masks.reshape(len(masks), -1)
@@ -63,7 +63,7 @@ def batches(step: Step, out: np.ndarray, *arrays: np.ndarray) -> Iterator[Batch]
     for mask, runs in groups.items():
         given, wanted, places = _read_mask(step, mask)
         if len(wanted):
-            yield Batch(given, wanted, places, weights, draws, x, u, out, np.concatenate(runs))
+            yield MaskGroup(given, wanted, places, weights, draws, x, u, out, np.concatenate(runs))
 
 
 @lru_cache(maxsize=8192)
@@ -88,7 +88,12 @@ def update_given(given: np.ndarray, x: np.ndarray, sample: int, places: np.ndarr
 
 @kernel
 def pick_in_groups(
-    batch: Batch, group: np.ndarray, u: np.ndarray, start: np.ndarray, rows: np.ndarray, logs: bool
+    batch: MaskGroup,
+    group: np.ndarray,
+    u: np.ndarray,
+    start: np.ndarray,
+    rows: np.ndarray,
+    logs: bool,
 ) -> None:
     """Pick from each sample's group, which is `rows[start[group]:start[group + 1]]`.
 

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from probshap.families.mixture.allocation import allocate
-from probshap.families.mixture.layout import Encoded, Layout
-from probshap.families.mixture.normals import Mixtures, components_last
-from probshap.families.mixture.parameters import Prior, State, update
+from probshap.families.mixture.assignment import allocate
+from probshap.families.mixture.components import Mixtures, components_last
+from probshap.families.mixture.encoding import Encoded, MixtureLayout
+from probshap.families.mixture.parameters import MixturePrior, State, update
 
 # Each chain weighs the rows by random numbers of mean 1 and this variance (1 would be the Bayesian
 # bootstrap). A mixture only approximates, and without them its intervals cover too little.
@@ -18,14 +18,14 @@ _BAGGING = 0.3
 _ROWS_WORTH_THREADS = 4000
 
 
-class Sampler:
+class GibbsSampler:
     """Chains in progress, on the rows last given to `set_data`."""
 
     def __init__(
-        self, layout: Layout, rows: Encoded, chains: int, components: int, seed: int
+        self, layout: MixtureLayout, rows: Encoded, chains: int, components: int, seed: int
     ) -> None:
         self.rng, *self._chain_rngs = np.random.default_rng(seed).spawn(chains + 1)
-        self.prior = Prior.of(layout, rows, components)
+        self.prior = MixturePrior.of(layout, rows, components)
         self.state, self._mixtures = _start(self.prior, rows, chains, components, self.rng)
 
     def set_data(self, rows: Encoded) -> None:
@@ -59,7 +59,7 @@ class Sampler:
 
 
 def _start(
-    prior: Prior, rows: Encoded, chains: int, components: int, rng: Generator
+    prior: MixturePrior, rows: Encoded, chains: int, components: int, rng: Generator
 ) -> tuple[State, Mixtures]:
     """Components around rows picked at random."""
     width, levels, size = len(prior.cov), prior.level_start[-1], rows.weights.sum()

@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probshap.cli.cells import Need, convert, filled, guess
-from probshap.cli.reading import Sheet
+from probshap.cli.column_types import Requirement, convert, filled, guess
+from probshap.cli.table_file import RawTable
 
 _ROWS = 16
 _VALUES = 24
 _UNKNOWN = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
-def readings(sheet: Sheet, name: str, categorical: bool) -> list[Need]:
+def readings(sheet: RawTable, name: str, categorical: bool) -> list[Requirement]:
     """The ways to read a column of the training table, with the most usual first."""
     guessed, text = guess(sheet, name), filled(sheet, name)
     kind: Any = "category" if categorical else "text"
-    as_text = Need(kind, _levels(text), guessed=True)
+    as_text = Requirement(kind, _levels(text), guessed=True)
     if guessed.kind == "date":
         return [as_text] if categorical else [guessed, as_text]
     if guessed.kind == "number":
@@ -34,17 +34,17 @@ def readings(sheet: Sheet, name: str, categorical: bool) -> list[Need]:
             return [guessed, as_text] if padded else [guessed]
         with suppress(ValueError):  # Some cell is no number.
             numbers = convert(sheet, name, guessed).convert_dtypes()
-            as_numbers = Need(kind, _levels(numbers), guessed=True)
+            as_numbers = Requirement(kind, _levels(numbers), guessed=True)
             return [as_text, as_numbers] if padded else [as_numbers, as_text]
     stripped, written = sheet.text(name), sheet.cells[name]
     masks = [text.notna()] if sheet.format.missing is not None else [text.notna(), stripped != ""]
     choices = [_levels(cells[mask]) for cells in (stripped, written) for mask in masks]
-    return [Need(kind, levels, guessed=True) for levels in dict.fromkeys(choices)]
+    return [Requirement(kind, levels, guessed=True) for levels in dict.fromkeys(choices)]
 
 
 def choose(
-    model: Any, sheet: Sheet, options: dict[str, list[Need]], spelling: dict[str, str]
-) -> dict[str, Need]:
+    model: Any, sheet: RawTable, options: dict[str, list[Requirement]], spelling: dict[str, str]
+) -> dict[str, Requirement]:
     """One reading for each column. `spelling` maps the model's inputs to its names for them."""
     chosen = {name: own[0] for name, own in options.items()}
     if not (doubtful := [name for name in spelling if len(options[name]) > 1]):
@@ -76,7 +76,9 @@ def _levels(cells: pd.Series) -> tuple[Any, ...]:
     return tuple(sorted(cells.dropna().unique().tolist()))
 
 
-def _versions(sheet: Sheet, name: str, needs: list[Need]) -> list[tuple[Need, pd.Series]]:
+def _versions(
+    sheet: RawTable, name: str, needs: list[Requirement]
+) -> list[tuple[Requirement, pd.Series]]:
     """The column in each reading that is possible."""
     found, errors = [], []
     for need in needs:
@@ -89,7 +91,7 @@ def _versions(sheet: Sheet, name: str, needs: list[Need]) -> list[tuple[Need, pd
     return found
 
 
-def _lines_to_try(sheet: Sheet, name: str) -> pd.Index:
+def _lines_to_try(sheet: RawTable, name: str) -> pd.Index:
     """A line for each of the commonest values, and for each word that may mark a missing cell."""
     text = sheet.text(name)
     words = {*text.value_counts().index[:_VALUES], *text[filled(sheet, name).isna()]}

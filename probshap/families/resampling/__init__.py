@@ -1,0 +1,1 @@
+"""Families that resample training rows near the given values: "empirical" and "tree"."""
