@@ -11,6 +11,7 @@ from probshap.common.checks import require_flag, require_share, shown
 from probshap.results import tables
 from probshap.results.intervals import Posterior
 from probshap.results.sampling import Groups, Sampling, read_groups, read_sampling
+from probshap.results.tree import flat_index
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
@@ -128,7 +129,7 @@ def importance(result: "Explanation", prob: float, by: Any, sampling: Sampling) 
     samplings = groups.samplings(sampling)
     each = [_ranked(result, average(result, own), prob) for own in samplings.values()]
     table, present = pd.concat(each), list(samplings)
-    labels = tables.flat_index(groups.labels[present].tolist(), "group").repeat(len(each[0]))
+    labels = flat_index(groups.labels[present].tolist(), "group").repeat(len(each[0]))
     levels = [table.index.get_level_values(k) for k in range(table.index.nlevels)]
     return table.set_axis(pd.MultiIndex.from_arrays([labels, *levels]))
 
@@ -197,5 +198,5 @@ def _gap_error(cells: Posterior, weights: np.ndarray, population: bool) -> np.nd
 
 
 def _ranked(result: "Explanation", means: Posterior, prob: float) -> pd.DataFrame:
-    table = tables.table(means.columns(prob), result, per_row=False)
+    table = tables.table(means.columns(prob), result, "feature")
     return table.sort_values("mean", key=abs, ascending=False, kind="stable")

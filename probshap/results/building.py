@@ -1,5 +1,6 @@
 """Turn the engine's arrays into a result."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any, cast
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.engine import Outcome
+from probshap.results.counterfactual import Counterfactual
 from probshap.results.explanation import Explanation
 from probshap.results.settings import Settings
 from probshap.results.tree import lay_out, make_tree
@@ -36,47 +38,41 @@ def build_explanation(
     """
     count = len(players)
 
-    def arrange(array: np.ndarray | None) -> Any:
-        """From (rows, outputs, ...) to (rows, ...), with outputs last if there are several."""
-        if array is None:
-            return None
-        return array[:, 0] if len(outputs) == 1 else np.moveaxis(array, 1, -1)
+    def cells(start: int, *shape: int) -> dict[str, Any]:
+        return _quantities(outcome, start, shape)
 
-    def draws(quantities: slice | int) -> Any:
-        if outcome.draws is None:
-            return None
-        return np.moveaxis(arrange(outcome.draws[..., quantities]), 1, 0)
-
-    def cells(start: int) -> dict[str, Any]:
-        quantities = slice(start, start + count)
-        return {
-            "draw_array": draws(quantities),
-            "values": arrange(outcome.values[..., quantities]),
-            "mc_error": arrange(outcome.mc_error[..., quantities]),
-            "noise": arrange(outcome.noise[..., quantities]),
-        }
-
-    base, predictions = arrange(outcome.values[..., count]), arrange(outcome.predictions)
-    total = cells(0) | {
-        "base_draw_array": draws(count),
-        "base_values": base,
-        "base_mc_error": arrange(outcome.mc_error[..., count]),
+    base, predictions = cells(count), _outputs_last(outcome.predictions)
+    total = cells(0, count) | {
+        "base_draw_array": base["draw_array"],
+        "base_values": base["values"],
+        "base_mc_error": base["mc_error"],
         "predictions": predictions,
         "predictor_share": predictor_share,
         "graph_share": graph_share,
         "coalitions": outcome.coalitions,
-        "coalition_values": arrange(outcome.coalition_values),
         "row_msev": outcome.msev,
         "extrapolation": extrapolation,
         "diagnostics": outcome.diagnostics,
     }
+    if outcome.coalition_values is not None:
+        total["coalition_values"] = _outputs_last(outcome.coalition_values)
     variables = lay_out(total)
+    start = count + 1
     if decomposed:
-        direct, indirect = cells(count + 1), cells(2 * count + 1)
+        direct, indirect = cells(start, count), cells(start + count, count)
+        start += 2 * count
         shift = indirect["values"].sum(axis=1)
-        direct |= {"base_values": base, "predictions": predictions - shift}
+        direct |= {"base_values": base["values"], "predictions": predictions - shift}
         indirect |= {"base_values": np.zeros_like(shift), "predictions": shift}
         variables |= lay_out(direct, "direct") | lay_out(indirect, "indirect")
+    if interactions:
+        pairs = math.comb(count + 1, 2)
+        variables |= lay_out(cells(start, pairs), "interaction", axes=("pair",))
+        start += pairs
+    if mediators:
+        parts = cells(start, len(mediators), count)
+        variables |= lay_out(parts, "through", axes=("mediator", "feature"))
+        settings = {**settings, "mediators": dict(mediators)}
     return Explanation(
         tree=make_tree(variables),
         table=_detached(table),
@@ -84,6 +80,61 @@ def build_explanation(
         outputs=outputs,
         settings=cast(Settings, {**outcome.work, **settings, "part": "total"}),
     )
+
+
+def build_counterfactual(
+    outcome: Outcome,
+    table: pd.DataFrame,
+    features: pd.DataFrame,
+    changes: Mapping[Hashable, Any],
+    outputs: tuple[Hashable, ...],
+    settings: Mapping[str, Any],
+) -> Counterfactual:
+    """`table` holds the factual rows, and `features` what they would have been after `changes`.
+
+    The outcome's first quantity is the counterfactual prediction. If the factual prediction differs
+    between draws, a second quantity must hold the difference between the two within each draw.
+    """
+    counterfactual, factual = _quantities(outcome, 0, ()), _outputs_last(outcome.predictions)
+    if outcome.values.shape[-1] > 1:
+        difference = _quantities(outcome, 1, ())
+    else:
+        draws = counterfactual["draw_array"]
+        difference = counterfactual | {
+            "values": counterfactual["values"] - factual,
+            "draw_array": None if draws is None else draws - factual,
+        }
+    variables = lay_out({"predictions": factual, "diagnostics": outcome.diagnostics})
+    variables |= lay_out(counterfactual, "counterfactual", axes=())
+    variables |= lay_out(difference, "difference", axes=())
+    return Counterfactual(
+        tree=make_tree(variables),
+        table=_detached(features),
+        factual=_detached(table),
+        changes=dict(changes),
+        outputs=outputs,
+        settings=cast(Settings, {**outcome.work, **settings}),
+    )
+
+
+def _quantities(outcome: Outcome, start: int, shape: tuple[int, ...]) -> dict[str, Any]:
+    """Views of some consecutive quantities, as ([draws,] rows, *shape[, outputs])."""
+
+    def view(array: np.ndarray) -> np.ndarray:
+        chosen = array[..., start : start + math.prod(shape)]
+        return _outputs_last(chosen.reshape(array.shape[:-1] + shape))
+
+    return {
+        "draw_array": None if outcome.draws is None else np.moveaxis(view(outcome.draws), 1, 0),
+        "values": view(outcome.values),
+        "mc_error": view(outcome.mc_error),
+        "noise": view(outcome.noise),
+    }
+
+
+def _outputs_last(array: np.ndarray) -> np.ndarray:
+    """From (rows, outputs, ...) to (rows, ...), with outputs last if there are several."""
+    return array[:, 0] if array.shape[1] == 1 else np.moveaxis(array, 1, -1)
 
 
 def _detached(table: pd.DataFrame) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from probshap.common.checks import listing, require_choice, require_share, shown
 from probshap.results import averages, tables, words
 from probshap.results.explanation import Explanation
 from probshap.results.intervals import Posterior
+from probshap.results.tree import flat_index
 
 if TYPE_CHECKING:
     from probshap.plots import ComparisonPlots
@@ -91,20 +92,20 @@ class Comparison:
                 }
             line["paired"] = share_draws(result, self.reference)
             lines.append(line | {"seconds": result.settings.get("seconds")})
-        summary = pd.DataFrame(lines, tables.flat_index(list(self.results), "result"))
+        summary = pd.DataFrame(lines, flat_index(list(self.results), "result"))
         return summary.join(self.msev()[["msev", "msev_error"]])
 
     def values(self) -> pd.DataFrame:
         """Every value, by row and feature, with a column for each result."""
-        return self._side_by_side(self.stack(lambda result: result.values), per_row=True)
+        return self._side_by_side(self.stack(lambda result: result.values), "row", "feature")
 
     def importance(self) -> pd.DataFrame:
         """Each feature's mean absolute value, with a column for each result."""
-        return self._side_by_side(self.sizes(), per_row=False)
+        return self._side_by_side(self.sizes(), "feature")
 
     def ranks(self) -> pd.DataFrame:
         """Each feature's place in importance, from 1, with a column for each result."""
-        return self._side_by_side(rank(self.sizes()), per_row=False).astype("Int64")
+        return self._side_by_side(rank(self.sizes()), "feature").astype("Int64")
 
     def differences(
         self, label: str | None = None, reference: str | None = None, prob: float = 0.95
@@ -130,7 +131,7 @@ class Comparison:
                     column[rows] = found[name]
         columns["mc_error"] = error
         columns["sign_flip"] = tables.signs(a)[:, i] * tables.signs(b)[:, j] < 0
-        return tables.table({"mean": mean} | columns, a, per_row=True, features=names)
+        return tables.table({"mean": mean} | columns, a, "row", "feature", features=names)
 
     def msev(self) -> pd.DataFrame:
         """MSEv of the results that it can rank, and each one's paired gap to the best of them.
@@ -197,9 +198,9 @@ class Comparison:
         rows, first = words.rows(self.reference), next(iter(self.results))
         return f"{len(self.results)} results for {rows}, set against {shown(first)}."
 
-    def _side_by_side(self, stacked: np.ndarray, per_row: bool) -> pd.DataFrame:
+    def _side_by_side(self, stacked: np.ndarray, *dims: str) -> pd.DataFrame:
         columns = dict(zip(self.results, stacked, strict=True))
-        return tables.table(columns, self.reference, per_row, self.feature_names)
+        return tables.table(columns, self.reference, *dims, features=self.feature_names)
 
 
 def share_draws(a: Explanation, b: Explanation) -> bool:

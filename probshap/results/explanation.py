@@ -1,21 +1,22 @@
 """The result of an explainer."""
 
 import os
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from probshap.results import averages, selecting, statements, steps, tables, words
+from probshap.results import averages, statements, steps, tables, words
+from probshap.results.base import Result, TreeArray
 from probshap.results.budget import budget
 from probshap.results.cells import player_cells
-from probshap.results.sampling import TableSample, read_groups, read_sampling
-from probshap.results.settings import Settings
-from probshap.results.tree import arrays, coordinates, for_arviz, lay_out, make_tree
-from probshap.results.versions import library_versions
+from probshap.results.interactions import Interactions
+from probshap.results.mediation import Through
+from probshap.results.sampling import read_groups, read_sampling
+from probshap.results.tree import arrays, lay_out, make_tree, pair_labels
 
 if TYPE_CHECKING:
     import shap
@@ -25,18 +26,8 @@ if TYPE_CHECKING:
     from probshap.results.sensitivity import Sensitivity
 
 
-class _Array[T]:
-    """An attribute that is the array of the same name in the result's tree."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, result: Any, owner: type) -> T:
-        return self if result is None else result._arrays[self.name]  # type: ignore[return-value]
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Explanation:
+class Explanation(Result):
     """Shapley values, their posterior draws and their numerical error.
 
     Arrays are rows by players, with a last axis for outputs if there are several. A result is plain
@@ -85,29 +76,16 @@ class Explanation:
     [1, 0]
     """
 
-    tree: "xr.DataTree"
-    table: pd.DataFrame
     players: dict[Hashable, list[Hashable]]
-    outputs: tuple[Hashable, ...]
-    settings: Settings
-    versions: dict[str, str] = field(default_factory=lambda: dict(library_versions()))
 
-    values = _Array[np.ndarray]()
-    mc_error = _Array[np.ndarray]()
-    noise = _Array[np.ndarray]()
-    base_values = _Array[np.ndarray]()
-    base_mc_error = _Array[np.ndarray | None]()
-    predictions = _Array[np.ndarray]()
-    draw_array = _Array[np.ndarray | None]()
-    base_draw_array = _Array[np.ndarray | None]()
-    coalition_values = _Array[np.ndarray | None]()
-    row_msev = _Array[np.ndarray | None]()
-    predictor_share = _Array[np.ndarray | None]()
-    graph_share = _Array[np.ndarray | None]()
-
-    @cached_property
-    def _arrays(self) -> dict[str, Any]:
-        return arrays(self.tree)
+    noise = TreeArray[np.ndarray]()
+    base_values = TreeArray[np.ndarray]()
+    base_mc_error = TreeArray[np.ndarray | None]()
+    base_draw_array = TreeArray[np.ndarray | None]()
+    coalition_values = TreeArray[np.ndarray | None]()
+    row_msev = TreeArray[np.ndarray | None]()
+    predictor_share = TreeArray[np.ndarray | None]()
+    graph_share = TreeArray[np.ndarray | None]()
 
     @cached_property
     def direct(self) -> Self | None:
@@ -124,6 +102,35 @@ class Explanation:
         return replace(
             self, tree=make_tree(lay_out(found)), settings=self.settings | {"part": name}
         )
+
+    @property
+    def mediators(self) -> dict[Hashable, list[Hashable]]:
+        """The columns of each mediator in `through`. It is empty if there are none."""
+        return self.settings.get("mediators", {}) if self.settings["part"] == "total" else {}
+
+    @cached_property
+    def through(self) -> Through:
+        """With `through=`, a mapping from each mediator to the parts that pass through it."""
+        if not self.mediators:
+            raise ValueError(
+                "This result has no parts through mediators. Name them when you explain, as in "
+                "`explainer(X, through=['bmi'])`, and read them from the result that it returns."
+            )
+        return Through(self)
+
+    @property
+    def has_interactions(self) -> bool:
+        return "pair" in self.tree["estimate"].dims
+
+    @cached_property
+    def interactions(self) -> Interactions:
+        """With `interactions=True`, the interaction values of each pair of players."""
+        if not self.has_interactions:
+            raise ValueError(
+                "This result has no interaction values. Ask for them when you explain, as in "
+                "`explainer(X, interactions=True)`, and read them from the result that it returns."
+            )
+        return Interactions(self)
 
     @cached_property
     def coalitions(self) -> pd.DataFrame | None:
@@ -160,11 +167,6 @@ class Explanation:
         return self.labelled(self.base_draw_array, "draw", "row")
 
     @property
-    def has_posterior(self) -> bool:
-        """Whether there are draws, and something uncertain for them to differ by."""
-        return self.draw_array is not None and bool(self.settings.get("covers"))
-
-    @property
     def mask(self) -> np.ndarray:
         """Rows by players: False where a row lacks a player, as past the end of a sequence."""
         return np.broadcast_to(True, self.values.shape[:2])
@@ -174,28 +176,11 @@ class Explanation:
         return self
 
     @property
-    def owners(self) -> np.ndarray:
-        """For each row, a number for the individual that it belongs to.
-
-        Each row is its own, unless the fit was clustered or the rows are steps of sequences. Then
-        rows with the same label belong together: in the level of the index that the fit used, or
-        else in the first.
-        """
-        return TableSample(self.table, self.settings).owners
-
-    @property
     def plot(self) -> "Plots":
         """The plots, such as `result.plot.waterfall(row=0)`."""
         from probshap.plots import Plots
 
         return Plots(self)
-
-    @cached_property
-    def sd(self) -> np.ndarray:
-        """The posterior standard deviation; NaN for a plug-in estimate."""
-        if self.draw_array is None:
-            return np.full_like(self.values, np.nan)
-        return tables.by_rows(lambda _, draws: draws.std(axis=0, ddof=1), self.draw_array)
 
     @property
     def noisy(self) -> np.ndarray:
@@ -235,7 +220,7 @@ class Explanation:
 
         The bounds allow for `mc_error`, while `sd` is the posterior's own.
         """
-        return tables.summary(self, prob)
+        return tables.table(tables.summary_columns(self, prob), self, "row", "feature")
 
     def importance(
         self,
@@ -339,20 +324,6 @@ class Explanation:
         """How one sample is drawn when these features are known, a sentence for each step."""
         return steps.sampling_steps(self, coalition)
 
-    def take(self, positions: Any) -> Self:
-        """The rows at some positions: a list, a slice or a mask."""
-        return selecting.take(self, positions)
-
-    def for_output(self, output: Hashable) -> Self:
-        """One of several outputs, by its label."""
-        return selecting.for_output(self, output)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, whole or not at all, which `load` and arviz both open."""
-        from probshap.results.storage import save
-
-        save(self, path)
-
     def report(
         self,
         path: str | os.PathLike[str],
@@ -415,27 +386,18 @@ class Explanation:
         """A `shap.Explanation` for shap's own plots, whose waterfall shows the intervals."""
         from probshap.results.for_shap import to_shap
 
-        return to_shap(self, prob)
+        return to_shap(self, self.values, prob)
 
-    def to_datatree(self) -> "xr.DataTree":
-        """An arviz tree, whose `posterior` group holds `shapley`."""
-        return for_arviz(self)
-
-    def labelled(self, array: np.ndarray | None, *dims: str) -> "xr.DataArray | None":
-        """An array with these dimensions, and `output` if there are several, under our labels."""
-        import xarray as xr
-
-        if array is None:
-            return None
-        dims += ("output",) if len(self.outputs) > 1 else ()
-        return xr.DataArray(array, dict(coordinates(self, dims, array.shape)), dims)
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the cached properties."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+    def _dimension_labels(self) -> dict[str, Sequence[Hashable] | pd.Index]:
+        labels = super()._dimension_labels() | {
+            "feature": self.feature_names,
+            "other": self.feature_names,
+        }
+        if self.has_interactions:
+            labels["pair"] = pair_labels(self.feature_names)
+        if self.mediators:
+            labels["mediator"] = list(self.mediators)
+        return labels
 
     def __repr__(self) -> str:
         return words.describe(self)

@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
 from probshap.common.checks import listing, require_flag, shown, suggestion
 
 MOST_GROUPS = 100
+
+type PerRow = Hashable | pd.Series | npt.ArrayLike
+"""A column's name, a Series that is matched by label, or one value for each row."""
 
 
 class Sample(Protocol):

@@ -13,6 +13,7 @@ from probshap.common.checks import listing, require_choice, shown
 from probshap.results import tree
 
 if TYPE_CHECKING:
+    from probshap.results.base import Result
     from probshap.results.explanation import Explanation
 
 
@@ -21,7 +22,7 @@ def as_list(labels: Any) -> list[Hashable]:
     return [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else list(labels)
 
 
-def find_row(result: "Explanation", row: Hashable, argument: str = "row") -> int:
+def find_row(result: "Result", row: Hashable, argument: str = "row") -> int:
     """The position of the row with this label. If labels are not numbers, a position serves too."""
     index, count = result.table.index, len(result)
     if row is None and count == 1:
@@ -50,7 +51,8 @@ def find_feature(result: "Explanation", feature: Hashable, argument: str = "feat
     return result.feature_names.index(feature)
 
 
-def take[E: "Explanation"](result: E, positions: Any) -> E:
+def read_positions(result: "Result", positions: Any) -> slice | np.ndarray:
+    """Check a selection of rows. A slice stays one, so that draws on disk are not copied."""
     rows = positions if isinstance(positions, slice) else np.atleast_1d(positions)
     try:
         picked = np.arange(len(result))[rows]
@@ -61,11 +63,15 @@ def take[E: "Explanation"](result: E, positions: Any) -> E:
             f"`positions` must pick some of the {len(result):,} rows, as whole numbers, a slice "
             f"or a mask, not {shown(positions)}."
         )
-    rows = rows if isinstance(rows, slice) else picked
+    return rows if isinstance(rows, slice) else picked
+
+
+def take[R: "Result"](result: R, positions: Any) -> R:
+    rows = read_positions(result, positions)
     return replace(result, tree=result.tree.isel(row=rows), table=result.table.iloc[rows])
 
 
-def for_output[E: "Explanation"](result: E, output: Hashable) -> E:
+def for_output[R: "Result"](result: R, output: Hashable) -> R:
     if output is None and len(result.outputs) > 1:
         raise ValueError(
             f"This result has several outputs; pass `output=` one of {listing(result.outputs)}."

@@ -14,6 +14,7 @@ from probshap.results.comparison import Comparison, rank
 from probshap.results.explanation import Explanation
 from probshap.results.sampling import Sampling, read_sampling
 from probshap.results.steps import components
+from probshap.results.tree import flat_index
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,7 +94,7 @@ class Sensitivity:
         columns = {"value": values[0]} | _extremes(self, values)
         columns |= {"lower": bounds[..., 0].min(axis=0), "upper": bounds[..., 1].max(axis=0)}
         columns |= sign_checks(self.comparison)
-        return tables.table(columns, self.comparison.reference, per_row=True)
+        return tables.table(columns, self.comparison.reference, "row", "feature")
 
     def for_output(self, output: Hashable) -> "Sensitivity":
         """The same cases for one of several outputs."""
@@ -159,12 +160,12 @@ def summarise(cases: Sensitivity, prob: float, sampling: Sampling) -> pd.DataFra
     columns |= {"best_rank": places.min(axis=0), "worst_rank": places.max(axis=0)}
     columns |= sign_shares(cases.comparison, sampling)
     columns |= {"lower": lower.min(axis=0), "upper": upper.max(axis=0)}
-    table = tables.table(columns, cases.comparison.reference, per_row=False)
+    table = tables.table(columns, cases.comparison.reference, "feature")
     return table.sort_values("importance", ascending=False, kind="stable")
 
 
 def _extremes(cases: Sensitivity, stacked: np.ndarray) -> dict[str, np.ndarray]:
-    labels = tables.flat_index(list(cases.results), "case").to_numpy()
+    labels = flat_index(list(cases.results), "case").to_numpy()
     return {
         "lowest": stacked.min(axis=0),
         "highest": stacked.max(axis=0),

@@ -10,7 +10,12 @@ class Settings(TypedDict):
     kind: str
     asymmetric: bool
     part: str
-    """Either "total" or the name of a part, such as "direct"."""
+    """Either "total" or the name of a part, such as "direct" or "through"."""
+    mediators: NotRequired[dict[Hashable, list[Hashable]]]
+    """Each mediator's columns. The part through one mediator lists only that one."""
+    reference_rows: NotRequired[int]
+    """How many rows were passed as `reference`. Their mean prediction is then the base value."""
+    reference_hash: NotRequired[str]
     graph: dict[str, Any] | None
     graph_text: str | None
     seed: int

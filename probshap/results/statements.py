@@ -12,6 +12,7 @@ from probshap.results import averages, tables
 from probshap.results.intervals import Posterior, chance_above
 from probshap.results.sampling import Sampling
 from probshap.results.selecting import find_feature
+from probshap.results.tree import flat_index
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
@@ -28,9 +29,7 @@ def prob_positive(result: "Explanation") -> pd.DataFrame:
     shares = tables.by_rows(
         lambda rows, draws: chance_above(draws, zero[rows], result.mc_error[rows]), _draws(result)
     )
-    return pd.DataFrame(
-        shares, result.table.index, tables.flat_index(result.feature_names, "feature")
-    )
+    return pd.DataFrame(shares, result.table.index, flat_index(result.feature_names, "feature"))
 
 
 def prob_outranks(result: "Explanation", a: Hashable, b: Hashable, by: str) -> pd.Series:
@@ -49,7 +48,7 @@ def prob_more_important(result: "Explanation", sampling: Sampling) -> pd.DataFra
     _draws(result)
     sizes = averages.average(result, sampling)
     order = np.argsort(-sizes.mean, kind="stable")
-    names = tables.flat_index(result.feature_names, "feature")[order]
+    names = flat_index(result.feature_names, "feature")[order]
     ahead = chances_ahead(sizes[order], float(tables.rounding(result).mean()))
     return pd.DataFrame(ahead, names, names.rename("than"))
 
@@ -100,8 +99,8 @@ def top_reasons(result: "Explanation", count: int, by: str) -> pd.DataFrame:
     def of_top(cells: np.ndarray) -> np.ndarray:
         return np.take_along_axis(cells, top, axis=1).ravel()
 
-    names = tables.flat_index(result.feature_names, "feature")
-    levels = [tables.flat_index(result.table.index, "row"), pd.Index(range(1, count + 1))]
+    names = flat_index(result.feature_names, "feature")
+    levels = [flat_index(result.table.index, "row"), pd.Index(range(1, count + 1))]
     columns = {"feature": names[top.ravel()], "mean": of_top(result.values)}
     columns |= zip(("prob_top", "prob_rank", "prob_order"), shares.reshape(3, -1), strict=True)
     columns |= {"mc_error": of_top(result.mc_error), "data": of_top(result.data)}

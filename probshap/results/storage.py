@@ -5,6 +5,7 @@ exact labels, the settings, and each array's dimensions and checksum. A sensitiv
 groups of each case under `case_0`, `case_1` and so on.
 """
 
+import dataclasses
 import json
 import os
 import pkgutil
@@ -20,6 +21,7 @@ import pandas as pd
 from probshap.common.files import replacing
 from probshap.engine import outcome
 from probshap.results import fitted_models, records, tables, tree
+from probshap.results.base import Result
 from probshap.results.explanation import Explanation
 from probshap.results.netcdf import Check, write_netcdf
 from probshap.results.sensitivity import Sensitivity
@@ -30,13 +32,15 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 
-_FIELDS = ("table", "players", "outputs", "settings", "versions")
 # By name, since their modules build on this package and may not have been imported yet.
-_SUBCLASSES = {"SequenceExplanation": "probshap.sequences.explanation:SequenceExplanation"}
+_CLASSES = {
+    "Counterfactual": "probshap.results.counterfactual:Counterfactual",
+    "SequenceExplanation": "probshap.sequences.explanation:SequenceExplanation",
+}
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
-def save(result: Explanation | Sensitivity, path: str | os.PathLike[str]) -> None:
+def save(result: Result | Sensitivity, path: str | os.PathLike[str]) -> None:
     with replacing(path) as draft:
         write_netcdf(draft, partial(_fill, result))
 
@@ -88,7 +92,7 @@ def load(path: str | os.PathLike[str], *, mechanisms: Mapping[Any, Any] | None =
     raise ValueError(f"{name} is not a result that `save` wrote: it has no format version.")
 
 
-def _fill(result: Explanation | Sensitivity, file: "h5netcdf.File", check: Check) -> None:
+def _fill(result: Result | Sensitivity, file: "h5netcdf.File", check: Check) -> None:
     if isinstance(result, Sensitivity):
         record = {"labels": records.encode(list(result.results)), "cases": []}
         for k, case in enumerate(result.results.values()):
@@ -104,9 +108,9 @@ def _fill(result: Explanation | Sensitivity, file: "h5netcdf.File", check: Check
     file.attrs["probshap_format"] = np.int32(FORMAT)
 
 
-def _write_result(home: "h5netcdf.Group", check: Check, result: Explanation) -> dict[str, Any]:
+def _write_result(home: "h5netcdf.Group", check: Check, result: Result) -> dict[str, Any]:
     """Write a result's tree, and return its record."""
-    fields = records.encode({name: getattr(result, name) for name in _FIELDS})
+    fields = records.encode({name: getattr(result, name) for name in _recorded(type(result))})
     record = {"class": type(result).__name__, "fields": fields, "dims": {}, "checksums": {}}
     for path, (dims, array) in tree.variables(result.tree).items():
         group_name, name = path.split("/")
@@ -156,7 +160,7 @@ def _checksum(array: np.ndarray, drawn: bool) -> int:
     return checksum
 
 
-def _read(file: "h5py.File", version: int) -> Explanation | Sensitivity:
+def _read(file: "h5py.File", version: int) -> Result | Sensitivity:
     text = file["probshap/record"][:].tobytes()
     if zlib.crc32(text) != file["probshap"].attrs["checksum"]:
         raise ValueError("its labels and settings fail their checksum")
@@ -167,16 +171,21 @@ def _read(file: "h5py.File", version: int) -> Explanation | Sensitivity:
     return Sensitivity(dict(zip(records.decode(record["labels"]), cases, strict=True)))
 
 
-def _read_result(home: "h5py.Group", record: dict[str, Any], version: int) -> Explanation:
+def _read_result(home: "h5py.Group", record: dict[str, Any], version: int) -> Any:
     arrays = {path: _read_array(home, path, crc) for path, crc in record["checksums"].items()}
     fields = records.decode(record["fields"])
     if version == 1:
         variables = _format_1_variables(arrays, fields)
     else:
         variables = {path: (tuple(record["dims"][path]), array) for path, array in arrays.items()}
-    subclass = _SUBCLASSES.get(record.get("class", ""))
-    make = Explanation if subclass is None else pkgutil.resolve_name(subclass)
-    return make(tree=tree.make_tree(variables), **{name: fields[name] for name in _FIELDS})
+    path = _CLASSES.get(record.get("class", ""))
+    kind = Explanation if path is None else pkgutil.resolve_name(path)
+    return kind(tree=tree.make_tree(variables), **{name: fields[name] for name in _recorded(kind)})
+
+
+def _recorded(kind: type[Result]) -> list[str]:
+    """The fields of a result that are in its JSON record."""
+    return [field.name for field in dataclasses.fields(kind) if field.name != "tree"]
 
 
 def _format_1_variables(arrays: dict[str, np.ndarray], fields: dict[str, Any]) -> tree.Variables:

@@ -1,6 +1,6 @@
 """Summaries of each value's posterior, and the tables that hold them."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,9 +8,10 @@ import pandas as pd
 
 from probshap.common.checks import require_share
 from probshap.results.intervals import Posterior, interval
-from probshap.results.tree import flat_index
+from probshap.results.tree import coordinates, flat_index
 
 if TYPE_CHECKING:
+    from probshap.results.base import Result
     from probshap.results.explanation import Explanation
 
 _NUMBERS_AT_ONCE = 2**20
@@ -58,7 +59,7 @@ def signs(result: "Explanation") -> np.ndarray:
     return np.sign(result.values) * clear
 
 
-def bounds(result: "Explanation", prob: float) -> np.ndarray:
+def bounds(result: "Result", prob: float) -> np.ndarray:
     """Each value's interval along a last axis; NaN for a plug-in estimate."""
     require_share("prob", prob)
     if result.draw_array is None:
@@ -69,22 +70,27 @@ def bounds(result: "Explanation", prob: float) -> np.ndarray:
     )
 
 
-def summary(result: "Explanation", prob: float) -> pd.DataFrame:
+def summary_columns(result: "Result", prob: float) -> dict[str, np.ndarray]:
+    """The columns of a summary, each in the shape of the values."""
     lower, upper = np.moveaxis(bounds(result, prob), -1, 0)
     columns = {"mean": result.values, "sd": result.sd, "lower": lower, "upper": upper}
-    return table(columns | {"mc_error": result.mc_error}, result, per_row=True)
+    return columns | {"mc_error": result.mc_error}
 
 
 def table(
-    columns: dict[Any, Any],
-    result: "Explanation",
-    per_row: bool,
+    columns: Mapping[Any, np.ndarray],
+    result: "Result",
+    *dims: str,
     features: Sequence[Hashable] | None = None,
 ) -> pd.DataFrame:
-    """Arrays of ([rows,] features[, outputs]) as the columns of one long table."""
-    levels = [flat_index(result.table.index, "row")] if per_row else []
-    levels.append(flat_index(result.feature_names if features is None else features, "feature"))
-    if len(result.outputs) > 1:
-        levels.append(flat_index(result.outputs, "output"))
+    """One long table of arrays with these dimensions, and `output` last if there are several.
+
+    `features` replaces the result's own names of the features.
+    """
+    dims += ("output",) if len(result.outputs) > 1 else ()
+    shape = np.shape(next(iter(columns.values())))
+    levels = [labels for _, labels in coordinates(result, dims, shape)]
+    if features is not None:
+        levels[dims.index("feature")] = flat_index(features, "feature")
     index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
     return pd.DataFrame({name: np.ravel(array) for name, array in columns.items()}, index)

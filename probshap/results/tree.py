@@ -4,6 +4,7 @@ The tree has no coordinates, since pandas' labels do not all survive in xarray o
 saving and loading go by dimension, so a further variable needs no code of its own there.
 """
 
+import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ import pandas as pd
 if TYPE_CHECKING:
     import xarray as xr
 
-    from probshap.results.explanation import Explanation
+    from probshap.results.base import Result
 
 type Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 """Dimensions and numbers by path, such as "posterior/shapley"."""
@@ -44,8 +45,13 @@ def place(field: str, part: str = "") -> str:
     return f"{group}/{part}_{name}".removesuffix("_shapley") if part else f"{group}/{name}"
 
 
-def lay_out(arrays: Mapping[str, Any], part: str = "") -> Variables:
-    """Place arrays that are named as in `LAYOUT`. "diagnostics" maps names to figures by row."""
+def lay_out(
+    arrays: Mapping[str, Any], part: str = "", axes: tuple[str, ...] = ("feature",)
+) -> Variables:
+    """Place arrays that are named as in `LAYOUT`. "diagnostics" maps names to figures by row.
+
+    `axes` are the dimensions that the arrays have in place of "feature".
+    """
     found: Variables = {}
     for field, array in arrays.items():
         if array is None:
@@ -55,7 +61,8 @@ def lay_out(arrays: Mapping[str, Any], part: str = "") -> Variables:
         else:
             # netCDF has no booleans.
             array = np.asanyarray(array, np.int8 if field == "coalitions" else None)
-            found[place(field, part)] = LAYOUT[field][1][: array.ndim], array
+            dims = [axes if dim == "feature" else (dim,) for dim in LAYOUT[field][1]]
+            found[place(field, part)] = sum(dims, ())[: array.ndim], array
     return found
 
 
@@ -95,20 +102,21 @@ def flat_index(labels: Sequence[Hashable] | pd.Index, name: str) -> pd.Index:
     return pd.Index(list(labels), name=name, tupleize_cols=False)
 
 
+def pair_labels(names: Sequence[Hashable]) -> list[tuple[Hashable, Hashable]]:
+    """The upper triangle of a matrix of players, line by line and with its diagonal."""
+    return list(itertools.combinations_with_replacement(names, 2))
+
+
 def coordinates(
-    result: "Explanation", dims: Sequence[str], shape: Sequence[int]
+    result: "Result", dims: Sequence[str], shape: Sequence[int]
 ) -> Iterator[tuple[str, pd.Index]]:
     """Each dimension's labels, or its positions if it has none."""
-    labels: dict[str, Any] = {
-        "row": result.table.index,
-        "feature": result.feature_names,
-        "output": result.outputs,
-    }
+    labels = result._dimension_labels()
     for dim, size in zip(dims, shape, strict=True):
         yield dim, flat_index(labels.get(dim, range(size)), dim)
 
 
-def for_arviz(result: "Explanation") -> "xr.DataTree":
+def for_arviz(result: "Result") -> "xr.DataTree":
     """The tree with labels, and with one chain."""
     import xarray as xr
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing, shown
-from probshap.results import Explanation, tables, tree, words
+from probshap.results import Explanation, tree, words
 from probshap.results.steps import known_columns
+from probshap.results.tree import flat_index
 from probshap.sequences.transitions import cell_name
 from probshap.sequences.views import LENGTH
 
@@ -83,7 +84,7 @@ class SequenceExplanation(Explanation):
     def to_frame(self, *, output: Hashable = None) -> pd.DataFrame:
         """The values as a table with a line for each step, or by feature for each sequence."""
         result = (self if self.by == "feature" else self.by_step).for_output(output)
-        columns = tables.flat_index(result.feature_names, "feature")
+        columns = flat_index(result.feature_names, "feature")
         return pd.DataFrame(result.values, result.table.index, columns)
 
     def sequence(self, label: Hashable = None) -> "SequenceExplanation":

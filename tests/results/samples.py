@@ -8,7 +8,9 @@ import pandas as pd
 from scipy.special import softmax
 
 import probshap as ps
-from probshap.results import tree
+from probshap.engine import Outcome
+from probshap.results import build_counterfactual, build_explanation, tree
+from probshap.results.cells import as_numbers
 
 LONG = "Age at the first diagnosis of any chronic condition, in completed years"
 SCRIPT = "<script>document.title = 'ran'</script>"
@@ -113,3 +115,76 @@ def with_graph(result, graph):
 def causal():
     graph = ps.ChainGraph([[LONG], [MATH, SCRIPT], ["job", "health", "unused"]], [0, 1, 0])
     return with_graph(classes().for_output("mid"), graph)
+
+
+def outcome_of(draws, predictions, error=0.0):
+    """An engine's outcome with these (rows, outputs, draws, quantities)."""
+    values = np.asarray(draws.mean(axis=2))
+    errors = np.full_like(values, error)
+    msev = np.full(len(values), np.nan)
+    return Outcome(values, errors, 0 * errors, predictions, msev, draws, None, None, {}, {})
+
+
+def detailed_draws(table, mediators, outputs=1, draws=40):
+    """Draws of the values, the interaction matrices and the parts through mediators.
+
+    Their axes are (rows, outputs, draws, ...). The first two columns interact most strongly.
+    """
+    rng = np.random.default_rng(2)
+    width = table.shape[1]
+    cells = np.column_stack([as_numbers(column) for _, column in table.items()])
+    cells = np.nan_to_num((cells - np.nanmean(cells, axis=0)) / np.nanstd(cells, axis=0))
+    slopes = 0.2 * rng.random((width, width)) ** 6 + np.diag(np.geomspace(1, 0.05, width))
+    slopes[0, 1] = 0.8
+    means = slopes * cells[:, :, None] * np.where(np.eye(width), 1, cells[:, None])
+    wobble = 1 + 0.1 * rng.normal(size=(1, outputs, draws, width, width))
+    matrices = means[:, None, None] * wobble * np.arange(1, outputs + 1)[:, None, None, None]
+    matrices = (matrices + matrices.swapaxes(-1, -2)) / 2
+    values = matrices.sum(axis=-1)
+    positions = [table.columns.get_loc(columns[0]) for columns in mediators.values()]
+    upstream = np.arange(width) < np.array(positions)[:, None]
+    return values, matrices, values[..., None, :] * upstream * rng.uniform(0.1, 0.6, upstream.shape)
+
+
+def detailed(
+    table=None, mediators=None, outputs=(None,), decomposed=False, error=0.001, **settings
+):
+    """A made-up causal result on a chain of the columns, with interactions and mediators."""
+    table = people() if table is None else table
+    mediators = mediators or {name: [name] for name in table.columns[[1, 3]]}
+    values, matrices, parts = detailed_draws(table, mediators, len(outputs))
+    predictions = 10 + values.sum(axis=-1).mean(axis=-1)
+    quantities = [values, (predictions[..., None] - values.sum(axis=-1))[..., None]]
+    quantities += [0.75 * values, 0.25 * values] if decomposed else []
+    quantities += [matrices[..., *np.triu_indices(table.shape[1])]]
+    quantities += [parts.reshape(*values.shape[:3], -1)]
+    result = build_explanation(
+        outcome_of(np.concatenate(quantities, axis=-1), predictions, error),
+        table,
+        {name: [name] for name in table.columns},
+        outputs,
+        _drawn_settings() | settings,
+        decomposed=decomposed,
+        interactions=True,
+        mediators=mediators,
+    )
+    return with_graph(result, ps.ChainGraph([[name] for name in table.columns]))
+
+
+def counterfactual(outputs=(None,), count=40, **settings):
+    """Made-up predictions, had nobody smoked: 2 lower for a smoker, with a posterior sd of 0.2."""
+    table, rng = people(count), np.random.default_rng(3)
+    smoker = table["smoker"].to_numpy()
+    factual = rng.normal(10, 2, size=(count, len(outputs)))
+    effects = rng.normal(size=(len(outputs), 40))
+    effects = -2 + 0.2 * (effects - effects.mean(axis=1, keepdims=True))
+    draws = factual[..., None] + smoker[:, None, None] * effects
+    features = table.assign(smoker=False, _bmi=table["_bmi"] + smoker)
+    outcome = outcome_of(draws[..., None], factual)
+    settings = _drawn_settings() | {"kind": "causal"} | settings
+    return build_counterfactual(outcome, table, features, {"smoker": False}, outputs, settings)
+
+
+def _drawn_settings():
+    usual = {"covers": ["features"], "draws": 40, "scale": "prediction", "label": None}
+    return plug_in().settings | usual
