@@ -1,7 +1,7 @@
 """Apply a plan's weights to the values of its entries, and to their noise."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -64,6 +64,26 @@ def weigh(
     plan: Plan, values: Sequence[Values], predictions: np.ndarray, link: Link | None
 ) -> Estimate:
     """`values` has an item for each of the plan's sums. `predictions` is (rows, outputs, draws)."""
+    count = 1 + len(plan.departures)
+    first = _weigh(plan, values[:count], predictions, link)
+    if plan.further is None:
+        return first
+    second = weigh(plan.further, values[count:], predictions, link)
+    return replace(
+        first,
+        draws=np.concatenate([first.draws, second.draws], axis=-1),
+        noise=np.concatenate([first.noise, second.noise], axis=-1),
+        variances={
+            name: np.concatenate([variance, second.variances[name]], axis=-1)
+            for name, variance in first.variances.items()
+        },
+        diagnostics=worst([first.diagnostics, second.diagnostics]),
+    )
+
+
+def _weigh(
+    plan: Plan, values: Sequence[Values], predictions: np.ndarray, link: Link | None
+) -> Estimate:
     centre = plan.centre
     full = _apply_link(link if centre.on_prediction.any() else None, predictions)[..., None]
     mean, noise = _linked(link, values[0])

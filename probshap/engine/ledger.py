@@ -36,7 +36,8 @@ def extend(old: Ledger | None, request: Request, evaluate: Callable[[Request], V
     masks = np.packbits(np.hstack([request.present, request.shown]), axis=1)
     keys = np.hstack([masks, request.start.astype("<i8")[:, None].view(np.uint8)])
     draws = 1 if request.draws is None else len(request.draws)
-    if old is None:
+    # Mediators' entries are chosen anew in each round.
+    if old is None or request.mediators is not None:
         return Ledger(keys, request.stop, draws, evaluate(request))
     position = {key.tobytes(): i for i, key in enumerate(old.keys)}
     source = np.array([position.get(key.tobytes(), -1) for key in keys])

@@ -128,6 +128,8 @@ class Plan:
         keep their values.
     coalition_weights
         The weights that those entries would have, if the centre rests on others.
+    further
+        The plan of further quantities, which rest on entries of their own.
     """
 
     game: Game
@@ -137,10 +139,11 @@ class Plan:
     samples: float
     coalitions: np.ndarray
     coalition_weights: np.ndarray | None = None
+    further: "Plan | None" = None
 
     @property
     def sums(self) -> tuple[WeightedSum, ...]:
-        return self.centre, *self.departures
+        return self.centre, *self.departures, *(self.further.sums if self.further else ())
 
     def requests(self) -> Iterator[tuple[tuple[int, int], Request]]:
         """Each request, with the number of its sum and its own number in that."""
@@ -152,7 +155,8 @@ class Plan:
         """How many numbers one row and output holds while it is worked on."""
         draws = 1 if self.draws is None else len(self.draws)
         each = (len(r) * (r.draw_count + r.schedule.replicates) for _, r in self.requests())
-        return sum(each) + 4 * draws * len(self.centre.on_prediction)
+        centres = [self.centre, *([self.further.centre] if self.further else [])]
+        return sum(each) + 4 * draws * sum(len(centre.on_prediction) for centre in centres)
 
 
 class Setting(NamedTuple):

@@ -47,7 +47,7 @@ class Budget:
         walks = np.clip(_WALKS * np.sqrt(rows / _AT_ROWS), _FEWEST_WALKS, _MOST_WALKS)
         least = 32 * coalitions
         if walked:
-            least = min(_CENTRE_WALKS, game.least_paired * _most_orders(per_walk)) * per_walk
+            least = min(_CENTRE_WALKS, game.least_paired * most_orders(per_walk)) * per_walk
         centre = max(np.clip(128 * coalitions, *_CENTRE), least) / _USUAL_DRAWS
         departure = max(walks * per_walk * features.effort, game.source.fewest_per_draw)
         return cls(float(centre) * features.effort / game.thrift, float(departure) / game.thrift)
@@ -79,7 +79,7 @@ class Budget:
         Both are powers of two, as Sobol nets need. More orders gain far more than more samples.
         """
         walks = _nearest_power(self.centre * draws / players / SETS)
-        orders = max(min(walks // block, floor_power(_most_orders(players) / SETS)), 2)
+        orders = max(min(walks // block, floor_power(most_orders(players) / SETS)), 2)
         return orders, max(walks // orders, block)
 
 
@@ -97,7 +97,7 @@ def common_block(setting: Setting, centre: np.ndarray, departure: int) -> int:
     return max(min(floor_power(wanted), departure, LARGEST_BLOCK), game.least_paired)
 
 
-def _most_orders(players: int) -> int:
+def most_orders(players: int) -> int:
     return min(_MOST_PREFIXES, _MOST_WEIGHTS // players) // players
 
 

@@ -1,5 +1,6 @@
 """Shapley values, the base value, and the values' direct and indirect parts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -62,7 +63,7 @@ class Shapley(Estimand):
         # A posterior's centre has samples enough to share among more coalitions, at no cost.
         plain = case.game.reweights or setting.draws is None or self._walks_allowed(setting)
         usual = SAMPLED * (1 if plain else 2)
-        arguments = self._before(setting), np.array(live), most, setting.seed, prior, usual
+        arguments = self.precedence(setting), np.array(live), most, setting.seed, prior, usual
         return case.designs.get((live, most, setting.seed, usual), partial(make_design, *arguments))
 
     def plan(self, setting: Setting) -> Plan:
@@ -141,7 +142,9 @@ class Shapley(Estimand):
         listed = Request.of(*self._masks(setting, design), counts, schedule)
         listed = replace(listed, draws=setting.draws, pooled=True, frozen=setting.effort.frozen)
 
-        make = partial(walk_design, self._before(setting), live, SETS * orders, [setting.seed, 2])
+        make = partial(
+            walk_design, self.precedence(setting), live, SETS * orders, [setting.seed, 2]
+        )
         key = setting.pattern.live, orders, setting.seed
         walks = setting.case.designs.get(key, partial(make, SETS))
         shown, unseen = self._masks(setting, walks)
@@ -170,7 +173,7 @@ class Shapley(Estimand):
         The noise of a player's contribution is then as small as the contribution itself.
         """
         live, seed = np.array(setting.pattern.live), [setting.seed, half]
-        design = walk_design(self._before(setting), live, orders, seed)
+        design = walk_design(self.precedence(setting), live, orders, seed)
         start = np.arange(orders).repeat(live.sum()) * samples
         walks = Request.of(*self._masks(setting, design), start, centre.schedule)
         walks = replace(walks, streams=0 * walks.streams, draws=centre.draws, frozen=centre.frozen)
@@ -203,7 +206,8 @@ class Shapley(Estimand):
         shown = design.coalitions[:-1] @ self.membership.astype(np.float32) > 0
         return shown | self.context, np.array(setting.pattern.unseen)
 
-    def _before(self, setting: Setting) -> np.ndarray:
+    def precedence(self, setting: Setting) -> np.ndarray:
+        """A mask of players by players: who must come before whom."""
         before = setting.case.before
         return np.zeros((self.players, self.players), bool) if before is None else before
 
@@ -301,12 +305,16 @@ def _after(listed: Request, walks: WeightedSum) -> WeightedSum:
     """The walks behind entries without weight, with an error from the spread of their sets."""
     blank = sparse.csr_array((len(walks.on_prediction), len(listed)))
     weights = sparse.hstack([blank, sparse.csr_array(walks.weights)], format="csr")
-    cells = sparse.coo_array(weights)
-    which = walks.requests[0].streams[cells.col - len(listed), 0].astype(int)
-    shape = SETS * weights.shape[0], weights.shape[1] + 1
-    by_set = sparse.csr_array((cells.data, (cells.row * SETS + which, cells.col)), shape)
+    sets = np.r_[np.zeros(len(listed), int), walks.requests[0].streams[:, 0]]
     requests = listed.take(np.s_[:1]), listed.take(np.s_[1:]), *walks.requests
-    return WeightedSum(requests, weights, walks.on_prediction, partial(_between_sets, by_set))
+    return WeightedSum(requests, weights, walks.on_prediction, between_sets(weights, sets))
+
+
+def between_sets(weights: Any, sets: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The variance of weighted sums, from the spread between independent `sets` of entries."""
+    cells, shape = sparse.coo_array(weights), (SETS * weights.shape[0], weights.shape[1] + 1)
+    by_set = sparse.csr_array((cells.data, (cells.row * SETS + sets[cells.col], cells.col)), shape)
+    return partial(_between_sets, by_set)
 
 
 def _between_sets(by_set: Any, values: np.ndarray) -> np.ndarray:

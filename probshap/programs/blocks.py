@@ -13,10 +13,17 @@ from probshap.families.gaussian import Normal
 from probshap.families.normal import Affine, condition, standard_normal, take
 from probshap.programs.chain import ChainProgram
 from probshap.programs.component import query_for
-from probshap.programs.source import Block, Notes, over_slots
+from probshap.programs.source import Block, Notes, Source, over_slots
 
 
-class FamilyProgram(ChainProgram):
+class _BlockProgram(ChainProgram):
+    """A chain program with a faster way to draw blocks, in which samples share their set values."""
+
+    def coupled(self) -> Source:
+        return ChainProgram(self.features, self.steps).coupled()
+
+
+class FamilyProgram(_BlockProgram):
     """Walks the components, and asks the family for each one's block."""
 
     def prepare_slot(self, params: Params, present: jax.Array, u: jax.Array) -> Any:
@@ -45,7 +52,7 @@ class FamilyProgram(ChainProgram):
         return jnp.stack([x[j] for j in range(len(row))]), {}
 
 
-class NormalProgram(ChainProgram):
+class NormalProgram(_BlockProgram):
     """A chain of normal components, in which a sample is the sum of two terms.
 
     Its mean depends on the row, and its deviation on the random numbers, so rows share the

@@ -1,6 +1,7 @@
 """Heskes' formula as a numpyro program."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +46,8 @@ class ChainProgram(Source):
     plug-in parameters.
     """
 
+    _draws_set_members = False
+
     def __init__(self, features: FeatureModel, steps: Sequence[Step]) -> None:
         steps = [step.without(features.constants) for step in steps]
         self.steps = tuple(step for step in steps if step.columns)
@@ -74,7 +77,7 @@ class ChainProgram(Source):
         for i, step in enumerate(self.steps):
             place = {j: k for k, j in enumerate(x)}
             parents = take(known, np.array([place[j] for j in step.parents], dtype=int))
-            component = Component(self.features, params, step, parents)
+            component = Component(self.features, params, step, parents, self._draws_set_members)
             members = jnp.asarray(numpyro.sample(f"component[{i}]", component))
             known = jnp.concatenate([known, record(step.columns, members)])
         return {self.sites[j]: jnp.asarray(x[j]) for j in self.features.schema.table_order}
@@ -88,6 +91,15 @@ class ChainProgram(Source):
         with handlers.block(), collect() as notes, supply(stream):
             sample = do(self, values, where)(params)  # type: ignore[arg-type]
         return [sample[site] for site in self.sites], notes
+
+    def coupled(self) -> Source:
+        """A family may use its uniform numbers otherwise when it draws fewer members."""
+        other = copy(self)
+        other._draws_set_members = True
+        return other
+
+    def interacting_columns(self) -> list[tuple[int, ...]]:
+        return [step.columns for step in self.steps if step.interacts]
 
     def informing(self, present: np.ndarray) -> np.ndarray:
         read = np.zeros_like(present)

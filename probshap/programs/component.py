@@ -17,17 +17,25 @@ from probshap.tables import Column
 
 
 class Component(dist.Distribution):
-    """The members of a component given its parents, with some of them set by intervention."""
+    """The members of a component given its parents, with some of them set by intervention.
+
+    With `draws_set_members`, a confounded component is drawn whole before those are overwritten.
+    """
 
     support = dist.constraints.real_vector
     pytree_data_fields = ("params", "parent_values", "values", "on")
-    pytree_aux_fields = ("features", "step", "stream")
+    pytree_aux_fields = ("features", "step", "stream", "draws_set_members")
 
     def __init__(
-        self, features: FeatureModel, params: Params, step: Step, parent_values: jax.Array
+        self,
+        features: FeatureModel,
+        params: Params,
+        step: Step,
+        parent_values: jax.Array,
+        draws_set_members: bool = False,
     ) -> None:
         self.features, self.params, self.step = features, params, step
-        self.parent_values = parent_values
+        self.parent_values, self.draws_set_members = parent_values, draws_set_members
         self.values: Any = np.zeros(len(step.columns))
         self.on: Any = None
         self.stream: Stream | None = None
@@ -79,7 +87,8 @@ class Component(dist.Distribution):
 
     def _draw(self, stream: Stream) -> jax.Array:
         values, on = self.values, jnp.zeros(self.event_shape, bool) if self.on is None else self.on
-        query = query_for(self.step, self.parent_values, values, on, len(self.features.schema))
+        skipped = jnp.zeros_like(on) if self.draws_set_members and not self.step.interacts else on
+        query = query_for(self.step, self.parent_values, values, skipped, len(self.features.schema))
         drawn = jnp.broadcast_to(self.features.draw(self.params, query, stream), on.shape)
         members = jnp.where(on, jnp.asarray(values, float), drawn)
         return jax.lax.optimization_barrier(members)  # Or XLA compiles a copy for each column.

@@ -13,7 +13,7 @@ from probshap.families.mechanisms import Mechanisms, sampler
 from probshap.families.mechanisms.distribution import ColumnDistribution, Turn
 from probshap.programs.chain import ChainProgram
 from probshap.programs.handlers import TRACING, interventions
-from probshap.programs.source import Block, Notes
+from probshap.programs.source import Block, Notes, Source
 
 # Draws are made in batches of this many, so that calls with similar numbers share a compilation.
 _DRAWS_AT_ONCE = 128
@@ -74,6 +74,9 @@ class MechanismProgram(ChainProgram):
             return sampler.sample(assembly.abilities, self._layout, *state, rows, span), {}
         with TRACING:  # The user's functions may use numpyro's handlers.
             return sampler.sample(assembly.abilities, self._layout, *state, rows, span), {}
+
+    def coupled(self) -> Source:
+        return self
 
     def informing(self, present: np.ndarray) -> np.ndarray:
         """A mechanism reads only the parents that have a term in it."""

@@ -37,6 +37,9 @@ class Block:
         Slots come in runs of this length, each of which has one draw.
     draw_count
         How many posterior draws the whole call uses, so that a source can make them at once.
+    held_under
+        For parts through mediators, (slots, columns): the columns that are set in the samples from
+        which the mediators take their values.
     """
 
     present: np.ndarray
@@ -46,6 +49,7 @@ class Block:
     seed: int
     run: int = 1
     draw_count: int = 0
+    held_under: np.ndarray | None = None
 
     def by_run(self, array: np.ndarray) -> np.ndarray:
         """(slots, ...) -> (runs, slots of a run, ...)."""
@@ -98,8 +102,20 @@ class Source(ABC):
         return params, self._compiled[0](params, present, u), present, keys
 
     def draw_block(self, state: Any, rows: np.ndarray) -> tuple[jax.Array, Notes]:
-        """Samples (columns, slots, rows, samples), and notes (rows, slots, samples, ...)."""
+        """Samples (columns, slots, rows, samples), and notes (rows, slots, samples, ...).
+
+        `rows` is (rows, columns). A `coupled` source also takes an array like the samples, which
+        gives each sample its own values for the set columns.
+        """
         return self._compiled[1](*state, rows)
+
+    def coupled(self) -> "Source":
+        """A source whose samples keep their noise whichever columns are set."""
+        return self
+
+    def interacting_columns(self) -> list[tuple[int, ...]]:
+        """The sets of columns in which the absent members are drawn given the set ones."""
+        return []
 
     def prepare_slot(self, params: Params, present: jax.Array, u: jax.Array) -> Any:
         """The part of `prepare` for one slot. It is traced."""
@@ -110,10 +126,11 @@ class Source(ABC):
     ) -> tuple[jax.Array, Notes]:
         """The part of `draw_block` for one slot and row: (columns, samples). It is traced."""
 
-        def one(u: jax.Array, index: jax.Array) -> Any:
+        def one(row: jax.Array, u: jax.Array, index: jax.Array) -> Any:
             return self.intervene(params, row, present, Stream(u, key, index, len(prepared)))
 
-        columns, notes = jax.vmap(one)(prepared, jnp.arange(len(prepared)))
+        axes = 0 if row.ndim > 1 else None, 0, 0
+        columns, notes = jax.vmap(one, axes)(row, prepared, jnp.arange(len(prepared)))
         return columns.T if isinstance(columns, jax.Array) else jnp.stack(columns), notes
 
     def informing(self, present: np.ndarray) -> np.ndarray:
@@ -161,12 +178,18 @@ class Source(ABC):
             keys = jax.random.wrap_key_data(keys, impl="threefry2x32")
 
             def for_row(row: jax.Array) -> Any:
-                slot = over_slots(partial(self.draw_slot, row=row), 3)
-                found = slot(params, prepared, present, keys)
+                if row.ndim == 1:
+                    slot = over_slots(partial(self.draw_slot, row=row), 3)
+                    found = slot(params, prepared, present, keys)
+                else:
+                    cells = row.reshape(*keys.shape, *row.shape[1:])
+                    found = over_slots(self.draw_slot, 4)(params, prepared, present, keys, cells)
                 return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), found)
 
             with TRACING:
-                samples, notes = jax.vmap(for_row)(rows)
+                samples, notes = jax.vmap(for_row)(
+                    rows if rows.ndim == 2 else rows.transpose(2, 1, 3, 0)
+                )
             return samples.astype(float).transpose(2, 1, 0, 3), notes
 
         return jax.jit(prepare), jax.jit(draw)

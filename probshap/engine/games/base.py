@@ -61,6 +61,10 @@ class Request:
         Columns whose value in every row is replaced by these.
     few_rows
         Whether the call has so few rows that they are best drawn one at a time.
+    mediators, held, held_under
+        For parts through mediators: masks (mediators, columns); for each entry, the number of the
+        mediator that it holds, from 1, or 0 for none; and the columns that are set in the sample
+        from which that mediator takes its values. Both samples have the same random numbers.
     """
 
     present: np.ndarray
@@ -75,6 +79,9 @@ class Request:
     frozen: bool = False
     changes: Mapping[int, float] = field(default_factory=dict)
     few_rows: bool = False
+    mediators: np.ndarray | None = None
+    held: np.ndarray | None = None
+    held_under: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -121,8 +128,9 @@ class Request:
 
     def take(self, kept: np.ndarray | slice) -> "Request":
         """Some of the entries."""
-        arrays = ("present", "shown", "streams", "start", "stop")
-        return replace(self, **{name: getattr(self, name)[kept] for name in arrays})
+        names = ("present", "shown", "streams", "start", "stop", "held", "held_under")
+        arrays = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: a[kept] for name, a in arrays.items() if a is not None})
 
 
 @dataclass

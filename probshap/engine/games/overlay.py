@@ -8,22 +8,29 @@ from probshap.common.kernels import kernel
 
 @kernel
 def overlay(
-    block: np.ndarray, index: np.ndarray, shown: np.ndarray, rows: np.ndarray, out: np.ndarray
+    block: np.ndarray,
+    index: np.ndarray,
+    shown: np.ndarray,
+    rows: np.ndarray,
+    checked: np.ndarray,
+    out: np.ndarray,
 ) -> bool:
     """Fill `out` (rows, columns, samples) from `block`, with the `shown` cells from `rows`.
 
     `block` is (columns, numbers), in which the samples of row `i` are at `index[i]`. Returns
-    whether all drawn cells are finite.
+    whether all drawn cells of the `checked` columns are finite.
     """
     broken = False
     for i in range(len(out)):
         places = index[i]
         for j in range(len(block)):
             drawn, own, on, target = block[j], rows[i, j], shown[j], out[i, j]
+            not_finite = False
             for k in range(len(target)):
                 x = drawn[uint64(places[k])]
-                broken |= (x - x != 0) & ~on[k]
+                not_finite |= (x - x != 0) & ~on[k]
                 target[k] = own if on[k] else x
+            broken |= not_finite & checked[j]
     return not broken
 
 

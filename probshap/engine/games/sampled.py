@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import batched, product
 from typing import Any
 
@@ -22,6 +22,7 @@ from probshap.engine.games.slots import Piece, Shape, Slots
 from probshap.predictors import Predictor
 from probshap.programs import Source
 from probshap.programs.handlers import TRACING
+from probshap.programs.mediators import MediatorSampler
 
 _NUMBERS_PER_CALL = 2**19
 _FEWEST_ROWS = 4
@@ -121,20 +122,29 @@ class SampledGame(Game):
 
     def draw(self, slots: Slots, chunk: slice, rows: np.ndarray) -> Iterator[tuple[Any, Any, Any]]:
         """Each tile of the rows, with its samples and notes from one block."""
-        size, signature = slots.shape.rows, (slots.shape, slots.request.feature_draws is None)
+        size, mediators = slots.shape.rows, slots.request.mediators
+        signature: tuple[Any, ...] = slots.shape, slots.request.feature_draws is None
+        source: Source | MediatorSampler = self.source
+        if mediators is not None:
+            source = MediatorSampler(self._coupled_source, mediators)
+            signature += (mediators.tobytes(),)
 
         def prepare() -> Any:
             block = slots.block(chunk)
             with self._call("prepare", *signature):
-                return self.source.prepare(block)
+                return source.prepare(block)
 
         state = self._cache.get((slots.key, chunk.start), prepare)
         for start in range(0, len(rows), size):
             tile = rows[start : start + size]
             whole = tile if len(tile) == size else np.resize(tile, (size, tile.shape[1]))
             with self._call("draw", *signature):
-                samples, notes = self.source.draw_block(state, whole)
+                samples, notes = source.draw_block(state, whole)
             yield tile, samples, notes
+
+    @cached_property
+    def _coupled_source(self) -> Source:
+        return self.source.coupled()
 
     def traced_means(self, predictor: Predictor, *arguments: Any) -> jax.Array:
         """`_traced_means`, compiled for a JAX predictor."""
@@ -182,6 +192,7 @@ class _Evaluation:
         cells = request.draw_count * request.schedule.replicates * len(request)
         self.sums = np.zeros((len(rows), len(predictor.outputs), cells))
         self.diagnostics: Diagnostics = {}
+        self.never_missing = ~game.source.features.may_be_missing
         self.lock = threading.Lock()
         self.finished: dict[int, list[tuple[np.ndarray, np.ndarray, slice]]] = {}
         self.added = 0
@@ -256,7 +267,7 @@ class _Evaluation:
         for i, block in enumerate(blocks):
             tile = slice(i * len(index), (i + 1) * len(index))
             flat = np.asarray(block).reshape(len(shown), -1)
-            finite &= overlay(flat, index, shown, rows[tile], table[tile])
+            finite &= overlay(flat, index, shown, rows[tile], self.never_missing, table[tile])
         if not finite:
             self._check(rows, table)
         return table
@@ -275,10 +286,9 @@ class _Evaluation:
     def _check(self, rows: np.ndarray, table: np.ndarray) -> None:
         """A tree would take a failed sample for a missing cell, so look before it does."""
         features = self.game.source.features
-        if (checked := ~features.may_be_missing).any():
-            checked &= (~np.isfinite(np.einsum("rcs->rc", table)) & ~np.isnan(rows)).any(axis=0)
-        if checked.any():
-            names = listing(features.schema.names[j] for j in np.flatnonzero(checked))
+        failed = (~np.isfinite(table.sum(axis=2)) & ~np.isnan(rows)).any(axis=0)
+        if (failed := failed & self.never_missing).any():
+            names = listing(features.schema.names[j] for j in np.flatnonzero(failed))
             raise ValueError(
                 f"The feature model ({features.name}) drew NaN or infinity for {names}. Check "
                 "that the explained rows hold values that the model allows."

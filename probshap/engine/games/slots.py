@@ -57,14 +57,17 @@ class Slots:
         self.request, self.shape, self.versions, self.seed = request, shape, versions, seed
         self.key = key
         stream = labels(request.streams)
-        self.present, self.dimensions = _masks_and_dimensions(source, request.present, stream)
+        self.present, self.dimensions = _masks_and_dimensions(source, request, stream)
+        self.held_under = self.present[:, :0]
+        if request.held_under is not None:
+            self.held_under = source.informing(request.held_under)
 
         replicates, size = request.schedule.replicates, shape.samples
         blocks = np.repeat((request.stop - request.start) // size, replicates)
         cell, within = _expand(blocks)
         entry, replicate = np.divmod(cell, replicates)
         offset = request.start[entry] + within * size
-        alike = labels(np.c_[request.streams, np.packbits(self.present, axis=1)])
+        alike = labels(np.c_[request.streams, np.packbits(np.c_[self.present, self.held_under], 1)])
         # Neighbours in the request stay neighbours, since trees are faster on similar samples.
         alike = np.unique(alike, return_index=True)[1][alike]
         slot = (alike[entry] * replicates + replicate) * request.stop.max() + offset
@@ -98,6 +101,7 @@ class Slots:
             seed=self.seed,
             run=run,
             draw_count=0 if draws is None else int(draws.max()) + 1,
+            held_under=None if self.request.held_under is None else self.held_under[entry],
         )
 
     def filled(self, chunk: slice) -> np.ndarray:
@@ -113,6 +117,8 @@ class Slots:
         draw, entry = self.draw[chunk][place // self.shape.run], self.entry[use]
         layer = (0 if request.pooled else draw) * request.schedule.replicates + self.replicate[use]
         cells, version = layer * len(request) + entry, self.versions[draw]
+        if request.held is not None:  # A block has all its slots once more for each mediator.
+            place = place + request.held[entry] * self.shape.runs * self.shape.run
         for span in np.split(np.arange(len(use)), np.flatnonzero(np.diff(version)) + 1):
             for part in np.array_split(span, -(-len(span) // most)):
                 shown = np.ascontiguousarray(request.shown[entry[part]].T)
@@ -136,13 +142,15 @@ class Slots:
 
 
 def _masks_and_dimensions(
-    source: Source, present: np.ndarray, stream: np.ndarray
+    source: Source, request: Request, stream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each entry, the columns to set while drawing, and each uniform's Sobol dimension."""
-    order = np.argsort(stream, kind="stable")
+    present, order = request.present, np.argsort(stream, kind="stable")
     starts = np.flatnonzero(np.diff(stream[order], prepend=-1))
     always = np.logical_and.reduceat(present[order], starts)
     varies = (np.logical_or.reduceat(present[order], starts) != always).any(axis=1)
+    if request.held_under is not None:
+        always, varies = np.logical_and.reduceat(request.held_under[order], starts), varies | True
     # The first dimensions of a Sobol sequence are its most even ones.
     dimensions = np.argsort(~source.in_use(always), kind="stable").argsort().astype(np.int32)
     masks = np.where(varies[stream, None], source.informing(present), present)

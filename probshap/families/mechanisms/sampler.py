@@ -46,7 +46,7 @@ class Slots(NamedTuple):
     sd: jax.Array | None
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     """`values` are the natural ones. `scores` is (slots, columns, samples), or None."""
 
     registers: Registers
@@ -95,14 +95,14 @@ def sample(
 ) -> jax.Array:
     """Samples (columns, slots, rows, samples) in which the members of `span` have been drawn.
 
-    `rows` is rows by columns. It supplies the set columns, and those that are not drawn.
+    `rows` is rows by columns. It supplies the set columns, and those that are not drawn. An array
+    like the samples supplies them for each sample.
     """
-    run = _Run(abilities, Evaluator(layout, parameters.ravel(), slots.base), slots, rows)
+    run = Run(abilities, Evaluator(layout, parameters.ravel(), slots.base), slots, rows)
     state = lax.fori_loop(span[0], span[1], run.turn, run.start())
     values = state.values.reshape(len(state.values), -1, *run.shape[2:])
-    return jnp.where(
-        lax.collapse(slots.present[:-1], 1)[..., None, None], rows.T[:, None, :, None], values
-    )
+    cells = rows.T[:, None, :, None] if rows.ndim == 2 else rows
+    return jnp.where(lax.collapse(slots.present[:-1], 1)[..., None, None], cells, values)
 
 
 def variant(layout: ly.Layout, member: ly.MemberRow, slots: Slots) -> jax.Array:
@@ -123,7 +123,7 @@ def column_scores(layout: ly.Layout, registers: Registers) -> jax.Array:
     return jax.ops.segment_sum(each[1:], known.column[1:], len(layout.members.column))
 
 
-class _Run:
+class Run:
     """One call's constants. All the samples of a run lie along one axis."""
 
     def __init__(
@@ -131,12 +131,16 @@ class _Run:
     ) -> None:
         self.abilities, self.evaluator, self.slots = abilities, evaluator, slots
         self.layout = layout = evaluator.layout
-        self.cells = rows.T[:, None]
-        self.shape = (*slots.present.shape[1:], len(rows), slots.z.shape[-1])
+        self.by_row, runs = rows.ndim == 2, slots.present.shape[1]
+        self.cells = rows.T[:, None] if self.by_row else rows.reshape(len(rows), runs, -1)
+        count = len(rows) if self.by_row else rows.shape[2]
+        self.shape = (*slots.present.shape[1:], count, slots.z.shape[-1])
         self.own = locate_all(layout, self.cells)
 
     def spread(self, by_row: jax.Array) -> jax.Array:
-        """(..., 1, rows) -> (..., runs, samples of a run)."""
+        """(..., 1, rows) -> (..., runs, samples of a run), unless cells are that already."""
+        if not self.by_row:
+            return by_row
         whole = jnp.broadcast_to(by_row[..., None, :, None], (*by_row.shape[:-2], *self.shape))
         return lax.collapse(whole, -3)
 
@@ -149,13 +153,13 @@ class _Run:
         z = z.reshape(*self.shape[:2], 1, -1)
         return apart(lax.collapse(jnp.broadcast_to(z, self.shape), 1))
 
-    def start(self) -> _State:
+    def start(self) -> State:
         registers, scores = Registers(*map(self.spread, self.own)), None
         if self.layout.corrections:
             scores = self.spread(column_scores(self.layout, self.own)).swapaxes(0, 1)
-        return _State(registers, self.spread(self.cells), scores)
+        return State(registers, self.spread(self.cells), scores)
 
-    def turn(self, i: jax.Array, state: _State) -> _State:
+    def turn(self, i: jax.Array, state: State) -> State:
         layout, evaluator, member = self.layout, self.evaluator, row(self.layout.members, i)
         which = lookup(layout.variants, member.first_variant)
         if self.abilities.variants:
@@ -177,10 +181,10 @@ class _Run:
         registers = lax.fori_loop(jnp.int32(0), member.depth, choose, registers)
         number = evaluator.number(mechanism, registers, noise(member.depth, True))
         if self.abilities.formulas:
-            stated = [partial(self._stated, *own, member, state) for own in self.abilities.formulas]
+            stated = [partial(self.stated, *own, member, state) for own in self.abilities.formulas]
             number = lax.switch(member.formula, [lambda: number, *stated])
         chosen = lookup(layout.values, mechanism.values + registers.entry[CHOICES])
-        drawn = apart(jnp.where(chosen == jnp.inf, number, chosen))
+        drawn = apart(self.value(i, chosen, number, state))
         values = store(state.values, member.column, drawn)
         both = lax.fori_loop(
             member.encoded[0],
@@ -190,7 +194,11 @@ class _Run:
         )
         first, end = member.overwritten
         registers, scores = lax.fori_loop(first, end, self._overwrite, both)
-        return _State(registers, values, scores)
+        return State(registers, values, scores)
+
+    def value(self, i: jax.Array, chosen: jax.Array, number: jax.Array, state: State) -> jax.Array:
+        """Member `i`'s value. Its choices give infinity where they call for the drawn number."""
+        return jnp.where(chosen == jnp.inf, number, chosen)
 
     def _encode(self, drawn: jax.Array, place: jax.Array, both: Any) -> Any:
         register = lookup(self.layout.updates, place)
@@ -213,8 +221,8 @@ class _Run:
             scores = lax.dynamic_update_index_in_dim(scores, new, own.column, 1)
         return registers, scores
 
-    def _stated(
-        self, formula: Any, natural: frozenset[int], member: ly.MemberRow, state: _State
+    def stated(
+        self, formula: Any, natural: frozenset[int], member: ly.MemberRow, state: State
     ) -> jax.Array:
         def cells(j: int) -> jax.Array:
             on = False if j in natural else self.is_set(j)
