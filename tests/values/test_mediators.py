@@ -64,6 +64,7 @@ NORMAL = ps.Gaussian(np.zeros(4), np.cov(WORLD.run({}).T, ddof=0))
 MEDIATORS = {"one": [1], "leaf": [3], "both": [1, 2], "all": [0, 1, 2, 3]}
 
 
+@pytest.mark.long
 def test_a_linear_graph_has_the_closed_form_and_all_columns_give_the_indirect_part():
     result = ps.Explainer(WORLD.model, NORMAL, GRAPH)(ROW, through=MEDIATORS, decompose=True)
     for name, columns in MEDIATORS.items():
