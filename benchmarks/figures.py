@@ -13,7 +13,7 @@ import numpy as np
 
 import probshap as ps
 from benchmarks.common import best_time, data_dir, print_table
-from probshap.results import tree
+from probshap.results import datatree
 
 MANY = 100_000
 PLOTS = {
@@ -44,9 +44,11 @@ def bike():
 def enlarged(result):
     """The same rows many times over, without the parts and the coalitions' values."""
     kept = {
-        name: array for name, array in tree.arrays(result.tree).items() if "coalition" not in name
+        name: array
+        for name, array in datatree.arrays(result.tree).items()
+        if "coalition" not in name
     }
-    total = replace(result, tree=tree.make_tree(tree.lay_out(kept)))
+    total = replace(result, tree=datatree.make_tree(datatree.lay_out(kept)))
     many = total.take(np.random.default_rng(0).integers(len(result), size=MANY))
     return replace(many, table=many.table.reset_index(drop=True))
 
@@ -54,7 +56,7 @@ def enlarged(result):
 def draw(result, name):
     from probshap.plots import style
 
-    ax = getattr(result.plot, name)(**PLOTS[name], ax=style.sheet())
+    ax = getattr(result.plot, name)(**PLOTS[name], ax=style.offscreen_axes())
     ax.figure.savefig(io.BytesIO(), format="png", dpi=150)
 
 

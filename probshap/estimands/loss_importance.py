@@ -22,9 +22,9 @@ from probshap.estimands.loss_walks import Batch, Walks
 from probshap.estimands.losses import read_loss, require_probabilities
 from probshap.estimands.problem import Problem
 from probshap.results.averages import weighted_mean
+from probshap.results.datatree import flat_index
 from probshap.results.intervals import Posterior
 from probshap.results.sampling import Sampling, TableSample, read_sampling
-from probshap.results.tree import flat_index
 
 _FEWEST_BATCHES = 64
 _WALKS_PER_BATCH = 128

@@ -6,7 +6,7 @@ from typing import Any, Concatenate
 
 from matplotlib.axes import Axes
 
-from probshap.plots import comparing, dependence, graph, ordered, overview, row
+from probshap.plots import across_rows, comparisons, dependence, graph, overview, row
 from probshap.results import Comparison, Explanation
 
 __all__ = ["ComparisonPlots", "Plots"]
@@ -69,8 +69,8 @@ class Plots(_Menu):
     contrast = _method(overview.contrast)
     beeswarm = _method(overview.beeswarm)
     direct_indirect = _method(overview.direct_indirect)
-    stacked_force = _method(ordered.stacked_force)
-    heatmap = _method(ordered.heatmap)
+    stacked_force = _method(across_rows.stacked_force)
+    heatmap = _method(across_rows.heatmap)
     scatter = _method(dependence.scatter)
     profile = _method(dependence.profile)
     steps = _method(graph.steps)
@@ -80,8 +80,8 @@ class Plots(_Menu):
 class ComparisonPlots(_Menu):
     """`compare(...).plot`, with the arguments of `Plots`."""
 
-    bar = _method(comparing.bar)
-    differences = _method(comparing.differences)
-    beeswarm = _method(comparing.beeswarm)
-    scatter = _method(comparing.scatter)
-    msev = _method(comparing.msev)
+    bar = _method(comparisons.bar)
+    differences = _method(comparisons.differences)
+    beeswarm = _method(comparisons.beeswarm)
+    scatter = _method(comparisons.scatter)
+    msev = _method(comparisons.msev)

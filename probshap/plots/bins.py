@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.results import words
-from probshap.results.cells import as_levels, as_numbers
+from probshap.results.feature_values import as_levels, as_numbers
 
 LEAST_ROWS = 5
 """The fewest rows that an average may have if it is not to give any of them away."""

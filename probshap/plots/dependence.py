@@ -10,11 +10,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 
 from probshap.common.checks import listing, require_choice, require_count, shown
-from probshap.plots import picking, style
+from probshap.plots import plot_data, style
 from probshap.plots.bins import LEAST_ROWS, MOST_LEVELS, bin_rows, common_levels
 from probshap.results import Explanation, tables, words
 from probshap.results.averages import means_by_group
-from probshap.results.cells import as_levels, as_numbers, player_cells
+from probshap.results.feature_values import as_levels, as_numbers, player_cells
 from probshap.results.sampling import read_sampling
 from probshap.results.selecting import as_list, find_feature, find_row
 
@@ -35,7 +35,7 @@ def scatter(
     `color` names a column to colour by. `x` names another column for the x axis, which a group
     needs.
     """
-    some, sampled = picking.sample(result.for_output(output), max_rows)
+    some, sampled = plot_data.sample(result.for_output(output), max_rows)
     cells, covers = against(some, feature, x), style.covers(some, prob)
     if color is not None:
         require_choice("color", color, some.table.columns)

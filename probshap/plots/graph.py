@@ -11,7 +11,7 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 
 from probshap.plots import style
-from probshap.plots.layout import PAD, SIDE, Card, layered, wound
+from probshap.plots.graph_layout import PAD, SIDE, Card, layered, wound
 from probshap.results import Explanation
 from probshap.results.selecting import as_list
 from probshap.results.steps import columns_of, components, known_columns

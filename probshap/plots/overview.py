@@ -11,9 +11,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba
 from matplotlib.patches import Patch
 
-from probshap.plots import picking, style
+from probshap.plots import plot_data, style
 from probshap.results import Explanation, averages, tables, words
-from probshap.results.cells import as_levels, as_numbers, player_cells
+from probshap.results.feature_values import as_levels, as_numbers, player_cells
 from probshap.results.intervals import Posterior
 from probshap.results.sampling import read_groups, read_sampling
 
@@ -51,7 +51,7 @@ def bar(
         each, key = groups.samplings(sampling).items(), groups.name
         series = {groups.text(k): averages.average(result, s, not signed) for k, s in each}
     sizes = np.sum([np.abs(means.mean) for means in series.values()], axis=0)
-    order, names = picking.largest(sizes, max_features), picking.names(result)
+    order, names = plot_data.largest(sizes, max_features), plot_data.names(result)
     labels, series = [names[j] for j in order], {k: means[order] for k, means in series.items()}
     if by is None and len(series) == 1:
         ax = style.lanes(ax, labels)
@@ -65,7 +65,7 @@ def bar(
         style.contribution(result, "Mean contribution" if signed else "Mean absolute contribution"),
         covers,
         words.averaged_over(result, sampling),
-        picking.left_out(len(order), len(names)),
+        plot_data.left_out(len(order), len(names)),
     )
 
 
@@ -92,12 +92,12 @@ def contrast(
         averages.gap(result, sides, absolute),
         style.covers(result, prob, sampling=sampling),
     )
-    order, names = picking.largest(np.abs(gaps.mean), max_features), picking.names(result)
+    order, names = plot_data.largest(np.abs(gaps.mean), max_features), plot_data.names(result)
     if absolute:
         shown, labels = gaps[order], [names[j] for j in order]
-        note = picking.left_out(len(order), len(names))
+        note = plot_data.left_out(len(order), len(names))
     else:
-        (shown, labels), note = picking.fold(gaps, names, order), "The bars add up to the gap."
+        (shown, labels), note = plot_data.fold(gaps, names, order), "The bars add up to the gap."
     ax = style.lanes(ax, labels)
     style.bars(ax, shown, prob, signed=True)
     first, second = (
@@ -132,8 +132,8 @@ def beeswarm(
     """A dot for each row and feature, coloured by the feature's value, and hollow if unsure."""
     result = result.for_output(output)
     covers = style.covers(result, prob, "Hollow dots have zero inside their")
-    order, names = picking.most_important(result, max_features), picking.names(result)
-    some, sampled = picking.sample(result, max_rows)
+    order, names = plot_data.most_important(result, max_features), plot_data.names(result)
+    some, sampled = plot_data.sample(result, max_rows)
     columns = player_cells(some)
     shades = [_shade(columns[j]) for j in order]
     labels = [names[j] + ends for j, (_, ends) in zip(order, shades, strict=True)]
@@ -145,7 +145,7 @@ def beeswarm(
     grey = any(np.isnan(levels).any() for levels, _ in shades)
     notes = ["Grey is a missing cell, a group or an unordered category."] if grey else []
     notes.append(sampled or f"{words.rows(result)}.")
-    shown = picking.left_out(len(order), len(names))
+    shown = plot_data.left_out(len(order), len(names))
     title = style.heading(result, f"Each {words.nouns(result)[0]}, by feature")
     return style.finish(ax, title, style.contribution(result), covers, *notes, shown)
 
@@ -164,7 +164,7 @@ def direct_indirect(
 ) -> Axes:
     """Direct against indirect parts: their mean absolute values, or their values in one `row`."""
     whole = row is None and len(result) > 1
-    result = result.for_output(output) if whole else picking.one_row(result, row, output)
+    result = result.for_output(output) if whole else plot_data.one_row(result, row, output)
     if result.direct is None or result.indirect is None:
         raise ValueError("This result has no direct and indirect parts; pass `decompose=True`.")
     parts = {"Total": result, "Direct": result.direct, "Indirect": result.indirect}
@@ -173,10 +173,12 @@ def direct_indirect(
     )
     covers = style.covers(result, prob, sampling=sampling)
     series = {name: averages.average(part, sampling, whole) for name, part in parts.items()}
-    order = picking.largest(np.sum([np.abs(s.mean) for s in series.values()], axis=0), max_features)
+    order = plot_data.largest(
+        np.sum([np.abs(s.mean) for s in series.values()], axis=0), max_features
+    )
     series = {name: means[order] for name, means in series.items()}
     topic = "Direct and indirect parts" if whole else f"Parts in {style.row_name(result)}"
-    names = picking.names(result) if whole else picking.named_values(result)
+    names = plot_data.names(result) if whole else plot_data.named_values(result)
     ax = grouped_bars(ax, [names[j] for j in order], series, prob, ["#AAAAAA", *style.SERIES])
     return style.finish(
         ax,
@@ -186,7 +188,7 @@ def direct_indirect(
         "Parts of opposite sign cancel, so these means need not add up." if whole else "",
         covers,
         words.averaged_over(result, sampling) if whole else "",
-        picking.left_out(len(order), len(names)),
+        plot_data.left_out(len(order), len(names)),
     )
 
 
@@ -259,7 +261,7 @@ def swarm(
     """Dots along a lane, piled to either side of it where they are close."""
     count = len(values.mean)
     shuffled = np.random.default_rng(0).permutation(count)
-    x, hollow = values.mean[shuffled], picking.unsure(values, prob, span)[shuffled]
+    x, hollow = values.mean[shuffled], plot_data.unsure(values, prob, span)[shuffled]
     bins = np.round(x / (span or 1) * _SWARM_BINS)
     place = pd.Series(bins).groupby(bins).cumcount().to_numpy()
     pile = (place + 1) // 2 * np.where(place % 2, 1, -1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from probshap.plots import picking, style
+from probshap.plots import plot_data, style
 from probshap.results import Explanation, tables, words
 from probshap.results.intervals import Posterior
 
@@ -21,9 +21,9 @@ def waterfall(
     ax: Axes | None = None,
 ) -> Axes:
     """The steps from the base value to one row's prediction, largest first, with intervals."""
-    one = picking.one_row(result, row, output)
+    one = plot_data.one_row(result, row, output)
     values, labels = _folded(one, max_features)
-    start, end = picking.ends(one)
+    start, end = plot_data.ends(one)
     covers, size = style.covers(one, prob), np.abs(values.mean).max()
     ax = style.lanes(ax, ["Base value", *labels, words.capital(words.quantity(one))], zero=False)
     ax.use_sticky_edges = False
@@ -56,12 +56,12 @@ def force(
 
     On narrow axes it shows as many features as have room for their labels.
     """
-    one = picking.one_row(result, row, output)
+    one = plot_data.one_row(result, row, output)
     covers = style.covers(one, prob, "Lines and brackets are")
     values, texts = _forces(one, max_features, prob)
     while len(texts) > 2 and _label_width(texts) > style.room(ax):
         values, texts = _forces(one, len(texts) - 1, prob)
-    start, end = picking.ends(one)
+    start, end = plot_data.ends(one)
     edges = end.mean - values.clip(min=0).sum() + np.r_[0, np.cumsum(np.abs(values))]
     span, ax = np.ptp(edges) or 1.0, style.axes(ax, 3.6, max(_label_width(texts), style.WIDTH))
     ax.set(xlim=(edges[0] - 0.04 * span, edges[-1] + 0.04 * span), ylim=(-3.9, 2.7), yticks=[])
@@ -91,22 +91,22 @@ def forest(
     ax: Axes | None = None,
 ) -> Axes:
     """One row's posterior, drawn by arviz: each value's mean, 50% interval and `prob` interval."""
-    one = picking.one_row(result, row, output)
-    order = picking.most_important(one, max_features)
+    one = plot_data.one_row(result, row, output)
+    order = plot_data.most_important(one, max_features)
     values = tables.cells(one).map(lambda array: array[..., 0, order])
     covers = style.covers(one, prob, "Thick and thin lines are 50% and")
-    labels = picking.named_values(one)
+    labels = plot_data.named_values(one)
     ax = style.lanes(ax, [labels[j] for j in order])
     _arviz_forest(ax, values, prob)
     style.margin(ax, style.figures(values, prob, np.abs(values.mean).max()))
-    shown = picking.left_out(len(order), len(labels))
+    shown = plot_data.left_out(len(order), len(labels))
     return style.finish(ax, style.row_heading(one), style.contribution(one), covers, shown)
 
 
 def _folded(one: Explanation, max_features: int) -> tuple[Posterior, list[str]]:
     values = tables.cells(one).map(lambda array: array[..., 0, :])
-    return picking.fold(
-        values, picking.named_values(one), picking.most_important(one, max_features)
+    return plot_data.fold(
+        values, plot_data.named_values(one), plot_data.most_important(one, max_features)
     )
 
 

@@ -33,13 +33,13 @@ _LETTER_WIDTH = 0.54
 """The mean width of a letter, as a share of the font's size."""
 
 
-class Sheet(Figure):
+class OffscreenFigure(Figure):
     """A figure that pyplot does not know of, and whose size the plot on it may choose."""
 
 
-def sheet() -> Axes:
+def offscreen_axes() -> Axes:
     """Axes for a plot that is to be saved and not shown."""
-    return Sheet(layout=_layout()).add_subplot()
+    return OffscreenFigure(layout=_layout()).add_subplot()
 
 
 def _layout() -> ConstrainedLayoutEngine:
@@ -50,7 +50,11 @@ def room(ax: Axes | None) -> float:
     """The width of the caller's axes in inches; infinite if the plot may choose its size."""
     if ax is not None and not isinstance(ax, Axes):
         raise TypeError(f"`ax` must be one matplotlib Axes, not {type(ax).__name__}.")
-    return np.inf if ax is None or isinstance(ax.figure, Sheet) else ax.bbox.width / ax.figure.dpi
+    return (
+        np.inf
+        if ax is None or isinstance(ax.figure, OffscreenFigure)
+        else ax.bbox.width / ax.figure.dpi
+    )
 
 
 def axes(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:

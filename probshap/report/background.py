@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterable, Iterator
 
 from probshap.plots import Plots
-from probshap.report import blocks
-from probshap.report.blocks import Block
-from probshap.results import Explanation, words
+from probshap.report import elements
+from probshap.report.elements import Element
+from probshap.results import Explanation, descriptions, words
 from probshap.results.sampling import Sampling
 from probshap.results.steps import components
 from probshap.results.tables import rms
@@ -31,9 +31,9 @@ _SOURCES = {
 }
 
 
-def assumptions(result: Explanation) -> Iterator[Block]:
+def assumptions(result: Explanation) -> Iterator[Element]:
     settings = result.settings
-    yield blocks.paragraph(
+    yield elements.paragraph(
         "A feature's Shapley value is how much the expected prediction changes when that feature "
         "becomes known, averaged over the orders in which the features could become known. A row's "
         "values add up to its prediction less the base value, which is the expected prediction "
@@ -42,39 +42,41 @@ def assumptions(result: Explanation) -> Iterator[Block]:
     only = (
         " Only orders in which causes come before their effects are counted, which favours causes."
     )
-    yield blocks.paragraph(
+    yield elements.paragraph(
         _KINDS.get(settings["kind"], "") + (only if settings["asymmetric"] else "")
     )
     if settings.get("graph"):
-        yield blocks.picture(f"The causal graph: {settings['graph_text']}", Plots(result).graph)
-        yield blocks.bullets(_graph_sentences(result))
-        yield blocks.paragraph("This graph is an assumption: the data alone cannot confirm it.")
+        yield elements.picture(f"The causal graph: {settings['graph_text']}", Plots(result).graph)
+        yield elements.bullets(_graph_sentences(result))
+        yield elements.paragraph("This graph is an assumption: the data alone cannot confirm it.")
     else:
-        yield blocks.paragraph(f"The features are {_series(result.players)}.")
-    yield blocks.bullets(
+        yield elements.paragraph(f"The features are {_series(result.players)}.")
+    yield elements.bullets(
         f"{words.quoted(name)} stands for {_series(columns)}, which are explained together."
         for name, columns in result.players.items()
         if len(columns) > 1
     )
-    yield blocks.paragraph(f"{words.coverage(result)} {words.independence(result)}".strip())
+    yield elements.paragraph(
+        f"{descriptions.coverage(result)} {descriptions.independence(result)}".strip()
+    )
 
 
-def uncertainty(result: Explanation, sampling: Sampling) -> Iterator[Block]:
+def uncertainty(result: Explanation, sampling: Sampling) -> Iterator[Element]:
     """The budget of uncertainty."""
     shares = result.budget(**sampling.arguments)
-    yield blocks.paragraph(
+    yield elements.paragraph(
         "Each source's share of the variance, summed over the features. A source that is not "
         "included is missing from the intervals too, and may be larger than those that are."
     )
     lines = []
     for source, (values, importance) in zip(shares.index, shares.to_numpy(), strict=True):
         name = words.capital(" and ".join(_SOURCES[part] for part in source.split(" and ")))
-        single = "does not apply" if source == "rows" else words.budget_share(values)
-        lines.append([name, words.budget_share(importance), single])
-    yield blocks.table(["Source", "In the importances", "In single values"], lines)
+        single = "does not apply" if source == "rows" else descriptions.budget_share(values)
+        lines.append([name, descriptions.budget_share(importance), single])
+    yield elements.table(["Source", "In the importances", "In single values"], lines)
 
 
-def diagnostics(result: Explanation) -> Iterator[Block]:
+def diagnostics(result: Explanation) -> Iterator[Element]:
     """Figures over all rows, of which none can be traced to one row."""
     error, size = rms(result.mc_error[result.mask]), rms(result.values[result.mask])
     lines = [("Typical size of a value", size), ("Typical numerical error", error)]
@@ -82,25 +84,25 @@ def diagnostics(result: Explanation) -> Iterator[Block]:
         lines.insert(1, ("Typical posterior standard deviation", rms(result.sd[result.mask])))
     shown = [(name, words.number(figure)) for name, figure in lines]
     if result.has_posterior:
-        rough = words.share(words.rough_share(result))
+        rough = words.share(descriptions.rough_share(result))
         shown.append(("Intervals made rough by numerical noise", rough))
     if result.settings["kind"] == "conditional" and result.has_msev and len(result) > 1:
         shown.append(("MSEv ± standard error", " ± ".join(map(words.number, result.msev()))))
     for name, cells in () if result.diagnostics is None else result.diagnostics.items():
         shown.append((f"Sampler, median of the rows' worst {name}", words.number(cells.median())))
-    yield blocks.table(["Figure", "Value"], shown)
-    yield blocks.paragraph("Typical means the root mean square over all rows and features.")
+    yield elements.table(["Figure", "Value"], shown)
+    yield elements.paragraph("Typical means the root mean square over all rows and features.")
     if (shares := result.extrapolation) is not None and shares.any():
-        yield blocks.paragraph(
+        yield elements.paragraph(
             "An intervention can give a feature causes in a combination that the training data "
             "never held. The feature distribution then extrapolates, and so may the model."
         )
         if shares.max() < _NOTABLE:
-            yield blocks.paragraph("Under 1% of each feature's value rests on such samples.")
+            yield elements.paragraph("Under 1% of each feature's value rests on such samples.")
             return
         largest = shares[shares >= _NOTABLE].nlargest(12).items()
         head = ["Feature", "Share of its value that rests on such samples"]
-        yield blocks.table(head, ((name, words.share(share)) for name, share in largest))
+        yield elements.table(head, ((name, words.share(share)) for name, share in largest))
 
 
 def _graph_sentences(result: Explanation) -> Iterator[str]:

@@ -8,15 +8,15 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from probshap.plots import picking
+from probshap.plots import plot_data
 from probshap.plots.bins import LEAST_ROWS
-from probshap.report import blocks
-from probshap.report.blocks import Block
+from probshap.report import elements
+from probshap.report.elements import Element
 from probshap.results import Explanation, averages, tables, words
-from probshap.results.cells import as_levels, as_numbers, player_cells
+from probshap.results.feature_values import as_levels, as_numbers, player_cells
 from probshap.results.intervals import Posterior
+from probshap.results.probabilities import chances_ahead
 from probshap.results.sampling import Sampling
-from probshap.results.statements import chances_ahead
 
 _LEADING = 3
 _STRONG_TREND = 0.7
@@ -56,7 +56,7 @@ class Findings:
         found = self._leaders(), self._trends(), self._flags(), self._indirect(), self._signs()
         return [*chain(*found), words.averaged_over(self.result, self.sampling)]
 
-    def table(self) -> Block:
+    def table(self) -> Element:
         total = self.sizes.mean.sum() or 1.0
         columns = {
             "Feature": list(map(words.label, self.labels)),
@@ -66,7 +66,7 @@ class Findings:
             "Chance that it outranks the next": self._chances,
         }
         columns = {name: cells for name, cells in columns.items() if any(cells)}
-        return blocks.table(list(columns), zip(*columns.values(), strict=True))
+        return elements.table(list(columns), zip(*columns.values(), strict=True))
 
     @cached_property
     def _chances(self) -> list[str]:
@@ -143,7 +143,7 @@ class Findings:
             yield f"Over all rows and features, {sure} of the {self.level} intervals exclude zero."
 
 
-def reasons_table(result: Explanation, prob: float) -> Block:
+def reasons_table(result: Explanation, prob: float) -> Element:
     """Each row's prediction and top reasons. Everything else here is averaged over rows."""
     numbered = replace(result, table=result.table.reset_index(drop=True))
     reasons = dict(list(numbered.top_reasons(_LEADING).groupby(level="row")))
@@ -156,7 +156,7 @@ def reasons_table(result: Explanation, prob: float) -> Block:
         if (own := reasons.get(i)) is not None:
             text = ", ".join(f"{words.label(name)} ({means[name][0]})" for name in own["feature"])
             chance = words.chance(own["prob_order"].iloc[-1], draws) if result.has_posterior else ""
-        prediction = picking.ends(row)[1]
+        prediction = plot_data.ends(row)[1]
         lower, upper = prediction.bounds(prob)
         size = np.abs(values.mean).max()
         lines.append(
@@ -169,4 +169,4 @@ def reasons_table(result: Explanation, prob: float) -> Block:
         "Chance of this order",
     ]
     head = head if result.has_posterior else head[:-1]
-    return blocks.table(head, (line[: len(head)] for line in lines), texts=2)
+    return elements.table(head, (line[: len(head)] for line in lines), texts=2)

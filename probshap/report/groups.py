@@ -9,8 +9,8 @@ import pandas as pd
 from probshap.common.checks import shown
 from probshap.plots import Plots
 from probshap.plots.bins import LEAST_ROWS
-from probshap.report import blocks, findings
-from probshap.report.blocks import Block
+from probshap.report import elements, findings
+from probshap.report.elements import Element
 from probshap.results import Explanation, averages, tables, words
 from probshap.results.sampling import Groups, Sampling
 
@@ -26,12 +26,12 @@ class GroupSection:
     sampling: Sampling
     prob: float
 
-    def lead(self) -> Iterator[Block]:
+    def lead(self) -> Iterator[Element]:
         """Which groups are compared."""
         sizes = np.bincount(self.groups.codes[self.sampling.weights > 0])
         hidden = np.count_nonzero(sizes) - len(self.shown)
         if len(self.shown) < 2:
-            yield blocks.paragraph(
+            yield elements.paragraph(
                 f"There are not two groups of at least {LEAST_ROWS} rows that can be compared."
             )
             return
@@ -47,9 +47,9 @@ class GroupSection:
                 f"are shown, and none from which an average over fewer than {LEAST_ROWS} rows "
                 "follows."
             )
-        yield blocks.paragraph(text)
+        yield elements.paragraph(text)
 
-    def of_output(self, one: Explanation) -> Iterator[Block]:
+    def of_output(self, one: Explanation) -> Iterator[Element]:
         if len(self.shown) < 2:
             return
         labels = self.groups.labels.take(self.groups.codes)
@@ -62,14 +62,14 @@ class GroupSection:
             pair = self.groups.labels[group], self.groups.labels[against]
             label = f"What carries the gap between {self._name(group)} and {self._name(against)}"
             sentences, table = self._contrast(one, (sides[0], sides[1]), group)
-            yield blocks.bullets(sentences)
-            yield blocks.picture(label, Plots(one).contrast, by, *pair, **options)
+            yield elements.bullets(sentences)
+            yield elements.picture(label, Plots(one).contrast, by, *pair, **options)
             yield table
-        yield blocks.picture("Importance in each group", Plots(one).bar, by=by, **options)
+        yield elements.picture("Importance in each group", Plots(one).bar, by=by, **options)
 
     def _contrast(
         self, one: Explanation, sides: tuple[Sampling, Sampling], group: int
-    ) -> tuple[list[str], Block]:
+    ) -> tuple[list[str], Element]:
         gaps = averages.gap(one, sides, absolute=False)
         order = np.argsort(-np.abs(gaps.mean), kind="stable")
         gaps, names = gaps[order], [one.feature_names[j] for j in order]
@@ -94,7 +94,7 @@ class GroupSection:
             )
         for name, figure in zip(names, figures, strict=True):
             lines.append([name, *figure][: len(head)])
-        return sentences, blocks.table(head, lines)
+        return sentences, elements.table(head, lines)
 
     def _name(self, group: int) -> str:
         label, column = self.groups.text(group), self.groups.name

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from probshap.report import blocks
-from probshap.report.blocks import Block
-from probshap.results import Explanation, Sensitivity, words
+from probshap.report import elements
+from probshap.report.elements import Element
+from probshap.results import Explanation, Sensitivity, descriptions, words
 from probshap.results.sampling import Sampling
 from probshap.results.steps import components
 from probshap.results.tables import rms
@@ -69,11 +69,11 @@ _REFERENCES = {
 
 def methods(
     result: Explanation, sampling: Sampling, sensitivity: Sensitivity | None, grouped: bool
-) -> Iterator[Block]:
+) -> Iterator[Element]:
     paragraphs = _paragraphs(result, sampling, sensitivity, grouped)
-    yield from map(blocks.paragraph, paragraphs)
-    yield blocks.heading("References")
-    yield blocks.bullets(_references(paragraphs), "references")
+    yield from map(elements.paragraph, paragraphs)
+    yield elements.heading("References")
+    yield elements.bullets(_references(paragraphs), "references")
 
 
 def methods_text(
@@ -220,7 +220,7 @@ def _computation(result: Explanation) -> Iterator[str]:
     if versions := settings.get("predictor_draws"):
         yield f"The model's own uncertainty was represented by {versions}."
     if not result.has_posterior:
-        yield words.coverage(result)
+        yield descriptions.coverage(result)
         return
     yield (
         f"Values were computed for each of {settings['draws']} posterior draws. We report their "

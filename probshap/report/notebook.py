@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from probshap.report import blocks
-from probshap.results import Explanation, words
+from probshap.report import elements
+from probshap.results import Explanation, descriptions, words
 from probshap.results.sampling import read_sampling
 
 
@@ -17,12 +17,18 @@ def explanation_html(result: Explanation) -> str:
         lead = f"Values for row {words.label(result.table.index[0])}:"
         frame = result.summary().droplevel("row").sort_values("mean", key=abs, ascending=False)
     shown = [
-        blocks.paragraph(lead),
-        blocks.frame_table(_as_text(frame.dropna(axis=1, how="all")), 12),
-        blocks.bullets([*words.method(result), words.coverage(result), *words.budget_line(result)]),
-        blocks.bullets(words.cautions(result), "cautions"),
+        elements.paragraph(lead),
+        elements.frame_table(_as_text(frame.dropna(axis=1, how="all")), 12),
+        elements.bullets(
+            [
+                *descriptions.method(result),
+                descriptions.coverage(result),
+                *descriptions.budget_line(result),
+            ]
+        ),
+        elements.bullets(descriptions.cautions(result), "cautions"),
     ]
-    return blocks.render("notebook.html", title=words.heading(result), blocks=shown)
+    return elements.render("notebook.html", title=descriptions.heading(result), elements=shown)
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
@@ -36,4 +42,4 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def table_html(title: str, frame: pd.DataFrame) -> str:
-    return blocks.render("notebook.html", title=title, blocks=[blocks.frame_table(frame, 60)])
+    return elements.render("notebook.html", title=title, elements=[elements.frame_table(frame, 60)])

@@ -10,16 +10,16 @@ import numpy as np
 
 from probshap.common.checks import require_share
 from probshap.common.files import replacing
-from probshap.plots import Plots, picking
+from probshap.plots import Plots, plot_data
 from probshap.plots.bins import LEAST_ROWS, can_profile
-from probshap.report import background, blocks, findings
-from probshap.report.blocks import Block
+from probshap.report import background, elements, findings
+from probshap.report.elements import Element
 from probshap.report.groups import GroupSection, choose_groups
 from probshap.report.methods import methods
-from probshap.report.robustness import Robustness
-from probshap.results import Explanation, Sensitivity, words
-from probshap.results.cells import player_cells
+from probshap.report.sensitivity import SensitivitySection
+from probshap.results import Explanation, Sensitivity, descriptions, words
 from probshap.results.comparison import same_quantity
+from probshap.results.feature_values import player_cells
 from probshap.results.sampling import Sampling, read_groups, read_sampling
 from probshap.results.selecting import as_list, find_row
 
@@ -58,10 +58,10 @@ def write_report(
     page.check_sensitivity()
     versions = ", ".join(f"{name} {number}" for name, number in result.versions.items())
     with replacing(path) as draft:
-        html = blocks.render(
+        html = elements.render(
             "report.html",
             title=_title(result) if title is None else title,
-            subtitle=[words.heading(result), page.disclosure()],
+            subtitle=[descriptions.heading(result), page.disclosure()],
             sections={name: own for name, own in page.sections().items() if own},
             footer=f"Computed with {versions}.",
         )
@@ -126,16 +126,18 @@ class _Page:
             return f"This report shows {words.count(len(self.named), 'individual row')}."
         return "This report shows no individual rows."
 
-    def sections(self) -> dict[str, list[Block]]:
+    def sections(self) -> dict[str, list[Element]]:
         result, averaged = self.result, self._averaged
         if averaged and not self.everyone:
             result = result.widely_shared(self._unnamed, LEAST_ROWS)
         found = (
-            self._per_output(self._findings, result) if averaged else [blocks.paragraph(_WITHHELD)]
+            self._per_output(self._findings, result)
+            if averaged
+            else [elements.paragraph(_WITHHELD)]
         )
-        cautions = blocks.bullets(words.cautions(result, for_code=False), "cautions")
+        cautions = elements.bullets(descriptions.cautions(result, for_code=False), "cautions")
         if hidden := len(self.result.players) - len(result.players):
-            found.append(blocks.paragraph(_RARE.format(hidden)))
+            found.append(elements.paragraph(_RARE.format(hidden)))
         found.insert(int(len(result.outputs) == 1), cautions)
         return {
             "Findings": found,
@@ -193,37 +195,37 @@ class _Page:
         return self._safe(len(hidden[1])) and self._safe(int(apart))
 
     def _per_output(
-        self, section: Callable[[Explanation], Iterator[Block]], result: Explanation
-    ) -> list[Block]:
+        self, section: Callable[[Explanation], Iterator[Element]], result: Explanation
+    ) -> list[Element]:
         shown = []
         for output in result.outputs:
             one = result.for_output(output)
             if (own := list(section(one))) and len(self.result.outputs) > 1:
-                own.insert(0, blocks.heading(words.capital(words.scale(one))))
+                own.insert(0, elements.heading(words.capital(words.scale(one))))
             shown += own
         return shown
 
-    def _robustness(self, one: Explanation) -> Robustness | None:
+    def _robustness(self, one: Explanation) -> SensitivitySection | None:
         if self.sensitivity is None or not self._sensitivity_is_safe:
             return None
         cases = self.sensitivity.for_output(one.outputs[0])
         label, own = next(iter(cases.results.items()))
         if _same_question(one, own):  # A second run would put two values on one figure.
             cases = Sensitivity(cases.results | {label: one})
-        return Robustness(cases, self.prob, self._sensitivity_sampling)
+        return SensitivitySection(cases, self.prob, self._sensitivity_sampling)
 
-    def _findings(self, one: Explanation) -> Iterator[Block]:
+    def _findings(self, one: Explanation) -> Iterator[Element]:
         found, robustness = findings.Findings(one, self.prob, self.sampling), self._robustness(one)
-        yield blocks.bullets(found.sentences() + ([robustness.headline()] if robustness else []))
+        yield elements.bullets(found.sentences() + ([robustness.headline()] if robustness else []))
         yield self._average("Each feature's mean absolute value", Plots(one).bar)
         yield found.table()
 
-    def _groups_section(self, result: Explanation) -> list[Block]:
+    def _groups_section(self, result: Explanation) -> list[Element]:
         if self.groups is None:
             return []
         return [*self.groups.lead(), *self._per_output(self.groups.of_output, result)]
 
-    def _plots(self, one: Explanation) -> Iterator[Block]:
+    def _plots(self, one: Explanation) -> Iterator[Element]:
         if one.indirect is not None and one.indirect.values.any():
             yield self._average("Direct and indirect parts", Plots(one).direct_indirect)
         if self.everyone and len(one) > 1:
@@ -231,7 +233,7 @@ class _Page:
             yield self._picture("Every row's values, as colours", Plots(one).heatmap)
         most = _PLOTTED_FEATURES if len(self.result.outputs) == 1 else _PLOTTED_FEATURES // 3
         named, columns = list(one.table.index[self.named]), player_cells(one)
-        for j in picking.most_important(one, most):
+        for j in plot_data.most_important(one, most):
             name, cells = one.feature_names[j], columns[j]
             label = f"The values of {words.label(name)} against the feature itself"
             if cells is None or len(one) == 1 or not one.values[:, j].any():
@@ -242,45 +244,45 @@ class _Page:
             elif can_profile(cells.iloc[unnamed], one.owners[unnamed]):
                 yield self._average(label, Plots(one).profile, name, without=named)
 
-    def _rows(self, one: Explanation) -> Iterator[Block]:
+    def _rows(self, one: Explanation) -> Iterator[Element]:
         listed = plotted = self.named
         if self.everyone:
             listed = plotted = list(range(min(len(one), _LISTED_ROWS)))
         if self.everyone and len(one) > _PLOTTED_ROWS:
             plotted = np.argsort(one.predictions)[[-1, len(one) // 2, 0]].tolist()
-            yield blocks.paragraph(
+            yield elements.paragraph(
                 "The rows with the highest, the middle and the lowest prediction:"
             )
         for position in plotted:
             label = f"The values of row {words.label(one.table.index[position])}"
             yield self._picture(label, Plots(one.take(position)).waterfall)
         if self.everyone and len(one) > _LISTED_ROWS:
-            yield blocks.paragraph(f"The first {_LISTED_ROWS} of {len(one):,} rows:")
+            yield elements.paragraph(f"The first {_LISTED_ROWS} of {len(one):,} rows:")
         if listed:
             yield findings.reasons_table(one.take(listed), self.prob)
 
-    def _sensitivity_section(self) -> list[Block]:
+    def _sensitivity_section(self) -> list[Element]:
         if self.sensitivity is None:
             return []
         if not self._sensitivity_is_safe:
-            return [blocks.paragraph(_WITHHELD)]
+            return [elements.paragraph(_WITHHELD)]
         rows = words.rows(self.sensitivity.comparison.reference)
-        lead = blocks.paragraph(
+        lead = elements.paragraph(
             f"Data cannot settle causal assumptions, so the values of {rows} were also computed "
             "under others. A sign holds if every case gives the same one, and flips if two give "
             "opposite ones; a value that is zero within numerical error has neither sign."
         )
         return [lead, *self._per_output(self._sensitivity, self.result)]
 
-    def _sensitivity(self, one: Explanation) -> Iterator[Block]:
+    def _sensitivity(self, one: Explanation) -> Iterator[Element]:
         if (found := self._robustness(one)) is not None:
-            yield blocks.bullets(found.sentences())
+            yield elements.bullets(found.sentences())
             label = "Each feature's range over the assumptions"
             yield self._picture(label, found.cases.plot, **found.sampling.arguments)
             yield from found.tables()
 
-    def _average(self, label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Block:
+    def _average(self, label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Element:
         return self._picture(label, plot, *args, **options, **self.sampling.arguments)
 
-    def _picture(self, label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Block:
-        return blocks.picture(label, plot, *args, prob=self.prob, **options)
+    def _picture(self, label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Element:
+        return elements.picture(label, plot, *args, prob=self.prob, **options)

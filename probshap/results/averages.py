@@ -9,9 +9,9 @@ import pandas as pd
 
 from probshap.common.checks import require_flag, require_share, shown
 from probshap.results import tables
+from probshap.results.datatree import flat_index
 from probshap.results.intervals import Posterior
 from probshap.results.sampling import Groups, Sampling, read_groups, read_sampling
-from probshap.results.tree import flat_index
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation

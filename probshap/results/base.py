@@ -11,9 +11,9 @@ import numpy.typing as npt
 import pandas as pd
 
 from probshap.results import selecting, tables
+from probshap.results.datatree import arrays, coordinates, for_arviz
 from probshap.results.sampling import TableSample
 from probshap.results.settings import Settings
-from probshap.results.tree import arrays, coordinates, for_arviz
 from probshap.results.versions import library_versions
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ import pandas as pd
 
 from probshap.engine import Outcome
 from probshap.results.counterfactual import Counterfactual
+from probshap.results.datatree import lay_out, make_tree
 from probshap.results.explanation import Explanation
 from probshap.results.settings import Settings
-from probshap.results.tree import lay_out, make_tree
 
 
 def build_explanation(

@@ -8,9 +8,9 @@ import pandas as pd
 
 from probshap.common.checks import listing, require_choice, require_share, shown
 from probshap.results import averages, tables, words
+from probshap.results.datatree import flat_index
 from probshap.results.explanation import Explanation
 from probshap.results.intervals import Posterior
-from probshap.results.tree import flat_index
 
 if TYPE_CHECKING:
     from probshap.plots import ComparisonPlots

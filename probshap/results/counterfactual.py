@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from probshap.results import selecting, tables, tree
+from probshap.results import datatree, selecting, tables
 from probshap.results.base import Result
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ class Counterfactual(Result):
 
     @cached_property
     def _arrays(self) -> dict[str, Any]:
-        factual = tree.arrays(self.tree)["predictions"]
-        return tree.arrays(self.tree, "counterfactual") | {"predictions": factual}
+        factual = datatree.arrays(self.tree)["predictions"]
+        return datatree.arrays(self.tree, "counterfactual") | {"predictions": factual}
 
     @property
     def draws(self) -> "xr.DataArray | None":
@@ -53,9 +53,9 @@ class Counterfactual(Result):
     @cached_property
     def difference(self) -> Result:
         """The counterfactual prediction less the factual one, with `values`, `sd` and draws."""
-        cells = tree.arrays(self.tree, "difference") | {"base_draw_array": None}
+        cells = datatree.arrays(self.tree, "difference") | {"base_draw_array": None}
         return Result(
-            tree=tree.make_tree(tree.lay_out(cells, axes=())),
+            tree=datatree.make_tree(datatree.lay_out(cells, axes=())),
             table=self.table,
             outputs=self.outputs,
             settings=self.settings,

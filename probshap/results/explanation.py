@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from probshap.results import averages, statements, steps, tables, words
+from probshap.results import averages, descriptions, probabilities, steps, tables
 from probshap.results.base import Result, TreeArray
 from probshap.results.budget import budget
-from probshap.results.cells import player_cells
+from probshap.results.datatree import arrays, lay_out, make_tree, pair_labels
+from probshap.results.feature_values import player_cells
 from probshap.results.interactions import Interactions
 from probshap.results.mediation import Through
 from probshap.results.sampling import read_groups, read_sampling
-from probshap.results.tree import arrays, lay_out, make_tree, pair_labels
 
 if TYPE_CHECKING:
     import shap
@@ -284,7 +284,7 @@ class Explanation(Result):
 
     def prob_positive(self, *, output: Hashable = None) -> pd.DataFrame:
         """The posterior probability that each value is above zero, as rows by features."""
-        return statements.prob_positive(self.for_output(output))
+        return probabilities.prob_positive(self.for_output(output))
 
     def prob_outranks(
         self, a: Hashable, b: Hashable, *, by: str = "size", output: Hashable = None
@@ -293,7 +293,7 @@ class Explanation(Result):
 
         `by` is "size" (absolute value), "positive" (raises it more) or "negative" (lowers it more).
         """
-        return statements.prob_outranks(self.for_output(output), a, b, by)
+        return probabilities.prob_outranks(self.for_output(output), a, b, by)
 
     def prob_more_important(
         self,
@@ -305,7 +305,7 @@ class Explanation(Result):
     ) -> pd.DataFrame:
         """The probability that each line's feature has a larger `importance` than each column's."""
         sampling = read_sampling(self, weights, clusters, population)
-        return statements.prob_more_important(self.for_output(output), sampling)
+        return probabilities.prob_more_important(self.for_output(output), sampling)
 
     def top_reasons(
         self, count: int = 3, *, by: str = "size", output: Hashable = None
@@ -318,7 +318,7 @@ class Explanation(Result):
         and `prob_order` that the list is right down to here. They are NaN without a posterior.
         `data` is the row's own value of the feature.
         """
-        return statements.top_reasons(self.for_output(output), count, by)
+        return probabilities.top_reasons(self.for_output(output), count, by)
 
     def steps(self, coalition: Iterable[Hashable]) -> list[str]:
         """How one sample is drawn when these features are known, a sentence for each step."""
@@ -400,7 +400,7 @@ class Explanation(Result):
         return labels
 
     def __repr__(self) -> str:
-        return words.describe(self)
+        return descriptions.describe(self)
 
     def _repr_html_(self) -> str:
         from probshap.report.notebook import explanation_html

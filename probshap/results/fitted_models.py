@@ -19,7 +19,7 @@ from probshap.common.checks import ReliabilityWarning, listing
 from probshap.common.files import replacing
 from probshap.families import FeatureModel, Step
 from probshap.families.fitting import FAMILIES, family_class, fit_training
-from probshap.results import records
+from probshap.results import json_encoding
 from probshap.results.netcdf import write_netcdf
 from probshap.tables import Column, Schema, Training
 from probshap.tables.containers import Container, as_frame
@@ -45,7 +45,7 @@ def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
         "training": {name: getattr(training, name) for name in _BESIDE_TABLE},
         "steps": [[s.columns, s.parents, s.confounded] for s in getattr(features, "steps", ())],
     }
-    text = zlib.compress(json.dumps(records.encode(record)).encode(), 1)
+    text = zlib.compress(json.dumps(json_encoding.encode(record)).encode(), 1)
 
     def fill(file: Any, check: Any) -> None:
         file.dimensions["byte"] = len(text)
@@ -59,7 +59,7 @@ def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
 def read_record(file: Any) -> dict[str, Any]:
     """What an open HDF5 file holds of a model."""
     try:
-        return records.decode(json.loads(zlib.decompress(file["record"][:].tobytes())))
+        return json_encoding.decode(json.loads(zlib.decompress(file["record"][:].tobytes())))
     except zlib.error as error:
         raise ValueError("its contents fail their checksum") from error
 

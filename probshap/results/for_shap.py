@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.results import tables
-from probshap.results.cells import as_numbers, player_cells
+from probshap.results.feature_values import as_numbers, player_cells
 
 if TYPE_CHECKING:
     import shap

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from probshap.results import averages, tables, tree, words
+from probshap.results import averages, datatree, descriptions, tables
 from probshap.results.sampling import PerRow, read_sampling
 from probshap.results.selecting import find_feature
 
@@ -51,16 +51,19 @@ class Interactions:
         It copies nothing, so it is the way to read draws that do not fit in memory.
         """
         whole = self.explanation
-        cells = tree.arrays(whole.tree, "interaction")
+        cells = datatree.arrays(whole.tree, "interaction")
         cells |= {"base_values": whole.base_values, "base_draw_array": None}
         cells["predictions"] = whole.base_values + cells["values"].sum(axis=1)
         players = {
             (a, b): list(dict.fromkeys(whole.players[a] + whole.players[b]))
-            for a, b in tree.pair_labels(whole.feature_names)
+            for a, b in datatree.pair_labels(whole.feature_names)
         }
         settings = whole.settings | {"part": "interaction"}
         return replace(
-            whole, tree=tree.make_tree(tree.lay_out(cells)), players=players, settings=settings
+            whole,
+            tree=datatree.make_tree(datatree.lay_out(cells)),
+            players=players,
+            settings=settings,
         )
 
     @cached_property
@@ -127,8 +130,8 @@ class Interactions:
         at = table.index.names.index("feature")
         pairs = levels[at]
         levels[at : at + 1] = [
-            tree.flat_index([a for a, _ in pairs], "feature"),
-            tree.flat_index([b for _, b in pairs], "other"),
+            datatree.flat_index([a for a, _ in pairs], "feature"),
+            datatree.flat_index([b for _, b in pairs], "other"),
         ]
         table = table.set_axis(pd.MultiIndex.from_arrays(levels))
         return table if diagonal else table.loc[np.array([a != b for a, b in pairs])]
@@ -147,4 +150,4 @@ class Interactions:
         return {"explanation": self.explanation}
 
     def __repr__(self) -> str:
-        return words.heading(self.explanation)
+        return descriptions.heading(self.explanation)

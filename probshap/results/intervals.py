@@ -48,19 +48,21 @@ def _widen(bounds: Bounds, mean: np.ndarray, margin: Any) -> Bounds:
     return centre - np.hypot(centre - lower, margin), centre + np.hypot(upper - centre, margin)
 
 
-def chance_above(draws: np.ndarray, zero: Any, error: np.ndarray, freedom: Any = None) -> Any:
+def chance_above(
+    draws: np.ndarray, zero: Any, error: np.ndarray, degrees_of_freedom: Any = None
+) -> Any:
     """The probability of lying above `zero`, for draws plus a normal or a Student t error."""
     from scipy import special
 
     gaps = draws - zero
     chances, error = (gaps > 0).astype(float), np.broadcast_to(error, gaps.shape)
-    if freedom is None:
+    if degrees_of_freedom is None:
         near = np.abs(gaps) < 8 * error  # Further out, a normal tail is lost in rounding.
         chances[near] = special.ndtr(gaps[near] / error[near])
     else:
         near = error != 0
-        freedom = np.broadcast_to(freedom, gaps.shape)
-        chances[near] = special.stdtr(freedom[near], gaps[near] / error[near])
+        degrees_of_freedom = np.broadcast_to(degrees_of_freedom, gaps.shape)
+        chances[near] = special.stdtr(degrees_of_freedom[near], gaps[near] / error[near])
     return chances.mean(axis=0)
 
 
@@ -142,7 +144,7 @@ class Posterior:
         return np.square(self.influence).sum(axis=0)
 
     @property
-    def freedom(self) -> np.ndarray:
+    def degrees_of_freedom(self) -> np.ndarray:
         """Satterthwaite's degrees of freedom of `row_variance`, from the spread of its terms.
 
         They are few where a few clusters dominate, by their size, weight or values.
@@ -163,7 +165,7 @@ class Posterior:
             return (np.full(np.shape(self.mean), np.nan),) * 2
         margin = special.ndtri(1 - tail) * self.error
         if self.influence is not None:
-            rows = special.stdtrit(self.freedom, 1 - tail) * np.sqrt(self.row_variance)
+            rows = special.stdtrit(self.degrees_of_freedom, 1 - tail) * np.sqrt(self.row_variance)
             margin = np.hypot(margin, rows)
         bounds = (self.mean, self.mean) if self.draws is None else _quantiles(self.draws, tail)
         lower, upper = _widen(bounds, self.mean, margin)

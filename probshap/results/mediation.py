@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from probshap.common.checks import shown, suggestion
-from probshap.results import tree, words
+from probshap.results import datatree, descriptions
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
@@ -36,14 +36,14 @@ class Through(Mapping[Hashable, "Explanation"]):
 
     def _part(self, mediator: Hashable) -> "Explanation":
         whole = self.explanation
-        cells = tree.arrays(whole.tree.isel(mediator=list(self).index(mediator)), "through")
+        cells = datatree.arrays(whole.tree.isel(mediator=list(self).index(mediator)), "through")
         total = cells["values"].sum(axis=1)
         cells |= {"base_values": np.zeros_like(total), "predictions": total}
         settings = whole.settings | {
             "part": "through",
             "mediators": {mediator: whole.mediators[mediator]},
         }
-        return replace(whole, tree=tree.make_tree(tree.lay_out(cells)), settings=settings)
+        return replace(whole, tree=datatree.make_tree(datatree.lay_out(cells)), settings=settings)
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self.explanation.mediators)
@@ -52,4 +52,4 @@ class Through(Mapping[Hashable, "Explanation"]):
         return len(self.explanation.mediators)
 
     def __repr__(self) -> str:
-        return words.heading(self.explanation)
+        return descriptions.heading(self.explanation)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing, require_choice, shown
-from probshap.results import tree
+from probshap.results import datatree
 
 if TYPE_CHECKING:
     from probshap.results.base import Result
@@ -81,6 +81,6 @@ def for_output[R: "Result"](result: R, output: Hashable) -> R:
     if len(result.outputs) == 1:
         return result
     k = result.outputs.index(output)
-    variables = tree.variables(result.tree.isel(output=k))
-    variables.pop(tree.place("row_msev"), None)  # It is a mean over all outputs.
-    return replace(result, tree=tree.make_tree(variables), outputs=(result.outputs[k],))
+    variables = datatree.variables(result.tree.isel(output=k))
+    variables.pop(datatree.place("row_msev"), None)  # It is a mean over all outputs.
+    return replace(result, tree=datatree.make_tree(variables), outputs=(result.outputs[k],))

@@ -11,10 +11,10 @@ import pandas as pd
 from probshap.common.checks import listing, require_share, shown
 from probshap.results import averages, tables, words
 from probshap.results.comparison import Comparison, rank
+from probshap.results.datatree import flat_index
 from probshap.results.explanation import Explanation
 from probshap.results.sampling import Sampling, read_sampling
 from probshap.results.steps import components
-from probshap.results.tree import flat_index
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -119,7 +119,7 @@ class Sensitivity:
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Each feature's range over the cases: of its importance, or of its value in one `row`."""
-        from probshap.plots.comparing import sensitivity
+        from probshap.plots.comparisons import sensitivity
 
         sampling = read_sampling(self.comparison.reference, weights, clusters, population)
         return sensitivity(self.for_output(output), row, max_features, prob, sampling, ax)

@@ -11,19 +11,19 @@ if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
 
 
-class Component(NamedTuple):
+class GraphComponent(NamedTuple):
     members: list[Hashable]
     confounding: bool | float | None
     parents: list[Hashable]
 
 
-def components(graph: dict[str, Any] | None) -> list[Component]:
+def components(graph: dict[str, Any] | None) -> list[GraphComponent]:
     """Read what `ChainGraph.describe` gives."""
     if graph is None:
         return []
     members = graph["components"]
     earlier = ([name for each in members[:i] for name in each] for i in range(len(members)))
-    return list(map(Component, members, graph["confounding"], graph["parents"] or earlier))
+    return list(map(GraphComponent, members, graph["confounding"], graph["parents"] or earlier))
 
 
 def columns_of(result: "Explanation", names: Iterable[Hashable]) -> list[Hashable]:

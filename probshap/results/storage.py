@@ -20,7 +20,7 @@ import pandas as pd
 
 from probshap.common.files import replacing
 from probshap.engine import outcome
-from probshap.results import fitted_models, records, tables, tree
+from probshap.results import datatree, fitted_models, json_encoding, tables
 from probshap.results.base import Result
 from probshap.results.explanation import Explanation
 from probshap.results.netcdf import Check, write_netcdf
@@ -94,7 +94,7 @@ def load(path: str | os.PathLike[str], *, mechanisms: Mapping[Any, Any] | None =
 
 def _fill(result: Result | Sensitivity, file: "h5netcdf.File", check: Check) -> None:
     if isinstance(result, Sensitivity):
-        record = {"labels": records.encode(list(result.results)), "cases": []}
+        record = {"labels": json_encoding.encode(list(result.results)), "cases": []}
         for k, case in enumerate(result.results.values()):
             record["cases"].append(_write_result(file.create_group(f"case_{k}"), check, case))
         file.attrs["cases"] = json.dumps(list(result.results), default=str)
@@ -110,14 +110,14 @@ def _fill(result: Result | Sensitivity, file: "h5netcdf.File", check: Check) -> 
 
 def _write_result(home: "h5netcdf.Group", check: Check, result: Result) -> dict[str, Any]:
     """Write a result's tree, and return its record."""
-    fields = records.encode({name: getattr(result, name) for name in _recorded(type(result))})
+    fields = json_encoding.encode({name: getattr(result, name) for name in _recorded(type(result))})
     record = {"class": type(result).__name__, "fields": fields, "dims": {}, "checksums": {}}
-    for path, (dims, array) in tree.variables(result.tree).items():
+    for path, (dims, array) in datatree.variables(result.tree).items():
         group_name, name = path.split("/")
         group = home[group_name] if group_name in home else home.create_group(group_name)
         drawn = group_name == "posterior"
         stored_dims, shape = (("chain", *dims), (1, *array.shape)) if drawn else (dims, array.shape)
-        for dim, labels in tree.coordinates(result, stored_dims, shape):
+        for dim, labels in datatree.coordinates(result, stored_dims, shape):
             if dim not in group.dimensions:
                 _write_labels(group, dim, labels)
         variable = group.create_variable(name, stored_dims, array.dtype.newbyteorder("<"))
@@ -168,19 +168,21 @@ def _read(file: "h5py.File", version: int) -> Result | Sensitivity:
     if "cases" not in record:
         return _read_result(file, record, version)
     cases = [_read_result(file[f"case_{k}"], c, version) for k, c in enumerate(record["cases"])]
-    return Sensitivity(dict(zip(records.decode(record["labels"]), cases, strict=True)))
+    return Sensitivity(dict(zip(json_encoding.decode(record["labels"]), cases, strict=True)))
 
 
 def _read_result(home: "h5py.Group", record: dict[str, Any], version: int) -> Any:
     arrays = {path: _read_array(home, path, crc) for path, crc in record["checksums"].items()}
-    fields = records.decode(record["fields"])
+    fields = json_encoding.decode(record["fields"])
     if version == 1:
         variables = _format_1_variables(arrays, fields)
     else:
         variables = {path: (tuple(record["dims"][path]), array) for path, array in arrays.items()}
     path = _CLASSES.get(record.get("class", ""))
     kind = Explanation if path is None else pkgutil.resolve_name(path)
-    return kind(tree=tree.make_tree(variables), **{name: fields[name] for name in _recorded(kind)})
+    return kind(
+        tree=datatree.make_tree(variables), **{name: fields[name] for name in _recorded(kind)}
+    )
 
 
 def _recorded(kind: type[Result]) -> list[str]:
@@ -188,14 +190,16 @@ def _recorded(kind: type[Result]) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if field.name != "tree"]
 
 
-def _format_1_variables(arrays: dict[str, np.ndarray], fields: dict[str, Any]) -> tree.Variables:
+def _format_1_variables(
+    arrays: dict[str, np.ndarray], fields: dict[str, Any]
+) -> datatree.Variables:
     """Format 1 recorded no dimensions, and kept four of the arrays in its record."""
-    variables: tree.Variables = {}
+    variables: datatree.Variables = {}
     for part in ("", "direct", "indirect"):
-        named = {field: arrays.get(tree.place(field, part)) for field in tree.LAYOUT}
-        variables |= tree.lay_out(named, part)
+        named = {field: arrays.get(datatree.place(field, part)) for field in datatree.LAYOUT}
+        variables |= datatree.lay_out(named, part)
     recorded = {name: fields[name] for name in ("coalitions", "row_msev", "diagnostics")}
-    return variables | tree.lay_out(recorded | {"extrapolation": fields["find_extrapolation"]})
+    return variables | datatree.lay_out(recorded | {"extrapolation": fields["find_extrapolation"]})
 
 
 def _read_array(home: "h5py.Group", path: str, expected: int) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import require_share
+from probshap.results.datatree import coordinates, flat_index
 from probshap.results.intervals import Posterior, interval
-from probshap.results.tree import coordinates, flat_index
 
 if TYPE_CHECKING:
     from probshap.results.base import Result

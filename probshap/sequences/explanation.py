@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing, shown
-from probshap.results import Explanation, tree, words
+from probshap.results import Explanation, datatree, words
+from probshap.results.datatree import flat_index
 from probshap.results.steps import known_columns
-from probshap.results.tree import flat_index
 from probshap.sequences.transitions import cell_name
 from probshap.sequences.views import LENGTH
 
@@ -134,7 +134,7 @@ class SequenceExplanation(Explanation):
             arrays["draw_array"] = draws[:, *cells]
             arrays["base_draw_array"] = starts(draws, self.base_draw_array)
         return Explanation(
-            tree=tree.make_tree(tree.lay_out(arrays)),
+            tree=datatree.make_tree(datatree.lay_out(arrays)),
             table=self._long_table(rows, steps),
             players=self._step_players,
             outputs=self.outputs,

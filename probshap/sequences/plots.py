@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize, to_rgba
 from matplotlib.ticker import MaxNLocator
 
 from probshap.common.checks import require_choice, shown
-from probshap.plots import Plots, ordered, overview, picking, style
+from probshap.plots import Plots, across_rows, overview, plot_data, style
 from probshap.plots import row as one_row
 from probshap.results import Explanation, comparison, tables, words
 from probshap.results.averages import means_by_group
@@ -48,9 +48,9 @@ class SequencePlots(Plots):
     def stacked_force(self, sequence: Hashable = None, **options: Any) -> Axes:
         """Along one sequence, each step's values stacked above and below its base value."""
         if self._subject.by == "feature" and sequence is None:
-            return ordered.stacked_force(self._subject, **options)
+            return across_rows.stacked_force(self._subject, **options)
         steps = self._subject.sequence(sequence).by_step
-        ax = ordered.stacked_force(steps, order="given", **options)
+        ax = across_rows.stacked_force(steps, order="given", **options)
         _step_axis(ax, _positions(steps), 0.5)
         return _retitled(ax, _title(steps))
 
@@ -114,7 +114,7 @@ class SequencePlots(Plots):
         """
         result = self._subject if sequence is None else self._subject.sequence(sequence)
         if result.by == "feature" and not rank:
-            return ordered.heatmap(result, **options)
+            return across_rows.heatmap(result, **options)
         return _heatmap(result.by_step, rank, **options)
 
     def beeswarm(
@@ -167,7 +167,7 @@ def _heatmap(
     sampling = read_sampling(steps)
     covers = style.covers(steps, prob, "Dots mark zero inside", sampling)
     positions, values = _by_position(steps, sampling, absolute=rank)
-    order, names = picking.most_important(steps, max_features), picking.names(steps)
+    order, names = plot_data.most_important(steps, max_features), plot_data.names(steps)
     ax = style.lanes(ax, [names[j] for j in order], lane=0.36, zero=False)
     ax.grid(False)
     if rank:
@@ -177,7 +177,7 @@ def _heatmap(
     else:
         _value_mesh(ax, values[order], prob, style.contribution(steps, width=28))
     _step_axis(ax, positions, 0)
-    cut = picking.left_out(len(order), len(names))
+    cut = plot_data.left_out(len(order), len(names))
     title = _title(steps, "Ranks by step" if rank else "Heatmap")
     return style.finish(ax, title, "Step", _over(steps), covers, cut)
 
@@ -191,9 +191,9 @@ def _lines(
     prob: float,
     ax: Axes | None,
 ) -> Axes:
-    covers, names = style.covers(steps, prob, "Bands are", sampling), picking.names(steps)
+    covers, names = style.covers(steps, prob, "Bands are", sampling), plot_data.names(steps)
     positions, values = _by_position(steps, sampling, absolute)
-    order, (lower, upper) = picking.most_important(steps, max_features), values.bounds(prob)
+    order, (lower, upper) = plot_data.most_important(steps, max_features), values.bounds(prob)
     ax, keys = style.axes(ax, 4.0), []
     marker = "o" if len(positions) <= _MOST_NUMBERED_STEPS else None
     for j, color in zip(order, overview.palette(len(order)), strict=True):
@@ -208,7 +208,7 @@ def _lines(
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     ax.set_ylabel(style.contribution(steps, name, width=34))
     style.legend(ax, keys, [names[j] for j in order])
-    cut = picking.left_out(len(order), len(names))
+    cut = plot_data.left_out(len(order), len(names))
     return style.finish(ax, _title(steps, f"{name} by step"), "Step", _over(steps), covers, cut)
 
 
@@ -216,7 +216,7 @@ def _value_mesh(ax: Axes, values: Posterior, prob: float, label: str) -> None:
     limit = np.abs(values.mean).max() or 1.0
     mesh = _mesh(ax, values.mean, style.DIVERGING, Normalize(-limit, limit))
     size = np.clip(300 / len(values.mean), 1.2, 8)
-    x, y = np.nonzero(picking.unsure(values, prob, limit))
+    x, y = np.nonzero(plot_data.unsure(values, prob, limit))
     ax.scatter(x, y, size, style.INK, linewidths=0)
     style.colorbar(ax, mesh, label)
 
@@ -250,17 +250,17 @@ def _swarm_by_step(
     steps: Explanation, max_features: int, max_rows: int, prob: float, ax: Axes | None
 ) -> Axes:
     covers = style.covers(steps, prob, "Hollow dots have zero inside their")
-    some, sampled = picking.sample(steps, max_rows)
+    some, sampled = plot_data.sample(steps, max_rows)
     positions, cells = _positions(some), tables.cells(some)
     lanes: list[tuple[Posterior, Any]]
     if steps.settings["by"] == "step":
         names = [f"step {t}" for t in range(positions.max() + 1)]
         sizes = np.bincount(positions, np.abs(cells.mean[:, 0])) / np.bincount(positions).clip(1)
-        order = np.sort(picking.largest(sizes, max_features))
+        order = np.sort(plot_data.largest(sizes, max_features))
         order = order[np.isin(order, positions)]
         lanes = [(cells[0][positions == t], to_rgba(style.NEGATIVE)) for t in order]
     else:
-        names, order = picking.names(steps), picking.most_important(steps, max_features)
+        names, order = plot_data.names(steps), plot_data.most_important(steps, max_features)
         scale = ScalarMappable(Normalize(0, max(positions.max(), 1)), style.SEQUENTIAL)
         lanes = [(cells[j], scale.to_rgba(positions)) for j in order]
     ax = style.lanes(ax, [names[j] for j in order], lane=0.45)
@@ -268,7 +268,7 @@ def _swarm_by_step(
         overview.swarm(ax, lane, values, colors, np.ptp(cells.mean), prob)
     if steps.settings["by"] != "step":
         _whole_bar(ax, scale, "Step")
-    cut = picking.left_out(len(order), len(names))
+    cut = plot_data.left_out(len(order), len(names))
     return style.finish(ax, _title(steps), style.contribution(steps), covers, sampled, cut)
 
 

@@ -13,8 +13,8 @@ from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.text import Text
 
 import probshap as ps
-from probshap.plots import layout, style
-from probshap.report import blocks
+from probshap.plots import graph_layout, style
+from probshap.report import elements
 from probshap.results.steps import components
 from tests.report.pages import svg_of
 from tests.results.samples import (
@@ -64,7 +64,7 @@ def intervals(ax, which=0):
 @pytest.mark.parametrize("name", PLOTS)
 def test_a_plot_names_its_scale_and_intervals_and_keeps_names_as_text(name):
     settings, before = dict(matplotlib.rcParams), classes().draw_array.copy()
-    picture = blocks.picture("", getattr(classes().plot, name), output="mid", **PLOTS[name])
+    picture = elements.picture("", getattr(classes().plot, name), output="mid", **PLOTS[name])
     text = " ".join(" ".join(ElementTree.fromstring(svg_of(picture.content)).itertext()).split())
     assert "robability of class 'mid'" in text
     assert "95% intervals, which cover uncertainty in the feature distribution" in text
@@ -228,8 +228,8 @@ def test_a_sparse_graph_has_an_arrow_for_each_edge():
 def test_no_edge_runs_through_a_box(seed):
     rng, names = np.random.default_rng(seed), ["n" * (1 + 2 * i) for i in range(12)]
     graph = nx.DiGraph((a, b) for a, b in combinations(names, 2) if rng.random() < 0.1 * (2 + seed))
-    cards = list(map(layout.Card, components(ps.ChainGraph.from_graph(graph).describe())))
-    arrows = layout.layered(cards)
+    cards = list(map(graph_layout.Card, components(ps.ChainGraph.from_graph(graph).describe())))
+    arrows = graph_layout.layered(cards)
     assert len(arrows) == len(graph.edges)
     boxes = np.array([(card.side(0, 0), card.side(1, 1)) for card in cards])
     for arrow in arrows:

@@ -12,7 +12,7 @@ from matplotlib import pyplot
 import probshap as ps
 from probshap.report import findings, methods
 from probshap.report.groups import choose_groups
-from probshap.report.robustness import Robustness
+from probshap.report.sensitivity import SensitivitySection
 from probshap.results import words
 from probshap.results.sampling import read_groups, read_sampling
 from tests.report.pages import Page
@@ -75,7 +75,7 @@ def test_other_graphs_are_set_apart_from_other_kinds():
     sizes = {"own": (1.0, "causal"), "graph": (1.25, "causal"), "marginal": (3.0, "marginal")}
     cases = {k: around(np.full((6, 1), size), 0, kind=kind) for k, (size, kind) in sizes.items()}
     cases["marginal"] = around(np.full((6, 1), -3.0), 0, kind="marginal")
-    found = Robustness(ps.Sensitivity(cases), 0.95, read_sampling(cases["own"]))
+    found = SensitivitySection(ps.Sensitivity(cases), 0.95, read_sampling(cases["own"]))
     headline, within, others = found.sentences()
     assert headline.startswith("Across 2 sets")
     assert "100% keep their sign" in headline
@@ -96,7 +96,7 @@ def test_cases_have_names_in_words():
     cases = {
         k: with_graph(patients(), ps.ChainGraph([["age", "ward"]], v)) for k, v in labels.items()
     }
-    names = Robustness(ps.Sensitivity(cases), 0.95, read_sampling(patients())).names
+    names = SensitivitySection(ps.Sensitivity(cases), 0.95, read_sampling(patients())).names
     assert list(names.values()) == ["causal", "causal, with a hidden cause of age and ward"]
 
 

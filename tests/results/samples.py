@@ -9,8 +9,8 @@ from scipy.special import softmax
 
 import probshap as ps
 from probshap.engine import Outcome
-from probshap.results import build_counterfactual, build_explanation, tree
-from probshap.results.cells import as_numbers
+from probshap.results import build_counterfactual, build_explanation, datatree
+from probshap.results.feature_values import as_numbers
 
 LONG = "Age at the first diagnosis of any chronic condition, in completed years"
 SCRIPT = "<script>document.title = 'ran'</script>"
@@ -84,7 +84,7 @@ def from_draws(draws, names=None, table=None, **settings):
         "base_draw_array": np.asarray(predictions - draws.sum(axis=2)),
     }
     return ps.Explanation(
-        tree=tree.make_tree(tree.lay_out(arrays)),
+        tree=datatree.make_tree(datatree.lay_out(arrays)),
         table=table,
         players={name: [name] for name in table.columns},
         outputs=(None,),
@@ -100,10 +100,10 @@ def around(means, sd=0.1, draws=100, seed=0, **options):
 
 def with_arrays(result, **arrays):
     """The result with other arrays in its tree. None removes one."""
-    variables = tree.variables(result.tree) | tree.lay_out(arrays)
-    removed = {tree.place(name) for name, array in arrays.items() if array is None}
+    variables = datatree.variables(result.tree) | datatree.lay_out(arrays)
+    removed = {datatree.place(name) for name, array in arrays.items() if array is None}
     kept = {path: variable for path, variable in variables.items() if path not in removed}
-    return replace(result, tree=tree.make_tree(kept))
+    return replace(result, tree=datatree.make_tree(kept))
 
 
 def with_graph(result, graph):

@@ -16,7 +16,7 @@ import pytest
 import xarray as xr
 
 import probshap as ps
-from probshap.results import records, storage, tables, tree
+from probshap.results import datatree, json_encoding, storage, tables
 from tests.results.samples import (
     CLASSES,
     Classifier,
@@ -39,7 +39,7 @@ COLUMNS = {
     "Int64": pd.array([2**60 + 1, None, 3], dtype="Int64"),
     "Float32": pd.array([0.1, None, 3], dtype="Float32"),
     "boolean": pd.array([True, None, False], dtype="boolean"),
-    "str": pd.array(["é\0", None, "nan"], dtype=records.TEXT),
+    "str": pd.array(["é\0", None, "nan"], dtype=json_encoding.TEXT),
     "string": pd.array(["a", None, ""], dtype="string"),
     "arrow": pd.array([1, None, 3], dtype="int32[pyarrow]"),
     "ordered": pd.Categorical(["lo", None, "hi"], ["lo", "mid", "hi"], ordered=True),
@@ -131,8 +131,8 @@ def test_a_version_1_file_still_loads():
     """It holds the first three rows of `people()`, explained as in `classes()` with 20 draws."""
     result = ps.load(VERSION_1)
     table = people()[:3]  # With the dtypes that pandas 3 gives it, as in the file.
-    table.index, table.columns = table.index.as_unit("us"), table.columns.astype(records.TEXT)
-    jobs = pd.CategoricalDtype(table["job"].cat.categories.astype(records.TEXT))
+    table.index, table.columns = table.index.as_unit("us"), table.columns.astype(json_encoding.TEXT)
+    jobs = pd.CategoricalDtype(table["job"].cat.categories.astype(json_encoding.TEXT))
     pd.testing.assert_frame_equal(result.table, table.astype({"job": object}).astype({"job": jobs}))
     assert (result.outputs, result.players["health"]) == (CLASSES, ["_bmi", "smoker"])
     expected = Classifier().predict_proba(result.table)
@@ -171,8 +171,8 @@ def test_sequences_keep_their_class_in_a_process_that_only_loads():
 def test_a_further_variable_is_selected_and_saved_by_its_dimensions(tmp_path):
     result, dims = classes(), ("draw", "row", "mediator", "output")
     numbers = np.random.default_rng(0).normal(size=(100, 40, 2, 3))
-    variables = tree.variables(result.tree) | {"posterior/further": (dims, numbers)}
-    result = round_trip(replace(result, tree=tree.make_tree(variables)), tmp_path)
+    variables = datatree.variables(result.tree) | {"posterior/further": (dims, numbers)}
+    result = round_trip(replace(result, tree=datatree.make_tree(variables)), tmp_path)
     found = result.take([3, 1]).for_output("high").to_datatree()["posterior/further"]
     np.testing.assert_array_equal(found[0], numbers[..., 2][:, [3, 1]])
 
@@ -210,7 +210,7 @@ def test_large_draws_are_never_read_whole(tmp_path, monkeypatch):
 
 def test_a_label_that_only_pickle_could_keep_is_refused():
     with pytest.raises(TypeError, match=r"Cannot save .* which is a Classifier"):
-        records.encode(pd.Index([Classifier()]))
+        json_encoding.encode(pd.Index([Classifier()]))
 
 
 @pytest.mark.parametrize("place", ["posterior/shapley", "estimate/mc_error", "probshap/record"])

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import probshap as ps
-from probshap.results import intervals, tables, words
+from probshap.results import descriptions, intervals, tables, words
 from tests.results.samples import (
     CLASSES,
     LONG,
@@ -138,11 +138,11 @@ def test_the_repr_says_what_was_computed_and_what_intervals_cover():
 def test_the_caution_counts_the_noisy_cells_and_gives_samples_to_try():
     result = around(np.array([[1.0, 1.0], [100.0, 1.0]]), sd=0.1, samples=16)
     result = with_arrays(result, noise=result.sd * [1, 5])
-    (caution,) = words.cautions(result)
+    (caution,) = descriptions.cautions(result)
     assert result.noisy.sum() == 2
     assert caution.startswith("For 2 of 4 values")
     assert "`samples=256`" in caution
-    assert not words.cautions(with_arrays(result, noise=result.sd))
+    assert not descriptions.cautions(with_arrays(result, noise=result.sd))
 
 
 def test_the_repr_shows_the_label_the_predictors_path_and_the_clusters():

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.path import Path
 
 from probshap.plots import style
-from probshap.results.steps import Component
+from probshap.results.steps import GraphComponent
 
 PAD, SIDE = 0.12, 0.62
 _LETTER, _LINE, _GAP, _FOOT = 0.078, 0.155, 0.5, 0.2
@@ -25,7 +25,7 @@ type Point = tuple[float, float]
 class Card:
     """A component's box. `x` and `y` are its top left corner."""
 
-    component: Component
+    component: GraphComponent
     x: float = 0.0
     y: float = 0.0
 

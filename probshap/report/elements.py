@@ -15,34 +15,34 @@ from probshap.results import words
 
 
 @dataclass(frozen=True)
-class Block:
-    """`kind` names the part of `blocks.html` that shows `content`."""
+class Element:
+    """`kind` names the part of `elements.html` that shows `content`."""
 
     kind: str
     content: Any
     label: str = ""
 
 
-def heading(text: str) -> Block:
-    return Block("heading", text)
+def heading(text: str) -> Element:
+    return Element("heading", text)
 
 
-def paragraph(text: str) -> Block:
-    return Block("paragraph", text)
+def paragraph(text: str) -> Element:
+    return Element("paragraph", text)
 
 
-def bullets(texts: Iterable[str], kind: str = "bullets") -> Block:
+def bullets(texts: Iterable[str], kind: str = "bullets") -> Element:
     """A list; `kind` may also be "cautions" or "references"."""
-    return Block(kind, list(texts))
+    return Element(kind, list(texts))
 
 
-def table(head: Sequence[str], lines: Iterable[Sequence[Any]], texts: int = 1) -> Block:
+def table(head: Sequence[str], lines: Iterable[Sequence[Any]], texts: int = 1) -> Element:
     """A table whose first `texts` columns are words, and the others numbers."""
     cells = [[words.label(cell) for cell in line] for line in lines]
-    return Block("table", {"head": head, "lines": cells, "texts": texts})
+    return Element("table", {"head": head, "lines": cells, "texts": texts})
 
 
-def frame_table(frame: pd.DataFrame, most: int = 20) -> Block:
+def frame_table(frame: pd.DataFrame, most: int = 20) -> Element:
     """The first lines of a DataFrame."""
 
     def show(value: Any) -> Any:
@@ -54,7 +54,7 @@ def frame_table(frame: pd.DataFrame, most: int = 20) -> Block:
     return table(list(map(str, shown.columns)), lines + rest, frame.index.nlevels)
 
 
-def picture(label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Block:
+def picture(label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Element:
     """A plot as an SVG image in a data address. Its text is left for the browser to set."""
     import matplotlib.style
 
@@ -64,10 +64,10 @@ def picture(label: str, plot: Callable[..., Any], *args: Any, **options: Any) ->
     look: Any = {"svg.fonttype": "none", "svg.hashsalt": "probshap"}
     with matplotlib.style.context(["default", look]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = plot(*args, **options, ax=style.sheet()).figure
+        figure = plot(*args, **options, ax=style.offscreen_axes()).figure
         figure.savefig(file, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     address = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
-    return Block("picture", address, label)
+    return Element("picture", address, label)
 
 
 def render(template: str, **values: Any) -> str:

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from probshap.common.checks import require_choice, require_share
-from probshap.plots import picking, style
+from probshap.plots import plot_data, style
 from probshap.results import Explanation, tables, words
 from probshap.results.averages import means_by_group
 from probshap.results.intervals import Posterior, interval
@@ -86,7 +86,7 @@ def heatmap(
         edges, lanes, values.mean.T, cmap=style.DIVERGING, vmin=-limit, vmax=limit, rasterized=True
     )
     ax.hlines(lanes, 0, len(result), color="white", linewidth=1.5)
-    x, y = np.nonzero(picking.unsure(values, prob, limit))
+    x, y = np.nonzero(plot_data.unsure(values, prob, limit))
     size = np.clip(300 / len(values.mean), 1.2, 8)
     ax.scatter((edges[x] + edges[x + 1]) / 2, y, size, style.INK, linewidths=0)
     ax.grid(False)
@@ -102,14 +102,14 @@ def _columns(
     """The values by column of the plot and feature, their labels, and each row's column."""
     require_choice("order", order, _ORDERS)
     require_share("prob", prob)
-    features, count = picking.most_important(result, max_features), len(result)
+    features, count = plot_data.most_important(result, max_features), len(result)
     rows = np.arange(count)
     if order != "given":
         similar = [_similarity(result.values)] if order == "similarity" else []
         rows = np.lexsort([result.predictions, *similar])
     columns = np.argsort(rows) * min(count, _MOST_COLUMNS) // count
     values = means_by_group(tables.cells(result), columns, read_sampling(result, population=False))
-    return *picking.fold(values, picking.names(result), features), columns
+    return *plot_data.fold(values, plot_data.names(result), features), columns
 
 
 def _similarity(values: np.ndarray) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable
 
-from probshap.report import blocks, findings
-from probshap.report.blocks import Block
+from probshap.report import elements, findings
+from probshap.report.elements import Element
 from probshap.results import Explanation, Sensitivity, averages, words
 from probshap.results.sampling import Sampling
 from probshap.results.sensitivity import case_names, confounded_sets, summarise
 
 
-class Robustness:
+class SensitivitySection:
     """The headline and the table of features count only the cases of the user's own kind.
 
     Other kinds answer other questions, so they would overstate how fragile a value is.
@@ -63,12 +63,12 @@ class Robustness:
             f"{highest}."
         )
 
-    def tables(self) -> list[Block]:
+    def tables(self) -> list[Element]:
         """One table by feature, if there are cases of the user's own kind, and one by case."""
         by_feature = [self._by_feature()] if len(self.alike.results) > 1 else []
         return [*by_feature, self._by_case()] if len(self.cases.results) > 1 else []
 
-    def _by_feature(self) -> Block:
+    def _by_feature(self) -> Element:
         own, lines = next(iter(self.figures.values())), []
         for line in self.summary.itertuples():
             ends = (self.figures[k][line.Index] for k in (line.lowest_under, line.highest_under))
@@ -82,9 +82,9 @@ class Robustness:
             "Range in this kind",
             "Rank",
         ]
-        return blocks.table([*head, "Rows where the sign holds", "Rows where it flips"], lines)
+        return elements.table([*head, "Rows where the sign holds", "Rows where it flips"], lines)
 
-    def _by_case(self) -> Block:
+    def _by_case(self) -> Element:
         table, size = self.cases.comparison.summary().iloc[1:], self.summary["highest"].max()
         lines = [
             [
@@ -104,7 +104,7 @@ class Robustness:
             "Sharing a hidden cause",
             "Typical change in a value",
         ]
-        return blocks.table(
+        return elements.table(
             [*head, "Values that change sign", "Features that change rank"], lines, 3
         )
 

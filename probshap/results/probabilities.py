@@ -9,10 +9,10 @@ import pandas as pd
 
 from probshap.common.checks import require_choice, require_count
 from probshap.results import averages, tables
+from probshap.results.datatree import flat_index
 from probshap.results.intervals import Posterior, chance_above
 from probshap.results.sampling import Sampling
 from probshap.results.selecting import find_feature
-from probshap.results.tree import flat_index
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
@@ -56,14 +56,16 @@ def prob_more_important(result: "Explanation", sampling: Sampling) -> pd.DataFra
 def chances_ahead(sizes: Posterior, zero: float) -> np.ndarray:
     """For each two of some averages, the probability that the first is the larger."""
     assert sizes.draws is not None
-    variance, freedom = np.add.outer(sizes.error**2, sizes.error**2), None
+    variance, degrees_of_freedom = np.add.outer(sizes.error**2, sizes.error**2), None
     if sizes.influence is not None:
         covariance, each = sizes.influence.T @ sizes.influence, sizes.row_variance
         variance += np.maximum(np.add.outer(each, each) - 2 * covariance, 0)
-        freedom = np.minimum.outer(sizes.freedom, sizes.freedom)
+        degrees_of_freedom = np.minimum.outer(sizes.degrees_of_freedom, sizes.degrees_of_freedom)
     error = np.sqrt(variance)
     error[error <= zero] = 0
-    ahead = chance_above(sizes.draws[:, :, None] - sizes.draws[:, None], zero, error, freedom)
+    ahead = chance_above(
+        sizes.draws[:, :, None] - sizes.draws[:, None], zero, error, degrees_of_freedom
+    )
     np.fill_diagonal(ahead, 0)
     return ahead
 

@@ -7,7 +7,7 @@ import numpy as np
 from probshap.common.checks import require_count
 from probshap.plots import style
 from probshap.results import Explanation, averages, tables, words
-from probshap.results.cells import player_cells
+from probshap.results.feature_values import player_cells
 from probshap.results.intervals import Posterior
 from probshap.results.selecting import find_row
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from probshap.plots import dependence, overview, picking, style
+from probshap.plots import dependence, overview, plot_data, style
 from probshap.results import Comparison, Explanation, Sensitivity, averages, tables, words
 from probshap.results.comparison import share_draws
 from probshap.results.intervals import Posterior
@@ -32,11 +32,11 @@ def bar(
     sampling = read_sampling(comparison.reference, weights, clusters, population)
     comparison, sampling, whole = _narrowed(comparison, row, output, sampling)
     series, covers = _series(comparison, sampling), _covers(comparison, prob, sampling=sampling)
-    order = picking.largest(np.nanmax([abs(s.mean) for s in series.values()], 0), max_features)
+    order = plot_data.largest(np.nanmax([abs(s.mean) for s in series.values()], 0), max_features)
     labels, first = _labels(comparison, whole), comparison.reference
     shown = {label: values[order] for label, values in series.items()}
     ax = overview.grouped_bars(ax, [labels[j] for j in order], shown, prob)
-    notes = covers, picking.left_out(len(order), len(labels))
+    notes = covers, plot_data.left_out(len(order), len(labels))
     return style.finish(ax, _title("Shapley values", first, whole), _xlabel(first, whole), *notes)
 
 
@@ -63,12 +63,12 @@ def differences(
     if not share_draws(a, b):
         gap = Posterior(gap.mean, None, gap.error)
         covers = "The results do not share their draws, so there are no intervals."
-    order = picking.largest(np.abs(gap.mean), max_features)
+    order = plot_data.largest(np.abs(gap.mean), max_features)
     ax = style.lanes(ax, [names[k] for k in order])
     style.bars(ax, gap[order], prob, signed=True)
     title = " less ".join(map(words.label, comparison.labels(label, reference)))
     kind = "Difference in mean absolute contribution" if whole else "Difference in contribution"
-    shown = picking.left_out(len(order), len(names))
+    shown = plot_data.left_out(len(order), len(names))
     return style.finish(ax, _title(title, a, whole), style.contribution(a, kind), covers, shown)
 
 
@@ -84,9 +84,9 @@ def beeswarm(
     """For each feature, a swarm of the rows under each result."""
     comparison = comparison.for_output(output)
     covers = _covers(comparison, prob, "Hollow dots have zero inside their")
-    order = picking.largest(np.nanmax(comparison.sizes(), axis=0), max_features)
+    order = plot_data.largest(np.nanmax(comparison.sizes(), axis=0), max_features)
     names, count = [comparison.feature_names[j] for j in order], len(comparison.results)
-    samples = [picking.sample(result, max_rows) for result in comparison.results.values()]
+    samples = [plot_data.sample(result, max_rows) for result in comparison.results.values()]
     ax, colors = style.lanes(ax, names, lane=0.1 + 0.22 * count), overview.palette(count)
     span = max(np.ptp(some.values) for some, _ in samples)
     for k, ((some, _), color) in enumerate(zip(samples, colors, strict=True)):
@@ -96,7 +96,7 @@ def beeswarm(
                 y = lane + (k - (count - 1) / 2) * 0.85 / count
                 overview.swarm(ax, y, values, to_rgba_array([color]), span, prob, 0.75 / count)
     style.legend(ax, [style.dot(color) for color in colors], comparison.results)
-    notes = covers, samples[0][1], picking.left_out(len(order), len(comparison.feature_names))
+    notes = covers, samples[0][1], plot_data.left_out(len(order), len(comparison.feature_names))
     return style.finish(
         ax, "Each row's Shapley values", style.contribution(comparison.reference), *notes
     )
@@ -116,13 +116,13 @@ def scatter(
     comparison = comparison.for_output(output)
     covers, results = _covers(comparison, prob), comparison.results
     holders = {label: each for label, each in results.items() if feature in each.players}
-    first, sampled = picking.sample(next(iter((holders or results).values())), max_rows)
+    first, sampled = plot_data.sample(next(iter((holders or results).values())), max_rows)
     cells = dependence.against(first, feature, x)
     colors = dict(zip(results, overview.palette(len(results)), strict=True))
     ax = style.axes(ax, 4.4)
     places = dependence.along(ax, cells)
     for label, result in holders.items():
-        some, _ = picking.sample(result, max_rows)
+        some, _ = plot_data.sample(result, max_rows)
         dependence.points(ax, some, feature, places, to_rgba_array([colors[label]]), prob)
     style.legend(ax, [style.dot(colors[label]) for label in holders], holders)
     title = f"Shapley values of {words.label(feature)}"
@@ -157,7 +157,7 @@ def sensitivity(
     comparison, sampling, whole = _narrowed(cases.comparison, row, None, sampling)
     first, series = comparison.reference, list(_series(comparison, sampling).values())
     covers = style.covers(first, prob, "Lines are", sampling)
-    order = picking.largest(np.max([abs(s.mean) for s in series], axis=0), max_features)
+    order = plot_data.largest(np.max([abs(s.mean) for s in series], axis=0), max_features)
     means, own = np.array([s.mean[order] for s in series]), series[0][order]
     labels, y = _labels(comparison, whole), np.arange(len(order))
     ax = style.lanes(ax, [labels[j] for j in order], lane=0.36)
@@ -186,7 +186,7 @@ def sensitivity(
         _xlabel(first, whole),
         *key,
         covers,
-        picking.left_out(len(order), len(labels)),
+        plot_data.left_out(len(order), len(labels)),
     )
 
 
@@ -221,7 +221,7 @@ def _series(comparison: Comparison, sampling: Sampling) -> dict[str, Posterior]:
 
 
 def _labels(comparison: Comparison, whole: bool) -> list[str]:
-    read = picking.names if whole else picking.named_values
+    read = plot_data.names if whole else plot_data.named_values
     labels: dict[Hashable, str] = {}
     for result in comparison.results.values():
         labels |= dict(zip(result.players, read(result), strict=True))
