@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from probshap.weights.exact import all_coalitions, ordered_coalitions
-from probshap.weights.interactions import Prior
+from probshap.weights.gaussian_process import Prior
 from probshap.weights.orders import draw_ranks, mirrored_ranks, sampled_orders
 from probshap.weights.paired import paired_coalitions
 from probshap.weights.stage import Stage
 
 ENUMERATED_UP_TO = 4096
 SAMPLED = 1024
-MOST_WEIGHTS = 5 * 10**7
+MAX_WEIGHTS = 5 * 10**7
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ def make_design(
     orders = [before[np.ix_(players, players)] for players in members]
 
     def sample(i: int, budget: int) -> Stage:
-        if len(before) * budget > MOST_WEIGHTS:
+        if len(before) * budget > MAX_WEIGHTS:
             raise ValueError(
                 f"{len(before):,} features by {budget:,} coalitions is past the limit of "
-                f"{MOST_WEIGHTS:,} weights. Lower `max_coalitions`, or use `groups`."
+                f"{MAX_WEIGHTS:,} weights. Lower `max_coalitions`, or use `groups`."
             )
         if orders[i].any():
             return sampled_orders(orders[i], budget, seed)

@@ -11,7 +11,7 @@ from math import comb
 
 import numpy as np
 
-from probshap.weights.interactions import MOST_PAIRS, correct
+from probshap.weights.gaussian_process import MAX_KERNEL_SIZE, correct
 from probshap.weights.stage import Stage
 
 
@@ -29,7 +29,7 @@ def paired_coalitions(strengths: np.ndarray, nugget: float, budget: int, seed: i
     signs = np.vstack([2.0 * small - 1, np.ones(players)])
     on_pairs, leverage = _regression(small, 1 / (size * (players - size) * of_size))
     left_out, inflation = None, 1 / np.square(1 - np.minimum(leverage, 0.99))
-    if len(small) <= MOST_PAIRS:
+    if len(small) <= MAX_KERNEL_SIZE:
         on_pairs, left_out = correct(signs, on_pairs, strengths, nugget)
         inflation = np.ones(len(small))
     own, of_total = on_pairs[:, :-1] / 2, on_pairs[:, -1:] / 2

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MOST_PAIRS = 3000
+MAX_KERNEL_SIZE = 3000
 """Beyond this many pairs the correction, whose cost is cubic, is left out."""
 
 _FLAT = 1e4  # The prior variance of a main effect, against 1 for all interactions.
