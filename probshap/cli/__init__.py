@@ -1,11 +1,11 @@
-"""The `probshap` command. A subcommand's module is imported only once its options are read."""
+"""The `probshap` command. A subcommand's module is imported only after the options are parsed."""
 
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from probshap.cli.arguments import make_parser
-from probshap.cli.messages import describe_error, say, show_warning
+from probshap.cli.messages import describe_error, notify, show_warning
 
 __all__ = ["main"]
 
@@ -20,11 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = show_warning
             command.run(options)
     except KeyboardInterrupt:
-        say("error", "Interrupted.")
+        notify("error", "Interrupted.")
         return 130
     except Exception as error:  # The user's own model may raise anything.
         if options is not None and options.traceback:
             raise
-        say("error", describe_error(error, "graph" if getattr(options, "graph", 0) else "ordering"))
+        graph_option = "graph" if getattr(options, "graph", None) else "ordering"
+        notify("error", describe_error(error, graph_option))
         return 2
     return 0

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 
-_FLAGS = {"yes": True, "true": True, "no": False, "false": False}
+_BOOLEANS = {"yes": True, "true": True, "no": False, "false": False}
 _EXAMPLE = """example:
   probshap explain --model model.json --train train.csv --rows explain.csv --index date \\
       --ordering "trend > cosyear, sinyear > temp, atemp, windspeed, hum" \\
@@ -36,21 +36,21 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    for title, fill in _SECTIONS.items():
-        fill(explain.add_argument_group(title).add_argument)
+    for title, add_options in _SECTIONS.items():
+        add_options(explain.add_argument_group(title).add_argument)
     about = "train a model on scikit-learn's diabetes table and explain it"
     demo = commands.add_parser("demo", help=about, description=about)
     demo.add_argument(
         "--out", type=Path, default="probshap-demo", metavar="FOLDER", help="default: %(default)s"
     )
-    _shared(demo.add_argument)
+    _common_options(demo.add_argument)
     return parser
 
 
-type Add = Callable[..., Any]
+type AddArgument = Callable[..., Any]
 
 
-def _inputs(add: Add) -> None:
+def _inputs(add: AddArgument) -> None:
     add("--model", required=True, help="an XGBoost or LightGBM model file, or module:name")
     table = {"required": True, "type": Path, "metavar": "TABLE"}
     add("--train", **table, help="the training features: CSV, Excel or Parquet")
@@ -58,12 +58,12 @@ def _inputs(add: Add) -> None:
     add("--index", metavar="NAME", help="the column that labels the rows (default: 0, 1, 2, ...)")
     listed = {"type": names, "metavar": "NAMES", "action": "extend", "default": []}
     add("--columns", **listed, help="the features (default: the model's and the graph's)")
-    add("--categorical", **listed, help="columns of categories, where that is not plain to see")
+    add("--categorical", **listed, help="columns of categories, if they are not recognised as such")
     add("--weights", metavar="NAME", help="the training table's column of sampling weights")
     add("--clusters", metavar="NAME", help="the column of cluster labels, such as patients")
 
 
-def _assumptions(add: Add) -> None:
+def _assumptions(add: AddArgument) -> None:
     kinds = ["causal", "conditional", "marginal"]
     add("--kind", choices=kinds, default="causal", help="causal (default) needs a graph")
     add("--ordering", type=ordering, help='causes before effects, as in "age, sex > bmi > sugar"')
@@ -93,7 +93,7 @@ def _assumptions(add: Add) -> None:
     add("--family", metavar="NAME", help="the feature model, such as gaussian (default: auto)")
 
 
-def _quantity(add: Add) -> None:
+def _quantity(add: AddArgument) -> None:
     add("--output", metavar="LABEL", help="the class or output to explain")
     add("--scale", choices=["probability", "log_odds", "log"], help="applied before averaging")
     add("--link", choices=["logit"], help="applied after averaging")
@@ -103,23 +103,28 @@ def _quantity(add: Add) -> None:
     add("--times", type=float, nargs="+", metavar="TIME", help="explain survival at these times")
 
 
-def _effort(add: Add) -> None:
-    either = argparse.BooleanOptionalAction
-    add("--posterior", action=either, default=True, help="intervals, or one plug-in estimate")
+def _effort(add: AddArgument) -> None:
+    on_or_off = argparse.BooleanOptionalAction
+    add("--posterior", action=on_or_off, default=True, help="intervals, or one plug-in estimate")
     add("--draws", type=int, metavar="N", help="posterior draws (default: 100)")
     add("--samples", type=int, metavar="N", help="Monte Carlo samples per coalition and draw")
     add("--max-coalitions", type=int, metavar="N", help="the most coalitions to evaluate")
     add("--tolerance", type=float, metavar="SHARE", help="work until numerical error is this small")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
-    add("--cost", action="store_true", help="only say what the values would take, and stop")
-    add("--checkpoint", type=Path, metavar="FOLDER", help="keep finished rows, to carry on later")
+    add("--cost", action="store_true", help="only estimate the time and memory")
+    add("--checkpoint", type=Path, metavar="FOLDER", help="save finished rows, to resume later")
 
 
-def _tables(add: Add) -> None:
-    each = {"nargs": "+", "metavar": "CHAR"}
-    add("--separator", **each, type=character, help="the character between fields, or tab or space")
-    add("--decimal", **each, choices=[".", ","], help="the decimal mark")
-    add("--thousands", **each, type=character, help="the mark between thousands")
+def _tables(add: AddArgument) -> None:
+    per_table = {"nargs": "+", "metavar": "CHAR"}
+    add(
+        "--separator",
+        **per_table,
+        type=character,
+        help="the character between fields, or tab or space",
+    )
+    add("--decimal", **per_table, choices=[".", ","], help="the decimal mark")
+    add("--thousands", **per_table, type=character, help="the mark between thousands")
     add("--encoding", nargs="+", type=encoding, metavar="NAME", help="such as cp1250")
     add("--skip-rows", nargs="+", type=count, metavar="N", help="lines above the column names")
     add("--sheet", nargs="+", metavar="NAME", help="a workbook's sheet")
@@ -131,7 +136,7 @@ def _tables(add: Add) -> None:
     )
 
 
-def _results(add: Add) -> None:
+def _results(add: AddArgument) -> None:
     add("--out", required=True, type=Path, metavar="FOLDER", help="where to write the study")
     add("--decompose", action="store_true", help="split values into direct and indirect parts")
     add("--sensitivity", action="store_true", help="also try other causal assumptions")
@@ -144,10 +149,10 @@ def _results(add: Add) -> None:
         metavar="LABEL",
         help="show these rows in the report, or all if none is named (default: averages only)",
     )
-    _shared(add)
+    _common_options(add)
 
 
-def _shared(add: Add) -> None:
+def _common_options(add: AddArgument) -> None:
     add("--overwrite", action="store_true", help="replace an earlier study in the folder")
     add(
         "--progress",
@@ -169,7 +174,7 @@ _SECTIONS = {
 
 
 def names(text: str) -> list[str]:
-    """Names between commas."""
+    """Split a list of names at commas."""
     found = [
         part.strip().removeprefix('"').removesuffix('"') for part in split_outside_quotes(text, ",")
     ]
@@ -187,14 +192,16 @@ def ordering(text: str) -> list[list[str]]:
 
 def group(text: str) -> tuple[str, list[str]]:
     parts = split_outside_quotes(text, "=")
-    if len(parts) != 2 or len(name := names(parts[0])) != 1:
+    if len(parts) != 2 or len(names(parts[0])) != 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not like 'season = cosyear, sinyear'")
-    return name[0], names(parts[1])
+    return names(parts[0])[0], names(parts[1])
 
 
 def confounding(text: str) -> bool | float | list[bool | float]:
     try:
-        flags = [_FLAGS[word] if word in _FLAGS else float(word) for word in names(text.lower())]
+        flags = [
+            _BOOLEANS[word] if word in _BOOLEANS else float(word) for word in names(text.lower())
+        ]
     except ValueError:
         raise argparse.ArgumentTypeError(
             f"{text!r} must be yes, no or a probability for each step, as in no,yes,0.5"

@@ -1,4 +1,4 @@
-"""Give a column the type that the model needs, or say which cell stands in the way."""
+"""Convert a column to the type that the model needs, or report the cell that prevents it."""
 
 import unicodedata
 from collections import Counter
@@ -12,25 +12,26 @@ from pandas.api import types
 
 from probshap.cli import numbers_and_dates
 from probshap.cli.arguments import MISSING
-from probshap.cli.messages import say
+from probshap.cli.messages import notify
 from probshap.cli.table_file import TEXT, RawTable
 from probshap.common.checks import listing, suggestion
 
 
 @dataclass(frozen=True)
 class Requirement:
-    """What a column must be.
+    """The type that a column must have.
 
     Attributes
     ----------
     kind
-        A category has pandas' categorical dtype. Without `levels`, it takes those that it holds.
+        "category" is pandas' categorical dtype. Without `levels`, its levels are the column's
+        values.
     levels
-        The values that the model knows, as it spells them. None of them is a missing cell.
+        The values that the model knows, in its spelling. None of them is read as missing.
     closed
         Whether the model fails on other values.
     guessed
-        Whether the need comes from the training column, and not from the model's own record.
+        Whether this was inferred from the training column, instead of being recorded in the model.
     """
 
     kind: Literal["number", "text", "category", "date"]
@@ -42,7 +43,7 @@ class Requirement:
 
     @classmethod
     def like(cls, column: pd.Series) -> "Requirement":
-        """The need of explained rows, given the training column."""
+        """The requirement for the explained rows, given the training column."""
         if isinstance(dtype := column.dtype, pd.CategoricalDtype):
             return cls("category", tuple(dtype.categories), bool(dtype.ordered), guessed=True)
         if types.infer_dtype(column) in ("datetime64", "datetime", "date"):
@@ -52,39 +53,42 @@ class Requirement:
         return cls("text", tuple(column.dropna().unique()), guessed=True)
 
 
-def filled(sheet: RawTable, name: str, levels: tuple[Hashable, ...] | None = None) -> pd.Series:
-    """A column's text, with NaN in the cells that are missing and are none of the `levels`."""
-    text, words = sheet.text(name), sheet.format.missing
-    if sheet.typed:
+def observed_text(
+    raw: RawTable, name: str, levels: tuple[Hashable, ...] | None = None
+) -> pd.Series:
+    """A column's text, with NaN for the missing cells. A cell among `levels` is never missing."""
+    text, words = raw.text(name), raw.format.missing
+    if raw.typed:
         return text
     known = {level.strip() for level in levels or () if isinstance(level, str)}
     return text.mask(text.isin({"", *(MISSING if words is None else words)} - known))
 
 
-def guess(sheet: RawTable, name: str) -> Requirement:
-    """What a column of a text file or workbook looks like."""
-    text = filled(sheet, name)
+def guess_requirement(raw: RawTable, name: str) -> Requirement:
+    """Infer the type of a column of a text file or workbook from its cells."""
+    text = observed_text(raw, name)
     if numbers_and_dates.mostly_dates(text):
         first, *others = numbers_and_dates.date_formats(text)
         return Requirement("date", guessed=True, date_format=None if others else first)
     return Requirement("number" if numbers_and_dates.mostly_numbers(text) else "text", guessed=True)
 
 
-def convert(sheet: RawTable, name: str, need: Requirement | None) -> pd.Series:
-    """The column `name`. Without a `need`, a typed column stays as it is."""
-    cells = sheet.cells[name] if sheet.typed else filled(sheet, name, need.levels if need else None)
-    if need is None:
+def convert(raw: RawTable, name: str, requirement: Requirement | None) -> pd.Series:
+    """The column `name`, converted. Without a `requirement`, a typed column is left as it is."""
+    known_levels = requirement.levels if requirement else None
+    cells = raw.cells[name] if raw.typed else observed_text(raw, name, known_levels)
+    if requirement is None:
         return cells
-    if need.kind == "number":
-        return _numbers(sheet, cells, need)
-    if need.kind == "date":
-        return _dates(sheet, cells, need)
-    if need.levels is None:
-        return cells.astype("category") if need.kind == "category" else cells
-    cells, levels = _match_levels(sheet, cells, need)
-    if need.kind == "category":
+    if requirement.kind == "number":
+        return _numbers(raw, cells, requirement)
+    if requirement.kind == "date":
+        return _dates(raw, cells, requirement)
+    if requirement.levels is None:
+        return cells.astype("category") if requirement.kind == "category" else cells
+    cells, levels = _match_levels(raw, cells, requirement)
+    if requirement.kind == "category":
         known = [level for level in levels if not pd.isna(level)]
-        return cells.astype(pd.CategoricalDtype(known, need.ordered))
+        return cells.astype(pd.CategoricalDtype(known, requirement.ordered))
     if None in levels:  # Encoders tell None from NaN.
         return cells.where(cells.notna(), None)
     return cells.astype(TEXT) if types.infer_dtype(cells) == "string" else cells
@@ -95,7 +99,7 @@ def holds_numbers(cells: pd.Series) -> bool:
     return types.infer_dtype(cells) in kinds
 
 
-def _numbers(sheet: RawTable, cells: pd.Series, need: Requirement) -> pd.Series:
+def _numbers(raw: RawTable, cells: pd.Series, requirement: Requirement) -> pd.Series:
     if holds_numbers(cells):
         numbers = cells
     else:
@@ -104,88 +108,95 @@ def _numbers(sheet: RawTable, cells: pd.Series, need: Requirement) -> pd.Series:
         if flags.count() > text.count() / 2:
             numbers = flags.astype("boolean" if flags.hasnans else bool)
         else:
-            numbers = numbers_and_dates.parse_numbers(sheet, text)
+            numbers = numbers_and_dates.parse_numbers(raw, text)
     infinite = np.isinf(numbers.to_numpy(dtype=float, na_value=np.nan))
-    if (wrong := (numbers.isna() & cells.notna()) | infinite).any():
-        _refuse_number(sheet, cells[wrong], need)
+    wrong = (numbers.isna() & cells.notna()) | infinite
+    if wrong.any():
+        _refuse_number(raw, cells[wrong], requirement)
     return numbers
 
 
-def _refuse_number(sheet: RawTable, wrong: pd.Series, need: Requirement) -> NoReturn:
+def _refuse_number(raw: RawTable, wrong: pd.Series, requirement: Requirement) -> NoReturn:
     cell = str(wrong.iloc[0])
     advice = "Correct it, or pass it to --missing if it marks a missing cell."
     if cell.endswith("%") and cell != "%":
-        advice = "That may stand for a share or for a hundred times it; write the plain number."
+        advice = "A percentage is ambiguous, since 5% may mean 5 or 0.05; write the plain number."
     elif numbers_and_dates.mostly_numbers(wrong.head(1).astype(TEXT)) and {*cell} & {*".,"}:
         advice = (
-            f"The table is read with {sheet.format.decimal or '.'!r} as its decimal mark. Correct "
+            f"The table is read with {raw.format.decimal or '.'!r} as its decimal mark. Correct "
             "the cell, or pass --decimal and --thousands."
         )
-    elif list(wrong.index) == [sheet.cells.index[0]] and not any(map(str.isdigit, cell[:-1])):
+    elif list(wrong.index) == [raw.cells.index[0]] and not any(map(str.isdigit, cell[:-1])):
         advice += " If the line holds units, delete it."
-    elif need.guessed:
+    elif requirement.guessed:
         advice += " If the column holds categories, pass it to --categorical."
-    elif len(wrong) > len(sheet.cells) / 2:
+    elif len(wrong) > len(raw.cells) / 2:
         advice = "Write the column as the numbers that the model was fitted on."
-    _refuse(sheet, wrong, "is not a finite number", advice)
+    _refuse(raw, wrong, "is not a finite number", advice)
 
 
-def _dates(sheet: RawTable, cells: pd.Series, need: Requirement) -> pd.Series:
-    if sheet.typed and types.infer_dtype(cells) != "string":
+def _dates(raw: RawTable, cells: pd.Series, requirement: Requirement) -> pd.Series:
+    if raw.typed and types.infer_dtype(cells) != "string":
         return cells
     formats = numbers_and_dates.date_formats(cells)
     advice = "Write dates as in 2024-01-31."
-    if len(formats) > 1 and need.date_format not in formats:
-        _refuse(sheet, cells.dropna().head(1), "may have the day or the month first", advice)
-    dates = numbers_and_dates.parse_dates(
-        cells, (len(formats) > 1 and need.date_format) or formats[0]
-    )
-    if (wrong := dates.isna() & cells.notna()).any():
-        _refuse(sheet, cells[wrong], "is not a date like the others", advice)
+    if len(formats) > 1 and requirement.date_format not in formats:
+        _refuse(raw, cells.dropna().head(1), "may have the day or the month first", advice)
+    date_format = requirement.date_format if len(formats) > 1 else None
+    dates = numbers_and_dates.parse_dates(cells, date_format or formats[0])
+    wrong = dates.isna() & cells.notna()
+    if wrong.any():
+        _refuse(raw, cells[wrong], "is not a date like the others", advice)
     return dates
 
 
-def _refuse(sheet: RawTable, wrong: pd.Series, trouble: str, advice: str) -> NoReturn:
-    others = f" ({len(wrong):,} such cells)" * (len(wrong) > 1)
+def _refuse(raw: RawTable, wrong: pd.Series, trouble: str, advice: str) -> NoReturn:
+    others = f" ({len(wrong):,} such cells)" if len(wrong) > 1 else ""
     raise ValueError(
-        f"{sheet.place(wrong.index[0])}: column {wrong.name!r} holds {str(wrong.iloc[0])[:40]!r}, "
+        f"{raw.place(wrong.index[0])}: column {wrong.name!r} holds {str(wrong.iloc[0])[:40]!r}, "
         f"which {trouble}{others}. {advice}"
     )
 
 
 def _match_levels(
-    sheet: RawTable, cells: pd.Series, need: Requirement
+    raw: RawTable, cells: pd.Series, requirement: Requirement
 ) -> tuple[pd.Series, list[Hashable]]:
-    """Each cell as the level that it spells; and the levels, followed by any new ones."""
-    levels = list(need.levels or ())
+    """The level that each cell matches, and the list of levels with any new ones appended."""
+    levels = list(requirement.levels or ())
     if levels and holds_numbers(pd.Series(levels)):
-        cells = _numbers(sheet, cells, Requirement("number")).astype(object)
+        cells = _numbers(raw, cells, Requirement("number")).astype(object)
     else:
         named = [level for level in levels if not pd.isna(level)]
-        exact, keys = {str(level): level for level in named}, [_key(str(level)) for level in named]
+        exact = {str(level): level for level in named}
+        keys = [_matching_key(str(level)) for level in named]
         counts = Counter(keys)
-        alike = {key: level for key, level in zip(keys, named, strict=True) if counts[key] == 1}
-        written = sheet.cells[cells.name].astype(TEXT).where(cells.notna()).astype(object)
-        spelled = {
-            cell: exact.get(cell, exact.get(cell.strip(), alike.get(_key(cell), cell.strip())))
-            for cell in written.dropna().unique()
-        }
-        cells = written.map(spelled).astype(object)
-    if len(new := cells[cells.notna() & ~cells.isin(levels)].drop_duplicates()):
+        by_key = {key: level for key, level in zip(keys, named, strict=True) if counts[key] == 1}
+        written = raw.cells[cells.name].astype(TEXT).where(cells.notna()).astype(object)
+
+        def match(cell: str) -> Hashable:
+            for text in (cell, cell.strip()):
+                if text in exact:
+                    return exact[text]
+            return by_key.get(_matching_key(cell), cell.strip())
+
+        matches = {cell: match(cell) for cell in written.dropna().unique()}
+        cells = written.map(matches).astype(object)
+    new = cells[cells.notna() & ~cells.isin(levels)].drop_duplicates()
+    if len(new):
         trouble = (
-            f"{sheet.place(new.index[0])}: column {cells.name!r} holds {listing(new, 3)}, which "
+            f"{raw.place(new.index[0])}: column {cells.name!r} holds {listing(new, 3)}, which "
             "is not among the model's categories."
         )
-        advice = sheet.encoding_advice(str(new.iloc[0]))
-        if need.closed:
+        advice = raw.encoding_advice(str(new.iloc[0]))
+        if requirement.closed:
             raise ValueError(f"{trouble} {suggestion(new.iloc[0], levels)}{advice}")
-        if not need.guessed:
-            say("warning", trouble + advice)
+        if not requirement.guessed:
+            notify("warning", trouble + advice)
     return cells, [*levels, *sorted(new, key=str)]
 
 
-def _key(text: str) -> Hashable:
-    """What is left of a level when a spreadsheet has saved it: 01 becomes 1, and true TRUE."""
+def _matching_key(text: str) -> Hashable:
+    """A key that ignores a spreadsheet's changes to a level, such as 01 to 1 and true to TRUE."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     if text.lower() in numbers_and_dates.FLAGS:
         return str(numbers_and_dates.FLAGS[text.lower()])

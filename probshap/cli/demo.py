@@ -32,8 +32,8 @@ def run(options: Namespace) -> None:
     from sklearn.ensemble import GradientBoostingRegressor
 
     report = options.out / REPORT
-    again = report.is_file() and TITLE.encode() in report.read_bytes()
-    check_folder(options.out, options.overwrite or again)
+    holds_demo = report.is_file() and TITLE.encode() in report.read_bytes()
+    check_folder(options.out, options.overwrite or holds_demo)
 
     patients, progression = _patients()
     rows = patients.sample(_HELD_OUT, random_state=0).sort_index()

@@ -1,4 +1,4 @@
-"""`probshap explain`."""
+"""The command `probshap explain`."""
 
 from argparse import Namespace
 from collections.abc import Hashable
@@ -10,7 +10,7 @@ import networkx as nx
 import pandas as pd
 
 from probshap.cli.inputs import Tables, read_tables
-from probshap.cli.messages import holding_notes, in_options, say
+from probshap.cli.messages import deferring_messages, notify, with_option_names
 from probshap.cli.model_file import load_model, output_label
 from probshap.cli.output_folder import check_folder, show, write_study
 from probshap.common.checks import listing, require_choice, require_share
@@ -28,21 +28,22 @@ _EFFORT = ("posterior", "draws", "samples", "max_coalitions")
 
 def run(options: Namespace) -> None:
     _check(options)
-    with holding_notes():
+    with deferring_messages():
         model = load_model(options.model)
         tables = read_tables(options, model)
-        shown = _report_rows(options.report_rows, tables.rows.index)
+        report_rows = _report_rows(options.report_rows, tables.rows.index)
         explainer = _explainer(options, model, tables)
         if not options.cost:
             options.out.mkdir(parents=True, exist_ok=True)
-            TemporaryFile(dir=options.out).close()  # A folder that cannot be written fails now.
+            TemporaryFile(dir=options.out).close()  # Fail early if the folder is read-only.
 
     effort = {name: getattr(options, name) for name in _EFFORT}
     if options.cost:
-        print(in_options(str(explainer.cost(tables.rows, decompose=options.decompose, **effort))))
+        cost = explainer.cost(tables.rows, decompose=options.decompose, **effort)
+        print(with_option_names(str(cost)))
         return
     effort["progress"] = options.progress
-    cases = explainer.sensitivity(tables.rows, **effort) if options.sensitivity else None
+    sensitivity = explainer.sensitivity(tables.rows, **effort) if options.sensitivity else None
     result = explainer(
         tables.rows,
         tolerance=options.tolerance,
@@ -51,34 +52,41 @@ def run(options: Namespace) -> None:
         **effort,
     )
     check_folder(options.out, options.overwrite)  # Another run may have finished meanwhile.
-    _present(options, result, tables, cases, shown)
+    _present(options, result, tables, sensitivity, report_rows)
 
 
 def _present(
     options: Namespace,
     result: Explanation,
     tables: Tables,
-    cases: Sensitivity | None,
-    shown: bool | list[Hashable],
+    sensitivity: Sensitivity | None,
+    report_rows: bool | list[Hashable],
 ) -> None:
     """Print the importances, and write the study."""
     clusters, prob, by = tables.row_clusters, options.prob, tables.by
-    several = clusters is None or len(set(clusters)) > 1
-    sampling: dict[str, Any] = {"clusters": clusters, "population": several}
-    print(in_options(repr(result)))
+    several_clusters = clusters is None or len(set(clusters)) > 1
+    sampling: dict[str, Any] = {"clusters": clusters, "population": several_clusters}
+    print(with_option_names(repr(result)))
     population = words.averaged_over(result, read_sampling(result, **sampling))
     show(f"{population}\nMean absolute value:", result.importance(prob, **sampling))
     if by is not None:
         show(f"By {by.name}:", result.importance(prob, by=by, **sampling))
     write_study(
-        options.out, result, prob, cases, rows=shown, title=options.title, by=by, **sampling
+        options.out,
+        result,
+        prob,
+        sensitivity,
+        rows=report_rows,
+        title=options.title,
+        by=by,
+        **sampling,
     )
-    if shown is False:
-        say("note", "The report shows no individual rows; --report-rows adds them.")
+    if report_rows is False:
+        notify("note", "The report shows no individual rows; --report-rows adds them.")
 
 
 def _check(options: Namespace) -> None:
-    """Refuse what can be refused before anything is read."""
+    """Check the options that do not depend on the input files."""
     if options.ordering and options.graph:
         raise ValueError("Pass --ordering or --graph, not both.")
     if options.kind == "causal" and not (options.ordering or options.graph):
@@ -103,7 +111,7 @@ def _check(options: Namespace) -> None:
 
 
 def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
-    def spelled(names: list[str]) -> list[str]:
+    def column_names(names: list[str]) -> list[str]:
         return [tables.spelling.get(name, name) for name in names]
 
     def column_or_number(text: str | None) -> str | float | None:
@@ -111,7 +119,7 @@ def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
 
     graph, times = None, options.times
     if options.ordering:
-        graph = ChainGraph(map(spelled, options.ordering), options.confounding)
+        graph = ChainGraph(map(column_names, options.ordering), options.confounding)
     elif tables.graph is not None:
         edges = nx.relabel_nodes(tables.graph, tables.spelling)
         graph = ChainGraph.from_graph(edges, undirected=options.undirected)
@@ -120,7 +128,7 @@ def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
         model,
         graph=graph,
         asymmetric=options.asymmetric,
-        groups={name: spelled(members) for name, members in options.groups},
+        groups={name: column_names(members) for name, members in options.groups},
         output=output_label(model, options.output),
         scale=options.scale,
         link=options.link,

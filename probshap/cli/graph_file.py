@@ -12,14 +12,14 @@ from typing import Any
 import networkx as nx
 
 from probshap.cli.arguments import names, split_outside_quotes
-from probshap.cli.table_file import WORKBOOKS, loose
+from probshap.cli.table_file import WORKBOOKS, normalised_name
 from probshap.cli.text_and_workbooks import Grid, read_text, read_workbook, split_text
 
 _ARROW = "(<->|->|<-|--|→)"
 _DIRECTIONS = {"forward": "->", "back": "<-", "both": "<->", "none": "--"}
 _CAUSES = {"from", "source", "cause", "parent", "src", "tail"}
 _EFFECTS = {"to", "target", "effect", "child", "dst", "head"}
-_DOT_PROSE = re.compile(r'"(?:\\.|[^"\\])*"|/\*.*?\*/|(?://|#)[^\n]*', re.DOTALL)
+_DOT_STRINGS_AND_COMMENTS = re.compile(r'"(?:\\.|[^"\\])*"|/\*.*?\*/|(?://|#)[^\n]*', re.DOTALL)
 
 
 def read_graph(path: Path, words: str) -> nx.MultiDiGraph:
@@ -29,7 +29,7 @@ def read_graph(path: Path, words: str) -> nx.MultiDiGraph:
         _add_pairs(graph, path, next(iter(read_workbook(path).values())))
     else:
         text = read_text(path, None, words)
-        code = _DOT_PROSE.sub("", text)
+        code = _DOT_STRINGS_AND_COMMENTS.sub("", text)
         if re.match(r"(?i)\s*(strict\s+)?(di)?graph\b[^{]*{", code):
             _add_dot(graph, path, text, code)
         elif re.search(_ARROW, code):
@@ -70,11 +70,13 @@ def _add_pairs(graph: nx.MultiDiGraph, path: Path, grid: Grid) -> None:
     """Rows of a cause and its effect, under an optional header that may put the effect first."""
     rows = {line: [str(cell).strip() for cell in row] for line, row in grid.items()}
     rows = {line: row for line, row in rows.items() if any(row)}
-    first = [loose(cell) for cell in next(iter(rows.values()), [])]
-    cause, effect = ([i for i, n in enumerate(first) if n in own] for own in (_CAUSES, _EFFECTS))
-    headed = len(cause) == len(effect) == 1
-    columns = cause + effect if headed else [0, 1]
-    for line, row in list(rows.items())[headed:]:
+    first = [normalised_name(cell) for cell in next(iter(rows.values()), [])]
+    cause, effect = (
+        [i for i, n in enumerate(first) if n in titles] for titles in (_CAUSES, _EFFECTS)
+    )
+    has_header = len(cause) == len(effect) == 1
+    columns = cause + effect if has_header else [0, 1]
+    for line, row in list(rows.items())[1 if has_header else 0 :]:
         nodes = [row[i] for i in columns if i < len(row) and row[i]]
         # A weight, a row number or networkx's empty attributes say nothing of an edge's kind.
         others = [cell for i, cell in enumerate(row) if i not in columns]
@@ -89,10 +91,12 @@ def _add_pairs(graph: nx.MultiDiGraph, path: Path, grid: Grid) -> None:
 def _add_dot(graph: nx.MultiDiGraph, path: Path, text: str, code: str) -> None:
     import pydot
 
-    with redirect_stdout(io.StringIO()) as complaint:  # pydot prints its syntax errors.
+    with redirect_stdout(io.StringIO()) as syntax_errors:  # pydot prints its syntax errors.
         parsed = pydot.graph_from_dot_data(text)
     if not parsed or len(parsed) > 1:
-        raise ValueError(f"{path} is not one graph in DOT. {complaint.getvalue().split('^')[-1]}")
+        raise ValueError(
+            f"{path} is not one graph in DOT. {syntax_errors.getvalue().split('^')[-1]}"
+        )
     directed = parsed[0].get_type() == "digraph"
     if stray := re.search("<->|--" if directed else "->", code):  # pydot would misread these.
         raise ValueError(
@@ -107,7 +111,7 @@ def _add_subgraph(graph: nx.MultiDiGraph, dot: Mapping[str, Any], direction: str
     nodes: list[str] = []
     for statement in sorted(_statements(dot), key=lambda statement: statement["sequence"]):
         attributes = {key: _unquoted(str(value)) for key, value in statement["attributes"].items()}
-        own = attributes.get("dir", direction)
+        stated_direction = attributes.get("dir", direction)
         if statement["type"] == "edge":
             left, right = (
                 [_unquoted(end)] if isinstance(end, str) else _add_subgraph(graph, end, direction)
@@ -115,12 +119,12 @@ def _add_subgraph(graph: nx.MultiDiGraph, dot: Mapping[str, Any], direction: str
             )
             graph.add_nodes_from(left + right)
             if attributes.get("style") != "invis":  # Such edges only arrange a drawing.
-                _add_edges(graph, left, _DIRECTIONS[own], right)
+                _add_edges(graph, left, _DIRECTIONS[stated_direction], right)
             nodes += left + right
         elif statement["type"] != "node":
             nodes += _add_subgraph(graph, statement, direction)
         elif statement["name"] == "edge":
-            direction = own
+            direction = stated_direction
         elif statement["name"] not in ("node", "graph"):
             nodes.append(_unquoted(statement["name"]))
             graph.add_node(nodes[-1], **{k: v for k, v in attributes.items() if k == "label"})

@@ -1,19 +1,20 @@
-"""Ask a model that keeps no record of its levels how to read a column.
+"""Find out how to read a column by calling a model that does not record its levels.
 
-`01` may be a code or a number, `NA` a category or a missing cell, and a space part of a level or
-not. The model was fitted on the reading in which it tells the most values apart.
+`01` may be a code or a number, `NA` may be a category or a missing cell, and a space may or may not
+be part of a level. The model is assumed to have been fitted on the reading under which it
+distinguishes the most values.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from probshap.cli.column_types import Requirement, convert, filled, guess
+from probshap.cli.column_types import Requirement, convert, guess_requirement, observed_text
 from probshap.cli.table_file import RawTable
 
 _ROWS = 16
@@ -21,10 +22,10 @@ _VALUES = 24
 _UNKNOWN = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
-def readings(sheet: RawTable, name: str, categorical: bool) -> list[Requirement]:
+def candidate_readings(raw: RawTable, name: str, categorical: bool) -> list[Requirement]:
     """The ways to read a column of the training table, with the most usual first."""
-    guessed, text = guess(sheet, name), filled(sheet, name)
-    kind: Any = "category" if categorical else "text"
+    guessed, text = guess_requirement(raw, name), observed_text(raw, name)
+    kind: Literal["category", "text"] = "category" if categorical else "text"
     as_text = Requirement(kind, _levels(text), guessed=True)
     if guessed.kind == "date":
         return [as_text] if categorical else [guessed, as_text]
@@ -32,27 +33,27 @@ def readings(sheet: RawTable, name: str, categorical: bool) -> list[Requirement]
         padded = text.str.fullmatch(r"0\d+").any()
         if not categorical:
             return [guessed, as_text] if padded else [guessed]
-        with suppress(ValueError):  # Some cell is no number.
-            numbers = convert(sheet, name, guessed).convert_dtypes()
+        with suppress(ValueError):  # Some cell is not a number.
+            numbers = convert(raw, name, guessed).convert_dtypes()
             as_numbers = Requirement(kind, _levels(numbers), guessed=True)
             return [as_text, as_numbers] if padded else [as_numbers, as_text]
-    stripped, written = sheet.text(name), sheet.cells[name]
-    masks = [text.notna()] if sheet.format.missing is not None else [text.notna(), stripped != ""]
+    stripped, written = raw.text(name), raw.cells[name]
+    masks = [text.notna()] if raw.format.missing is not None else [text.notna(), stripped != ""]
     choices = [_levels(cells[mask]) for cells in (stripped, written) for mask in masks]
     return [Requirement(kind, levels, guessed=True) for levels in dict.fromkeys(choices)]
 
 
-def choose(
-    model: Any, sheet: RawTable, options: dict[str, list[Requirement]], spelling: dict[str, str]
+def choose_readings(
+    model: Any, raw: RawTable, options: dict[str, list[Requirement]], spelling: dict[str, str]
 ) -> dict[str, Requirement]:
     """One reading for each column. `spelling` maps the model's inputs to its names for them."""
-    chosen = {name: own[0] for name, own in options.items()}
-    if not (doubtful := [name for name in spelling if len(options[name]) > 1]):
+    chosen = {name: candidates[0] for name, candidates in options.items()}
+    if not (ambiguous := [name for name in spelling if len(options[name]) > 1]):
         return chosen
-    versions = {name: _versions(sheet, name, options[name]) for name in spelling}
+    versions = {name: _possible_readings(raw, name, options[name]) for name in spelling}
     # One wrong reading can make the model fail, so the other columns are tried in each.
     tables = [
-        pd.DataFrame({n: own[min(i, len(own) - 1)][1][:_ROWS] for n, own in versions.items()})
+        pd.DataFrame({n: v[min(i, len(v) - 1)][1][:_ROWS] for n, v in versions.items()})
         for i in range(max(map(len, versions.values())))
     ]
     call = getattr(model, "predict_proba", None) or getattr(model, "predict", model)
@@ -60,10 +61,10 @@ def choose(
     def predict(table: pd.DataFrame) -> Any:
         return call(table.rename(columns=spelling).reset_index(drop=True))
 
-    for name in doubtful:
-        lines = _lines_to_try(sheet, name)
+    for name in ambiguous:
+        lines = _lines_to_try(raw, name)
         scores = [
-            max(_responses(predict, table, name, cells.loc[lines]) for table in tables)
+            max(_count_predictions(predict, table, name, cells.loc[lines]) for table in tables)
             for _, cells in versions[name]
         ]
         if any(scores):
@@ -72,18 +73,18 @@ def choose(
     return chosen
 
 
-def _levels(cells: pd.Series) -> tuple[Any, ...]:
+def _levels(cells: pd.Series) -> tuple[Hashable, ...]:
     return tuple(sorted(cells.dropna().unique().tolist()))
 
 
-def _versions(
-    sheet: RawTable, name: str, needs: list[Requirement]
+def _possible_readings(
+    raw: RawTable, name: str, requirements: list[Requirement]
 ) -> list[tuple[Requirement, pd.Series]]:
     """The column in each reading that is possible."""
     found, errors = [], []
-    for need in needs:
+    for requirement in requirements:
         try:
-            found.append((need, convert(sheet, name, replace(need, guessed=True))))
+            found.append((requirement, convert(raw, name, replace(requirement, guessed=True))))
         except ValueError as error:
             errors.append(error)
     if not found:
@@ -91,14 +92,14 @@ def _versions(
     return found
 
 
-def _lines_to_try(sheet: RawTable, name: str) -> pd.Index:
-    """A line for each of the commonest values, and for each word that may mark a missing cell."""
-    text = sheet.text(name)
-    words = {*text.value_counts().index[:_VALUES], *text[filled(sheet, name).isna()]}
+def _lines_to_try(raw: RawTable, name: str) -> pd.Index:
+    """A line for each frequent value, and for each word that may mark a missing cell."""
+    text = raw.text(name)
+    words = {*text.value_counts().index[:_VALUES], *text[observed_text(raw, name).isna()]}
     return text[text.isin(words)].drop_duplicates().index
 
 
-def _responses(
+def _count_predictions(
     predict: Callable[[pd.DataFrame], Any], table: pd.DataFrame, name: str, cells: pd.Series
 ) -> int:
     """How many different predictions the model gives, as the column takes each of these cells."""

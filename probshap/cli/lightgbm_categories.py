@@ -1,4 +1,4 @@
-"""Find the columns of LightGBM's categories. A model keeps their levels, but not their names."""
+"""Find a LightGBM model's categorical columns. It stores their levels, but not their names."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -14,33 +14,34 @@ from probshap.common.checks import listing
 _ROWS = 2000
 
 
-def place_levels(
+def assign_levels(
     model: Signature, train: RawTable, inputs: list[str], declared: list[str]
 ) -> dict[str, Requirement]:
-    """The columns that the user has `declared`, or else those that fit the levels best."""
-    if len(declared) != len(model.unplaced):
+    """Assign the model's levels to the `declared` columns, or to those that match them best."""
+    if len(declared) != len(model.unassigned_levels):
         top = replace(train, cells=train.cells.head(_ROWS))
-        fits = [
-            [_fit(model, top, j, name, levels) for j, name in enumerate(inputs)]
-            for levels in model.unplaced
+        scores = [
+            [_match_score(model, top, j, name, levels) for j, name in enumerate(inputs)]
+            for levels in model.unassigned_levels
         ]
-        if len(best := _best_placings(fits)) != 1:
-            levels = "; ".join(listing(own, 3) for own in model.unplaced)
+        best = _best_assignments(scores)
+        if len(best) != 1:
+            levels = "; ".join(listing(known, 3) for known in model.unassigned_levels)
             raise ValueError(
-                f"The model has {len(model.unplaced)} columns of categories ({levels}), but does "
-                "not say which they are. Pass all their names to --categorical."
+                f"The model has {len(model.unassigned_levels)} columns of categories ({levels}), "
+                "but does not say which they are. Pass all their names to --categorical."
             )
         declared = [inputs[j] for j in best[0]]
-    pairs = zip(declared, model.unplaced, strict=True)
+    pairs = zip(declared, model.unassigned_levels, strict=True)
     return {name: Requirement("category", tuple(levels)) for name, levels in pairs}
 
 
-def _fit(
+def _match_score(
     model: Signature, train: RawTable, j: int, name: str, levels: list[Hashable]
 ) -> float | None:
-    """How well an input fits these levels, or None if it cannot hold them.
+    """How well an input matches these levels, or None if it cannot hold them.
 
-    The model saw a categorical column as its levels' positions, and another as its own numbers.
+    The model saw a categorical column as its levels' positions, and any other as its values.
     """
     seen = model.ranges.get(j)
     if seen and not (seen[0] >= 0 and seen[1] < len(levels)):
@@ -53,24 +54,24 @@ def _fit(
     if not len(codes):
         return None
     numbers = pd.to_numeric(cells.astype(object), errors="coerce")
-    as_codes, as_numbers = (seen == (own.min(), own.max()) for own in (codes, numbers))
+    as_codes, as_numbers = (seen == (values.min(), values.max()) for values in (codes, numbers))
     return 4 * len(codes) / len(cells) + as_codes - as_numbers + (j in model.marked) / 2
 
 
-def _best_placings(fits: list[list[float | None]]) -> list[tuple[int, ...]]:
-    """Up to two increasing choices of an input for each list of levels, with the best total."""
+def _best_assignments(scores: list[list[float | None]]) -> list[tuple[int, ...]]:
+    """Up to two best assignments of an input to each list of levels, keeping their order."""
 
     @cache
     def best(i: int, start: int) -> tuple[float, list[tuple[int, ...]]]:
-        if i == len(fits):
+        if i == len(scores):
             return 0.0, [()]
         found = [
-            (round(fit + best(i + 1, j + 1)[0], 9), (j, *rest))
-            for j, fit in enumerate(fits[i])
-            if j >= start and fit is not None
+            (round(score + best(i + 1, j + 1)[0], 9), (j, *rest))
+            for j, score in enumerate(scores[i])
+            if j >= start and score is not None
             for rest in best(i + 1, j + 1)[1]
         ]
         top = max((total for total, _ in found), default=0.0)
-        return top, [placing for total, placing in found if total == top][:2]
+        return top, [assignment for total, assignment in found if total == top][:2]
 
     return best(0, 0)[1]

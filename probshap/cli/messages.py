@@ -1,19 +1,20 @@
-"""Notes, warnings and errors, each as one line that speaks of options and not of Python."""
+"""Print notes, warnings and errors as single lines that name options, not Python arguments."""
 
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
+# Python arguments whose option has another name, and those whose option has the same name.
 _RENAMED = {"data": "train", "X": "rows"}
-_MIRRORED = {
+_SAME_NAME = {
     "asymmetric", "by", "checkpoint", "clusters", "confounding", "decompose", "draws", "exposure",
     "family", "groups", "kind", "label", "link", "max_coalitions", "model", "offset", "ordering",
     "output", "posterior", "prob", "samples", "scale", "seed", "times", "tolerance", "undirected",
     "weights",
 }  # fmt: skip
+# Advice in the library's messages, and its wording for the command line.
 _ADVICE = {
     "`.astype('category')`": "--categorical",
     "Drop it, move it to the index,": "Leave it out with --columns, make it the --index,",
@@ -22,62 +23,64 @@ _ADVICE = {
     "True to `ChainGraph` if": "yes if",
     "False if": "no if",
 }
-_LONGEST = 600
-_HELD: ContextVar[list[tuple[str, str]] | None] = ContextVar("held", default=None)
+_MAX_LENGTH = 600
+_DEFERRED: ContextVar[list[tuple[str, str]] | None] = ContextVar("deferred", default=None)
 
 
-def say(level: str, text: str) -> None:
-    """One line on standard error."""
-    if (held := _HELD.get()) is not None:
-        held.append((level, text))
+def notify(level: str, text: str) -> None:
+    """Print one line on standard error, or queue it inside `deferring_messages`."""
+    if (deferred := _DEFERRED.get()) is not None:
+        deferred.append((level, text))
         return
     line = " ".join(text.split())
-    line = line if len(line) <= _LONGEST else line[:_LONGEST] + " ..."
+    line = line if len(line) <= _MAX_LENGTH else line[:_MAX_LENGTH] + " ..."
     print(f"probshap: {level}: {line}", file=sys.stderr)
 
 
 @contextmanager
-def holding_notes() -> Iterator[None]:
-    """Say things only once the block has succeeded, so that a mistake's line stands alone."""
-    held: list[tuple[str, str]] = []
-    token = _HELD.set(held)
+def deferring_messages() -> Iterator[None]:
+    """Print the block's messages only if it succeeds, so that an error is printed alone."""
+    deferred: list[tuple[str, str]] = []
+    token = _DEFERRED.set(deferred)
     try:
         yield
     finally:
-        _HELD.reset(token)
-    for level, text in held:
-        say(level, text)
+        _DEFERRED.reset(token)
+    for level, text in deferred:
+        notify(level, text)
 
 
-def show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    say("warning", in_options(str(message)))
+def show_warning(message: Warning | str, *args: object, **kwargs: object) -> None:
+    """A replacement for `warnings.showwarning`."""
+    notify("warning", with_option_names(str(message)))
 
 
-def describe_error(error: Exception, graph: str) -> str:
+def describe_error(error: Exception, graph_option: str) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.strerror}: {str(error.filename)!r}."
-    text = in_options(str(error).partition("Stack trace:")[0], graph)
+    text = with_option_names(str(error).partition("Stack trace:")[0], graph_option)
     if type(error) in (ValueError, TypeError, OSError) and not hasattr(error, "__notes__"):
         return text
-    culprit = "--model failed with " if hasattr(error, "__notes__") else ""
-    return f"{culprit}{type(error).__name__}: {text.strip().rstrip('.')}. See --traceback."
+    source = "--model failed with " if hasattr(error, "__notes__") else ""
+    return f"{source}{type(error).__name__}: {text.strip().rstrip('.')}. See --traceback."
 
 
-def in_options(text: str, graph: str = "ordering") -> str:
+def with_option_names(text: str, graph_option: str = "ordering") -> str:
     """The library's message, with its argument names as this command spells them.
 
-    `graph` is the option that gave the graph.
+    `graph_option` is the option that gave the graph.
     """
-    renamed = _RENAMED | {"graph": graph}
+    renamed = _RENAMED | {"graph": graph_option}
 
     def option(match: re.Match[str]) -> str:
         name, value = renamed.get(match[1], match[1]), match[2]
-        if name not in _MIRRORED and match[1] not in renamed:
+        if name not in _SAME_NAME and match[1] not in renamed:
             return match[0]
-        flag = f"--{'no-' * (value == 'False')}{name.replace('_', '-')}"
+        prefix = "--no-" if value == "False" else "--"
+        flag = prefix + name.replace("_", "-")
         return flag if value in (None, "True", "False") else f"{flag} {value}"
 
     text = re.sub(r"\s+See\s+`\.\w+`\.", "", text)  # These point to attributes of the result.
-    for ours, theirs in _ADVICE.items():
-        text = text.replace(ours, theirs)
+    for python_wording, command_wording in _ADVICE.items():
+        text = text.replace(python_wording, command_wording)
     return re.sub(r"`(\w+)(?:='?(\w+)'?)?`", option, text)

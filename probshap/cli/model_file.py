@@ -5,9 +5,10 @@ import sys
 from collections.abc import Hashable
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from probshap.cli.messages import say
+from probshap.cli.messages import notify
 
 _FORMS = "Pass a file from XGBoost's or LightGBM's save_model, or module:name for any other model."
 
@@ -35,7 +36,7 @@ def load_model(source: str) -> Any:
     try:
         if library == "lightgbm":
             return _lightgbm_booster(module, path.read_text(encoding="utf-8"))
-        return _as_it_predicts(module.Booster(model_file=bytearray(content)))
+        return _with_early_stopping(module.Booster(model_file=bytearray(content)))
     except Exception as error:  # Each library has an error class of its own.
         raise ValueError(f"{library} cannot load {path}, which may be damaged. {_FORMS}") from error
 
@@ -56,26 +57,27 @@ def _import(source: str) -> Any:
         ) from error
 
 
-def _lightgbm_booster(lightgbm: Any, text: str) -> Any:
+def _lightgbm_booster(lightgbm: ModuleType, text: str) -> Any:
     if "\nend of parameters" not in text:  # LightGBM would abort the process.
         raise ValueError("The file is cut short.")
     return lightgbm.Booster(model_str=text)
 
 
-def _as_it_predicts(booster: Any) -> Any:
-    """After early stopping, scikit-learn's interface predicts with the best round."""
+def _with_early_stopping(booster: Any) -> Any:
+    """Cut a booster at its best round if scikit-learn's interface saved it, as that predicts."""
     rounds = booster.num_boosted_rounds()
-    if (best := int(booster.attr("best_iteration") or rounds) + 1) >= rounds:
+    best = int(booster.attr("best_iteration") or rounds) + 1
+    if best >= rounds:
         return booster
     if booster.attr("scikit_learn") is None:
-        say("note", f"Using all {rounds} rounds, as Booster.predict does, not the best {best}.")
+        notify("note", f"Using all {rounds} rounds, as Booster.predict does, not the best {best}.")
         return booster
-    say("note", f"Using the first {best} of {rounds} rounds, where training stopped early.")
+    notify("note", f"Using the first {best} of {rounds} rounds, where training stopped early.")
     return booster[:best]
 
 
 def output_label(model: Any, text: str | None) -> Hashable | None:
-    """The class or output that `text` spells."""
+    """The class or output that `text` names."""
     if text is None:
         return None
     classes = getattr(getattr(model, "__self__", model), "classes_", None)

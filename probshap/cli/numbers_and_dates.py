@@ -1,4 +1,4 @@
-"""Numbers, flags and dates, as people and spreadsheets write them."""
+"""Parse numbers, booleans and dates as people and spreadsheets write them."""
 
 import re
 from dataclasses import replace
@@ -21,7 +21,7 @@ _DATE_FORMATS = [
     "ISO8601",
     *(day + y + time for day in _DAYS for y in ("%Y", "%y") for time in _TIMES),
 ]
-_SAMPLE = 2000
+_SAMPLE_CELLS = 2000
 _SPACES = " \xa0\u202f\u2009"
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 _LIKE_A_NUMBER = f"[-+]?[.,]?[0-9][0-9.,{_APOSTROPHES}{_SPACES}]*([eE][-+]?[0-9]+)?%?"
@@ -32,42 +32,41 @@ _LIKE_A_DATE = (
 
 
 def mostly_numbers(text: pd.Series) -> bool:
-    """Whether most filled cells are flags, or numbers in any notation."""
-    filled = text.dropna()[:_SAMPLE]
-    like = _signed(filled).str.fullmatch(_LIKE_A_NUMBER) & ~filled.str.fullmatch(_LIKE_A_DATE)
-    return bool((like | filled.str.lower().isin(FLAGS)).mean() > 0.5)
+    """Whether most observed cells are booleans, or numbers in any notation."""
+    observed = text.dropna()[:_SAMPLE_CELLS]
+    like = _normalise_sign(observed).str.fullmatch(_LIKE_A_NUMBER)
+    like &= ~observed.str.fullmatch(_LIKE_A_DATE)
+    return bool((like | observed.str.lower().isin(FLAGS)).mean() > 0.5)
 
 
 def mostly_dates(text: pd.Series) -> bool:
-    return bool(text.dropna()[:_SAMPLE].str.fullmatch(_LIKE_A_DATE).mean() > 0.5)
+    return bool(text.dropna()[:_SAMPLE_CELLS].str.fullmatch(_LIKE_A_DATE).mean() > 0.5)
 
 
-def with_decimal_mark(
-    sheet: RawTable, numeric: list[str], like: RawTable | None = None
-) -> RawTable:
-    """The sheet with its decimal mark, which the `numeric` columns show.
+def with_decimal_mark(raw: RawTable, numeric: list[str], like: RawTable | None = None) -> RawTable:
+    """The table with its decimal mark, as inferred from the `numeric` columns.
 
-    A cell such as 0,5 or 1,234.5 shows the mark, and 1.234 does not. If no cell does, the mark is
-    that of a table `like` it, or else stays unknown.
+    A cell such as 0,5 or 1,234.5 reveals the mark, and 1.234 does not. If no cell does, the mark is
+    taken from the table `like`, or stays unknown.
     """
-    format = sheet.format
-    if sheet.typed or format.decimal:
-        return sheet
+    format = raw.format
+    if raw.typed or format.decimal:
+        return raw
     mark = (
         {".": ",", ",": "."}.get(format.thousands or "")
-        or _shown_mark(sheet, numeric)
-        or (like.format.decimal if like and like.separator == sheet.separator else None)
+        or _evident_mark(raw, numeric)
+        or (like.format.decimal if like and like.separator == raw.separator else None)
     )
-    return replace(sheet, format=replace(format, decimal=mark))
+    return replace(raw, format=replace(format, decimal=mark))
 
 
-def parse_numbers(sheet: RawTable, text: pd.Series) -> pd.Series:
-    """A column's text as numbers, with NaN where it is none."""
-    stored = _stored(sheet, text)
-    signed, format = _signed(text), sheet.format
+def parse_numbers(raw: RawTable, text: pd.Series) -> pd.Series:
+    """A column's text as numbers, with NaN for the cells that are not numbers."""
+    stored = _stored_fractions(raw, text)
+    signed, format = _normalise_sign(text), raw.format
     if format.decimal is None:
-        _require_clear_mark(sheet, signed.drop(stored.index))
-    plain = _plain(signed, format, format.decimal or ".")
+        _require_clear_mark(raw, signed.drop(stored.index))
+    plain = _python_notation(signed, format, format.decimal or ".")
     if plain.str.fullmatch(r"[-+]?\d{1,18}").all() and not plain.hasnans:
         return plain.astype(object).astype(np.int64)
     numbers = plain.astype(object).astype(float)
@@ -83,22 +82,24 @@ def parse_dates(text: pd.Series, format: str) -> pd.Series:
 
 
 def date_formats(text: pd.Series) -> list[str]:
-    """The formats that read most cells, and among those one for each different result."""
-    filled = text.dropna().drop_duplicates()
-    formats = [own for own in _DATE_FORMATS if parse_dates(filled[:5], own).count()] or ["ISO8601"]
-    readings = {format: parse_dates(filled, format) for format in formats}
-    most = max(dates.count() for dates in readings.values())
-    distinct = {tuple(d): format for format, d in reversed(readings.items()) if d.count() == most}
+    """The formats that parse the most cells, with one format for each distinct result."""
+    observed = text.dropna().drop_duplicates()
+    formats = [f for f in _DATE_FORMATS if parse_dates(observed[:5], f).count()] or ["ISO8601"]
+    parsed = {format: parse_dates(observed, format) for format in formats}
+    best_count = max(dates.count() for dates in parsed.values())
+    distinct = {
+        tuple(d): format for format, d in reversed(parsed.items()) if d.count() == best_count
+    }
     return list(distinct.values())
 
 
-def _stored(sheet: RawTable, text: pd.Series) -> pd.Series:
+def _stored_fractions(raw: RawTable, text: pd.Series) -> pd.Series:
     """The cells of this column that a workbook stores as fractions."""
-    return sheet.fractions.get(str(text.name), pd.Series(dtype=float)).reindex(text.index).dropna()
+    return raw.fractions.get(str(text.name), pd.Series(dtype=float)).reindex(text.index).dropna()
 
 
-def _signed(text: pd.Series) -> pd.Series:
-    """Without currency signs, and with a plain minus in front for (5), 5- and other minus signs."""
+def _normalise_sign(text: pd.Series) -> pd.Series:
+    """Drop currency signs, and write (5), 5- and typographic minus signs as -5."""
     text = text.str.replace("[\N{MINUS SIGN}\N{EN DASH}]", "-", regex=True)
     text = text.str.replace(f"[{_SPACES}]?[$€£¥][{_SPACES}]?", "", regex=True)
     return text.str.replace(r"^(?:\((.+)\)|(.+)-)$", r"-\1\2", regex=True)
@@ -112,28 +113,31 @@ def _pattern(format: Format, decimal: str) -> str:
     return number.replace(r"\d", "[0-9]")
 
 
-def _plain(signed: pd.Series, format: Format, decimal: str) -> pd.Series:
+def _python_notation(signed: pd.Series, format: Format, decimal: str) -> pd.Series:
     """Numbers as Python writes them, and NaN for other text."""
     numbers = signed.where(signed.str.fullmatch(_pattern(format, decimal)))
     return numbers.str.replace(f"[^-+0-9eE{decimal}]", "", regex=True).str.replace(decimal, ".")
 
 
-def _shown_mark(sheet: RawTable, names: list[str]) -> str | None:
+def _evident_mark(raw: RawTable, names: list[str]) -> str | None:
     lead = 0
     for name in names:
-        text = sheet.text(name)
-        text = text.drop(_stored(sheet, text).index)
-        signed = _signed(text[text.str.contains("[.,]")][:_SAMPLE])
-        points, commas = (signed.str.fullmatch(_pattern(sheet.format, m)).sum() for m in ".,")
+        text = raw.text(name)
+        text = text.drop(_stored_fractions(raw, text).index)
+        signed = _normalise_sign(text[text.str.contains("[.,]")][:_SAMPLE_CELLS])
+        points, commas = (signed.str.fullmatch(_pattern(raw.format, m)).sum() for m in ".,")
         lead += points - commas
-    return None if not lead else "." if lead > 0 else ","
+    if lead == 0:
+        return None
+    return "." if lead > 0 else ","
 
 
-def _require_clear_mark(sheet: RawTable, signed: pd.Series) -> None:
-    marks = "," if sheet.separator == "," else ".,"
-    if len(unclear := signed[signed.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}")]):
+def _require_clear_mark(raw: RawTable, signed: pd.Series) -> None:
+    marks = "," if raw.separator == "," else ".,"
+    unclear = signed[signed.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}")]
+    if len(unclear):
         raise ValueError(
-            f"{sheet.place(unclear.index[0])}: column {signed.name!r} holds {unclear.iloc[0]!r}, "
+            f"{raw.place(unclear.index[0])}: column {signed.name!r} holds {unclear.iloc[0]!r}, "
             "and no cell shows whether that mark is for decimals or thousands. Say which mark is "
             "for decimals, with --decimal . or --decimal ,"
         )

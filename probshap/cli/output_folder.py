@@ -1,4 +1,4 @@
-"""Write a study's folder: the values, the saved result and the report."""
+"""Write a study's output folder, and print its tables."""
 
 import re
 from collections.abc import Hashable
@@ -14,7 +14,7 @@ from probshap.results import Explanation, Sensitivity, words
 
 VALUES, RESULT, REPORT = FILES = ("values.csv", "result.nc", "report.html")
 
-# Where a spreadsheet would start a formula: in front, or after what some take for a cell's end.
+# Where a spreadsheet could start a formula: at the start, or after a possible cell separator.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=\s*[=+\-@])")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
@@ -23,9 +23,10 @@ def check_folder(folder: Path, overwrite: bool) -> None:
     """Refuse a folder that holds an earlier study, unless asked to `overwrite` it."""
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"--out {folder} is a file; name a folder.")
-    if not overwrite and (held := [name for name in FILES if (folder / name).exists()]):
+    existing = [name for name in FILES if (folder / name).exists()]
+    if existing and not overwrite:
         raise ValueError(
-            f"{folder} already holds {words.series(held)}. Choose another --out, or pass "
+            f"{folder} already holds {words.series(existing)}. Choose another --out, or pass "
             "--overwrite."
         )
 
@@ -48,7 +49,7 @@ def write_study(
 
 
 def show(heading: str, table: pd.DataFrame) -> None:
-    """Print a table of estimates, each to the place that its interval supports."""
+    """Print a table of estimates, each rounded to the precision that its interval supports."""
     size = table["mean"].abs().max() / 10
 
     def line(row: pd.Series) -> pd.Series:
@@ -71,16 +72,16 @@ def _values(result: Explanation, prob: float, sensitivity: Sensitivity | None) -
         ranges = sensitivity.ranges(prob)
         for name in ("lowest", "highest", "sign_holds"):
             table[name] = ranges[name].to_numpy()
-    for name, own in (("prediction", result.predictions), ("base_value", result.base_values)):
-        table[name] = np.broadcast_to(np.expand_dims(own, 1), result.values.shape).ravel()
+    for name, per_row in (("prediction", result.predictions), ("base_value", result.base_values)):
+        table[name] = np.broadcast_to(np.expand_dims(per_row, 1), result.values.shape).ravel()
     labels = table.index.names
     table = table.reset_index()
     for name in labels:
-        table[name] = table[name].map({own: _as_text(own) for own in table[name].unique()})
+        table[name] = table[name].map({label: _as_text(label) for label in table[name].unique()})
     return table
 
 
 def _as_text(label: Hashable) -> str:
-    """A label that no spreadsheet takes for a formula."""
+    """A label, escaped so that no spreadsheet runs it as a formula."""
     text = words.label(label)
     return text if _NUMBER.fullmatch(text) else _FORMULA.sub(r"\1'", text)

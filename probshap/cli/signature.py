@@ -1,4 +1,4 @@
-"""Find out which columns a model needs, and of which types, from its own record."""
+"""Read from a model which columns it needs, and their types."""
 
 import json
 from collections.abc import Callable, Hashable, Iterator
@@ -16,32 +16,40 @@ from probshap.predictors.libraries.wrappers import is_pipeline, receivers
 
 @dataclass(frozen=True)
 class Signature:
-    """What a model tells of its inputs.
+    """What a model records about its inputs.
 
     Attributes
     ----------
     names, count
-        The inputs' names, or else their number, if it tells either.
-    needs
-        The type of each input that it knows, by position.
-    unplaced, ranges, marked
-        For LightGBM: the levels of categorical inputs, in order but without their positions; the
-        least and greatest number that it saw in each input; and those marked as categories.
+        The inputs' names and their number, as far as they are known.
+    requirements
+        The known types of inputs, by position.
+    unassigned_levels
+        For LightGBM, the levels of the categorical inputs, in order but without their positions.
+    ranges, marked
+        For LightGBM, the range of each input in training, and the inputs that it treats as
+        categorical.
     """
 
     names: list[str] | None = None
     count: int | None = None
-    needs: dict[int, Requirement] = field(default_factory=dict)
+    requirements: dict[int, Requirement] = field(default_factory=dict)
     library: str | None = None
-    unplaced: list[list[Hashable]] = field(default_factory=list)
+    unassigned_levels: list[list[Hashable]] = field(default_factory=list)
     ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
     marked: frozenset[int] = frozenset()
 
     @property
     def words(self) -> list[str]:
         """All the names and levels."""
-        levels = [*(need.levels or () for need in self.needs.values()), *self.unplaced]
-        return [*(self.names or ()), *(str(level) for own in levels for level in own)]
+        levels = [
+            *(requirement.levels or () for requirement in self.requirements.values()),
+            *self.unassigned_levels,
+        ]
+        return [
+            *(self.names or ()),
+            *(str(level) for input_levels in levels for level in input_levels),
+        ]
 
 
 def signature(model: Any) -> Signature:
@@ -56,13 +64,13 @@ def signature(model: Any) -> Signature:
             found = read(booster_of(inner))
             if count in (None, found.count):
                 return replace(found, names=found.names or names)
-    needs: dict[int, Requirement] = {}
-    for j, levels in _encoded(model, np.arange(count)) if count else ():
+    requirements: dict[int, Requirement] = {}
+    for j, levels in _encoder_levels(model, np.arange(count)) if count else ():
         numbers = holds_numbers(pd.Series(levels))
-        needs.setdefault(
+        requirements.setdefault(
             j, Requirement("number") if numbers else Requirement("text", tuple(levels))
         )
-    return Signature(names, count, needs, library)
+    return Signature(names, count, requirements, library)
 
 
 def _real_names(names: list[str] | None) -> list[str] | None:
@@ -73,9 +81,11 @@ def _real_names(names: list[str] | None) -> list[str] | None:
 def _xgboost_signature(booster: Any) -> Signature:
     count, kinds = booster.num_features(), booster.feature_types or ()
     levels = xgboost_levels(json.loads(booster.save_raw("json"))) if "c" in kinds else {}
-    needs = dict.fromkeys(range(count), Requirement("number"))
-    needs |= {j: Requirement("category", tuple(own), closed=True) for j, own in levels.items()}
-    return Signature(_real_names(booster.feature_names), count, needs, "xgboost")
+    requirements = dict.fromkeys(range(count), Requirement("number"))
+    requirements |= {
+        j: Requirement("category", tuple(known), closed=True) for j, known in levels.items()
+    }
+    return Signature(_real_names(booster.feature_names), count, requirements, "xgboost")
 
 
 def _lightgbm_signature(booster: Any) -> Signature:
@@ -87,12 +97,16 @@ def _lightgbm_signature(booster: Any) -> Signature:
             marked.add(j)
         elif name in seen:
             ranges[j] = seen[name]["min_value"], seen[name]["max_value"]
-    needs, levels = (
-        dict.fromkeys(range(len(names)), Requirement("number")),
-        booster.pandas_categorical,
-    )
+    requirements = dict.fromkeys(range(len(names)), Requirement("number"))
+    levels = booster.pandas_categorical
     return Signature(
-        _real_names(names), len(names), needs, "lightgbm", levels or [], ranges, frozenset(marked)
+        _real_names(names),
+        len(names),
+        requirements,
+        "lightgbm",
+        levels or [],
+        ranges,
+        frozenset(marked),
     )
 
 
@@ -102,14 +116,14 @@ _BOOSTER_SIGNATURES: dict[str | None, Callable[[Any], Signature]] = {
 }
 
 
-def _encoded(model: Any, inputs: np.ndarray) -> Iterator[tuple[int, list[Hashable]]]:
-    """The levels of scikit-learn's encoders, for the `inputs` whose cells reach one unchanged."""
+def _encoder_levels(model: Any, inputs: np.ndarray) -> Iterator[tuple[int, list[Hashable]]]:
+    """The levels of scikit-learn's encoders, for the `inputs` that reach an encoder unchanged."""
     for inner in receivers(model):
         if getattr(inner, "n_features_in_", len(inputs)) != len(inputs):
             continue
         if is_pipeline(inner) and _keeps_cells(inner.steps[0][1]):
             steps = (step for _, step in inner.steps if not _keeps_cells(step))
-            yield from _encoded(next(steps, None), inputs)
+            yield from _encoder_levels(next(steps, None), inputs)
         elif extends(inner, "ColumnTransformer"):
             named = pd.Series(inputs, getattr(inner, "feature_names_in_", None))
             for _, part, columns in inner.transformers_:
@@ -117,10 +131,10 @@ def _encoded(model: Any, inputs: np.ndarray) -> Iterator[tuple[int, list[Hashabl
                 select = (
                     named.loc if any(isinstance(k, str) for k in np.ravel(keys)) else named.iloc
                 )
-                yield from _encoded(part, np.ravel(select[columns]))
+                yield from _encoder_levels(part, np.ravel(select[columns]))
         elif extends(inner, "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
             levels = getattr(inner, "categories_", ())
-            yield from zip(inputs.tolist(), (own.tolist() for own in levels), strict=False)
+            yield from zip(inputs.tolist(), (known.tolist() for known in levels), strict=False)
 
 
 def _keeps_cells(step: Any) -> bool:

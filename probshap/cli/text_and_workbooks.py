@@ -1,4 +1,4 @@
-"""A text file or a workbook as numbered rows of cells."""
+"""Read a text file or a workbook as numbered rows of cells."""
 
 import bz2
 import csv
@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Callable
 from datetime import datetime, time
 from pathlib import Path
-from typing import Any
 
-from probshap.cli.messages import say
+from probshap.cli.messages import notify
 
-type Grid = dict[int, list[Any]]
+type Cell = str | float
+type Grid = dict[int, list[Cell]]
 
 _DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,
@@ -25,19 +25,19 @@ _CODE_PAGES = [
     f"cp{n}" for n in (1252, 1250, 1254, 1257, 1251, 1253, 1255, 1256, 874, 932, 949, 936)
 ]
 _SEPARATORS = [",", ";", "\t", "|"]
-_SAMPLE = 20_000
+_SAMPLE_CHARACTERS = 20_000
 
 
 def read_text(path: Path, encoding: str | None, words: str) -> str:
     """A file's text, with plain line ends. `words` holds names that are expected in it.
 
     A table has too few letters to tell one code page from another, so the only candidate besides
-    Unicode is the first that can write `words`.
+    Unicode is the first that can encode `words`.
     """
     import chardet
 
     content = _DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes())
-    pages = [page for page in _CODE_PAGES if _writes(page, words)][:1]
+    pages = [page for page in _CODE_PAGES if _can_encode(page, words)][:1]
     found = (
         encoding
         or chardet.detect(
@@ -56,7 +56,9 @@ def read_text(path: Path, encoding: str | None, words: str) -> str:
     if "\0" in text:
         raise ValueError(f"{path} holds NUL characters: it is damaged, or needs its --encoding.")
     if not encoding and found in pages and not text.isascii():
-        say("note", f"Read {path} in the code page {found}. If names look wrong, pass --encoding.")
+        notify(
+            "note", f"Read {path} in the code page {found}. If names look wrong, pass --encoding."
+        )
     return text.removeprefix("\ufeff")
 
 
@@ -65,7 +67,7 @@ def split_text(path: Path, text: str, separator: str | None) -> tuple[Grid, str]
     if separator is None:
         from clevercsv import Detector
 
-        dialect = Detector().detect(text[:_SAMPLE], delimiters=_SEPARATORS)
+        dialect = Detector().detect(text[:_SAMPLE_CHARACTERS], delimiters=_SEPARATORS)
         separator = (dialect and dialect.delimiter) or ","
     # Spaces belong to a cell, as in pandas, unless they stand before a quote.
     spaced = separator == " " or f'{separator} "' in text
@@ -76,7 +78,7 @@ def split_text(path: Path, text: str, separator: str | None) -> tuple[Grid, str]
     line = 1
     try:
         for fields in reader:
-            grid[line], line = fields, reader.line_num + 1
+            grid[line], line = list(fields), reader.line_num + 1
     except csv.Error as error:
         raise ValueError(
             f"{path}, line {line} cannot be split at {separator!r} ({error}). Check its quotes, "
@@ -92,7 +94,7 @@ def read_workbook(path: Path) -> dict[str, Grid]:
     with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
         try:
             book = openpyxl.load_workbook(file, data_only=True)
-        except Exception as error:  # zipfile, the XML parser and openpyxl each have their own.
+        except Exception as error:  # zipfile, the XML parser and openpyxl raise different errors.
             raise ValueError(f"{path} is not an Excel workbook, or is damaged: {error}") from error
     return {
         sheet.title: {line: list(map(_cell, row)) for line, row in enumerate(sheet.values, 1)}
@@ -101,7 +103,7 @@ def read_workbook(path: Path) -> dict[str, Grid]:
     }
 
 
-def _cell(value: Any) -> str | float:
+def _cell(value: object) -> Cell:
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else value
     if isinstance(value, datetime) and value.time() == time():
@@ -109,5 +111,5 @@ def _cell(value: Any) -> str | float:
     return "" if value is None else str(value)
 
 
-def _writes(page: str, words: str) -> bool:
+def _can_encode(page: str, words: str) -> bool:
     return words.encode(page, "ignore").decode(page) == words

@@ -1,1 +1,1 @@
-"""Small tools that every layer uses. None knows of Shapley values."""
+"""Small tools that every layer uses. They are independent of Shapley values."""

@@ -18,14 +18,14 @@ def shown(value: object) -> str:
 
 
 def listing(names: Iterable[Hashable], most: int = 8) -> str:
-    """Quote names for a message, cutting a long list short."""
+    """Quote names for a message. Beyond `most` names, the rest are only counted."""
     quoted = [shown(name) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
 
 
 def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
-    """A sentence that offers the nearest known name, or else lists them."""
+    """A sentence that suggests the closest known name, or lists the known names."""
     known = list(known)
     by_text = {str(other).lower(): other for other in known}
     if nearest := get_close_matches(str(name).lower(), by_text, n=1):
@@ -50,12 +50,14 @@ def require_count(argument: str, value: object, least: int = 1) -> int:
 
 
 def require_flag(argument: str, value: object) -> bool:
+    """Return `value` as a bool, if it is True or False."""
     if value not in (True, False):
         raise TypeError(f"`{argument}` must be True or False, not {shown(value)}.")
     return bool(value)
 
 
 def require_positive(argument: str, value: object) -> None:
+    """Refuse a value that is not a finite, positive number."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"`{argument}` must be a positive number, not {shown(value)}.")
 
@@ -68,11 +70,11 @@ def require_share(argument: str, value: object) -> float:
 
 
 class ReliabilityWarning(UserWarning):
-    """A fit or a result needs a second look; the message says why."""
+    """A fit or a result may be unreliable; the message says why."""
 
 
 def warn_of(cautions: Iterable[str]) -> None:
-    """Give each as a warning, at the user's own line."""
+    """Issue each caution as a `ReliabilityWarning` that points to the user's calling line."""
     package = f"{Path(__file__).parents[1]}{os.sep}"
     for caution in cautions:
         warnings.warn(caution, ReliabilityWarning, skip_file_prefixes=(package,))

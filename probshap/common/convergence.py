@@ -1,49 +1,51 @@
-"""arviz's R-hat and effective sample size, and the limits that Markov chains are held to."""
+"""R-hat and effective sample size from arviz, and the limits at which chains count as converged."""
 
 import numpy as np
 from scipy.special import chdtri
 
 USUAL_R_HAT = 1.01
-LARGEST_R_HAT = 99.0  # Stands for chains that never move.
+LARGEST_R_HAT = 99.0  # Reported for chains that never move.
 
 _USUAL_ESS_PER_CHAIN = 100
-_FALSE_ALARMS = 0.01
-_STEPS_PER_SAMPLE = 2.5  # NUTS needs about this many for a second moment, on an easy target.
-_PARTS = 8
+_FALSE_ALARM_RATE = 0.01
+_AUTOCORRELATION_TIME = 2.5  # That of NUTS for a second moment, on an easy target.
+_SEGMENTS = 8
 
 
-def r_hat_limit(freedom: float, half: float, checks: int) -> float:
-    """The usual limit of 1.01, unless chance alone can pass that.
+def r_hat_limit(degrees_of_freedom: float, half_length: float, checks: int) -> float:
+    """The largest R-hat that counts as converged: 1.01, or more if chance alone can exceed that.
 
-    It can in short chains, and in the worst of many `checks`: even where chains mix, the variance
-    between their halves, each of `half` draws, is a chi-squared multiple of its expectation.
-    `freedom` is its degrees of freedom.
+    Chance can exceed it in short chains, and in the worst of many `checks`. Even for chains that
+    mix, the variance between their halves, each of `half_length` draws, is a chi-squared multiple
+    of its expectation, with these `degrees_of_freedom`.
     """
-    return max(USUAL_R_HAT, (1 + _chance_excess(freedom, half, checks)) ** 0.5)
+    return max(USUAL_R_HAT, (1 + _chance_excess(degrees_of_freedom, half_length, checks)) ** 0.5)
 
 
 def convergence_limits(chains: int, draws: int, checks: int) -> tuple[float, float]:
-    """The largest R-hat and the smallest effective size that count as converged, for one run.
+    """The largest R-hat and the smallest effective sample size that count as converged.
 
-    arviz counts variance between chains as an autocorrelation at every lag, so chance also lowers
-    the effective size of short chains below the usual 100 for each.
+    arviz counts variance between chains as an autocorrelation at every lag, so chance alone can
+    bring the effective sample size of short chains below the usual 100 per chain.
     """
     halves, total = 2 * max(chains, 2), chains * draws
     excess = _chance_excess(halves - 1, total / halves, checks)
-    ess = total / (_STEPS_PER_SAMPLE + draws * excess / (1 + excess))
+    ess = total / (_AUTOCORRELATION_TIME + draws * excess / (1 + excess))
     return r_hat_limit(halves - 1, total / halves, checks), min(_USUAL_ESS_PER_CHAIN * chains, ess)
 
 
-def _chance_excess(freedom: float, half: float, checks: int) -> float:
-    """How far the square of R-hat can pass one by chance."""
-    return float(_STEPS_PER_SAMPLE * chdtri(freedom, _FALSE_ALARMS / checks) / freedom - 1) / half
+def _chance_excess(degrees_of_freedom: float, half_length: float, checks: int) -> float:
+    """The amount by which the square of R-hat can exceed one by chance."""
+    quantile = chdtri(degrees_of_freedom, _FALSE_ALARM_RATE / checks)
+    return float(_AUTOCORRELATION_TIME * quantile / degrees_of_freedom - 1) / half_length
 
 
-def r_hat_and_ess(values: np.ndarray, most: int = 64) -> tuple[np.ndarray, np.ndarray]:
-    """Rank-normalised split R-hat and bulk effective size, for (chains, draws, elements).
+def r_hat_and_ess(values: np.ndarray, max_elements: int = 64) -> tuple[np.ndarray, np.ndarray]:
+    """Rank-normalised split R-hat and bulk effective sample size of (chains, draws, elements).
 
-    arviz takes a millisecond for an element, so it sees only the `most` whose means or spreads
-    differ most between parts of the chains. The others, and constants, count as perfect.
+    arviz takes a millisecond per element, so it is given only the `max_elements` whose means or
+    spreads differ most between segments of the chains. The other elements, and constant ones, are
+    reported as perfectly mixed.
     """
     from arviz_stats.base import array_stats
 
@@ -52,21 +54,27 @@ def r_hat_and_ess(values: np.ndarray, most: int = 64) -> tuple[np.ndarray, np.nd
     varying = np.flatnonzero(np.ptp(values, axis=(0, 1)) > 0)
     if not len(varying):
         return r_hat, ess
-    if len(varying) > most:
-        varying = varying[np.argsort(-_disagreement(values[..., varying]))[:most]]
+    if len(varying) > max_elements:
+        worst_first = np.argsort(-_variance_between_segments(values[..., varying]))
+        varying = varying[worst_first[:max_elements]]
     chosen = np.moveaxis(values[..., varying], -1, 0)
-    # arviz gives no R-hat for one chain, so that its halves stand in for two.
-    several = chosen if chains > 1 else chosen[..., draws % 2 :].reshape(len(varying), 2, -1)
+    # arviz gives no R-hat for one chain, so its two halves are passed as two chains.
+    for_r_hat = chosen if chains > 1 else chosen[..., draws % 2 :].reshape(len(varying), 2, -1)
     with np.errstate(divide="ignore", invalid="ignore"):  # A chain that never moves.
-        r_hat[varying] = np.minimum(np.nan_to_num(array_stats.rhat(several), nan=1), LARGEST_R_HAT)
+        r_hat[varying] = np.minimum(
+            np.nan_to_num(array_stats.rhat(for_r_hat), nan=1), LARGEST_R_HAT
+        )
         ess[varying] = array_stats.ess(chosen)
     return r_hat, ess
 
 
-def _disagreement(values: np.ndarray) -> np.ndarray:
-    """The share of each element's variance that lies between parts of the chains."""
-    length = values.shape[1] // _PARTS
-    parts = values[:, : _PARTS * length].reshape(-1, length, values.shape[2])
-    both = np.stack([parts, np.abs(parts - parts.mean(axis=(0, 1)))])
-    total = both.var(axis=(1, 2))
-    return (both.mean(axis=2).var(axis=1) / np.where(total > 0, total, 1)).max(axis=0)
+def _variance_between_segments(values: np.ndarray) -> np.ndarray:
+    """The share of each element's variance that lies between segments of the chains.
+
+    It is computed for the draws and for their absolute deviations, and the larger is returned.
+    """
+    length = values.shape[1] // _SEGMENTS
+    segments = values[:, : _SEGMENTS * length].reshape(-1, length, values.shape[2])
+    series = np.stack([segments, np.abs(segments - segments.mean(axis=(0, 1)))])
+    total = series.var(axis=(1, 2))
+    return (series.mean(axis=2).var(axis=1) / np.where(total > 0, total, 1)).max(axis=0)

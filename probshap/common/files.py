@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Write files atomically."""
 
 import os
 import shutil
@@ -10,9 +10,9 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block succeeds.
+    """Yield a temporary path, which replaces `path` only if the block succeeds.
 
-    As with a plain write, a link is followed, and an earlier file's permissions stay.
+    As with a plain write, a symbolic link is followed and an existing file keeps its permissions.
     """
     target = Path(path).resolve()
     if not target.parent.is_dir():

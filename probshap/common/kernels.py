@@ -1,4 +1,7 @@
-"""Compile loops with numba. Only modules that are imported on demand may import this one."""
+"""Compile loops with numba.
+
+Importing numba is slow, so only modules that are imported on demand may import this one.
+"""
 
 from functools import partial
 from typing import Any
@@ -7,7 +10,10 @@ import numba
 
 
 def kernel(function: Any = None, **options: Any) -> Any:
-    """Compile without the GIL, and keep the result on disk if any cache folder is writable."""
+    """A decorator that compiles a function with `numba.njit` and releases the GIL.
+
+    The compiled code is cached on disk if a cache folder is writable.
+    """
     if function is None:
         return partial(kernel, **options)
     jit = partial(numba.njit, nogil=True, error_model="numpy", **options)

@@ -1,4 +1,4 @@
-"""Posterior draws and their convergence, from any of the containers that users keep them in."""
+"""Read posterior draws, and check their convergence, from a dict, numpyro or arviz."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -7,12 +7,12 @@ import numpy as np
 
 from probshap.common.convergence import convergence_limits, r_hat_and_ess
 
-_MOST_DIVERGENCES = 0.01
-_FEWEST_DRAWS = 8  # In a chain; arviz needs four in each half.
+_MAX_DIVERGENCE_RATE = 0.01
+_MIN_DRAWS = 8  # Per chain; arviz needs four in each half.
 
 
 class Convergence(NamedTuple):
-    """What `judge_posterior` finds.
+    """The result of `judge_posterior`.
 
     Attributes
     ----------
@@ -20,7 +20,7 @@ class Convergence(NamedTuple):
         The worst `r_hat` and `ess_bulk`, the share of `divergences` if the container records
         them, and `converged`. It is empty if there is nothing to judge.
     caution
-        A sentence for the user, unless the chains have converged.
+        A warning for the user, or None if the chains have converged.
     """
 
     figures: dict[str, float | bool]
@@ -28,7 +28,7 @@ class Convergence(NamedTuple):
 
 
 def read_posterior(posterior: Any) -> dict[str, np.ndarray]:
-    """Each parameter's draws along one leading axis, chain after chain.
+    """Each parameter's draws, with the chains concatenated along the first axis.
 
     `posterior` is a dict of arrays with draws on the first axis, a numpyro `MCMC` that has run,
     or an arviz tree (or its `posterior` group).
@@ -54,18 +54,18 @@ def read_posterior(posterior: Any) -> dict[str, np.ndarray]:
 def judge_posterior(
     posterior: Any, names: Collection[str] | None = None, subject: str = "the posterior"
 ) -> Convergence:
-    """arviz's diagnostics for the parameters `names` (by default all) of any such container.
+    """Check convergence with arviz's diagnostics, for the parameters `names` (by default all).
 
-    A dict does not say where its chains end, so it is judged as one chain, less any parameter
-    that is sorted and so cannot be one. `subject` is what the caution calls the posterior.
+    A dict does not say where its chains end, so it is treated as one chain. A parameter whose draws
+    are sorted cannot be a chain, and is skipped. `subject` names the posterior in the caution.
     """
-    chains, diverging = _sampler_record(posterior)
-    values, owners = _elements(read_posterior(posterior), names)
+    chains, diverging = _chains_and_divergences(posterior)
+    values, parameters = _elements(read_posterior(posterior), names)
     if isinstance(posterior, Mapping) and not hasattr(posterior, "data_vars"):
         steps = np.diff(values, axis=0)
         unsorted = (steps > 0).any(axis=0) & (steps < 0).any(axis=0)
-        values, owners = values[:, unsorted], owners[unsorted]
-    if not len(owners) or len(values) < _FEWEST_DRAWS * chains:
+        values, parameters = values[:, unsorted], parameters[unsorted]
+    if not len(parameters) or len(values) < _MIN_DRAWS * chains:
         return Convergence({})
 
     draws = len(values) // chains
@@ -73,17 +73,17 @@ def judge_posterior(
     stuck = diverging is not None and not np.ptp(values, axis=0).any()
     figures = {"r_hat": float(r_hat.max()), "ess_bulk": 1.0 if stuck else float(ess.min())}
     faults = ["no draw differs from the first"] if stuck else []
-    max_r_hat, min_ess = convergence_limits(chains, draws, len(owners))
+    max_r_hat, min_ess = convergence_limits(chains, draws, len(parameters))
     if r_hat.max() > max_r_hat:
-        faults.append(f"R-hat is {r_hat.max():.3g} for {owners[r_hat.argmax()]!r}")
+        faults.append(f"R-hat is {r_hat.max():.3g} for {parameters[r_hat.argmax()]!r}")
     if ess.min() < min_ess:
         faults.append(
             f"the bulk effective sample size is {ess.min():.0f} of {len(values)} draws for "
-            f"{owners[ess.argmin()]!r}"
+            f"{parameters[ess.argmin()]!r}"
         )
     if diverging is not None:
         figures["divergences"] = float(np.mean(diverging))
-        if figures["divergences"] > _MOST_DIVERGENCES:
+        if figures["divergences"] > _MAX_DIVERGENCE_RATE:
             faults.append(f"{figures['divergences']:.0%} of the transitions diverged")
     caution = (
         f"The chains of {subject} have not converged: {'; '.join(faults)}. Values and intervals "
@@ -95,16 +95,18 @@ def judge_posterior(
 def _elements(
     draws: Mapping[str, np.ndarray], names: Collection[str] | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A table of draws by finite scalar elements, and the parameter that each belongs to."""
+    """A matrix of draws by scalar elements, and each element's parameter. Only finite ones."""
     count = len(next(iter(draws.values())))
     flat = {n: a.reshape(count, -1) for n, a in draws.items() if names is None or n in names}
     values = np.hstack([np.zeros((count, 0)), *flat.values()])
-    owners = np.array([name for name, a in flat.items() for _ in range(a.shape[1])], dtype=object)
+    parameters = np.array(
+        [name for name, a in flat.items() for _ in range(a.shape[1])], dtype=object
+    )
     finite = np.isfinite(values).all(axis=0)
-    return values[:, finite], owners[finite]
+    return values[:, finite], parameters[finite]
 
 
-def _sampler_record(posterior: Any) -> tuple[int, Any]:
+def _chains_and_divergences(posterior: Any) -> tuple[int, Any]:
     """The number of chains, and which transitions diverged if that was recorded."""
     if hasattr(posterior, "get_samples") and posterior.last_state is not None:
         return posterior.num_chains, posterior.get_extra_fields().get("diverging")

@@ -1,4 +1,4 @@
-"""The one style of progress bar."""
+"""Progress bars, in one style for the whole package."""
 
 import sys
 from typing import Any
@@ -9,7 +9,7 @@ _QUIET_SECONDS = 2.0
 
 
 def progress_bar(label: str, unit: str, progress: bool | None, **options: Any) -> tqdm:
-    """`progress` shows or hides it. By default it appears after two seconds."""
+    """A bar that `progress` shows or hides. With None, it appears after two seconds."""
     return tqdm(
         desc=label,
         unit=f" {unit}",

@@ -1,6 +1,6 @@
-"""Feature distributions: each draws some columns given others, under a posterior.
+"""Models of the features' joint distribution, which draw some columns given others.
 
-The configurable families, such as `TreeFamily`, are imported when they are first asked for.
+The configurable families, such as `TreeFamily`, are imported on first use.
 """
 
 from typing import TYPE_CHECKING
@@ -45,8 +45,8 @@ def __getattr__(name: str) -> type:
         from probshap.families.mechanisms import Mechanisms
 
         return Mechanisms
-    for family, title in FAMILIES.items():
-        if name == title:
+    for family, class_name in FAMILIES.items():
+        if name == class_name:
             return family_class(family)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -16,16 +16,16 @@ from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.host_callback import on_host
 from probshap.families.resampling.weighted_row_sampling import (
     MaskGroup,
-    batches,
-    pick_in_groups,
-    question,
+    group_by_mask,
+    masks_and_values,
+    sample_within_strata,
 )
 from probshap.tables import Training
 
-MOST_CELLS = 100_000
-MOST_NUMBERS = 32
-# A rule such as "these columns add up to 1" is believed once this many rows obey it.
-_ROWS_FOR_A_RULE = 50
+MAX_CELLS = 100_000
+MAX_DISTINCT_NUMBERS = 32
+# From this many rows on, the prior keeps constraints such as "these columns add up to 1".
+_MIN_ROWS_FOR_CONSTRAINTS = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,16 +52,16 @@ class CategoricalFamily:
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
         levels = [np.unique(cells) for cells in training.matrix.T]
-        for column, own in zip(training.schema.columns, levels, strict=True):
-            if not column.has_levels and len(own) > MOST_NUMBERS:
+        for column, values in zip(training.schema.columns, levels, strict=True):
+            if not column.has_levels and len(values) > MAX_DISTINCT_NUMBERS:
                 raise ValueError(
                     f"The 'categorical' family cannot take column {column.name!r}, which holds "
-                    f"{len(own)} different numbers. Bin it, or use the default family."
+                    f"{len(values)} different numbers. Bin it, or use the default family."
                 )
-        if (cells := prod(map(len, levels))) > MOST_CELLS:
+        if (cells := prod(map(len, levels))) > MAX_CELLS:
             raise ValueError(
                 f"The 'categorical' family cannot take these columns, whose joint table has "
-                f"{cells:,} cells; the most is {MOST_CELLS:,}. Use the default family."
+                f"{cells:,} cells; the limit is {MAX_CELLS:,}. Use the default family."
             )
         return JointTable(training, levels, self.prior)
 
@@ -70,18 +70,19 @@ class JointTable(FeatureModel):
     """`table` lists every combination, and the parameters are their log probabilities."""
 
     name = "categorical"
-    effort = 2.5  # Other probabilities pick other cells, so little noise cancels between draws.
+    effort = 2.5  # Different draws select different cells, so little noise cancels between them.
 
     def __init__(self, training: Training, levels: list[np.ndarray], prior: float) -> None:
-        self.levels, self.sizes = levels, np.array([len(own) for own in levels])
+        self.levels, self.sizes = levels, np.array([len(column) for column in levels])
         self.strides = np.cumulative_prod(self.sizes[::-1], include_initial=True)[-2::-1]
         codes = np.array(list(map(np.searchsorted, levels, training.matrix.T)))
         weights = training.weights / len(training)
-        margins = (np.bincount(own, weights) for own in codes)
+        margins = (np.bincount(column, weights) for column in codes)
         base = reduce(np.kron, margins)
         cells = np.arange(len(base)) // self.strides[:, None] % self.sizes[:, None]
-        if training.effective_size >= _ROWS_FOR_A_RULE:
-            base *= np.where(_obeys_linear_rules(cells.T, np.unique(codes, axis=1).T), 1, 1e-12)
+        if training.effective_size >= _MIN_ROWS_FOR_CONSTRAINTS:
+            allowed = _satisfies_linear_constraints(cells.T, np.unique(codes, axis=1).T)
+            base *= np.where(allowed, 1, 1e-12)
         counts = np.bincount(self.strides @ codes, weights, len(base)) * training.effective_size
         self.concentration = counts + prior * base / base.sum()
         self.table = np.column_stack(list(map(np.take, levels, cells)))
@@ -91,10 +92,10 @@ class JointTable(FeatureModel):
         return np.log(self.concentration / self.concentration.sum())
 
     def draws(self, count: int, seed: int) -> Params:
-        # Gamma(a) is Gamma(a + 1) * Uniform**(1 / a), whose logarithm survives a tiny `a`.
-        first, second = np.random.default_rng(seed).spawn(2)
+        # Gamma(a) is Gamma(a + 1) * Uniform**(1 / a), whose logarithm is finite for tiny `a`.
+        gamma_rng, uniform_rng = np.random.default_rng(seed).spawn(2)
         a, shape = self.concentration, (count, len(self.concentration))
-        logs = np.log(first.gamma(a + 1, size=shape)) - second.exponential(size=shape) / a
+        logs = np.log(gamma_rng.gamma(a + 1, size=shape)) - uniform_rng.exponential(size=shape) / a
         return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)
 
     def unseen(self, matrix: np.ndarray) -> np.ndarray:
@@ -105,20 +106,23 @@ class JointTable(FeatureModel):
         return 1
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
-        (masks, x), out = question(query), jax.ShapeDtypeStruct((), jnp.int32)
-        row = on_host(partial(self._pick, query.step), out, params, masks, x, stream.u[0])
+        masks, x = masks_and_values(query)
+        out = jax.ShapeDtypeStruct((), jnp.int32)
+        row = on_host(partial(self._sample_cells, query.step), out, params, masks, x, stream.u[0])
         return jnp.asarray(self.table[:, query.step.columns])[row]
 
-    def _pick(self, step: Step, out: np.ndarray, *arrays: np.ndarray) -> None:
+    def _sample_cells(self, step: Step, out: np.ndarray, *arrays: np.ndarray) -> None:
         out[:] = 0
-        for batch in batches(step, out, *arrays):
-            groups = partial(self._groups, batch.given)
-            levels, sizes, start, rows = self.cache.get(batch.given.tobytes(), groups)
-            group = _locate(batch, levels, sizes)
-            pick_in_groups(batch, group, batch.u[batch.samples], start, rows, True)
+        for group in group_by_mask(step, out, *arrays):
+            tables = partial(self._conditional_tables, group.given)
+            levels, sizes, start, rows = self.cache.get(group.given.tobytes(), tables)
+            combination = _number_combinations(group, levels, sizes)
+            sample_within_strata(
+                group, combination, group.u[group.samples], start, rows, log_weights=True
+            )
 
-    def _groups(self, given: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The given columns' values, and the cells in the order of those."""
+    def _conditional_tables(self, given: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The given columns' levels, and the cells grouped by their combination of those levels."""
         cells = np.arange(len(self.table))
         levels, key = np.full((len(given), self.sizes.max()), np.nan), np.zeros_like(cells)
         for i, j in enumerate(given):
@@ -128,22 +132,24 @@ class JointTable(FeatureModel):
         return levels, self.sizes[given], start, np.argsort(key, kind="stable").astype(np.int32)
 
 
-def _obeys_linear_rules(cells: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Which cells keep every linear identity of the seen ones, as one-hot columns and copies do."""
-    shifted = (seen - seen[0]).astype(float)
-    rules = null_space(shifted.T @ shifted, rcond=1e-13)
-    return (np.abs((cells - seen[0]) @ rules) < 1e-6).all(axis=1)
+def _satisfies_linear_constraints(cells: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Which cells satisfy every linear identity of the observed ones, such as a one-hot code's."""
+    shifted = (observed - observed[0]).astype(float)
+    constraints = null_space(shifted.T @ shifted, rcond=1e-13)
+    return (np.abs((cells - observed[0]) @ constraints) < 1e-6).all(axis=1)
 
 
 @kernel
-def _locate(batch: MaskGroup, levels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Number each sample's combination of given values. A blank is its column's last level."""
-    x, places, queries = batch.x, batch.places, batch.samples
-    group = np.zeros(len(queries), np.int32)
-    for sample, query in enumerate(queries):
-        for i in range(len(places)):
-            value, code = x[query, places[i]], 0
+def _number_combinations(group: MaskGroup, levels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Number each sample's combination of given values. Missing is a column's last level."""
+    x, positions, samples = group.x, group.positions, group.samples
+    combination = np.zeros(len(samples), np.int32)
+    for turn, sample in enumerate(samples):
+        for i in range(len(positions)):
+            value, code = x[sample, positions[i]], 0
             for level in range(1, sizes[i]):
                 code += value > (levels[i, level - 1] + levels[i, level]) / 2
-            group[sample] = group[sample] * sizes[i] + (sizes[i] - 1 if np.isnan(value) else code)
-    return group
+            if np.isnan(value):
+                code = sizes[i] - 1
+            combination[turn] = combination[turn] * sizes[i] + code
+    return combination

@@ -17,11 +17,11 @@ from probshap.families.base import (
     require_rows,
     varying_columns,
 )
-from probshap.families.normal import condition, standard_normal
-from probshap.families.normal_scores import Scales
+from probshap.families.normal import Affine, condition, standard_normal
+from probshap.families.normal_scores import NormalScores
 from probshap.tables import Training
 
-_LEAST_EIGENVALUE = 1e-6
+_MIN_EIGENVALUE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,11 @@ class CopulaFamily:
 
 
 class Copula(FeatureModel):
-    """Parameters are the margins, the latent correlations, and how much each score explains.
+    """Parameters are the margins, the latent correlations, and the variance each score explains.
 
-    A tied value only bounds its latent normal number. Its score is that number's mean, and
-    counts as a noisy reading of it, so that ties neither weaken nor sharpen a dependence.
+    A tied value only bounds its latent normal variable. Its score is that variable's conditional
+    mean, and is treated as a noisy measurement of it, so that ties neither weaken nor strengthen a
+    dependence.
     """
 
     name = "copula"
@@ -59,57 +60,63 @@ class Copula(FeatureModel):
 
     def __init__(self, training: Training) -> None:
         self.schema, self.weights = training.schema, training.weights
-        self.scales = Scales(training)
-        self.untied = np.array([len(own.values) == len(training) for own in self.scales.each])
+        self.normal_scores = NormalScores(training)
+        self.untied = np.array(
+            [len(scale.values) == len(training) for scale in self.normal_scores.columns]
+        )
 
     def plug_in(self) -> Params:
         return self._fit(self.weights)
 
     def draws(self, count: int, seed: int) -> Params:
         rng, rows = np.random.default_rng(seed), len(self.weights)
-        each = [self._fit(self.weights * rng.exponential(size=rows)) for _ in range(count)]
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+        fits = [self._fit(self.weights * rng.exponential(size=rows)) for _ in range(count)]
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
         prepared = self.prepare(params, query, stream.u[None])
-        return self._members(params, prepared, query, query.parent_values[:, None])[:, 0]
+        return self._draw_members(params, prepared, query, query.parent_values[:, None])[:, 0]
 
-    def prepare(self, params: Params, query: Query, u: jax.Array) -> Any:
+    def prepare(self, params: Params, query: Query, u: jax.Array) -> tuple[Affine, jax.Array]:
         cov = params["correlation"] + jnp.diag((1 / params["explained"] - 1) * query.given)
         affine = condition(jnp.zeros(len(cov)), cov, query)
         return affine.without_noise(), affine.noise(standard_normal(u.T))
 
     def draw_block(self, params: Params, prepared: Any, query: Query, key: jax.Array) -> jax.Array:
-        return self._members(params, prepared, query, query.parent_values)
+        return self._draw_members(params, prepared, query, query.parent_values)
 
-    def _members(
+    def _draw_members(
         self, params: Params, prepared: Any, query: Query, parents: jax.Array
     ) -> jax.Array:
         step, margins, (affine, noise) = query.step, params["margins"], prepared
 
-        def readings(columns: tuple[int, ...], values: jax.Array) -> jax.Array:
-            scores = jax.vmap(partial(self.scales.scores, margins, columns), 1, 1)(values)
+        def measurements(columns: tuple[int, ...], values: jax.Array) -> jax.Array:
+            scores = jax.vmap(partial(self.normal_scores.scores, margins, columns), 1, 1)(values)
             return scores / params["explained"][np.array(columns, int), None]
 
-        fixed = readings(step.columns, query.values[:, None])
-        scores = affine.mean(readings(step.parents, parents), fixed) + noise
-        return jax.vmap(partial(self.scales.values, margins, step.columns), 1, 1)(scores)
+        fixed = measurements(step.columns, query.values[:, None])
+        scores = affine.mean(measurements(step.parents, parents), fixed) + noise
+        return jax.vmap(partial(self.normal_scores.values, margins, step.columns), 1, 1)(scores)
 
     def _fit(self, weights: np.ndarray) -> Params:
-        margins, columns = self.scales.weigh(weights)
+        margins, columns = self.normal_scores.fit_margins(weights)
         scores = np.array(columns)
         cov = (scores * weights) @ scores.T / weights.sum()
         variance = np.where(np.diag(cov) > 1e-12, np.diag(cov), 1)
-        # A column without ties falls short of variance 1 only by the size of the sample.
+        # Without ties, the scores' variance is below 1 only because the sample is finite.
         explained = np.where(self.untied, 1, variance)
         gain = np.sqrt(variance * explained)
         correlation = cov / np.outer(gain, gain)
         np.fill_diagonal(correlation, 1)
-        return {"margins": margins, "correlation": _definite(correlation), "explained": explained}
+        return {
+            "margins": margins,
+            "correlation": _positive_definite(correlation),
+            "explained": explained,
+        }
 
 
-def _definite(correlation: np.ndarray) -> np.ndarray:
+def _positive_definite(correlation: np.ndarray) -> np.ndarray:
     """A nearby correlation matrix that is positive definite."""
     values, vectors = np.linalg.eigh(correlation)
-    cov = (vectors * np.maximum(values, _LEAST_EIGENVALUE)) @ vectors.T
+    cov = (vectors * np.maximum(values, _MIN_EIGENVALUE)) @ vectors.T
     return cov / np.sqrt(np.outer(np.diag(cov), np.diag(cov)))

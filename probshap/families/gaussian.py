@@ -22,17 +22,18 @@ from probshap.families.base import (
     require_rows,
     varying_columns,
 )
-from probshap.families.normal import condition, draw_normal, standard_normal
+from probshap.families.linear_algebra import bartlett_factor
+from probshap.families.normal import Affine, condition, draw_normal, standard_normal
 from probshap.tables import Column, Schema, Training
 from probshap.tables.containers import Container
 
-# The prior is worth this many rows, centred on the columns' own means and variances. It keeps
-# the posterior proper when one column copies another, and is otherwise lost among the data.
+# The prior is worth this many rows, and is centred on the columns' means and variances. It keeps
+# the posterior proper when one column copies another, and otherwise has a negligible effect.
 PRIOR_ROWS = 0.01
 
 
 class Normal(FeatureModel):
-    """Parameters are a mean and a covariance of the standardised columns."""
+    """A multivariate normal, parametrised by the mean and covariance of standardised columns."""
 
     name = "gaussian"
     factorises = True
@@ -44,15 +45,15 @@ class Normal(FeatureModel):
         """Whether some column holds whole numbers, so that samples are not quite normal."""
         return any(column.kind == "integer" for column in self.schema.columns)
 
-    def moments(self, params: Params) -> tuple[Any, Any]:
-        """The mean and covariance on the columns' own scales, of one draw or a stack of them."""
+    def moments(self, params: Params) -> tuple[jax.Array, jax.Array]:
+        """The mean and covariance on the original scale, for one draw or a stack of draws."""
         scales = np.outer(self.spread, self.spread)
         return self.centre + self.spread * params["mean"], params["cov"] * scales
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
         return self._rounded(draw_normal(*self.moments(params), query, stream.u), query.step)
 
-    def prepare(self, params: Params, query: Query, u: jax.Array) -> Any:
+    def prepare(self, params: Params, query: Query, u: jax.Array) -> tuple[Affine, jax.Array]:
         affine = condition(*self.moments(params), query)
         return affine.without_noise(), affine.noise(standard_normal(u.T))
 
@@ -63,10 +64,11 @@ class Normal(FeatureModel):
 
     def _rounded(self, x: jax.Array, step: Step) -> jax.Array:
         columns = [self.schema.columns[j] for j in step.columns]
-        if not (whole := np.array([column.kind == "integer" for column in columns])).any():
+        is_integer = np.array([column.kind == "integer" for column in columns])
+        if not is_integer.any():
             return x
         low, high = np.transpose([column.limits for column in columns])
-        return jnp.where(whole, jnp.clip(jnp.rint(x), low, high), x)
+        return jnp.where(is_integer, jnp.clip(jnp.rint(x), low, high), x)
 
 
 class Gaussian(Normal):
@@ -144,12 +146,11 @@ class GaussianPosterior(Normal):
         return {"mean": np.zeros(len(self.schema)), "cov": self.scatter / (self.size - 1)}
 
     def draws(self, count: int, seed: int) -> Params:
-        # Bartlett's decomposition. Each array has its own stream, so early draws ignore `count`.
+        # Each array has its own random stream, so that the first draws do not depend on `count`.
         width = len(self.schema)
         below, diagonal, location = np.random.default_rng(seed).spawn(3)
-        bartlett = np.tril(below.normal(size=(count, width, width)), -1)
-        freedom = self.size + width - np.arange(width)
-        bartlett[:, *np.diag_indices(width)] = np.sqrt(diagonal.chisquare(freedom, (count, width)))
+        normals = below.normal(size=(count, width, width))[:, *np.tril_indices(width, -1)]
+        bartlett = bartlett_factor(np.full(count, self.size + width), width, normals, diagonal)
         root = np.linalg.cholesky(self.scatter) @ np.linalg.inv(bartlett).mT
         mean = np.matvec(root, location.normal(size=(count, width)))
         return {"mean": mean / np.sqrt(self.size + PRIOR_ROWS), "cov": root @ root.mT}
@@ -161,7 +162,8 @@ class GaussianFamily:
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
         for j in varying_columns(training):
-            if (column := training.schema.columns[j]).has_levels:
+            column = training.schema.columns[j]
+            if column.has_levels:
                 refuse_column("gaussian", column, "is categorical")
             if training.has_missing[j]:
                 refuse_column("gaussian", column, "has missing cells")
@@ -176,8 +178,10 @@ def _read_parameters(mean: Any, cov: Any) -> tuple[list | None, np.ndarray, np.n
         names = list(mean.index)
     if isinstance(cov, pd.DataFrame):
         names = names or list(cov.columns)
-        if odd := (set(names) ^ set(cov.columns)) | (set(names) ^ set(cov.index)):
-            raise ValueError(f"`mean` and `cov` must have the same names; see {listing(odd)}.")
+        if unmatched := (set(names) ^ set(cov.columns)) | (set(names) ^ set(cov.index)):
+            raise ValueError(
+                f"`mean` and `cov` must have the same names; see {listing(unmatched)}."
+            )
         cov = cov.loc[names, names]
     if names and len(set(names)) < len(names):
         raise ValueError(f"`mean` repeats a name among {listing(names)}.")

@@ -8,16 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
+from numpy.typing import ArrayLike, DTypeLike
 
 
 def on_host(
     function: Callable[..., None], out: jax.ShapeDtypeStruct, params: Any, *arguments: jax.Array
 ) -> jax.Array:
-    """One sample's result, from `function(out, params, draws, *arguments)`, which fills `out`.
+    """One sample's result, computed by `function(out, params, draws, *arguments)`.
 
-    There `out` and the `arguments` have a first axis for all the samples. `params`, a pytree whose
-    arrays are mapped alike, is too large to repeat: its first axis lists its distinct entries, and
-    `draws` says which one each sample uses. Samples are sorted by `draws`, and otherwise keep the
+    The function is called once for all mapped samples, and fills `out`. Its `out` and `arguments`
+    have a first axis of samples. `params` is a pytree whose arrays are all mapped in the same way.
+    It is too large to repeat for each sample, so its first axis lists its distinct entries, and
+    `draws` says which entry each sample uses. Samples are sorted by `draws`, and otherwise keep the
     order in which they are mapped.
     """
     # Unlike `pure_callback`, this keeps float64 on XLA's own threads.
@@ -25,24 +27,29 @@ def on_host(
     return call(params, *arguments)
 
 
-def read_only(array: Any, dtype: Any = None) -> np.ndarray:
+def read_only(array: ArrayLike, dtype: DTypeLike | None = None) -> np.ndarray:
     """A contiguous, read-only view or copy, so that numba compiles for one type of array."""
-    array = np.ascontiguousarray(array, dtype).view()
-    array.flags.writeable = False
-    return array
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 def _call(
-    function: Callable[..., None], rank: int, _: Any, out: Any, params: Any, *arguments: Any
+    function: Callable[..., None],
+    rank: int,
+    _context: object,
+    out: Any,
+    params: Any,
+    *arguments: Any,
 ) -> None:
-    """The last `rank` axes of `out` are one sample's, and those before them are mapped."""
+    """Flatten the mapped axes, and call `function`. The last `rank` axes are one sample's."""
     out = np.asarray(out)
     axes = out.ndim - rank
     batch, entries = out.shape[:axes], jax.tree.leaves(params)[0].shape[:axes]
-    outermost = sorted(range(axes), key=lambda axis: entries[axis] == 1)
+    draw_axes_first = sorted(range(axes), key=lambda axis: entries[axis] == 1)
 
     def by_draw(array: np.ndarray) -> np.ndarray:
-        return array.transpose(*outermost, *range(axes, array.ndim))
+        return array.transpose(*draw_axes_first, *range(axes, array.ndim))
 
     def flatten(array: np.ndarray) -> np.ndarray:
         return read_only(array.reshape(prod(array.shape[:axes]), *array.shape[axes:]))

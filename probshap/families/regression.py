@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from probshap.common.checks import require_flag
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream, require_rows
 from probshap.families.rows import TableRows
 from probshap.tables import Training
@@ -20,7 +21,7 @@ class RegressionFamily:
     ----------
     regressor
         An unfitted scikit-learn regressor. It receives standardised numbers, and indicators for
-        categories and blanks, and is fitted anew for each posterior draw. The default is a kernel
+        categories and missing cells, and is refitted for each draw. The default is a kernel
         ridge regression that finds all draws in one fit, or for a surrogate, gradient boosting.
     surrogate
         Whether one regressor, trained on rows with random columns hidden, serves all coalitions.
@@ -37,8 +38,7 @@ class RegressionFamily:
     surrogate: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.surrogate, bool):
-            raise TypeError(f"`surrogate` must be True or False, not {self.surrogate!r}.")
+        require_flag("surrogate", self.surrogate)
         if self.regressor is not None and not _is_regressor(self.regressor):
             raise TypeError(
                 "`regressor` must be a scikit-learn regressor, such as `LinearRegression()`, not "
@@ -50,7 +50,7 @@ class RegressionFamily:
         return Regressions(training, self)
 
 
-def _is_regressor(candidate: Any) -> bool:
+def _is_regressor(candidate: object) -> bool:
     from sklearn.base import is_regressor
 
     estimator = hasattr(candidate, "__sklearn_tags__") and not isinstance(candidate, type)
@@ -58,7 +58,7 @@ def _is_regressor(candidate: Any) -> bool:
 
 
 class Regressions(FeatureModel):
-    """The rows and settings for `RegressionGame`. Its only samples are whole training rows."""
+    """The training rows and settings of a `RegressionGame`. It samples only whole training rows."""
 
     name = "regression"
     inference = "Bayesian bootstrap"

@@ -1,4 +1,4 @@
-"""A table's own rows as a distribution, for marginal values."""
+"""The empirical distribution of a table's rows, for marginal values."""
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ class TableRows(FeatureModel):
     name = "the table's rows"
     inference = "Bayesian bootstrap"
     conditions = False
-    effort = 4  # Other weights pick other rows, so little noise cancels between draws.
+    effort = 4  # Different weights select different rows, so little noise cancels between draws.
     training: Training
 
     def __init__(self, training: Training) -> None:

@@ -1,4 +1,4 @@
-"""Read sequences from the forms that users keep them in."""
+"""Read sequences from lists, padded arrays and long tables."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class Sequences:
     lengths, labels
         One for each sequence.
     step_labels
-        A long table's own label for each step, under its column's name.
+        For a long table, each step's label, named after its column.
     """
 
     cells: Any
@@ -45,12 +45,12 @@ class Sequences:
 
     @cached_property
     def owner(self) -> np.ndarray:
-        """Each step's sequence."""
+        """The number of each step's sequence."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @cached_property
     def position(self) -> np.ndarray:
-        """Each step's place in its sequence, from zero."""
+        """Each step's position in its sequence, from zero."""
         return np.arange(len(self.owner)) - self.starts[self.owner]
 
     @property
@@ -60,12 +60,14 @@ class Sequences:
         )
 
     def named(self, names: Sequence[Hashable] | None) -> "Sequences":
-        """With these names for an array's features."""
+        """These sequences, with names for the features of an array."""
         if names is None:
             return self
         if isinstance(self.cells, pd.DataFrame):
             raise ValueError("`feature_names` is for arrays, and `train` has column names already.")
-        if isinstance(names, str) or len(names := list(names)) != self.cells.shape[1]:
+        if not isinstance(names, str):
+            names = list(names)
+        if isinstance(names, str) or len(names) != self.cells.shape[1]:
             raise ValueError(
                 f"`feature_names` must list the {self.cells.shape[1]} features, not {names!r}."
             )
@@ -84,7 +86,8 @@ def read_sequences(
         labels = pd.Index(list(data.keys()), tupleize_cols=False)
         return _read_list([each for _, each in data.items()], labels, argument)
     if hasattr(data, "shape") and len(data.shape) == 3:
-        _refuse_padding(array := as_array(data), argument)
+        array = as_array(data)
+        _refuse_padding(array, argument)
         return _read_padded(array, np.full(len(array), array.shape[1]), argument)
     if isinstance(data, list | tuple) or np.ndim(data) == 1:
         return _read_list(list(data), pd.RangeIndex(len(data)), argument)
@@ -138,7 +141,8 @@ def _read_padded(padded: np.ndarray, lengths: np.ndarray, argument: str) -> Sequ
             f"`{argument}` pads {count} sequences, so it needs {count} lengths or a mask of shape "
             f"{(count, longest)}, not {lengths.dtype} of shape {lengths.shape}."
         )
-    if (wrong := (lengths < 1) | (lengths != real.sum(axis=1))).any():
+    wrong = (lengths < 1) | (lengths != real.sum(axis=1))
+    if wrong.any():
         raise ValueError(
             f"`{argument}` gives sequence {wrong.argmax()} the length {lengths[wrong][0]}; each "
             f"must be a whole number from 1 to {longest}."
@@ -147,17 +151,17 @@ def _read_padded(padded: np.ndarray, lengths: np.ndarray, argument: str) -> Sequ
 
 
 def _refuse_padding(array: np.ndarray, argument: str) -> None:
-    """Padding is a run of blank steps at one end of some sequences, and nowhere else."""
+    """Refuse an array with runs of all-zero, all -1 or all-NaN steps at one end only."""
     if array.dtype.kind not in "biuf" or not array.size:
         return
-    for blank in (array == 0, array == -1, np.isnan(array)):
-        blank = blank.all(axis=2).astype(int)
-        change = np.diff(blank, axis=1)
+    for is_filler in (array == 0, array == -1, np.isnan(array)):
+        empty = is_filler.all(axis=2).astype(int)
+        change = np.diff(empty, axis=1)
         at_an_end = (change >= 0).all() or (change <= 0).all()
         # Two sequences of one yes-or-no feature could well end in "no" by chance.
-        if at_an_end and change.any() and blank.sum() * array.shape[2] >= 4:
+        if at_an_end and change.any() and empty.sum() * array.shape[2] >= 4:
             raise ValueError(
-                f"`{argument}` looks padded: sequence {change.any(axis=1).argmax()} has blank "
+                f"`{argument}` looks padded: sequence {change.any(axis=1).argmax()} has empty "
                 "steps at one end. Pass `(padded, lengths)`, with full lengths if they are real."
             )
 
@@ -166,30 +170,31 @@ def _read_long(
     frame: pd.DataFrame, argument: str, identifier: Hashable | None, step: Hashable | None
 ) -> Sequences:
     if identifier is None and step is None and frame.index.nlevels == 2:
-        owners, times = (frame.index.get_level_values(level) for level in (0, 1))
+        identifiers, times = (frame.index.get_level_values(level) for level in (0, 1))
     elif identifier is None or step is None:
         raise ValueError(
             f"`{argument}` is a table, so name its `identifier` and `step` columns, or make them "
             "its index. Put a single sequence in a list."
         )
     else:
-        owners = _key_column(frame, "identifier", identifier, argument)
+        identifiers = _key_column(frame, "identifier", identifier, argument)
         times = _key_column(frame, "step", step, argument)
         frame = frame.drop(columns=[identifier, step], errors="ignore")
-    if owners.hasnans or times.hasnans:
+    if identifiers.hasnans or times.hasnans:
         raise ValueError(f"`{argument}` has rows without an identifier or a step; drop them.")
     if times.inferred_type in ("string", "mixed", "mixed-integer"):
         raise TypeError(
-            f"The steps of `{argument}` are text, such as {times[0]!r}, which has no sure order. "
+            f"The steps of `{argument}` are text, such as {times[0]!r}, which has no clear order. "
             "Turn them into numbers or dates."
         )
-    if (keys := pd.MultiIndex.from_arrays([owners, times])).has_duplicates:
+    keys = pd.MultiIndex.from_arrays([identifiers, times])
+    if keys.has_duplicates:
         twice = keys[keys.duplicated()].tolist()
         raise ValueError(
             f"`{argument}` has several rows for the identifier and step {listing(twice, 3)}; give "
             "each row of a sequence its own step."
         )
-    owner, labels = pd.factorize(owners)
+    owner, labels = pd.factorize(identifiers)
     order = np.lexsort([pd.factorize(times, sort=True)[0], owner])
     cells = frame.iloc[order].reset_index(drop=True)
     return Sequences(cells, np.bincount(owner), pd.Index(labels), times[order])

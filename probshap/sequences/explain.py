@@ -1,4 +1,4 @@
-"""The front door for sequence models."""
+"""`explain_sequences`, the entry point for sequence models."""
 
 import os
 import time
@@ -75,7 +75,7 @@ def explain_sequences(
         features, all of one length and without padding, and gives one prediction for each.
     train, sequences
         The sequences to learn from, and those to explain: a list of arrays of steps by features,
-        a pair `(padded, lengths)`, or a long table. `train` may be what `fit_sequences` gave.
+        a pair `(padded, lengths)`, or a long table. `train` may also come from `fit_sequences`.
     by
         "running" shares the prediction so far among the features of each step, with its history
         held fixed. "feature", "step" and "cell" share the final prediction among features over
@@ -104,7 +104,7 @@ def explain_sequences(
 
     Examples
     --------
-    In a random walk, each step is credited with its own news.
+    In a random walk, each step is credited with its increment.
 
     >>> import numpy as np
     >>> walks = np.random.default_rng(0).normal(size=(2000, 3, 1)).cumsum(axis=1)
@@ -133,12 +133,12 @@ def explain_sequences(
     check_graph(graph, players, kind, asymmetric=False)
     graph = graph or ChainGraph([players.schema.table_names], confounding=True)
     wrapped = SequenceModel(model, rows.schema, rows.matrix[: explained.lengths[0]], output, scale)
-    wrapped.try_length(rows.matrix[: 1 if by == "running" else explained.lengths.min()])
+    wrapped.check_length(rows.matrix[: 1 if by == "running" else explained.lengths.min()])
     effort = read_effort(posterior, draws, samples, max_coalitions, wrapped.draws)
     view = VIEWS[by](
         train, explained, rows, players, graph, kind, asymmetric, wrapped, link, decompose, seed
     )
-    view.require_room(effort.coalitions)
+    view.check_size(effort.coalitions)
     pooled = by == "running" and kind == "marginal"
     if not pooled:
         _require_transitions(train, explained)
@@ -164,7 +164,7 @@ def explain_sequences(
     return SequenceExplanation.of(plain)
 
 
-def _check_choices(by: str, kind: str, graph: Any, asymmetric: bool) -> None:
+def _check_choices(by: str, kind: str, graph: ChainGraph | None, asymmetric: bool) -> None:
     require_choice("by", by, VIEWS)
     require_choice("kind", kind, ["causal", "marginal", "conditional"])
     if kind == "conditional" and by != "running":
@@ -193,7 +193,8 @@ def _settings(view: View, part: Part, by: str, pooled: bool) -> dict[str, Any]:
     features = train.pooled if pooled else train.models[-1].features
     lags = 0 if pooled else train.lags
     uses_graph = view.kind == "causal" or view.asymmetric
-    within = f"; within a step, {view.graph}" * (by != "step" and len(view.players) > 1)
+    within = f"; within a step, {view.graph}" if by != "step" and len(view.players) > 1 else ""
+    family = features.name if pooled else f"{features.name} transitions with {count(lags, 'lag')}"
     training = provenance.fingerprint(np.column_stack([train.matrix, train.position]))
     return {
         "by": by,
@@ -205,14 +206,14 @@ def _settings(view: View, part: Part, by: str, pooled: bool) -> dict[str, Any]:
         **provenance.describe(features, training, predictor, None),
         "graph": view.graph.describe() if uses_graph and by == "running" else None,
         "graph_text": f"steps in the order of time{within}" if uses_graph else None,
-        "family": features.name + f" transitions with {count(lags, 'lag')}" * (not pooled),
+        "family": family,
         "covers": provenance.covers(features, predictor, len(part.job.cases)),
         "seed": view.seed,
     }
 
 
 def _identity(view: View, settings: dict[str, Any]) -> dict[str, np.ndarray]:
-    """What a checkpoint must have been made with, beyond what the engine checks."""
+    """The settings and data that a checkpoint must match, besides those that the engine checks."""
     explained = np.column_stack([view.rows.matrix, view.sequences.position])
     fit = {"fit": (view.transitions.family, view.transitions.seed)}
     return provenance.identity(settings | fit) | {

@@ -23,7 +23,7 @@ class SequenceExplanation(Explanation):
     """An `Explanation` of sequences, whose steps are counted from zero.
 
     In the running view a row is one step, labelled by its sequence and step. In the others a row
-    is a sequence. Steps and cells past a sequence's end are no players of it: they hold zero, and
+    is a sequence. Steps and cells past a sequence's end are not its players: they hold zero, and
     summaries leave them out.
 
     Examples
@@ -62,8 +62,8 @@ class SequenceExplanation(Explanation):
         return pd.factorize(self._labels)[0]
 
     def widely_shared(self, rows: np.ndarray, least: int) -> "SequenceExplanation":
-        reach = self.mask[rows].sum(axis=0)
-        rare = np.flatnonzero((reach > 0) & (reach < least))
+        row_counts = self.mask[rows].sum(axis=0)
+        rare = np.flatnonzero((row_counts > 0) & (row_counts < least))
         return self._trimmed(int(rare[0])) if len(rare) else self
 
     @property
@@ -88,7 +88,7 @@ class SequenceExplanation(Explanation):
         return pd.DataFrame(result.values, result.table.index, columns)
 
     def sequence(self, label: Hashable = None) -> "SequenceExplanation":
-        """One sequence, with no steps but its own. If labels are not numbers, a position serves."""
+        """One sequence, without padding. If the labels are not numbers, a position also works."""
         known = self._labels.unique()
         if label is None and len(known) == 1:
             label = known[0]
@@ -119,7 +119,7 @@ class SequenceExplanation(Explanation):
         cells = rows[:, None], steps[:, None] * width + np.arange(width)
 
         def starts(values: np.ndarray, base: np.ndarray) -> np.ndarray:
-            """Of arrays whose first axis is for draws."""
+            """Each step's base value, from arrays whose first axis is for draws."""
             return base[:, rows] + (values.cumsum(axis=2) - values)[:, rows, steps * width]
 
         base, draws = starts(self.values[None], self.base_values[None])[0], self.draw_array
@@ -173,7 +173,7 @@ class SequenceExplanation(Explanation):
         """The players of one step, and their features."""
         players = dict(self.settings["step_players"])
         if self.by == "step":
-            return {"whole step": [name for own in players.values() for name in own]}
+            return {"whole step": [name for members in players.values() for name in members]}
         return players
 
     def _trimmed(self, count: int | None = None) -> "SequenceExplanation":
@@ -186,15 +186,15 @@ class SequenceExplanation(Explanation):
             self,
             tree=self.tree.isel(feature=slice(count)),
             players=players,
-            table=self.table[[LENGTH, *(name for own in players.values() for name in own)]],
+            table=self.table[[LENGTH, *(name for members in players.values() for name in members)]],
         )
 
     def _long_table(self, rows: np.ndarray, steps: np.ndarray) -> pd.DataFrame:
         def along_steps(name: Hashable) -> Any:
-            each = [self.table[cell_name(name, t)] for t in range(steps.max() + 1)]
-            return pd.concat(each, ignore_index=True).array[steps * len(self) + rows]
+            columns = [self.table[cell_name(name, t)] for t in range(steps.max() + 1)]
+            return pd.concat(columns, ignore_index=True).array[steps * len(self) + rows]
 
         labels = [self.table.index[rows], steps]
         index = pd.MultiIndex.from_arrays(labels, names=["sequence", "step"])
-        names = [name for own in self._step_players.values() for name in own]
+        names = [name for members in self._step_players.values() for name in members]
         return pd.DataFrame({name: along_steps(name) for name in names}, index)

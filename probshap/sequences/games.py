@@ -1,4 +1,4 @@
-"""The games of the four views, made so that new lengths seldom need a new compilation."""
+"""The games of the four views. Sequences of similar length share a compilation."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,23 +13,23 @@ from probshap.programs import FamilyProgram
 from probshap.sequences.programs import Rollout, StepProgram
 from probshap.sequences.transitions import Transitions
 
-_SHORTEST_BUCKET = 8
+_MIN_PADDED_LENGTH = 8
 _SAMPLES_PER_CALL = 5000
 _RUN = 8
 _NUMBERS_PER_CALL = 2**21
-_MOST_SOBOL_DIMENSIONS = 21_201
+_MAX_SOBOL_DIMENSIONS = 21_201
 
 
 class StepGame(SampledGame):
     """Draws one step given its history."""
 
-    thrift = 4  # A sequence is many rows, and each is dear.
+    thrift = 4  # Fewer default samples: a sequence has many rows, and each is expensive.
 
 
 class RolloutGame(SampledGame):
-    """Draws whole sequences of any length up to its source's.
+    """Draws whole sequences of any length up to that of its source.
 
-    Shorter ones are filled up here, with steps that no player, weight or predictor sees.
+    Shorter sequences are padded here, with steps that no player, weight or predictor uses.
     """
 
     source: Rollout
@@ -44,7 +44,7 @@ class RolloutGame(SampledGame):
         return np.ones(len(membership), dtype=bool)
 
     def shape(self, request: Request) -> Shape:
-        """One that does not depend on the length."""
+        """A block shape that does not depend on the length."""
         block, width = self.source.least_block, len(self.source.features.schema)
         slots = max(min(_SAMPLES_PER_CALL, _NUMBERS_PER_CALL // width) // block, _RUN)
         if request.draws is None:
@@ -54,20 +54,23 @@ class RolloutGame(SampledGame):
     def evaluate(
         self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
     ) -> Values:
-        def filled(array: np.ndarray, value: bool) -> np.ndarray:
-            spare = len(self.source.features.schema) - array.shape[-1]
-            return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, spare)], constant_values=value)
+        def padded(array: np.ndarray, value: bool) -> np.ndarray:
+            padding = len(self.source.features.schema) - array.shape[-1]
+            return np.pad(
+                array, [(0, 0)] * (array.ndim - 1) + [(0, padding)], constant_values=value
+            )
 
-        present, shown = filled(request.present, True), filled(request.shown, True)
+        present, shown = padded(request.present, True), padded(request.shown, True)
         request = replace(request, present=present, shown=shown)
-        return super().evaluate(predictor, filled(rows, False), request, meter)
+        return super().evaluate(predictor, padded(rows, False), request, meter)
 
 
 def step_game(
     transitions: Transitions, components: Sequence[Step], depth: int, seed: int
 ) -> StepGame:
     """The game of a step with `depth` steps of history."""
-    if (key := ("step", tuple(components), depth, seed)) not in transitions.games:
+    key = "step", tuple(components), depth, seed
+    if key not in transitions.games:
         program = StepProgram(transitions.models[depth], components)
         transitions.games[key] = StepGame(program, seed + depth)
     return transitions.games[key]
@@ -75,7 +78,8 @@ def step_game(
 
 def pooled_game(transitions: Transitions, seed: int) -> StepGame:
     """The game of a step whose absent features are those of any training step."""
-    if (key := ("pooled", seed)) not in transitions.games:
+    key = "pooled", seed
+    if key not in transitions.games:
         whole = Step(tuple(range(len(transitions.schema))), confounded=True)
         transitions.games[key] = StepGame(FamilyProgram(transitions.pooled, [whole]), seed)
     return transitions.games[key]
@@ -84,12 +88,13 @@ def pooled_game(transitions: Transitions, seed: int) -> StepGame:
 def rollout_game(
     transitions: Transitions, components: Sequence[Step], length: int, causal: bool, seed: int
 ) -> RolloutGame:
-    """The game of whole sequences, which lengths share up to each power of two."""
-    bucket = max(1 << max(length - 1, transitions.lags).bit_length(), _SHORTEST_BUCKET)
-    if (key := ("rollout", tuple(components), bucket, causal, seed)) not in transitions.games:
+    """The game of whole sequences. All lengths up to the next power of two share it."""
+    padded_length = max(1 << max(length - 1, transitions.lags).bit_length(), _MIN_PADDED_LENGTH)
+    key = "rollout", tuple(components), padded_length, causal, seed
+    if key not in transitions.games:
         programs = [StepProgram(model, components) for model in transitions.models]
-        source = Rollout(programs, transitions.steps, bucket, causal)
-        if source.uniforms > _MOST_SOBOL_DIMENSIONS:
+        source = Rollout(programs, transitions.steps, padded_length, causal)
+        if source.uniforms > _MAX_SOBOL_DIMENSIONS:
             raise ValueError(
                 f"A sequence of {length:,} steps and {len(transitions.schema)} features is too "
                 "long to be drawn whole. Explain its last steps, or use `by='running'`."

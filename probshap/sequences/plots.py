@@ -1,13 +1,14 @@
 """Plots with the steps of a sequence along an axis."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize, to_rgba
+from matplotlib.collections import QuadMesh
+from matplotlib.colors import Colormap, Normalize, to_rgba
 from matplotlib.ticker import MaxNLocator
 
 from probshap.common.checks import require_choice, shown
@@ -19,7 +20,7 @@ from probshap.results.intervals import Posterior
 from probshap.results.sampling import Sampling, per_row, read_sampling
 from probshap.sequences.explanation import SequenceExplanation
 
-_MOST_NUMBERED_STEPS = 30
+_MAX_NUMBERED_STEPS = 30
 
 
 class SequencePlots(Plots):
@@ -97,7 +98,7 @@ class SequencePlots(Plots):
         return overview.bar(result.by_step, **self._by_step(**options))
 
     def _by_step(self, **options: Any) -> dict[str, Any]:
-        """Options that have a value for each row of the result, with one for each step instead."""
+        """Repeat the options that have a value per sequence, so that they have one per step."""
         result = self._subject
         if result.by != "running":
             rows = result.step_rows()[0]
@@ -136,7 +137,13 @@ class SequencePlots(Plots):
             return overview.beeswarm(steps, output=output, prob=prob, ax=ax, **sizes)
         return _swarm_by_step(steps.for_output(output), max_features, max_rows, prob, ax)
 
-    def _of_row(self, plot: Any, sequence: Hashable, step: int | None, options: Any) -> Axes:
+    def _of_row(
+        self,
+        plot: Callable[..., Axes],
+        sequence: Hashable,
+        step: int | None,
+        options: dict[str, Any],
+    ) -> Axes:
         running = self._subject.by == "running"
         if running and step is None and isinstance(sequence, tuple) and len(sequence) == 2:
             sequence, step = sequence
@@ -179,7 +186,7 @@ def _heatmap(
     _step_axis(ax, positions, 0)
     cut = plot_data.left_out(len(order), len(names))
     title = _title(steps, "Ranks by step" if rank else "Heatmap")
-    return style.finish(ax, title, "Step", _over(steps), covers, cut)
+    return style.finish(ax, title, "Step", _averaging_note(steps), covers, cut)
 
 
 def _lines(
@@ -195,7 +202,7 @@ def _lines(
     positions, values = _by_position(steps, sampling, absolute)
     order, (lower, upper) = plot_data.most_important(steps, max_features), values.bounds(prob)
     ax, keys = style.axes(ax, 4.0), []
-    marker = "o" if len(positions) <= _MOST_NUMBERED_STEPS else None
+    marker = "o" if len(positions) <= _MAX_NUMBERED_STEPS else None
     for j, color in zip(order, overview.palette(len(order)), strict=True):
         keys += ax.plot(positions, values.mean[:, j], color=color, marker=marker, markersize=4)
         if values.has_interval:
@@ -209,7 +216,9 @@ def _lines(
     ax.set_ylabel(style.contribution(steps, name, width=34))
     style.legend(ax, keys, [names[j] for j in order])
     cut = plot_data.left_out(len(order), len(names))
-    return style.finish(ax, _title(steps, f"{name} by step"), "Step", _over(steps), covers, cut)
+    return style.finish(
+        ax, _title(steps, f"{name} by step"), "Step", _averaging_note(steps), covers, cut
+    )
 
 
 def _value_mesh(ax: Axes, values: Posterior, prob: float, label: str) -> None:
@@ -224,21 +233,21 @@ def _value_mesh(ax: Axes, values: Posterior, prob: float, label: str) -> None:
 def _rank_mesh(ax: Axes, ranks: np.ndarray, count: int) -> None:
     colors = colormaps["Blues_r"].resampled(count)
     mesh = _mesh(ax, ranks, colors, Normalize(0.5, count + 0.5))
-    if len(ranks) <= _MOST_NUMBERED_STEPS:
+    if len(ranks) <= _MAX_NUMBERED_STEPS:
         for (x, y), rank in np.ndenumerate(ranks):
             ink = "white" if rank <= (count + 1) / 2.2 else style.INK
             ax.text(x, y, str(rank), color=ink, ha="center", va="center", fontsize="small")
-    _whole_bar(ax, mesh, "Rank").invert_yaxis()
+    _integer_colorbar(ax, mesh, "Rank").invert_yaxis()
 
 
-def _whole_bar(ax: Axes, mappable: Any, label: str) -> Axes:
+def _integer_colorbar(ax: Axes, mappable: ScalarMappable, label: str) -> Axes:
     """A colour bar for whole numbers."""
     bar = style.colorbar(ax, mappable, label)
     bar.set_ticks(MaxNLocator(6, integer=True, min_n_ticks=1))
     return bar.ax
 
 
-def _mesh(ax: Axes, cells: np.ndarray, colors: Any, scale: Normalize) -> Any:
+def _mesh(ax: Axes, cells: np.ndarray, colors: Colormap, scale: Normalize) -> QuadMesh:
     """`cells` is steps by lanes."""
     x, y = (np.arange(size + 1) - 0.5 for size in cells.shape)
     ax.hlines(y, x[0], x[-1], color="white", linewidth=1.5)
@@ -267,7 +276,7 @@ def _swarm_by_step(
     for lane, (values, colors) in enumerate(lanes):
         overview.swarm(ax, lane, values, colors, np.ptp(cells.mean), prob)
     if steps.settings["by"] != "step":
-        _whole_bar(ax, scale, "Step")
+        _integer_colorbar(ax, scale, "Step")
     cut = plot_data.left_out(len(order), len(names))
     return style.finish(ax, _title(steps), style.contribution(steps), covers, sampled, cut)
 
@@ -299,7 +308,7 @@ def _retitled(ax: Axes, title: str) -> Axes:
     return ax
 
 
-def _over(steps: Explanation) -> str:
+def _averaging_note(steps: Explanation) -> str:
     count = len(_sequences(steps))
     return f"Means over those of {count:,} sequences that reach each step." if count > 1 else ""
 
@@ -307,8 +316,7 @@ def _over(steps: Explanation) -> str:
 def _step_axis(ax: Axes, positions: np.ndarray, shift: float) -> None:
     """Label columns that stand at 0, 1, 2 and so on, plus `shift`."""
     locator = MaxNLocator(12, steps=[1, 2, 5, 10], integer=True)
-    ticks = np.intersect1d(range(len(positions)), locator.tick_values(0, len(positions))).astype(
-        int
-    )
+    candidates = locator.tick_values(0, len(positions))
+    ticks = np.intersect1d(range(len(positions)), candidates).astype(int)
     ax.set_xticks(ticks + shift, map(str, positions[ticks]))
     ax.set_xlabel("Step")

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from probshap.common.arithmetic import ceil_div
 from probshap.predictors import Predictor, PredictorDraws
 from probshap.predictors.blackbox import BlackBox
 from probshap.predictors.draws import Members
@@ -21,12 +22,12 @@ from probshap.tables import Schema
 from probshap.tables.containers import Container
 
 _CELLS_PER_CALL = 2**20
-_MOST_PER_CALL = 4096
-_CELLS_WAITING = 2**22
+_MAX_BATCH = 4096
+_MAX_QUEUED_CELLS = 2**22
 
 
 @dataclass(frozen=True)
-class Whole:
+class WholeLayout:
     """Samples whose columns are the cells of `length` steps, one step after another."""
 
     length: int
@@ -41,21 +42,21 @@ class Whole:
 
 
 @dataclass(frozen=True)
-class Running:
-    """Samples that are windows: each ends in one step, and that step's number among `steps`."""
+class RunningLayout:
+    """Samples that are windows. Each ends with the current step, and then its index in `steps`."""
 
     steps: np.ndarray
     position: np.ndarray
 
     @classmethod
-    def of(cls, schema: Schema, matrix: np.ndarray, position: np.ndarray) -> "Running":
+    def of(cls, schema: Schema, matrix: np.ndarray, position: np.ndarray) -> "RunningLayout":
         return cls(_as_array(schema).decode(matrix.T), position)
 
     def lengths(self, samples: np.ndarray) -> np.ndarray:
         return self.position[samples[-1].astype(np.intp)] + 1
 
     def last_steps(self, schema: Schema, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Their numbers, and their features."""
+        """The current steps' indices, and their features."""
         return samples[-1].astype(np.intp), schema.decode(samples[-len(schema) - 1 : -1])
 
     def table(self, schema: Schema, samples: np.ndarray) -> np.ndarray:
@@ -67,7 +68,7 @@ class Running:
 
 
 class SequenceModel:
-    """A user's model, tried once on an encoded sequence (steps, features) for all layouts."""
+    """A user's model, checked once on an encoded sequence (steps, features) for all layouts."""
 
     def __init__(
         self,
@@ -77,21 +78,23 @@ class SequenceModel:
         output: Hashable | None,
         scale: str | None,
     ) -> None:
-        schema, posterior, self.several = _as_array(schema), None, False
+        schema, posterior, self.is_ensemble = _as_array(schema), None, False
         if not isinstance(model, PredictorDraws):
             calls = [find_call(model, schema)]
         elif model.posterior is None:
-            calls, self.several = [find_call(each, schema) for each in model.models], True
+            calls, self.is_ensemble = [find_call(each, schema) for each in model.models], True
         else:
             calls = [Call(function_name(model.function), model.function, Inputs.whole(schema))]
             posterior = model.posterior
-        self.boxes = [_Box(call, schema, example, output, scale, posterior) for call in calls]
-        self.draws = len(calls) if self.several else self.boxes[0].draws
+        self.boxes = [
+            _SequenceBlackBox(call, schema, example, output, scale, posterior) for call in calls
+        ]
+        self.draws = len(calls) if self.is_ensemble else self.boxes[0].draws
 
-    def try_length(self, example: np.ndarray) -> None:
-        """Fail now, and not after a fit, if the model is tied to one length."""
+    def check_length(self, example: np.ndarray) -> None:
+        """Raise an error before the fit if the model cannot take a sequence of this length."""
         try:
-            self.reading(Whole(len(example)), example.size).predict(example.reshape(-1, 1))
+            self.for_layout(WholeLayout(len(example)), example.size).predict(example.reshape(-1, 1))
         except Exception as error:
             error.add_note(
                 f"This came from trying `model` on sequences of length {len(example)}. It must "
@@ -99,28 +102,29 @@ class SequenceModel:
             )
             raise
 
-    def reading(self, layout: Whole | Running, columns: int) -> Predictor:
-        """The predictor of samples in this layout, which have so many columns."""
-        boxes = [box.reading(layout, columns) for box in self.boxes]
-        return Members(boxes) if self.several else boxes[0]
+    def for_layout(self, layout: WholeLayout | RunningLayout, columns: int) -> Predictor:
+        """A predictor for samples that have this layout and number of columns."""
+        boxes = [box.for_layout(layout, columns) for box in self.boxes]
+        return Members(boxes) if self.is_ensemble else boxes[0]
 
 
-class _Box(BlackBox):
-    """Batches come in few sizes, since many models compile anew for each size."""
+class _SequenceBlackBox(BlackBox):
+    """Calls the model with only a few batch sizes, since many models recompile for each size."""
 
     def __init__(self, call: Call, schema: Schema, example: np.ndarray, *choices: Any) -> None:
-        self.layout: Whole | Running = Whole(len(example))
+        self.layout: WholeLayout | RunningLayout = WholeLayout(len(example))
         self.states: Any = None
         function = call.function
         self.compiles = is_jitted(function.step if isinstance(function, Recurrent) else function)
         call = replace(call, inputs=Inputs.whole(schema))
         super().__init__(call, schema, example.reshape(1, -1), *choices)
 
-    def reading(self, layout: Whole | Running, columns: int) -> "_Box":
+    def for_layout(self, layout: WholeLayout | RunningLayout, columns: int) -> "_SequenceBlackBox":
         other = copy(self)
-        other.layout, other.batch = layout, max(min(_CELLS_WAITING // columns, self.batch), 1)
-        if isinstance(model := self.call.function, Recurrent) and isinstance(layout, Running):
-            size = self._filled((layout.position == 0).sum(), _MOST_PER_CALL)
+        other.layout, other.batch = layout, max(min(_MAX_QUEUED_CELLS // columns, self.batch), 1)
+        model = self.call.function
+        if isinstance(model, Recurrent) and isinstance(layout, RunningLayout):
+            size = self._batch_size((layout.position == 0).sum(), _MAX_BATCH)
             other.states = model.states(layout.steps, layout.position, size)
         return other
 
@@ -129,23 +133,24 @@ class _Box(BlackBox):
         if self.states is not None:
             lengths = np.ones_like(lengths)
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(lengths)) + 1), len(lengths)]):
-            most = min(_CELLS_PER_CALL // (lengths[start] * len(self.schema)), _MOST_PER_CALL)
-            size = _power_of_four(max(most // 2, 1))
+            limit = min(_CELLS_PER_CALL // (lengths[start] * len(self.schema)), _MAX_BATCH)
+            size = _next_power_of_four(max(limit // 2, 1))
             for first in range(start, stop, size):
                 piece = samples[:, first : min(first + size, stop)]
                 count = piece.shape[1]
-                if count < (full := self._filled(count, size)):
+                full = self._batch_size(count, size)
+                if count < full:
                     piece = piece[:, np.arange(full) % count]
                 parts.append(super().predict(piece, draw)[:count])
         return np.concatenate(parts)
 
-    def _filled(self, count: int, size: int) -> int:
-        """The batch for `count` sequences, if a full one has `size`."""
-        return size if self.compiles else min(_power_of_four(max(count, 2)), size)
+    def _batch_size(self, count: int, size: int) -> int:
+        """The padded batch size for `count` sequences, when a full batch has `size`."""
+        return size if self.compiles else min(_next_power_of_four(max(count, 2)), size)
 
     def _returned(self, function: Any, samples: np.ndarray, draw: int) -> Any:
         if self.states is not None:
-            assert isinstance(self.layout, Running)
+            assert isinstance(self.layout, RunningLayout)
             ends, last = self.layout.last_steps(self.schema, samples)
             return function.step(jax.tree.map(lambda a: a.take(ends, 0), self.states), last)[1]
         batch = self.layout.table(self.schema, samples)
@@ -163,5 +168,5 @@ def _as_array(schema: Schema) -> Schema:
     return replace(schema, container=Container("array"))
 
 
-def _power_of_four(least: int) -> int:
-    return 4 ** -(-int(least - 1).bit_length() // 2)
+def _next_power_of_four(minimum: int) -> int:
+    return 4 ** ceil_div(int(minimum - 1).bit_length(), 2)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -32,9 +32,9 @@ class StepProgram(ChainProgram):
             Step(drawn(s.columns), history + drawn(s.parents), s.confounded) for s in components
         ]
         super().__init__(model.features, shifted)
-        self.stand_ins = _StandIns(model.features)
-        # Set members of a confounded component are drawn all the same, if that is cheaper than to
-        # factorise a covariance for each mask.
+        self.impute_unseen = _UnseenImputer(model.features)
+        # If the step is one confounded component, drawing its set members too avoids factorising a
+        # covariance for each mask.
         alone = len(self.steps) == 1 and self.steps[0].confounded
         self.draws_all = alone and model.features.factorises
 
@@ -46,45 +46,52 @@ class StepProgram(ChainProgram):
         return [*jnp.unstack(row[: self.now]), *jnp.unstack(drawn), row[-1]], {}
 
     def advance(
-        self, params: Params, history: jax.Array, cells: jax.Array, on: jax.Array, stream: Stream
+        self,
+        params: Params,
+        history: jax.Array,
+        cells: jax.Array,
+        is_set: jax.Array,
+        stream: Stream,
     ) -> jax.Array:
-        """The step after `history`, with the features that are `on` set to `cells`."""
-        if (carried := self.model.carried).any():
-            cells, on = jnp.where(carried & ~on, history[-self.width :], cells), on | carried
-        window = self.stand_ins(jnp.concatenate([history, cells, jnp.zeros(1)]))
-        mask = carried if self.draws_all else on
+        """The step after `history`, where the features in the mask `is_set` take their `cells`."""
+        carried = self.model.carried
+        if carried.any():
+            cells = jnp.where(carried & ~is_set, history[-self.width :], cells)
+            is_set = is_set | carried
+        window = self.impute_unseen(jnp.concatenate([history, cells, jnp.zeros(1)]))
+        mask = carried if self.draws_all else is_set
         present = jnp.concatenate([np.ones(self.now, bool), mask, np.ones(1, bool)])
         sample, _ = super().intervene(params, window, present, stream)
         drawn = jnp.stack(sample[self.now : -1])
-        return jnp.where(on, cells, jnp.where(self.model.blank, jnp.nan, drawn))
+        return jnp.where(is_set, cells, jnp.where(self.model.always_missing, jnp.nan, drawn))
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
         used = super().in_use(present)
         return used | (used.any(axis=1, keepdims=True) & self.draws_all)
 
 
-class _StandIns:
-    """Puts a typical value in place of a category or blank that a window's column never held.
+class _UnseenImputer:
+    """Replaces a category or missing cell that a window's column never held with a typical value.
 
-    An event that only ever ends a sequence, for one, has never been a parent.
+    For example, an event that only ever ends a sequence never occurs in a lagged column.
     """
 
     def __init__(self, features: FeatureModel) -> None:
         assert features.training is not None
         columns = features.schema.columns
-        self.levelled = np.array([column.has_levels for column in columns])
+        self.has_levels = np.array([column.has_levels for column in columns])
         codes = np.r_[np.arange(max(len(column.levels) for column in columns) + 1), np.nan]
         self.unseen = features.unseen(np.repeat(codes[:, None], len(columns), axis=1))
         cells = features.training.matrix
         self.typical = np.nanquantile(cells, 0.5, axis=0, method="lower")
-        for j in np.flatnonzero(self.levelled):
+        for j in np.flatnonzero(self.has_levels):
             self.typical[j] = np.bincount(cells[~np.isnan(cells[:, j]), j].astype(int)).argmax()
 
     def __call__(self, window: jax.Array) -> jax.Array:
-        unseen: Any = False
-        if self.levelled.any():
+        unseen: jax.Array | bool = False
+        if self.has_levels.any():
             codes = jnp.clip(window, 0, len(self.unseen) - 2).astype(int)
-            unseen = jnp.asarray(self.unseen)[codes, np.arange(len(codes))] & self.levelled
+            unseen = jnp.asarray(self.unseen)[codes, np.arange(len(codes))] & self.has_levels
         return jnp.where(
             jnp.where(jnp.isnan(window), self.unseen[-1], unseen), self.typical, window
         )
@@ -110,41 +117,42 @@ class Rollout(Source):
     def intervene(
         self, params: Params, row: jax.Array, present: jax.Array, stream: Stream
     ) -> tuple[jax.Array, Notes]:
-        cells, on = row.reshape(self.length, -1), self._set_cells(present)
+        cells, is_set = row.reshape(self.length, -1), self._set_cells(present)
 
-        def advance(depth: int, history: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
-            t, cells, on, u = step
-            own = replace(stream, u=u, key=jax.random.fold_in(stream.key, t))
-            drawn = self.programs[depth].advance(params[depth], history, cells, on, own)
+        def advance(depth: int, history: jax.Array, step: tuple) -> tuple[jax.Array, jax.Array]:
+            t, cells, is_set, u = step
+            step_stream = replace(stream, u=u, key=jax.random.fold_in(stream.key, t))
+            drawn = self.programs[depth].advance(params[depth], history, cells, is_set, step_stream)
             return jnp.concatenate([history, drawn])[self.width :], drawn
 
-        # The latest steps tend to matter most, so they take the first and most even uniforms.
-        history, opening, left = jnp.zeros(self.lags * self.width), [], self.uniforms
+        # The latest steps tend to matter most, so they take the first Sobol dimensions.
+        history, opening, remaining = jnp.zeros(self.lags * self.width), [], self.uniforms
         for t, program in enumerate(self.programs[:-1]):
-            u, left = stream.u[left - program.uniforms : left], left - program.uniforms
-            history, drawn = advance(t, history, (t, cells[t], on[t], u))
+            u = stream.u[remaining - program.uniforms : remaining]
+            remaining = remaining - program.uniforms
+            history, drawn = advance(t, history, (t, cells[t], is_set[t], u))
             opening.append(drawn)
         times = jnp.arange(self.lags, self.length)
-        u = stream.u[:left].reshape(len(times), self.programs[-1].uniforms)[::-1]
-        steps = times, cells[self.lags :], on[self.lags :], u
-        _, later = jax.lax.scan(lambda *both: advance(self.lags, *both), history, steps)
+        u = stream.u[:remaining].reshape(len(times), self.programs[-1].uniforms)[::-1]
+        steps = times, cells[self.lags :], is_set[self.lags :], u
+        _, later = jax.lax.scan(partial(advance, self.lags), history, steps)
         return jnp.concatenate([*opening, later.ravel()]), {}
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
-        on, parts = self._set_cells(present), []
+        is_set, parts = self._set_cells(present), []
         for t in reversed(range(self.length)):
             program = self.programs[min(t, self.lags)]
-            parts.append(program.in_use(np.pad(on[:, t], [(0, 0), (program.now, 1)])))
+            parts.append(program.in_use(np.pad(is_set[:, t], [(0, 0), (program.now, 1)])))
         return np.hstack(parts)
 
-    def _set_cells(self, present: Any) -> Any:
+    def _set_cells[Mask: (np.ndarray, jax.Array)](self, present: Mask) -> Mask:
         """The cells that need no drawing: (..., steps, features)."""
-        on = present.reshape(*present.shape[:-1], self.length, self.width)
+        is_set = present.reshape(*present.shape[:-1], self.length, self.width)
         if self.causal:
-            return on
-        # Once all later cells are present, no sample of them is ever seen.
-        open_steps = (~on.all(axis=-1))[..., ::-1].cumsum(axis=-1)[..., ::-1]
-        return on & (open_steps == 0)[..., None]
+            return is_set
+        # Once all later cells are present, their samples are never used.
+        open_steps = (~is_set.all(axis=-1))[..., ::-1].cumsum(axis=-1)[..., ::-1]
+        return is_set & (open_steps == 0)[..., None]
 
 
 class _Unrolled(FeatureModel):
@@ -161,7 +169,7 @@ class _Unrolled(FeatureModel):
         return self._missing
 
     def draws(self, count: int, seed: int) -> Params:
-        """Separate fits are drawn independently, and one that serves twice is drawn alike."""
+        """Separate fits get independent draws. Steps that share a fit also share its draws."""
         last = len(self.models) - 1
         return tuple(
             model.draws(count, seed + (last if model is self.models[-1] else depth))

@@ -1,4 +1,4 @@
-"""Models that carry a state from step to step, so that no history is read twice."""
+"""Models that carry a state from step to step, so that each history is processed only once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,28 +42,28 @@ class Recurrent:
 
     def __call__(self, batch: np.ndarray) -> Any:
         """The last prediction for each of an array of sequences by steps by features."""
-        state, prediction = self._starts(len(batch)), None
+        state, prediction = self._initial_states(len(batch)), None
         for features in np.ascontiguousarray(np.swapaxes(batch, 0, 1)):
             state, prediction = self.step(state, features)
         return prediction
 
     def states(self, steps: np.ndarray, position: np.ndarray, size: int) -> Any:
-        """The state before each of many sequences' `steps`, from calls on `size` at a time."""
+        """The state before each of the concatenated `steps`, for `size` sequences at a time."""
         starts = np.flatnonzero(position == 0)
-        lengths, places, states = np.diff(starts, append=len(position)), [], []
+        lengths, indices, states = np.diff(starts, append=len(position)), [], []
         longest_first = np.argsort(-lengths, kind="stable")
-        for some in np.split(longest_first, range(size, len(starts), size)):
-            state, batch = self._starts(size), np.resize(some, size)
-            for t in range(lengths[some[0]]):
-                going = (lengths[some] > t).sum()
-                places.append(starts[some[:going]] + t)
-                states.append(jax.tree.map(lambda a, n=going: np.array(a)[:n].copy(), state))
-                # A sequence that has ended repeats its last step, and is read no more.
+        for group in np.split(longest_first, range(size, len(starts), size)):
+            state, batch = self._initial_states(size), np.resize(group, size)
+            for t in range(lengths[group[0]]):
+                active = (lengths[group] > t).sum()
+                indices.append(starts[group[:active]] + t)
+                states.append(jax.tree.map(lambda a, n=active: np.array(a)[:n].copy(), state))
+                # A sequence that has ended repeats its last step, and its states are not stored.
                 state, _ = self.step(
                     state, steps[starts[batch] + np.minimum(t, lengths[batch] - 1)]
                 )
-        order = np.argsort(np.concatenate(places))
+        order = np.argsort(np.concatenate(indices))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *states)
 
-    def _starts(self, count: int) -> Any:
+    def _initial_states(self, count: int) -> Any:
         return jax.tree.map(lambda a: np.repeat(np.asarray(a)[None], count, axis=0), self.start)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from probshap.common.arithmetic import ceil_div
 from probshap.common.checks import require_choice, require_count
 from probshap.families import Family, FeatureModel
 from probshap.families.base import Params
@@ -16,9 +17,9 @@ from probshap.sequences.data import Sequences, read_sequences
 from probshap.sequences.lags import choose_lags
 from probshap.tables import Column, Schema, Training
 
-# An opening step has its own model if the sequences outnumber that model's columns by this much.
+# An opening step gets a separate model if the sequences outnumber its columns by this much.
 _SPARE_SEQUENCES = 10
-_FEWEST_BLOCKS = 32
+_MIN_BLOCKS = 32
 _FEW_VALUES = 16
 
 
@@ -30,17 +31,17 @@ class StepModel:
     ----------
     features
         A model of windows. A window holds `lags` steps, the oldest first, then the current step,
-        and last a constant column in which an explained row can carry its number.
+        and last a constant column in which an explained row stores its index.
     depth
         How many of the earlier steps exist.
-    carried, blank
+    carried, always_missing
         Masks of the features that are copied from the step before, and that are always missing.
     """
 
     features: FeatureModel
     depth: int
     carried: np.ndarray
-    blank: np.ndarray
+    always_missing: np.ndarray
 
 
 class Transitions:
@@ -62,7 +63,9 @@ class Transitions:
         self.family, self.seed = family, seed
         self.steps = Training.read(train.cells, argument="train")
         self.schema = self.steps.schema
-        self.matrix, self.position = _in_own_order(self.schema.read(train.cells).matrix, train)
+        self.matrix, self.position = _in_canonical_order(
+            self.schema.read(train.cells).matrix, train
+        )
         self.count = len(train)
         if isinstance(lags, str):
             require_choice("lags", lags, ["auto"])
@@ -92,7 +95,7 @@ class Transitions:
         shared = self._fit(later, self.lags)
         opening = [
             self._fit(self.position == depth, depth)
-            if self._has_own_model(depth)
+            if self._has_separate_model(depth)
             else replace(shared, depth=depth, carried=self.static & (depth > 0))
             for depth in range(self.lags)
         ]
@@ -101,7 +104,7 @@ class Transitions:
     @cached_property
     def pooled(self) -> "PooledSteps":
         """All training steps as they are, in windows without lags."""
-        longest = -(-len(self.matrix) // _FEWEST_BLOCKS)
+        longest = ceil_div(len(self.matrix), _MIN_BLOCKS)
         blocks = np.cumsum(self.position % longest == 0) - 1
         windows = take_windows(self.matrix, self.position, np.arange(len(blocks)), 0)
         windows[:, -1] = 0
@@ -109,25 +112,28 @@ class Transitions:
 
     def cautions(self) -> list[str]:
         notes = [note for model in self.models for note in model.features.cautions({})]
-        if not all(map(self._has_own_model, range(self.lags))):
+        if not all(map(self._has_separate_model, range(self.lags))):
             notes.append(
                 "Too few training sequences show how one begins, so its opening steps are drawn "
                 "as if from the middle of a sequence."
             )
         return list(dict.fromkeys(notes))
 
-    def _has_own_model(self, depth: int) -> bool:
+    def _has_separate_model(self, depth: int) -> bool:
         return (self.position == depth).sum() >= (depth + 1) * len(self.schema) + _SPARE_SEQUENCES
 
     def _fit(self, which: np.ndarray, depth: int) -> StepModel:
-        """Columns that can tell nothing are made constant, which every family passes over."""
+        """Fit some steps' windows. Uninformative columns are set to zero, so families skip them."""
         windows = take_windows(self.matrix, self.position, np.flatnonzero(which), self.lags)
-        width, blank = len(self.schema), np.isnan(windows).all(axis=0)
-        windows[:, blank | np.r_[np.tile(self.static, self.lags), np.zeros(width, bool), True]] = 0
+        width, always_missing = len(self.schema), np.isnan(windows).all(axis=0)
+        redundant = np.r_[np.tile(self.static, self.lags), np.zeros(width, bool), True]
+        windows[:, always_missing | redundant] = 0
         windows = windows[np.lexsort(windows.T[::-1])]
         training = Training(window_schema(self.schema, self.lags), windows, np.ones(len(windows)))
         features = fit_training(training, self.family, self.seed + depth)
-        return StepModel(features, depth, self.static & (depth > 0), blank[-width - 1 : -1])
+        return StepModel(
+            features, depth, self.static & (depth > 0), always_missing[-width - 1 : -1]
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"games": {}}
@@ -177,7 +183,7 @@ def fit_sequences(
     """
     sequences = read_sequences(train, "train", identifier, step).named(feature_names)
     transitions = Transitions(sequences, family, lags, require_count("seed", seed, least=0))
-    _ = transitions.models
+    _ = transitions.models  # Fit now; the property is cached.
     return transitions
 
 
@@ -187,7 +193,7 @@ class PooledSteps(TableRows):
     name = "the training steps"
 
     def __init__(self, schema: Schema, windows: np.ndarray, blocks: np.ndarray) -> None:
-        order = _like_with_like(windows)
+        order = _stratified_order(windows)
         super().__init__(Training(schema, windows[order], np.ones(len(order))))
         self.blocks = blocks[order]
 
@@ -196,7 +202,7 @@ class PooledSteps(TableRows):
         return np.cumsum(gamma[:, self.blocks], axis=1)
 
 
-def _like_with_like(rows: np.ndarray) -> np.ndarray:
+def _stratified_order(rows: np.ndarray) -> np.ndarray:
     """An order in which evenly spaced rows are a stratified sample.
 
     Columns of few values sort first, and a k-d tree of the others breaks their ties.
@@ -213,7 +219,7 @@ def _like_with_like(rows: np.ndarray) -> np.ndarray:
 
 
 def window_schema(schema: Schema, lags: int) -> Schema:
-    """Unlike a table's columns, a window's stay in the order of time."""
+    """The schema of windows. Its columns are in the order of time, and not sorted by name."""
     times = [*(f"t-{lag}" for lag in range(lags, 0, -1)), "t"]
     columns = (*unrolled_columns(schema, times), Column("row"))
     return Schema(columns, tuple(column.name for column in columns))
@@ -237,7 +243,7 @@ def take_windows(
     return np.column_stack([cells.reshape(len(ends), -1), ends])
 
 
-def _in_own_order(matrix: np.ndarray, train: Sequences) -> tuple[np.ndarray, np.ndarray]:
+def _in_canonical_order(matrix: np.ndarray, train: Sequences) -> tuple[np.ndarray, np.ndarray]:
     """Steps and their positions, with sequences sorted so that no fit depends on their order."""
     first = matrix[train.starts]
     totals = np.add.reduceat(np.nan_to_num(matrix) * (train.position + 1)[:, None], train.starts)

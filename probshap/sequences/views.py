@@ -1,4 +1,4 @@
-"""The four views, each as jobs for the engine."""
+"""The four views of a sequence model, each turned into jobs for the engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
@@ -21,21 +21,21 @@ from probshap.predictors import Predictor
 from probshap.programs import steps_of
 from probshap.sequences.data import Sequences
 from probshap.sequences.games import pooled_game, rollout_game, step_game
-from probshap.sequences.predictor import Running, SequenceModel, Whole
+from probshap.sequences.predictor import RunningLayout, SequenceModel, WholeLayout
 from probshap.sequences.transitions import Transitions, cell_name, take_windows
 from probshap.tables import Rows
 
-type Described = dict[Hashable, list[Hashable]]
+type PlayerColumns = dict[Hashable, list[Hashable]]
 
 LENGTH = "length"
 """The column of a result's table that holds each sequence's length, if players are steps."""
 
-_MOST_MASK_CELLS = 2**27
+_MAX_MASK_CELLS = 2**27
 
 
 @dataclass(frozen=True)
 class Part:
-    """A job for the result's rows at `index`. Its players are the result's first ones."""
+    """A job for the result's rows at `index`. Its players are the first players of the result."""
 
     index: np.ndarray
     job: Job
@@ -44,7 +44,7 @@ class Part:
 
 @dataclass(frozen=True)
 class View(ABC):
-    """One way to cut a prediction into rows and players.
+    """One way to divide a sequence model's predictions into rows and players.
 
     Attributes
     ----------
@@ -68,33 +68,35 @@ class View(ABC):
 
     @abstractmethod
     def parts(self) -> Iterator[Part]:
-        """The jobs. One that can be refused for its size comes first."""
+        """The jobs, with the largest first, so that a refusal for size comes early."""
 
     @abstractmethod
     def table(self) -> pd.DataFrame:
         """The data behind the result, a line for each of its rows."""
 
-    def require_room(self, max_coalitions: int | None) -> None:
-        """Refuse a job whose list of coalitions alone would not fit, before it is made."""
-        players = len(described := self.describe())
+    def check_size(self, max_coalitions: int | None) -> None:
+        """Refuse a job whose list of coalitions would not fit in memory, before building it."""
+        described = self.describe()
+        players = len(described)
         cells = sum(map(len, described.values()))
         entries = min(max_coalitions or 20 * players, 2**players)
         if self.decompose and self.kind != "marginal":
             entries *= 1 + players // 2
-        if not self.asymmetric and entries * cells > _MOST_MASK_CELLS:
+        if not self.asymmetric and entries * cells > _MAX_MASK_CELLS:
+            option = " with `decompose`" if self.decompose else ""
             raise ValueError(
                 f"{players:,} players over {cells:,} cells are too many for symmetric values"
-                f"{' with `decompose`' * self.decompose}. Use `asymmetric=True`, which needs far "
+                f"{option}. Use `asymmetric=True`, which needs far "
                 "fewer coalitions, a view with fewer players, or shorter sequences."
             )
 
-    def describe(self) -> Described:
+    def describe(self) -> PlayerColumns:
         """The result's players, and their columns in `table`."""
         return self.players.describe()
 
     @cached_property
     def unseen(self) -> np.ndarray:
-        """A mask of the cells that hold what no training step did."""
+        """A mask of the categories and missing cells that never occur in the training steps."""
         return self.transitions.steps.unseen(self.rows.matrix)
 
     @cached_property
@@ -123,8 +125,8 @@ class RunningView(View):
 
     def parts(self) -> Iterator[Part]:
         position, lags = self.sequences.position, 0 if self._pooled else self.transitions.lags
-        layout = Running.of(self.rows.schema, self.rows.matrix, position)
-        predictor = self.model.reading(layout, (lags + 1) * len(self.players.schema) + 1)
+        layout = RunningLayout.of(self.rows.schema, self.rows.matrix, position)
+        predictor = self.model.for_layout(layout, (lags + 1) * len(self.players.schema) + 1)
         # In this order, neighbouring rows are prefixes of one length, and share the model's calls.
         ordered = np.argsort(position, kind="stable")
         for depth in range(min(lags, position.max()) + 1):
@@ -164,14 +166,14 @@ class RunningView(View):
 
 
 class _WholeView(View):
-    """A row is a whole sequence. Each length has a job, and so players, of its own."""
+    """A row is a whole sequence. Each length has a separate job, with its own players."""
 
     @abstractmethod
     def _membership(self, length: int) -> tuple[np.ndarray, np.ndarray]:
         """A mask of players by cells, and the players in the result's order."""
 
     def _before(self, length: int, within: np.ndarray) -> np.ndarray:
-        """Who must precede whom, given that order `within` a step."""
+        """Which players must precede which, given the order `within` a step."""
         return within
 
     def parts(self) -> Iterator[Part]:
@@ -180,9 +182,9 @@ class _WholeView(View):
     def _part(self, length: int) -> Part:
         causal = self.kind == "causal"
         index = np.flatnonzero(self.sequences.lengths == length)
-        places = self.sequences.starts[index, None] + np.arange(length)
+        indices = self.sequences.starts[index, None] + np.arange(length)
         matrix, matters, unseen = (
-            cells[places].reshape(len(index), -1)
+            cells[indices].reshape(len(index), -1)
             for cells in (self.rows.matrix, self._matters, self.unseen)
         )
         membership, order = self._membership(length)
@@ -194,7 +196,7 @@ class _WholeView(View):
                 ),
                 lambda within: self._before(length, within),
             ),
-            self.model.reading(Whole(length), 2 * matrix.shape[1]),
+            self.model.for_layout(WholeLayout(length), 2 * matrix.shape[1]),
             self.link,
             self.seed,
         )
@@ -202,14 +204,14 @@ class _WholeView(View):
 
 
 class FeatureView(_WholeView):
-    """A player is one feature in all steps. The table holds its mean, or its commonest value."""
+    """A player is one feature in all steps. The table holds its mean, or its mode."""
 
     def table(self) -> pd.DataFrame:
         def typical(cells: pd.Series) -> pd.Series:
             grouped = cells.groupby(self.sequences.owner)
             if types.is_numeric_dtype(cells):
                 return grouped.mean()
-            return grouped.agg(lambda own: own.mode(dropna=False).iloc[0])
+            return grouped.agg(lambda group: group.mode(dropna=False).iloc[0])
 
         columns = {name: typical(cells) for name, cells in self.rows.frame.items()}
         return pd.DataFrame(columns).set_axis(self.sequences.labels)
@@ -219,7 +221,7 @@ class FeatureView(_WholeView):
 
 
 class StepView(_WholeView):
-    """A player is one step. The table holds every cell, blank past a sequence's end."""
+    """A player is one step. The table holds every cell, with NaN past a sequence's end."""
 
     def table(self) -> pd.DataFrame:
         frame, sequences = self.rows.frame, self.sequences
@@ -230,7 +232,7 @@ class StepView(_WholeView):
         wide = wide.set_axis(names, axis=1).set_axis(sequences.labels)
         return pd.concat([pd.Series(sequences.lengths, wide.index, name=LENGTH), wide], axis=1)
 
-    def describe(self) -> Described:
+    def describe(self) -> PlayerColumns:
         return {
             f"step {t}": [cell_name(name, t) for name in self.rows.frame.columns]
             for t in range(self.sequences.lengths.max())
@@ -247,7 +249,7 @@ class StepView(_WholeView):
 class CellView(StepView):
     """A player is one feature in one step."""
 
-    def describe(self) -> Described:
+    def describe(self) -> PlayerColumns:
         return {
             cell_name(player, t): [cell_name(name, t) for name in names]
             for t in range(self.sequences.lengths.max())

@@ -1,4 +1,4 @@
-"""Users' tables, and the matrices of numbers that stand for them."""
+"""Users' tables, and their encoding as float64 matrices."""
 
 from probshap.tables.columns import Column
 from probshap.tables.schema import Rows, Schema

@@ -1,4 +1,4 @@
-"""Find out which rows of a table are not independent: from labels, the index or the rows' order."""
+"""Find the rows of a table that are not independent, from labels, the index or the row order."""
 
 from typing import Any
 
@@ -8,14 +8,14 @@ from scipy import special
 
 from probshap.common.checks import listing
 
-FEWEST_CLUSTERS = 5
-_LEVEL = 1e-3
-_MOST_ROWS = 5000
-_LEAST_AUTOCORRELATION = 0.15
+MIN_CLUSTERS = 5
+_SIGNIFICANCE_LEVEL = 1e-3
+_MAX_ROWS = 5000
+_MIN_AUTOCORRELATION = 0.15
 
 
 def read_clusters(clusters: Any, frame: pd.DataFrame) -> np.ndarray:
-    """A code for each row's cluster."""
+    """Check the argument `clusters`, and return an integer code for each row's cluster."""
     if np.ndim(clusters) != 1 or len(clusters) != len(frame):
         raise ValueError(
             f"`clusters` must hold one label for each of the {len(frame)} rows, such as "
@@ -24,52 +24,66 @@ def read_clusters(clusters: Any, frame: pd.DataFrame) -> np.ndarray:
     codes = _codes(clusters)
     if (codes < 0).any():
         raise ValueError(f"`clusters` lacks a label in row {listing(frame.index[codes < 0], 3)}.")
-    if codes.max() + 1 < FEWEST_CLUSTERS:
+    if codes.max() + 1 < MIN_CLUSTERS:
         raise ValueError(
             f"`clusters` has only {codes.max() + 1} labels, too few to show how clusters vary. "
-            f"Pass at least {FEWEST_CLUSTERS}, or make them a column of the table."
+            f"Pass at least {MIN_CLUSTERS}, or make them a column of the table."
         )
     return codes
 
 
 def clusters_in_index(index: pd.Index, matrix: np.ndarray) -> int | None:
-    """The level of the index whose repeated labels mark the most similar rows, if any do."""
+    """The level of the index that marks clusters, or None.
+
+    A level qualifies if a one-way analysis of variance on some column's ranks is significant, with
+    a Bonferroni correction. Among those, the one with the largest sum of intraclass correlations is
+    chosen.
+    """
     best, found = 0.0, None
     for level in range(index.nlevels):
         labels = index.get_level_values(level)
-        if labels.is_unique or labels.hasnans or labels.nunique() < FEWEST_CLUSTERS:
+        if labels.is_unique or labels.hasnans or labels.nunique() < MIN_CLUSTERS:
             continue
         codes, scores = _codes(labels), _ranks(matrix)
         rows, sizes = len(codes), np.bincount(codes)
-        between = np.array([np.bincount(codes, own) ** 2 @ (1 / sizes) for own in scores.T])
+        between = np.array([np.bincount(codes, column) ** 2 @ (1 / sizes) for column in scores.T])
         within = np.maximum(np.square(scores).sum(axis=0) - between, 1e-9)
-        ratio = between / (len(sizes) - 1) / (within / (rows - len(sizes)))
-        chance = special.fdtrc(len(sizes) - 1, rows - len(sizes), ratio)
-        correlation = float(((ratio - 1) / (ratio - 1 + sizes.mean())).clip(0).sum())
-        if chance.min() * len(chance) < _LEVEL and correlation > best:
+        f_ratio = between / (len(sizes) - 1) / (within / (rows - len(sizes)))
+        p_values = special.fdtrc(len(sizes) - 1, rows - len(sizes), f_ratio)
+        correlation = float(((f_ratio - 1) / (f_ratio - 1 + sizes.mean())).clip(0).sum())
+        if p_values.min() * len(p_values) < _SIGNIFICANCE_LEVEL and correlation > best:
             best, found = correlation, level
     return found
 
 
-def alike_in_order(matrix: np.ndarray) -> list[int]:
-    """The columns in which neighbouring rows are alike, for another reason than sorting."""
-    scores = _ranks(matrix[:_MOST_ROWS])
-    if (rows := len(scores)) < 50:
+def autocorrelated_columns(matrix: np.ndarray) -> list[int]:
+    """The columns in which neighbouring rows are correlated, other than through sorting.
+
+    A column that mostly rises or mostly falls is taken for a sort key. Smooth functions of the sort
+    keys and of the row number are regressed out before the lag-1 autocorrelation is tested.
+    """
+    scores = _ranks(matrix[:_MAX_ROWS])
+    rows = len(scores)
+    if rows < 50:
         return []
     steps = np.sign(np.diff(scores, axis=0))
     ups, downs = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
-    keys = (np.minimum(ups, downs) <= 0.2 * (ups + downs)) | (ups + downs <= 12)
-    sorting = np.flatnonzero(keys & (ups + downs > 0))[:12]
-    waves = np.cos(np.pi * (scores[:, sorting, None] + 0.5) * np.arange(1, 9)).reshape(rows, -1)
+    is_sort_key = (np.minimum(ups, downs) <= 0.2 * (ups + downs)) | (ups + downs <= 12)
+    sort_keys = np.flatnonzero(is_sort_key & (ups + downs > 0))[:12]
+    key_terms = np.cos(np.pi * (scores[:, sort_keys, None] + 0.5) * np.arange(1, 9))
     trend = np.cos(np.pi * np.linspace(0, 1, rows)[:, None] * np.arange(4))
-    design = np.c_[trend, waves][:, : min(rows // 5, 100)]
-    left = scores - design @ np.linalg.lstsq(design, scores, rcond=None)[0]
-    correlation = (left[1:] * left[:-1]).sum(axis=0) / (np.square(left).sum(axis=0) + 1e-9)
-    least = max(_LEAST_AUTOCORRELATION, -special.ndtri(_LEVEL / len(keys)) / np.sqrt(rows))
-    return np.flatnonzero(~keys & (correlation > least)).tolist()
+    design = np.c_[trend, key_terms.reshape(rows, -1)][:, : min(rows // 5, 100)]
+    residuals = scores - design @ np.linalg.lstsq(design, scores, rcond=None)[0]
+    lagged_products = (residuals[1:] * residuals[:-1]).sum(axis=0)
+    correlation = lagged_products / (np.square(residuals).sum(axis=0) + 1e-9)
+    threshold = max(
+        _MIN_AUTOCORRELATION, -special.ndtri(_SIGNIFICANCE_LEVEL / len(is_sort_key)) / np.sqrt(rows)
+    )
+    return np.flatnonzero(~is_sort_key & (correlation > threshold)).tolist()
 
 
 def _codes(labels: Any) -> np.ndarray:
+    """Number the labels in the order of their text, with -1 for a missing label."""
     labels = labels if isinstance(labels, pd.Series | pd.Index) else pd.Series(list(labels))
     codes, distinct = pd.factorize(labels)
     rank = np.argsort(np.argsort([str(label) for label in distinct], kind="stable"))

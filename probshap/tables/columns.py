@@ -24,17 +24,17 @@ _IDENTIFIER_NAME = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
 class Column:
     """A column of the training table.
 
-    Numbers stand for themselves, a category for its position in `levels`, a date for its days
-    since 1970-01-01, and NaN for a missing cell. `kind` follows the dtype alone: a float column is
-    continuous, whatever it holds. Only dates have a `calendar`.
-    `blank` is how a column of objects writes a missing cell; encoders tell None from NaN.
+    A number is encoded as itself, a category as its position in `levels`, a date as its days since
+    1970-01-01, and a missing cell as NaN. `kind` follows from the dtype alone: a float column is
+    continuous, whatever it holds. Only dates have a `calendar`. `missing_marker` is the object that
+    marks a missing cell in a column of objects, which is kept because encoders tell None from NaN.
     """
 
     name: Hashable
     kind: Kind = "continuous"
     dtype: Any = _FLOAT
     levels: tuple[Hashable, ...] = ()
-    blank: Any = field(default=np.nan, compare=False, repr=False)
+    missing_marker: Any = field(default=np.nan, compare=False, repr=False)
     calendar: Calendar | None = field(default=None, repr=False)
 
     @property
@@ -43,7 +43,7 @@ class Column:
 
     @property
     def holds_missing(self) -> bool:
-        """Whether the dtype has room for a missing cell."""
+        """Whether the dtype can represent a missing cell."""
         return not (isinstance(self.dtype, np.dtype) and self.dtype.kind in "biuUS")
 
     @property
@@ -54,7 +54,7 @@ class Column:
 
     @classmethod
     def describe(cls, name: Hashable, cells: pd.Series) -> "Column":
-        """Read a training column's type, refusing what cannot be a feature."""
+        """Infer a training column's type. Columns that cannot be features are refused."""
         dtype = cells.dtype.subtype if isinstance(cells.dtype, pd.SparseDtype) else cells.dtype
         if cells.isna().all():
             raise ValueError(f"Column {name!r} has no values, only missing cells; drop it.")
@@ -76,12 +76,13 @@ class Column:
                 "numbers or categories, or move it to the index."
             )
         content = types.infer_dtype(cells, skipna=True)
-        blank = next(iter(cells[cells.isna()]), np.nan)
+        missing_marker = next(iter(cells[cells.isna()]), np.nan)
         if content in ("floating", "mixed-integer-float", "decimal", "integer"):
-            return cls(name, "integer" if content == "integer" else "continuous", dtype, (), blank)
-        return cls(name, "categorical", dtype, _text_levels(name, cells), blank)
+            kind = "integer" if content == "integer" else "continuous"
+            return cls(name, kind, dtype, (), missing_marker)
+        return cls(name, "categorical", dtype, _text_levels(name, cells), missing_marker)
 
-    def admit(self, cells: pd.Series) -> "Column":
+    def widened(self, cells: pd.Series) -> "Column":
         """This column, widened just enough to hold `cells` unchanged."""
         column = self
         if self.has_levels:
@@ -89,11 +90,11 @@ class Column:
             if len(new):
                 column = self._with_levels((*self.levels, *sorted(set(new), key=str)))
         elif self.calendar:
-            column = replace(self, calendar=self.calendar.admit(self.encode(cells)))
+            column = replace(self, calendar=self.calendar.widened(self.encode(cells)))
         elif self.kind == "integer" and not self._holds_integers(self.encode(cells)):
             column = replace(self, kind="continuous", dtype=np.dtype(np.float64))
         if not column.holds_missing and cells.hasnans:
-            # The boosting libraries take pandas' nullable flags, but not objects.
+            # The boosting libraries accept pandas' nullable booleans, but not objects.
             column = replace(
                 column, dtype=pd.BooleanDtype() if self.has_levels else np.dtype(float)
             )
@@ -129,7 +130,7 @@ class Column:
         return values
 
     def decode(self, values: np.ndarray) -> Any:
-        """An array of this column's dtype."""
+        """Encoded values as an array of this column's dtype."""
         if self.has_levels:
             return self._decode_levels(np.fmax(values, -1).astype(np.int32))
         if self.calendar:
@@ -138,7 +139,7 @@ class Column:
         if self.dtype == object:
             missing = np.isnan(values)
             numbers = np.where(missing, 0, values).astype(int if self.kind == "integer" else float)
-            return np.where(missing, np.array(self.blank, dtype=object), numbers)
+            return np.where(missing, np.array(self.missing_marker, dtype=object), numbers)
         if isinstance(self.dtype, np.dtype):
             return values.astype(self.dtype, copy=False)
         missing = np.isnan(values)
@@ -147,7 +148,7 @@ class Column:
         return cells
 
     def numbers(self, values: np.ndarray) -> np.ndarray:
-        """Numbers as this column's dtype holds them; a category that is a number, as itself."""
+        """Encoded values, rounded to this column's dtype. A numeric category becomes its level."""
         if (levels := self.level_numbers) is not None:
             return np.append(levels, np.nan)[np.fmax(values, -1).astype(np.intp)]
         if self.kind == "integer":
@@ -161,17 +162,17 @@ class Column:
         """The range of numbers that the dtype can hold."""
         if self.calendar:
             return self.calendar.limits
-        plain = getattr(self.dtype, "numpy_dtype", self.dtype)
-        if self.kind != "integer" or plain.kind not in "iu":
+        numpy_dtype = getattr(self.dtype, "numpy_dtype", self.dtype)
+        if self.kind != "integer" or numpy_dtype.kind not in "iu":
             return -np.inf, np.inf
-        return float(np.iinfo(plain).min), float(np.iinfo(plain).max)
+        return float(np.iinfo(numpy_dtype).min), float(np.iinfo(numpy_dtype).max)
 
     def _decode_levels(self, codes: np.ndarray) -> Any:
         if isinstance(self.dtype, pd.CategoricalDtype):
             return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
         if isinstance(self.dtype, np.dtype):
-            blank = [self.blank] if self.holds_missing else []
-            return np.fromiter([*self.levels, *blank], dtype=self.dtype).take(codes)
+            missing = [self.missing_marker] if self.holds_missing else []
+            return np.fromiter([*self.levels, *missing], dtype=self.dtype).take(codes)
         return pd.array(self.levels, dtype=self.dtype).take(codes, allow_fill=True)
 
     def _codes(self, cells: pd.Series) -> np.ndarray:
@@ -204,12 +205,12 @@ def _factorize(name: Hashable, cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 
 def _text_levels(name: Hashable, cells: pd.Series) -> tuple[Hashable, ...]:
-    filled = cells.dropna()
-    levels = sorted(_factorize(name, filled)[1], key=str)
-    if len(levels) > max(20, len(filled) / 2):
+    observed = cells.dropna()
+    levels = sorted(_factorize(name, observed)[1], key=str)
+    if len(levels) > max(20, len(observed) / 2):
         raise ValueError(
             f"Column {name!r} looks like free text or an identifier: {len(levels)} different "
-            f"values in {len(filled)} cells, such as {levels[0]!r}. Drop it, move it to the "
+            f"values in {len(observed)} cells, such as {levels[0]!r}. Drop it, move it to the "
             "index, use `.astype('category')` if these really are categories, or "
             "`pandas.to_datetime` if they are dates."
         )

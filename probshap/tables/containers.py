@@ -11,22 +11,22 @@ from scipy import sparse
 from probshap.common.checks import listing
 from probshap.tables.columns import Column
 
-_MOST_SPARSE_CELLS = 2**28
+_MAX_SPARSE_CELLS = 2**28
 _EXAMPLE_ROWS = 256
 
 
 @dataclass(frozen=True)
 class Container:
-    """What kind of table the user passed, so that the predictor gets the same kind.
+    """The kind of table that the user passed, so that the predictor receives the same kind.
 
-    A sparse matrix is rebuilt without stored zeros. If the user's had any, `with_stored_zeros`
-    holds some of those rows, on which to see whether a model minds.
+    A sparse matrix is rebuilt without explicitly stored zeros. If the user's matrix had any,
+    `with_stored_zeros` keeps some of those rows, to test whether a model treats them differently.
     """
 
     kind: Literal["pandas", "polars", "array", "sparse"] = "pandas"
     polars_dtypes: tuple[tuple[str, Any], ...] = ()
-    polars_nans: tuple[str, ...] = ()  # the columns whose missing cells are NaN, and not null
-    sparse_type: Any = None
+    polars_nans: tuple[str, ...] = ()  # The columns whose missing cells are NaN instead of null.
+    sparse_type: Any = None  # `csr_matrix` or `csr_array`.
     with_stored_zeros: Any = field(default=None, compare=False, repr=False)
 
     @classmethod
@@ -47,7 +47,7 @@ class Container:
         return self.kind in ("pandas", "polars")
 
     def build(self, columns: Sequence[Column], cells: np.ndarray, names: Sequence[Hashable]) -> Any:
-        """A table of this kind from encoded `cells` (columns, samples), which it may keep."""
+        """A table of this kind from encoded `cells` (columns, samples), maybe without a copy."""
         if self.kind == "sparse":
             return self.sparse_type(Container("array").build(columns, cells, names))
         dtype = columns[0].dtype
@@ -68,7 +68,7 @@ class Container:
 
 
 def to_pandas(columns: dict[Hashable, Any]) -> pd.DataFrame:
-    """A DataFrame from decoded columns, without a copy and without new guesses at dtypes."""
+    """A DataFrame from decoded columns, without copying them or inferring their dtypes again."""
     kept = {
         name: pd.Series(cells, dtype=object, copy=False) if cells.dtype == object else cells
         for name, cells in columns.items()
@@ -97,16 +97,18 @@ def as_frame(table: Any, argument: str) -> pd.DataFrame:
         )
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()].unique()
-        raise ValueError(f"`{argument}` has more than one column named {listing(twice)}; rename.")
+        raise ValueError(
+            f"`{argument}` has more than one column named {listing(twice)}; rename one."
+        )
     return frame
 
 
 def as_array(cells: Any) -> np.ndarray:
-    """As `np.asarray`, but a masked cell is missing, and a number beside text stays a number."""
+    """As `np.asarray`, but masked cells become NaN, and numbers beside text stay numbers."""
     if sparse.issparse(cells):
-        if np.prod(cells.shape, dtype=float) > _MOST_SPARSE_CELLS:
+        if np.prod(cells.shape, dtype=float) > _MAX_SPARSE_CELLS:
             raise ValueError(
-                f"A sparse matrix of shape {cells.shape} has more than {_MOST_SPARSE_CELLS:,} "
+                f"A sparse matrix of shape {cells.shape} has more than {_MAX_SPARSE_CELLS:,} "
                 "cells, which are too many to hold in full. Pass a sample of its rows."
             )
         return cells.toarray()

@@ -1,4 +1,4 @@
-"""Dates as days since 1970-01-01. A date with a time zone counts by its wall-clock time."""
+"""Encode dates as days since 1970-01-01. A date with a time zone uses its wall-clock time."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -19,12 +19,12 @@ class Calendar:
 
     The grid has a point at `origin` and one every `step` microseconds. Samples are rounded to it,
     so whole days stay whole days and Mondays stay Mondays. `off_grid` lists the days of explained
-    rows that are not rounded. `plain` says that cells are `datetime.date` objects.
+    rows that are not rounded. `date_objects` says that cells are `datetime.date` objects.
     """
 
     dtype: Any
     zone: Any = None
-    plain: bool = False
+    date_objects: bool = False
     origin: int = 0
     step: int = _DAY
     off_grid: tuple[float, ...] = ()
@@ -33,9 +33,9 @@ class Calendar:
     def of(cls, name: Hashable, cells: pd.Series) -> "Calendar":
         zone = _timestamps(name, cells).tz
         calendar = cls(cells.dtype, zone, types.infer_dtype(cells.dropna()) == "date")
-        ticks = calendar._wall_clock(name, cells).dropna().to_numpy().view(np.int64)
-        step = int(np.gcd.reduce(ticks - ticks[0])) or _DAY
-        return replace(calendar, origin=int(ticks[0] % step), step=step)
+        microseconds = calendar._wall_clock(name, cells).dropna().to_numpy().view(np.int64)
+        step = int(np.gcd.reduce(microseconds - microseconds[0])) or _DAY
+        return replace(calendar, origin=int(microseconds[0] % step), step=step)
 
     @property
     def resolution(self) -> float:
@@ -47,10 +47,10 @@ class Calendar:
         """The range of days that the dtype can hold."""
         return _NANOSECOND_RANGE if "[ns" in str(self.dtype) else _YEARS_1_TO_9999
 
-    def admit(self, days: np.ndarray) -> "Calendar":
+    def widened(self, days: np.ndarray) -> "Calendar":
         """This calendar, with these days exempt from rounding."""
         days = days[~np.isnan(days)]
-        new = np.unique(days[self._ticks(days) / _DAY != days])
+        new = np.unique(days[self._microseconds(days) / _DAY != days])
         return replace(self, off_grid=(*self.off_grid, *new.tolist()))
 
     def encode(self, name: Hashable, cells: pd.Series) -> np.ndarray:
@@ -59,24 +59,27 @@ class Calendar:
 
     def decode(self, days: np.ndarray) -> Any:
         missing = np.isnan(days)
-        ticks = self._ticks(np.where(missing, 0, days)).view("datetime64[us]")
-        ticks[missing] = np.datetime64("NaT", "us")
-        times = pd.DatetimeIndex(ticks)
+        microseconds = self._microseconds(np.where(missing, 0, days)).view("datetime64[us]")
+        microseconds[missing] = np.datetime64("NaT", "us")
+        times = pd.DatetimeIndex(microseconds)
         if self.zone is not None:
-            summer = np.ones(len(times), dtype=bool)
-            times = times.tz_localize(self.zone, ambiguous=summer, nonexistent="shift_forward")
+            daylight_saving = np.ones(len(times), dtype=bool)
+            times = times.tz_localize(
+                self.zone, ambiguous=daylight_saving, nonexistent="shift_forward"
+            )
         if isinstance(self.dtype, pd.PeriodDtype):
             return times.to_period(self.dtype.freq).array
         if types.is_object_dtype(self.dtype):
-            return times.date if self.plain else times.to_numpy(dtype=object)
+            return times.date if self.date_objects else times.to_numpy(dtype=object)
         return times.astype(self.dtype).array
 
-    def _ticks(self, days: np.ndarray) -> np.ndarray:
+    def _microseconds(self, days: np.ndarray) -> np.ndarray:
         """Microseconds since 1970, on the grid."""
         whole, part = np.divmod(np.clip(days, *self.limits).astype(np.float64), 1)
-        ticks = whole.astype(np.int64) * _DAY + np.rint(part * _DAY).astype(np.int64)
-        rounded = (ticks - self.origin + self.step // 2) // self.step * self.step + self.origin
-        return np.where(np.isin(days, self.off_grid), ticks, rounded)
+        microseconds = whole.astype(np.int64) * _DAY + np.rint(part * _DAY).astype(np.int64)
+        steps = (microseconds - self.origin + self.step // 2) // self.step
+        rounded = self.origin + steps * self.step
+        return np.where(np.isin(days, self.off_grid), microseconds, rounded)
 
     def _wall_clock(self, name: Hashable, cells: pd.Series) -> pd.DatetimeIndex:
         times = _timestamps(name, cells)

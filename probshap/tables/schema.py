@@ -66,7 +66,7 @@ class Schema:
     def read(self, table: Any, argument: str = "X") -> "Rows":
         """Match a table, or one row, to these columns: by name, or by position for arrays."""
         frame = self._align(table, argument)
-        schema = replace(self, columns=tuple(c.admit(frame[c.name]) for c in self.columns))
+        schema = replace(self, columns=tuple(c.widened(frame[c.name]) for c in self.columns))
         if self.container.kind == "sparse":
             examples = Container.of(table).with_stored_zeros
             schema = replace(schema, container=replace(self.container, with_stored_zeros=examples))
@@ -93,13 +93,13 @@ class Schema:
                 )
             return frame.set_axis(list(self.table_names), axis=1)
         if absent := [name for name in self.table_names if name not in frame.columns]:
-            spare = [name for name in frame.columns if name not in self.position]
-            hint = f" Its other columns are {listing(spare)}." if spare else ""
+            others = [name for name in frame.columns if name not in self.position]
+            hint = f" Its other columns are {listing(others)}." if others else ""
             raise ValueError(f"`{argument}` lacks the column {listing(absent)}; add it.{hint}")
         return frame[list(self.table_names)]
 
     def locate(self, name: Hashable, argument: str) -> int:
-        """A named column's place in an encoded matrix."""
+        """The position of a named column in an encoded matrix."""
         if name not in self.position:
             raise ValueError(
                 f"`{argument}` names {name!r}, which is not a column. "
@@ -110,7 +110,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows to explain: encoded, under a schema widened to hold them, and a copy as they came."""
+    """Rows to explain: the encoded matrix, a schema widened to hold it, and the original cells."""
 
     matrix: np.ndarray
     schema: Schema

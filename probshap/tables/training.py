@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing
-from probshap.tables.clusters import alike_in_order, clusters_in_index, read_clusters
+from probshap.tables.clusters import autocorrelated_columns, clusters_in_index, read_clusters
 from probshap.tables.columns import Column
 from probshap.tables.containers import Container, as_frame
 from probshap.tables.schema import Schema
@@ -27,7 +27,7 @@ class Training:
     cluster_level
         The level of the table's index that marked the clusters, if one did.
     alike
-        The columns in which neighbouring rows of the user's table are alike, if it has no clusters.
+        The columns that are autocorrelated in the user's row order, if the table has no clusters.
     """
 
     schema: Schema
@@ -48,7 +48,7 @@ class Training:
         level = clusters_in_index(frame.index, matrix) if clusters is None else None
         labels = clusters if level is None else frame.index.get_level_values(level)
         codes = None if labels is None else read_clusters(labels, frame)
-        alike = tuple(alike_in_order(matrix)) if codes is None else ()
+        alike = tuple(autocorrelated_columns(matrix)) if codes is None else ()
         training = cls(schema, matrix, weights, codes, level, alike)
         order = np.lexsort((weights if codes is None else codes, weights, *matrix.T[::-1]))
         return training.take(order[weights[order] > 0])
@@ -57,7 +57,7 @@ class Training:
         return len(self.matrix)
 
     def take(self, rows: np.ndarray) -> "Training":
-        """Some of the rows."""
+        """A subset of the rows, with the weights rescaled and the clusters renumbered."""
         weights, clusters = self.weights[rows] / self.weights[rows].mean(), self.clusters
         if clusters is not None:
             clusters = np.unique(clusters[rows], return_inverse=True)[1]
@@ -70,7 +70,7 @@ class Training:
 
     @property
     def notes(self) -> dict[str, Any]:
-        """What results say of the rows' independence."""
+        """How clusters were handled, for a result's settings."""
         if self.clusters is None:
             return {"clusters": None}
         count = f"{self.clusters.max() + 1:,} clusters"
@@ -91,7 +91,7 @@ class Training:
 
     @property
     def effective_size(self) -> float:
-        """Kish's effective number of rows: weights are sampling weights, not counts."""
+        """Kish's effective sample size. The weights are sampling weights, not counts."""
         return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
 
     @cached_property
@@ -101,7 +101,7 @@ class Training:
         return {int(j): first[j] for j in np.flatnonzero((self.matrix == first).all(axis=0))}
 
     def unseen(self, matrix: np.ndarray) -> np.ndarray:
-        """Which cells are a category, or a blank, that their column never held in training."""
+        """A mask of the categories and missing cells that their column never held in training."""
         unseen = np.isnan(matrix) & ~self.has_missing
         for j, seen in self._seen_codes.items():
             unseen[:, j] |= ~np.isin(matrix[:, j], seen) & ~np.isnan(matrix[:, j])

@@ -87,7 +87,9 @@ def test_weights_alone_weigh_the_rows_of_the_table(quick, shops):
 def test_groups_of_rows_are_compared(quick, shops, monkeypatch):
     shops[1][:12].assign(region=["NA", "EU"] * 6).to_csv("rows.csv", index=False)
     reported = {}
-    monkeypatch.setattr(ps.Explanation, "report", lambda _, path, **own: reported.update(own))
+    monkeypatch.setattr(
+        ps.Explanation, "report", lambda _, path, **options: reported.update(options)
+    )
     run = quick("--by", "Region", "--index", "shop", "--label", "weekly sales")
     assert reported["by"].to_dict() == dict(zip(shops[1]["shop"], ["NA", "EU"] * 6, strict=False))
     means = run.values.query("feature == 'size'")["mean"].abs().to_numpy().reshape(6, 2).mean(0)

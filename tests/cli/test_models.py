@@ -145,8 +145,8 @@ def test_a_count_model_takes_its_exposure(quick, shops):
     model.save_model("model.json")
     run = quick("--exposure", "Staff", "--scale", "log", "--label", "log sales")
     run.matches(explained(model, table, 6, exposure="staff", scale="log"))
-    own = np.log(model.predict(table[["size", "growth"]], base_margin=margin))
-    np.testing.assert_allclose(run.values["prediction"][::3], own[:6], atol=1e-5)
+    expected = np.log(model.predict(table[["size", "growth"]], base_margin=margin))
+    np.testing.assert_allclose(run.values["prediction"][::3], expected[:6], atol=1e-5)
     quick("--exposure", "2").matches(explained(model, table[["size", "growth"]], 6, exposure=2.0))
     assert "Did you mean 'staff'?" in quick("--offset", "staf").error
 

@@ -64,7 +64,7 @@ def test_a_conditional_probability_has_its_beta_posterior(small):
     assert abs(shares.std() / sd - 1) < 4 / np.sqrt(2 * 400)
 
 
-def test_a_blank_is_a_value(small):
+def test_a_missing_cell_is_a_value(small):
     sample = conditional(small)
     assert (sample({"a": np.nan})["b"] == "q").mean() == pytest.approx(4.06 / 4.2, abs=1e-3)
     assert sample({"a": "y"})["b"].isna().mean() == pytest.approx(4.08 / 8.4, abs=1e-3)

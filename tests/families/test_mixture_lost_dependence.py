@@ -9,7 +9,7 @@ import pytest
 import probshap as ps
 from probshap.families import MixtureFamily
 from probshap.families.mixture.encoding import encode
-from probshap.families.mixture.lost_dependence import ROWS, describe, find_losses
+from probshap.families.mixture.lost_dependence import ROWS, describe, find_lost_dependences
 from probshap.tables import Training
 
 PAIRS = ["line", "curve", "flag", "category", "missing", "zero"]
@@ -37,7 +37,9 @@ def world(size, seed, broken=None):
 
 def lost(table, samples, weights=None):
     training = Training.read(table, weights)
-    losses = find_losses(training, training.schema.encode(samples), encode(training)[0].margins)
+    losses = find_lost_dependences(
+        training, training.schema.encode(samples), encode(training)[0].margins
+    )
     return [{training.schema.names[j] for j in loss[:2]} for loss in losses]
 
 

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from probshap.families.mixture.assignment import allocate
+from probshap.families.mixture.assignment import assign_rows
 from probshap.families.mixture.averaging import condense
 from probshap.families.mixture.components import Mixtures, components_last
 from probshap.families.mixture.conditional import GIVEN, UNUSED, WANTED, draw_batch
 from probshap.families.mixture.encoding import encode
 from probshap.families.mixture.margins import Margin, Rounding, read_margin
 from probshap.families.mixture.one_hot_groups import one_hot_groups
-from probshap.families.mixture.parameters import MixturePrior, State, update
+from probshap.families.mixture.parameters import GibbsState, MixturePrior, update
 from probshap.families.mixture.stationarity import diagnose
 from probshap.tables import Column, Training
 
@@ -116,7 +116,7 @@ def test_likelihood_of_a_wide_table_with_missing_cells_matches_scipy():
     mixtures = random_mixtures(rng, width, np.diff(layout.factors.level_start))
     mixture = Mixtures(*(part[0] for part in components_last(mixtures)))
     precision = np.linalg.inv(mixtures.cov[0])
-    moments, counts, density = allocate(mixture, precision, rows, np.zeros((10, 0)), rng)
+    moments, counts, density = assign_rows(mixture, precision, rows, np.zeros((10, 0)), rng)
 
     expected = sum(
         np.log(densities(mixtures, scores) @ mixtures.levels[0][:, levels].prod(axis=1))
@@ -131,7 +131,7 @@ def test_likelihood_of_a_wide_table_with_missing_cells_matches_scipy():
 def test_updates_without_rows_sample_the_prior():
     rng, chains, width, cov = np.random.default_rng(4), 1500, 2, np.array([[1, 0.6], [0.6, 1]])
     prior, zeros = MixturePrior(cov, 1.0, np.array([0])), np.zeros((chains, 0))
-    state = State(
+    state = GibbsState(
         moments=np.zeros((chains, 2, width + 1, width + 1)),
         counts=np.zeros((chains, 2, 0)),
         mean=np.zeros((chains, 2, width)),

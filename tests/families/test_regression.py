@@ -85,9 +85,9 @@ def test_class_probabilities_stay_probabilities():
 
 def test_an_unseen_category_reaches_the_predictor():
     table = pd.DataFrame({"kind": list("pq") * 100, "x": TABLE[:200, 0]})
-    own = explainer(model=lambda X: 5.0 * (X["kind"] == "new"), table=table)
+    for_new_kind = explainer(model=lambda X: 5.0 * (X["kind"] == "new"), table=table)
     with pytest.warns(ps.ReliabilityWarning, match="'new'"):
-        result = own(pd.DataFrame({"kind": ["new", "p"], "x": 0.0}), posterior=False)
+        result = for_new_kind(pd.DataFrame({"kind": ["new", "p"], "x": 0.0}), posterior=False)
     np.testing.assert_allclose(result.values, [[5, 0], [0, 0]], atol=1e-9)
 
 

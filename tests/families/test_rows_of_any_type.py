@@ -14,7 +14,7 @@ ROWS = 3000
 
 @pytest.fixture(scope="module", params=["empirical", "tree"])
 def features(request):
-    """A kind (the last is blank) sets which of two clusters x is in, and both move y."""
+    """A kind (the last is missing) sets which of two clusters x is in, and both move y."""
     rng = np.random.default_rng(0)
     kind = rng.choice(3, ROWS, p=SHARES)
     high = rng.random(ROWS) < np.array([0.2, 0.5, 0.8])[kind]
@@ -41,9 +41,9 @@ def test_causal_values_match_the_truth(features):
 
 def test_a_category_selects_its_rows_and_their_standard_error(features):
     sample = conditional(features)
-    own = features.schema.frame(features.training.matrix.T).query("kind == 'q'")["y"]
-    assert abs(sample({"kind": "q"})["y"].mean() - own.mean()) < own.sem() / 4
+    observed = features.schema.frame(features.training.matrix.T).query("kind == 'q'")["y"]
+    assert abs(sample({"kind": "q"})["y"].mean() - observed.mean()) < observed.sem() / 4
     fixed = features.plug_in().smoothing
     draws = (draw._replace(smoothing=fixed) for draw in each_draw(features, 200))
     means = [sample({"kind": "q"}, draw)["y"].mean() for draw in draws]
-    assert abs(np.std(means) / own.sem() - 1) < 4 / np.sqrt(2 * 200)
+    assert abs(np.std(means) / observed.sem() - 1) < 4 / np.sqrt(2 * 200)

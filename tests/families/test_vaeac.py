@@ -15,7 +15,7 @@ ROWS = 3000
 
 
 def simulate(rng, count):
-    """y is a parabola of x plus noise. The side of x tips a category, which blanks z."""
+    """y is a parabola of x plus noise. The sign of x shifts a category, which makes z missing."""
     x = rng.uniform(-2, 2, count)
     right = rng.random(count) < np.where(x > 0, 0.9, 0.1)
     columns = {

@@ -53,7 +53,9 @@ class Truth:
         mean, cov = self.moments(len(steps))
         row = steps.ravel()
         if causal:
-            ordering = [[2 * t + j for j in own] for t in range(len(steps)) for own in within]
+            ordering = [
+                [2 * t + j for j in component] for t in range(len(steps)) for component in within
+            ]
             flags = [confounded] * len(ordering)
             mean, _ = intervened_moments(mean, cov, ordering, flags, row, present)
         seen = [*present, *shown]

@@ -16,7 +16,7 @@ KEYS = {"identifier": "who", "step": "when"}
 
 @pytest.fixture(scope="module")
 def events():
-    """A fixed age, a gap that is blank at first, a one-hot code, and a page that may be "exit"."""
+    """A fixed age, a gap missing at first, a one-hot code, and a page that may be "exit"."""
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"who": np.arange(150).repeat(3), "when": np.tile(range(3), 150)})
     table["age"] = rng.normal(40, 10, 150).repeat(3)

@@ -30,8 +30,8 @@ def test_a_result_does_not_depend_on_the_batch_or_the_padding(by, fit, three):
     for longest, fill in [(3, np.nan), (40, 1e9)]:
         among = explain_sequences(curved, fit, padded(others, longest, fill), by=by, **QUICK)
         for name in ("values", "mc_error", "base_values", "predictions"):
-            own = getattr(among.sequence(4), name)
-            np.testing.assert_allclose(own, getattr(alone, name), rtol=0, atol=1e-12)
+            in_batch = getattr(among.sequence(4), name)
+            np.testing.assert_allclose(in_batch, getattr(alone, name), rtol=0, atol=1e-12)
 
 
 def test_padding_and_the_order_of_sequences_never_enter_the_fit(fit, train, three):

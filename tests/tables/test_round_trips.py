@@ -64,11 +64,11 @@ def test_a_sparse_column_arrives_dense():
     pd.testing.assert_frame_equal(round_trip(X), X.sparse.to_dense())
 
 
-@pytest.mark.parametrize("blank", [None, np.nan, pd.NA])
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
 @pytest.mark.parametrize("cell", ["a", 1, 1.5])
-def test_objects_keep_their_way_of_writing_a_missing_cell(cell, blank):
-    cells = round_trip(pd.DataFrame({"x": [cell, blank]}, dtype=object)).x
-    assert [type(found) for found in cells] == [type(cell), type(blank)]
+def test_objects_keep_their_way_of_writing_a_missing_cell(cell, missing):
+    cells = round_trip(pd.DataFrame({"x": [cell, missing]}, dtype=object)).x
+    assert [type(found) for found in cells] == [type(cell), type(missing)]
 
 
 def test_a_table_keeps_its_column_order():
@@ -135,11 +135,11 @@ def test_what_is_new_in_a_polars_table_arrives_unchanged():
         {"int": [300.5, None], "bool": [None, True], "text": ["c", "a"], "enum": ["q", "z"]}
     )
     assert round_trip(training, new).rows() == new.rows()
-    blank = training.with_columns(int=pl.Series([None, 1, 2], dtype=pl.UInt8))
-    assert_frame_equal(round_trip(training, blank), blank)
+    missing = training.with_columns(int=pl.Series([None, 1, 2], dtype=pl.UInt8))
+    assert_frame_equal(round_trip(training, missing), missing)
 
 
-def test_unseen_marks_new_categories_and_new_blanks():
+def test_unseen_marks_new_categories_and_new_missing_cells():
     training = Training.read(pd.DataFrame({"a": COLUMNS["category"], "b": COLUMNS["uint8"]}))
     rows = training.schema.read(pd.DataFrame({"a": ["unused", "new", None], "b": [9, None, 0]}))
     assert training.unseen(rows.matrix).tolist() == [[True, False], [True, True], [False, False]]

@@ -1,4 +1,4 @@
-"""The half of a Gibbs sweep that visits the rows: assign each to a component, and add them up."""
+"""The row step of a Gibbs sweep: assign rows to components, and compute sufficient statistics."""
 
 import numpy as np
 from numpy.random import Generator
@@ -10,19 +10,19 @@ from probshap.families.mixture.components import (
     cholesky,
     choose,
     conditional_terms,
-    log_heights,
+    log_peak_densities,
     whiten,
 )
-from probshap.families.mixture.encoding import Encoded
+from probshap.families.mixture.encoding import EncodedRows
 
 
-def allocate(
-    mixture: Mixtures, precision: np.ndarray, rows: Encoded, latent: np.ndarray, rng: Generator
+def assign_rows(
+    mixture: Mixtures, precision: np.ndarray, rows: EncodedRows, latent: np.ndarray, rng: Generator
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Draw each row's component, its missing scores, and anew the `latent` rounded ones.
+    """Draw each row's component and missing scores, and redraw its `latent` rounded scores.
 
-    Returns each component's sums of `v v'` for `v = (scores, 1)` and its counts of the levels, and
-    the mean log density of the rows (less the constant in 2 pi).
+    Returns each component's sums of `v v'` for `v = (scores, 1)`, its counts of the levels, and the
+    mean log density of the rows, without the constant in 2 pi.
     """
     width, components = mixture.mean.shape
     moments = np.zeros((components, width + 1, width + 1))
@@ -34,68 +34,68 @@ def allocate(
         rng.random(latent.shape),
     )
     log_levels = np.log(mixture.levels)
-    total = _allocate(mixture, log_levels, precision, rows, latent, random, moments, counts)
+    total = _assign_rows(mixture, log_levels, precision, rows, latent, random, moments, counts)
     return moments + np.tril(moments, -1).mT, counts, total / rows.weights.sum()
 
 
 @kernel
-def _allocate(
+def _assign_rows(
     mixture: Mixtures,
     log_levels: np.ndarray,
     precision: np.ndarray,
-    rows: Encoded,
+    rows: EncodedRows,
     latent: np.ndarray,
     random: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     moments: np.ndarray,
     counts: np.ndarray,
 ) -> float:
-    """Neighbouring rows that lack the same scores share a factorisation."""
+    """Consecutive rows with the same missing scores share a Cholesky factorisation."""
     scores, levels, weights, intervals, rounded = rows
-    choices, normals, depths, places = random
+    choices, normals, slice_depths, slice_uniforms = random
     mean, (width, components) = mixture.mean, mixture.mean.shape
     root, residuals = np.empty((width, width, components)), np.empty((width, components))
-    heights, log_prior = np.empty(components), np.empty(components)
+    log_peaks, log_prior = np.empty(components), np.empty(components)
     distance, cumulative = np.empty(components), np.empty(components)
-    filled, z, no_noise = np.ones(width + 1), np.empty(width), np.zeros(width)
+    completed, z, no_noise = np.ones(width + 1), np.empty(width), np.zeros(width)
     order, ranking = np.arange(width), np.arange(components)
-    given, used, total = np.intp(0), 0, 0.0
+    given, normals_used, total = np.intp(0), 0, 0.0
     for row in range(len(scores)):
         changed = row == 0
         for c in range(width):
-            filled[c] = scores[row, c]
+            completed[c] = scores[row, c]
             changed |= np.isnan(scores[row, c]) != np.isnan(scores[row - 1, c])
         for r in range(len(rounded)):
-            filled[rounded[r]] = latent[row, r]
+            completed[rounded[r]] = latent[row, r]
         if changed:
-            given = _observed_first(filled, order)
+            given = _observed_first(completed, order)
             cholesky(mixture.cov, no_noise, order, given, root)
-            heights = log_heights(mixture.weight, root, given)
+            log_peaks = log_peak_densities(mixture.weight, root, given)
 
         for k in range(components):
-            log_prior[k] = heights[k]
+            log_prior[k] = log_peaks[k]
         for f in range(levels.shape[1]):
             level = levels[row, f]
             for k in range(components):
                 log_prior[k] += log_levels[level, k]
-        whiten(filled, mean, root, order, given, residuals, distance)
+        whiten(completed, mean, root, order, given, residuals, distance)
         peak = accumulate(log_prior, distance, ranking, cumulative)
         total += weights[row] * (peak + np.log(cumulative[-1]))
 
         k = choose(cumulative, choices[row])
         for i in range(given, width):
-            z[i], used = normals[used], used + 1
+            z[i], normals_used = normals[normals_used], normals_used + 1
             regression, deviation, _ = conditional_terms(root, residuals, z, given, i, k)
-            filled[order[i]] = mean[order[i], k] + regression + deviation
+            completed[order[i]] = mean[order[i], k] + regression + deviation
         for r in range(len(rounded)):
             if not np.isnan(latent[row, r]):
-                low, high = _slice(mean, precision, k, filled, rounded[r], depths[row, r])
+                low, high = _slice(mean, precision, k, completed, rounded[r], slice_depths[row, r])
                 low, high = max(low, intervals[row, r, 0]), min(high, intervals[row, r, 1])
-                latent[row, r] = filled[rounded[r]] = low + (high - low) * places[row, r]
+                latent[row, r] = completed[rounded[r]] = low + (high - low) * slice_uniforms[row, r]
 
         for a in range(width + 1):
-            weighted = weights[row] * filled[a]
+            weighted = weights[row] * completed[a]
             for b in range(a + 1):
-                moments[k, a, b] += weighted * filled[b]
+                moments[k, a, b] += weighted * completed[b]
         for f in range(levels.shape[1]):
             counts[k, levels[row, f]] += weights[row]
     return total
@@ -103,7 +103,7 @@ def _allocate(
 
 @kernel
 def _observed_first(scores: np.ndarray, order: np.ndarray) -> int:
-    """List the observed coordinates and then the missing ones, and count the former."""
+    """Fill `order` with the observed coordinates, then the missing. Return the number observed."""
     given, last = 0, len(order) - 1
     for c in range(len(order)):
         if np.isnan(scores[c]):
@@ -119,11 +119,11 @@ def _observed_first(scores: np.ndarray, order: np.ndarray) -> int:
 def _slice(
     mean: np.ndarray, precision: np.ndarray, k: int, scores: np.ndarray, c: int, depth: float
 ) -> tuple[float, float]:
-    """For slice sampling: where score `c` has a log density within `depth` of its present one."""
+    """The slice for score `c`: where its log density is at most `depth` below its current value."""
     gradient = 0.0
     for other in range(len(mean)):
         gradient += precision[k, c, other] * (scores[other] - mean[other, k])
     variance = 1 / precision[k, c, c]
     centre = scores[c] - gradient * variance
-    reach = np.sqrt((gradient**2 * variance + 2 * depth) * variance)
-    return centre - reach, centre + reach
+    half_width = np.sqrt((gradient**2 * variance + 2 * depth) * variance)
+    return centre - half_width, centre + half_width

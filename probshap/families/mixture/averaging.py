@@ -6,10 +6,10 @@ from probshap.families.mixture.components import Mixtures
 
 
 def condense(draws: Mixtures, size: int, rounds: int = 8) -> Mixtures:
-    """Cluster all draws' components by Kullback-Leibler divergence, and merge each cluster.
+    """Cluster the components of all draws by Kullback-Leibler divergence, and merge each cluster.
 
-    Merging keeps the weight, moments and level frequencies of the whole. Components come second
-    in `draws` and in the result, which holds one mixture.
+    Merging preserves the overall weight, moments and level frequencies. In `draws` and in the
+    result, which holds one mixture, the components are on the second axis.
     """
     weight, mean, cov, levels = (part.reshape(draws.weight.size, *part.shape[2:]) for part in draws)
     weight, width = weight / weight.sum(), mean.shape[1]
@@ -30,22 +30,22 @@ def condense(draws: Mixtures, size: int, rounds: int = 8) -> Mixtures:
     def divergence(centres: np.ndarray) -> np.ndarray:
         mean, cov, levels = unpack(centres)
         precision = np.linalg.inv(cov)
-        pull = np.matvec(precision, mean)
-        offset = (np.vecdot(pull, mean) + np.linalg.slogdet(cov)[1] - width)[:, None] / 2
-        natural = np.hstack([precision.reshape(len(mean), -1) / 2, -pull, -np.log(levels), offset])
+        shift = np.matvec(precision, mean)
+        offset = (np.vecdot(shift, mean) + np.linalg.slogdet(cov)[1] - width)[:, None] / 2
+        natural = np.hstack([precision.reshape(len(mean), -1) / 2, -shift, -np.log(levels), offset])
         return moments @ natural.T - entropy[:, None]
 
-    # Each new centre is the component that those so far serve worst.
-    picked = [int(np.argmax(weight))]
-    loss = divergence(moments[picked])[:, 0]
-    while len(picked) < size:
-        loss[picked[-1]] = -np.inf
-        picked.append(int(np.argmax(weight * loss)))
-        loss = np.minimum(loss, divergence(moments[picked[-1:]])[:, 0])
-    centres = moments[picked]
+    # Each new seed is the component with the largest weighted divergence from the earlier seeds.
+    seeds = [int(np.argmax(weight))]
+    nearest_divergence = divergence(moments[seeds])[:, 0]
+    while len(seeds) < size:
+        nearest_divergence[seeds[-1]] = -np.inf
+        seeds.append(int(np.argmax(weight * nearest_divergence)))
+        nearest_divergence = np.minimum(nearest_divergence, divergence(moments[seeds[-1:]])[:, 0])
+    centres = moments[seeds]
     for _ in range(rounds):
         nearest = np.argmin(divergence(centres), axis=1)
-        nearest[picked] = np.arange(size)
+        nearest[seeds] = np.arange(size)
         shares = (nearest == np.arange(size)[:, None]) * weight
         centres = shares @ moments / shares.sum(axis=1, keepdims=True)
     return Mixtures(*(part[None] for part in (shares.sum(axis=1), *unpack(centres))))

@@ -4,30 +4,30 @@ Fitting and sampling share these steps. Components lie along the last axis of ev
 the innermost loops run over them and the compiler can vectorise those.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from probshap.common.kernels import kernel
 
 # Products of this many probabilities or precisions are safe from underflow and overflow.
-SAFE_TERMS = 8
+MAX_PRODUCT_TERMS = 8
 # A component whose log probability is this far below the best one's is never chosen.
-_NEGLIGIBLE = 30.0
-_LEAST_VARIANCE = 1e-12
+_NEGLIGIBLE_LOG_RATIO = 30.0
+_MIN_VARIANCE = 1e-12
 
 
 class Mixtures(NamedTuple):
-    """Parameters, for several mixtures along a first axis or for one without it."""
+    """The parameters of one mixture, or of several stacked along a first axis."""
 
-    weight: Any
-    mean: Any
-    cov: Any
-    levels: Any
+    weight: np.ndarray
+    mean: np.ndarray
+    cov: np.ndarray
+    levels: np.ndarray
 
 
 def components_last(mixtures: Mixtures) -> Mixtures:
-    """Stacked mixtures whose components come second, as the compiled loops take them."""
+    """Move the components of stacked mixtures from the second axis to the last."""
     return Mixtures(*(np.ascontiguousarray(np.moveaxis(part, 1, -1)) for part in mixtures))
 
 
@@ -55,24 +55,24 @@ def cholesky(
             else:
                 extra = noise[row] if i < given else 0.0
                 for k in range(components):
-                    root[i, i, k] = 1 / np.sqrt(max(entry[k] + extra, _LEAST_VARIANCE))
+                    root[i, i, k] = 1 / np.sqrt(max(entry[k] + extra, _MIN_VARIANCE))
 
 
 @kernel
-def log_heights(weight: np.ndarray, root: np.ndarray, given: int) -> np.ndarray:
-    """The log of each component's weight times its peak density, less the constant in 2 pi."""
+def log_peak_densities(weight: np.ndarray, root: np.ndarray, given: int) -> np.ndarray:
+    """The log of each component's weight times its peak density, without the constant in 2 pi."""
     logs, product = np.zeros(len(weight)), weight.copy()
     for i in range(given):
         for k in range(len(weight)):
             product[k] *= root[i, i, k]
-        if i % SAFE_TERMS == SAFE_TERMS - 1:
-            move_to_logs(product, logs)
-    move_to_logs(product, logs)
+        if i % MAX_PRODUCT_TERMS == MAX_PRODUCT_TERMS - 1:
+            flush_to_logs(product, logs)
+    flush_to_logs(product, logs)
     return logs
 
 
 @kernel
-def move_to_logs(product: np.ndarray, logs: np.ndarray) -> None:
+def flush_to_logs(product: np.ndarray, logs: np.ndarray) -> None:
     """Add the logarithm of a running product to `logs`, and start the product again."""
     for k in range(len(logs)):
         logs[k] += np.log(product[k])
@@ -110,36 +110,36 @@ def whiten(
 def accumulate(
     log_prior: np.ndarray, distance: np.ndarray, ranking: np.ndarray, cumulative: np.ndarray
 ) -> float:
-    """Fill in running sums of the components' probabilities, in the order of `ranking`.
+    """Fill in the components' cumulative probabilities, in the order of `ranking`.
 
-    The sums are short of a factor, whose logarithm is returned.
+    They are divided by the largest probability, whose logarithm is returned.
     """
     peak, total = -np.inf, 0.0
     for k in range(len(distance)):
         peak = max(peak, log_prior[k] - distance[k] / 2)
-    for place in range(len(ranking)):
-        k = ranking[place]
+    for position in range(len(ranking)):
+        k = ranking[position]
         exponent = log_prior[k] - distance[k] / 2 - peak
-        if exponent > -_NEGLIGIBLE:
+        if exponent > -_NEGLIGIBLE_LOG_RATIO:
             total += np.exp(exponent)
-        cumulative[place] = total
+        cumulative[position] = total
     return peak
 
 
 @kernel
 def choose(cumulative: np.ndarray, u: float) -> int:
-    """The place at quantile `u` of a distribution with these running sums."""
-    target, place = u * cumulative[-1], 0
+    """The position at quantile `u` of a distribution with these cumulative weights."""
+    target, position = u * cumulative[-1], 0
     for other in range(len(cumulative) - 1):
-        place += cumulative[other] < target
-    return place
+        position += cumulative[other] < target
+    return position
 
 
 @kernel
 def conditional_terms(
     root: np.ndarray, residuals: np.ndarray, normals: np.ndarray, given: int, i: int, k: int
 ) -> tuple[float, float, float]:
-    """The `i`-th coordinate of component `k`, less its mean, as two terms.
+    """The `i`-th coordinate of component `k`, minus its mean, as a sum of two terms.
 
     Returns its regression on the given coordinates, its deviation from that under `normals` (which
     follow the order of `root`), and the variance of the deviation.

@@ -1,7 +1,7 @@
 """Draw some columns of a mixture given others.
 
-NumPy turns cells into states and scores and back. One compiled loop does the rest, and repeats only
-the work whose inputs differ from those of the sample before.
+NumPy converts cells to states and scores and back. One compiled loop does the rest. It repeats a
+computation only when its inputs differ from those of the previous sample.
 """
 
 from typing import NamedTuple
@@ -11,23 +11,23 @@ import numpy as np
 from probshap.common.kernels import kernel
 from probshap.families.host_callback import read_only
 from probshap.families.mixture.components import (
-    SAFE_TERMS,
+    MAX_PRODUCT_TERMS,
     Mixtures,
     accumulate,
     cholesky,
     choose,
     conditional_terms,
-    log_heights,
-    move_to_logs,
+    flush_to_logs,
+    log_peak_densities,
     whiten,
 )
 from probshap.families.mixture.encoding import Factors, MixtureLayout
 
-# What is to be done with a column, in one sample.
+# The role of a column in one sample.
 UNUSED, GIVEN, WANTED = range(3)
-# A squared Mahalanobis distance of this, plus two a coordinate, has a chance below 1 in 50,000.
-_FAR = 20.0
-# The size, in standard deviations, that a slope is taken to have if the data cannot show it.
+# A squared Mahalanobis distance above this plus 2 per coordinate has probability below 1/50,000.
+_OUTLIER_DISTANCE = 20.0
+# The assumed size of a slope that the data cannot determine, in standard deviations.
 _PLAUSIBLE_SLOPE = 0.5
 
 
@@ -44,9 +44,10 @@ class _NormalPart(NamedTuple):
 
 
 class _CategoricalPart(NamedTuple):
-    """The given `states` of some columns, or -1: samples by columns.
+    """The categorical side of a batch of samples.
 
-    `levels` is samples by factors. The loop fills it wherever `uniforms` is not NaN.
+    `states` is samples by `columns`, and holds the given states or -1. `levels` is samples by
+    factors, and the loop fills it wherever `uniforms` is not NaN.
     """
 
     columns: np.ndarray
@@ -56,7 +57,7 @@ class _CategoricalPart(NamedTuple):
 
 
 def uniforms_needed(layout: MixtureLayout, members: np.ndarray) -> int:
-    """One for each member, one for the component, and one for each scale that also has atoms."""
+    """One for each member, one for the component, and one more for a numeric member with atoms."""
     with_both = (layout.coordinate[members] >= 0) & (layout.factors.of_column[members] >= 0)
     return len(members) + 1 + int(with_both.sum())
 
@@ -73,18 +74,18 @@ def draw_batch(
     normals: np.ndarray,
     uniforms: np.ndarray,
 ) -> None:
-    """Fill `out` with samples of a step's members, as `on_host` asks.
+    """Fill `out` with samples of a step's members. The signature is the one that `on_host` calls.
 
-    `columns` lists the members and then the parents, and so do `values` and `roles`. A uniform
-    number chooses among the components in the order of their means and level probabilities along
-    `axis`. Close numbers then choose similar components, which is what Sobol points need.
+    `columns` lists the members and then the parents, as do `values` and `roles`. A uniform number
+    chooses among the components, sorted by the projection of their means and level probabilities on
+    `axis`. Close numbers then choose similar components, which makes Sobol points effective.
     """
     mixtures = Mixtures(*(read_only(part, float) for part in mixtures))
     values, members, factors = values.astype(float), out.shape[1], layout.factors
     normal = _read_scores(layout, columns, values, roles, normals)
     categorical = _read_states(layout, columns, values, roles, uniforms, members)
-    traits = np.concatenate([mixtures.mean, mixtures.levels], axis=1)
-    rankings = np.argsort(axis @ traits, kind="stable")
+    locations = np.concatenate([mixtures.mean, mixtures.levels], axis=1)
+    rankings = np.argsort(axis @ locations, kind="stable")
     # Missing parents change the mask from one sample to the next; sorting saves factorisations.
     order = np.lexsort([*np.packbits(normal.roles == GIVEN, axis=1).T, draws])
     order = order[(roles[:, :members] == WANTED).any(axis=1)[order]]
@@ -111,11 +112,12 @@ def _read_scores(
     roles: np.ndarray,
     normals: np.ndarray,
 ) -> _NormalPart:
-    """A given atom has no score, so its coordinate is marginalised."""
+    """Convert given values to scores. An atom has no score, so its coordinate is marginalised."""
     shape = len(values), len(layout.noise)
     part = _NormalPart(np.full(shape, UNUSED, np.int8), np.zeros(shape), np.zeros(shape))
     for p, j in enumerate(columns):
-        if (c := layout.coordinate[j]) < 0:
+        c = layout.coordinate[j]
+        if c < 0:
             continue
         part.roles[:, c] = roles[:, p]
         if p < normals.shape[1]:
@@ -134,20 +136,20 @@ def _read_states(
     uniforms: np.ndarray,
     members: int,
 ) -> _CategoricalPart:
-    """A factor is drawn once, with the uniform number of its first wanted member."""
+    """Convert given values to states. A factor uses the uniform of its first wanted member."""
     factor_of, shape = layout.factors.of_column, (len(values), len(layout.factors.level_start) - 1)
-    places = np.flatnonzero(factor_of[columns] >= 0)
-    states, u = np.full((len(values), len(places)), -1), np.full(shape, np.nan)
-    spare = iter(range(members + 1, uniforms.shape[1]))
-    for i, p in enumerate(places):
+    positions = np.flatnonzero(factor_of[columns] >= 0)
+    states, u = np.full((len(values), len(positions)), -1), np.full(shape, np.nan)
+    extra_uniforms = iter(range(members + 1, uniforms.shape[1]))
+    for i, p in enumerate(positions):
         j, given = columns[p], np.flatnonzero(roles[:, p] == GIVEN)
         states[given, i] = layout.margins[j].states(values[given, p])
         if p < members:
             first = (roles[:, p] == WANTED) & np.isnan(u[:, factor_of[j]])
-            u[first, factor_of[j]] = uniforms[
-                first, next(spare) if layout.coordinate[j] >= 0 else p
-            ]
-    return _CategoricalPart(columns[places], states, u, np.zeros(shape, np.int64))
+            # A numeric member's own uniform number draws its score, so its state needs another.
+            source = next(extra_uniforms) if layout.coordinate[j] >= 0 else p
+            u[first, factor_of[j]] = uniforms[first, source]
+    return _CategoricalPart(columns[positions], states, u, np.zeros(shape, np.int64))
 
 
 @kernel
@@ -168,38 +170,38 @@ def _draw_all(
     columns, states, uniforms, levels = categorical
     width, components = mixtures.mean.shape[1:]
     root, residuals = np.empty((width, width, components)), np.empty((width, components))
-    heights, log_prior = np.empty(components), np.empty(components)
+    log_peaks, log_prior = np.empty(components), np.empty(components)
     distance, cumulative = np.empty(components), np.empty(components)
     scores, z, order = np.zeros(width), np.empty(width), np.empty(width, np.int64)
     possible = np.ones(factors.level_start[-1], np.bool_)
     weight, mean, probabilities = mixtures.weight[0], mixtures.mean[0], mixtures.levels[0]
     ranking, given, total = rankings[0], np.intp(0), np.intp(0)
     for turn in range(len(samples)):
-        sample, last = samples[turn], samples[turn - 1]
+        sample, previous = samples[turn], samples[turn - 1]
         draw = draws[sample]
-        changed = turn == 0 or draw != draws[last] or _differ(roles, sample, last)
+        changed = turn == 0 or draw != draws[previous] or _rows_differ(roles, sample, previous)
         if changed:
             weight, mean, ranking = mixtures.weight[draw], mixtures.mean[draw], rankings[draw]
             probabilities = mixtures.levels[draw]
             given, total = _given_first(roles[sample], order)
             cholesky(mixtures.cov[draw], noise, order[:total], given, root)
-            heights = log_heights(weight, root, given)
-        reweigh = changed or _differ(states, sample, last)
-        if reweigh:
-            log_prior = _weigh_states(
-                heights, probabilities, factors, columns, states[sample], possible
+            log_peaks = log_peak_densities(weight, root, given)
+        states_changed = changed or _rows_differ(states, sample, previous)
+        if states_changed:
+            log_prior = _add_state_likelihood(
+                log_peaks, probabilities, factors, columns, states[sample], possible
             )
         for i in range(given):
             changed |= scores[order[i]] != all_scores[sample, order[i]]
             scores[order[i]] = all_scores[sample, order[i]]
         if changed:
             whiten(scores, mean, root, order, given, residuals, distance)
-        if changed or reweigh:
+        if changed or states_changed:
             accumulate(log_prior, distance, ranking, cumulative)
 
         k = ranking[choose(cumulative, choices[sample])]
         damping = 0.0
-        if distance[k] > 2 * given + _FAR:
+        if distance[k] > 2 * given + _OUTLIER_DISTANCE:
             damping = _slope_damping(scores, mean, order[:given], k, distance[k], weight[k] * size)
         for i in range(given, total):
             c = order[i]
@@ -215,7 +217,7 @@ def _draw_all(
 
 
 @kernel
-def _differ(array: np.ndarray, first: int, second: int) -> bool:
+def _rows_differ(array: np.ndarray, first: int, second: int) -> bool:
     differ = False
     for i in range(array.shape[1]):
         differ |= array[first, i] != array[second, i]
@@ -236,34 +238,35 @@ def _given_first(roles: np.ndarray, order: np.ndarray) -> tuple[int, int]:
 
 
 @kernel
-def _weigh_states(
-    heights: np.ndarray,
+def _add_state_likelihood(
+    log_peaks: np.ndarray,
     probabilities: np.ndarray,
     factors: Factors,
     columns: np.ndarray,
     states: np.ndarray,
     possible: np.ndarray,
 ) -> np.ndarray:
-    """Mark the levels that agree with the given states, and add their log probability to `heights`.
+    """Return `log_peaks` plus the log probability of the given states in each component.
 
-    An intervention can set states that no level combines. The closest levels then stand in.
+    The levels that agree with those states are marked in `possible`. An intervention can set a
+    combination of states that no level has; the levels with the fewest mismatches are then used.
     """
-    starts, components = factors.level_start, len(heights)
-    misses, observed = np.zeros(len(possible), np.int64), np.zeros(len(starts) - 1, np.bool_)
+    starts, components = factors.level_start, len(log_peaks)
+    mismatches, observed = np.zeros(len(possible), np.int64), np.zeros(len(starts) - 1, np.bool_)
     for p in range(len(columns)):
         if states[p] >= 0:
             f, offset = factors.of_column[columns[p]], factors.state_start[columns[p]]
             observed[f] = True
             for level in range(starts[f + 1] - starts[f]):
-                misses[starts[f] + level] += factors.states[offset + level] != states[p]
+                mismatches[starts[f] + level] += factors.states[offset + level] != states[p]
 
-    logs, product, mass, terms = heights.copy(), np.ones(components), np.zeros(components), 0
+    logs, product, mass, terms = log_peaks.copy(), np.ones(components), np.zeros(components), 0
     for f in range(len(observed)):
         fewest = len(columns)
         for level in range(starts[f], starts[f + 1]):
-            fewest = min(fewest, misses[level])
+            fewest = min(fewest, mismatches[level])
         for level in range(starts[f], starts[f + 1]):
-            possible[level] = misses[level] == fewest
+            possible[level] = mismatches[level] == fewest
             if possible[level] and observed[f]:
                 for k in range(components):
                     mass[k] += probabilities[level, k]
@@ -271,10 +274,10 @@ def _weigh_states(
             for k in range(components):
                 product[k], mass[k] = product[k] * mass[k], 0.0
             terms += 1
-            if terms % SAFE_TERMS == 0:
-                move_to_logs(product, logs)
-    if terms % SAFE_TERMS:
-        move_to_logs(product, logs)
+            if terms % MAX_PRODUCT_TERMS == 0:
+                flush_to_logs(product, logs)
+    if terms % MAX_PRODUCT_TERMS:
+        flush_to_logs(product, logs)
     return logs
 
 
@@ -299,12 +302,13 @@ def _draw_level(
 def _slope_damping(
     scores: np.ndarray, mean: np.ndarray, given: np.ndarray, k: int, distance: float, rows: float
 ) -> float:
-    """How far sampling error in component `k`'s slopes outweighs what slopes can plausibly do.
+    """The sampling variance of component `k`'s slopes, relative to that of plausible slopes.
 
-    It applies only where the component has next to no mass. There, if two parents nearly copy each
-    other, undamped slopes are noise magnified a hundredfold.
+    It is used only far from the component. There, if two parents are nearly collinear, the slopes'
+    sampling error would be magnified a hundredfold.
     """
     euclidean = 0.0
     for c in given:
         euclidean += (scores[c] - mean[c, k]) ** 2
-    return (distance - 2 * len(given) - _FAR) / ((rows + 2) * euclidean * _PLAUSIBLE_SLOPE**2)
+    excess = distance - 2 * len(given) - _OUTLIER_DISTANCE
+    return excess / ((rows + 2) * euclidean * _PLAUSIBLE_SLOPE**2)

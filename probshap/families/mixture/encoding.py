@@ -1,4 +1,4 @@
-"""A table as the mixture sees it: normal coordinates and categorical factors."""
+"""Encode a table as the mixture's variables: normal coordinates and categorical factors."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ from probshap.families.mixture.one_hot_groups import one_hot_groups
 from probshap.tables import Training
 
 # Numeric columns with up to this many values are checked for exact relations with other columns.
-_MOST_GROUPED_VALUES = 64
+_MAX_GROUPED_VALUES = 64
 
 
 class Factors(NamedTuple):
     """The categorical variables, in flat arrays that compiled loops can read.
 
     A column with several states belongs to a *factor*, whose *levels* are the combinations of its
-    members' states that training held.
+    members' states that occur in the training rows.
 
     Attributes
     ----------
@@ -40,7 +40,7 @@ class MixtureLayout(NamedTuple):
     Attributes
     ----------
     coordinate
-        Each column's place in the normal part, or -1 if it has no scale.
+        Each column's position in the normal part, or -1 if it has no numeric scale.
     noise
         Each coordinate's `Margin.noise`.
     size
@@ -54,8 +54,8 @@ class MixtureLayout(NamedTuple):
     size: float
 
 
-class Encoded(NamedTuple):
-    """Training rows: scores (NaN for atoms), each factor's level, and weights that count rows.
+class EncodedRows(NamedTuple):
+    """Training rows: scores (NaN for atoms), each factor's level, and frequency weights.
 
     For the `rounded` coordinates, `intervals` holds the bounds on each cell's latent score.
     """
@@ -66,14 +66,14 @@ class Encoded(NamedTuple):
     intervals: np.ndarray
     rounded: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Encoded":
-        """Some rows, with those that lack the same scores side by side, which saves work."""
+    def take(self, rows: np.ndarray) -> "EncodedRows":
+        """A subset of the rows, sorted by pattern of missing scores to save factorisations."""
         rows = rows[np.lexsort([rows, *np.packbits(np.isnan(self.scores[rows]), axis=1).T])]
         scores, levels, weights, intervals = (np.ascontiguousarray(part[rows]) for part in self[:4])
-        return Encoded(scores, levels, weights, intervals, self.rounded)
+        return EncodedRows(scores, levels, weights, intervals, self.rounded)
 
 
-def encode(training: Training) -> tuple[MixtureLayout, Encoded]:
+def encode(training: Training) -> tuple[MixtureLayout, EncodedRows]:
     cells = training.matrix.T
     margins = [read_margin(*pair) for pair in zip(training.schema.columns, cells, strict=True)]
     margins = _grouped_as_categorical(margins, cells)
@@ -88,7 +88,7 @@ def encode(training: Training) -> tuple[MixtureLayout, Encoded]:
         size=training.effective_size,
     )
     intervals = [m.interval(x) for m, x in scaled if m.rounding == Rounding.TO_KNOT]
-    return layout, Encoded(
+    return layout, EncodedRows(
         scores=np.reshape([m.score(x) for m, x in scaled], (-1, len(training))).T,
         levels=levels + factors.level_start[:-1],
         weights=training.weights * training.effective_size / len(training),
@@ -98,21 +98,21 @@ def encode(training: Training) -> tuple[MixtureLayout, Encoded]:
 
 
 def _grouped_as_categorical(margins: list[Margin], cells: np.ndarray) -> list[Margin]:
-    """Make categories of the numeric columns that determine, or are determined by, another."""
-    few = [
+    """Treat as categorical the numeric columns that have an exact relation with another column."""
+    candidates = [
         j
         for j, m in enumerate(margins)
         if not m.has_scale
-        or (m.rounding == Rounding.TO_KNOT and len(m.values) <= _MOST_GROUPED_VALUES)
+        or (m.rounding == Rounding.TO_KNOT and len(m.values) <= _MAX_GROUPED_VALUES)
     ]
-    if not any(margins[j].has_scale for j in few):
+    if not any(margins[j].has_scale for j in candidates):
         return margins
-    discrete = {j: Margin(np.unique(cells[j])) for j in few}
-    states = np.stack([discrete[j].states(cells[j]) for j in few], axis=1)
+    discrete = {j: Margin(np.unique(cells[j])) for j in candidates}
+    states = np.stack([discrete[j].states(cells[j]) for j in candidates], axis=1)
     margins = list(margins)
-    for group in one_hot_groups(states, np.zeros(len(few), bool)):
+    for group in one_hot_groups(states, np.zeros(len(candidates), bool)):
         if len(group) > 1:
-            for j in np.take(few, group):
+            for j in np.take(candidates, group):
                 margins[j] = discrete[j]
     return margins
 
@@ -120,8 +120,8 @@ def _grouped_as_categorical(margins: list[Margin], cells: np.ndarray) -> list[Ma
 def _find_factors(margins: list[Margin], cells: np.ndarray) -> tuple[Factors, np.ndarray]:
     """The factors, and each row's level in each."""
     states = np.stack([m.states(x) for m, x in zip(margins, cells, strict=True)], axis=1)
-    flags = np.array([len(m.atoms) == 2 and m.atoms[0] == 0 and not m.has_scale for m in margins])
-    groups = [group for group in one_hot_groups(states, flags) if states[:, group].any()]
+    binary = np.array([len(m.atoms) == 2 and m.atoms[0] == 0 and not m.has_scale for m in margins])
+    groups = [group for group in one_hot_groups(states, binary) if states[:, group].any()]
 
     factor = np.full(len(margins), -1)
     levels = np.zeros((len(states), len(groups)), np.int64)
@@ -134,6 +134,9 @@ def _find_factors(margins: list[Margin], cells: np.ndarray) -> tuple[Factors, np
             factor[j], level_states[j] = f, states[examples, j]
     level_start, state_start = (
         np.cumulative_sum(np.asarray(lengths, np.int64), include_initial=True)
-        for lengths in (levels.max(axis=0) + 1, [len(each) for each in level_states])
+        for lengths in (
+            levels.max(axis=0) + 1,
+            [len(column_states) for column_states in level_states],
+        )
     )
     return Factors(factor, level_start, state_start, np.concatenate(level_states)), levels

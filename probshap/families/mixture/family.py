@@ -1,4 +1,4 @@
-"""Fit the mixture: how large, with how many chains and sweeps, and what it has missed."""
+"""The mixture family: choose the model's size, run the Gibbs chains, and check the fit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,23 +10,23 @@ from probshap.common.checks import require_count, warn_of
 from probshap.common.progress import on_terminal, progress_bar
 from probshap.families.base import FeatureModel, require_rows
 from probshap.families.mixture import lost_dependence
-from probshap.families.mixture.encoding import Encoded, MixtureLayout, encode
+from probshap.families.mixture.encoding import EncodedRows, MixtureLayout, encode
 from probshap.families.mixture.gibbs import GibbsSampler
-from probshap.families.mixture.parameters import State
+from probshap.families.mixture.parameters import GibbsState
 from probshap.families.mixture.posterior import MixturePosterior
 from probshap.families.mixture.stationarity import diagnose
 from probshap.tables import Training
 
-# Sweeps come in rounds. Each round ends with a state that may be kept, and a test of convergence.
-_ROUND = 10
-_LEAST_ROUNDS = 8
+# Sweeps are grouped in rounds. After each round, the state is stored and convergence is tested.
+_SWEEPS_PER_ROUND = 10
+_MIN_ROUNDS = 8
 _KEPT_ROUNDS = 4
 # A large table warms up on subsets: first this many rows, then twice as many in each round.
-_FIRST_ROWS = 4096
+_WARM_UP_ROWS = 4096
 # The budget for one sweep of all chains over 1,000 rows, in the units of `_sweep_work`. It sets
 # the number of chains. A table that exceeds it with the fewest chains gets shorter rounds.
-_WORK = 1.8e7
-# Components come in multiples of this, which the compiled loops take in one step.
+_WORK_BUDGET = 1.8e7
+# The number of components is a multiple of this, which suits the vectorised loops.
 _COMPONENT_STEP = 8
 
 
@@ -41,7 +41,7 @@ class MixtureFamily:
     Parameters
     ----------
     components
-        The most components that a draw can use, rounded up to a multiple of 8. By default 8 to
+        The maximum number of components, rounded up to a multiple of 8. By default 8 to
         64, growing with the rows and shrinking with the numeric columns.
     chains
         Independent chains, whose draws are pooled. By default 4 to 32, fewer for large tables.
@@ -64,40 +64,44 @@ class MixtureFamily:
             require_count("components", self.components)
         if self.chains is not None:
             require_count("chains", self.chains, least=2)
-        require_count("max_sweeps", self.max_sweeps, least=_ROUND)
+        require_count("max_sweeps", self.max_sweeps, least=_SWEEPS_PER_ROUND)
 
     def fit(self, training: Training, seed: int) -> FeatureModel:
         require_rows(training)
         layout, rows = encode(training)
-        components = _COMPONENT_STEP * ceil(
-            (self.components or _components(rows)) / _COMPONENT_STEP
-        )
-        affordable = _WORK * max(len(training) / 1000, 1) ** 0.65
-        affordable /= _sweep_work(layout, rows, components)
-        chains = self.chains or int(np.clip(affordable, 4, 32))
-        length = int(np.clip(_ROUND * affordable / 2, 3, _ROUND))
+        requested = self.components or _default_components(rows)
+        components = _COMPONENT_STEP * ceil(requested / _COMPONENT_STEP)
+        affordable_chains = _WORK_BUDGET * max(len(training) / 1000, 1) ** 0.65
+        affordable_chains /= _sweep_work(layout, rows, components)
+        chains = self.chains or int(np.clip(affordable_chains, 4, 32))
+        round_length = int(np.clip(_SWEEPS_PER_ROUND * affordable_chains / 2, 3, _SWEEPS_PER_ROUND))
         sampler = GibbsSampler(layout, rows, chains, components, seed)
         with progress_bar("Fitting the mixture", "sweeps", None if on_terminal() else False) as bar:
-            states, convergence = _run(sampler, rows, length, self.max_sweeps, bar.update)
+            states, convergence = _run_chains(
+                sampler, rows, round_length, self.max_sweeps, bar.update
+            )
         if not convergence["converged"]:
-            more = f"`family=MixtureFamily(max_sweeps={4 * max(self.max_sweeps, 100)})`"
-            changing = f"The mixture was still changing after {convergence['sweeps']} sweeps"
-            warn_of([f"{changing}, so its intervals may be off. Fit again with {more}."])
+            caution = (
+                f"The mixture was still changing after {convergence['sweeps']} sweeps, so its "
+                "intervals may be off. Fit again with "
+                f"`family=MixtureFamily(max_sweeps={4 * max(self.max_sweeps, 100)})`."
+            )
+            warn_of([caution])
         fitted = MixturePosterior(training.schema, layout, sampler.prior, states, convergence)
         samples = fitted.typical_rows(lost_dependence.ROWS, seed)
-        losses = lost_dependence.find_losses(training, samples, layout.margins)
-        fitted.misfit = lost_dependence.describe(losses, training.schema.names)
+        lost = lost_dependence.find_lost_dependences(training, samples, layout.margins)
+        fitted.misfit = lost_dependence.describe(lost, training.schema.names)
         warn_of(fitted.misfit)
         return fitted
 
 
-def _components(rows: Encoded) -> int:
+def _default_components(rows: EncodedRows) -> int:
     size, affordable = rows.weights.sum(), 25_000 / max(rows.scores.shape[1], 1) ** 2
     return int(np.clip(min(8.5 * size**0.2, size / 8, affordable), 1, 64))
 
 
-def _sweep_work(layout: MixtureLayout, rows: Encoded, components: int) -> float:
-    """Roughly the arithmetic in one sweep of one chain."""
+def _sweep_work(layout: MixtureLayout, rows: EncodedRows, components: int) -> float:
+    """A rough count of the operations in one sweep of one chain."""
     (count, width), factors = rows.scores.shape, rows.levels.shape[1]
     per_row = (
         60
@@ -111,38 +115,42 @@ def _sweep_work(layout: MixtureLayout, rows: Encoded, components: int) -> float:
     )
 
 
-def _run(
+def _run_chains(
     sampler: GibbsSampler,
-    rows: Encoded,
-    length: int,
+    rows: EncodedRows,
+    round_length: int,
     max_sweeps: int,
     report: Callable[[int], object],
-) -> tuple[State, dict[str, float | bool]]:
-    """Sweep, in rounds of this length, until the chains are stationary.
+) -> tuple[GibbsState, dict[str, float | bool]]:
+    """Run rounds of sweeps until the chains are stationary.
 
-    Returns the last rounds' states, the latest first.
+    Returns the states of the last rounds, the latest first, and the diagnostics.
     """
     shuffled = sampler.rng.permutation(len(rows.weights))
-    size, least = _FIRST_ROWS, _LEAST_ROUNDS
+    size, min_rounds = _WARM_UP_ROWS, _MIN_ROUNDS
     while size < len(shuffled) / 2:
         sampler.set_data(rows.take(shuffled[:size]))
-        sampler.sweep(_ROUND * _KEPT_ROUNDS if size == _FIRST_ROWS else length)
-        size, least = 2 * size, _KEPT_ROUNDS + 1
+        sampler.sweep(_SWEEPS_PER_ROUND * _KEPT_ROUNDS if size == _WARM_UP_ROWS else round_length)
+        size, min_rounds = 2 * size, _KEPT_ROUNDS + 1
 
     sampler.set_data(rows.take(shuffled))
     variables = max(rows.scores.shape[1] + rows.levels.shape[1], 1)
-    states: list[State] = []
+    states: list[GibbsState] = []
     densities: list[np.ndarray] = []
-    most = max_sweeps // length
-    for rounds in range(1, most + 1):
-        densities = [*densities[1 - _KEPT_ROUNDS :], sampler.sweep(length)]
+    max_rounds = max_sweeps // round_length
+    for rounds in range(1, max_rounds + 1):
+        densities = [*densities[1 - _KEPT_ROUNDS :], sampler.sweep(round_length)]
         states = [sampler.state, *states[: _KEPT_ROUNDS - 1]]
-        report(length)
-        if rounds >= min(least, most):
-            figures = diagnose(np.hstack(densities), variables)
-            figures["converged"] = rounds >= least and figures["converged"]
-            if figures["converged"]:
+        report(round_length)
+        if rounds >= min(min_rounds, max_rounds):
+            diagnostics = diagnose(np.hstack(densities), variables)
+            diagnostics["converged"] = rounds >= min_rounds and diagnostics["converged"]
+            if diagnostics["converged"]:
                 break
-    used = (sampler.state.moments[..., -1, -1] >= 1).sum(axis=1)
-    sizes = {"sweeps": length * rounds, "chains": len(used), "components": float(used.mean())}
-    return State(*map(np.concatenate, zip(*states, strict=True))), figures | sizes
+    occupied = (sampler.state.moments[..., -1, -1] >= 1).sum(axis=1)
+    sizes = {
+        "sweeps": round_length * rounds,
+        "chains": len(occupied),
+        "components": float(occupied.mean()),
+    }
+    return GibbsState(*map(np.concatenate, zip(*states, strict=True))), diagnostics | sizes

@@ -7,61 +7,63 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from probshap.families.mixture.assignment import allocate
+from probshap.families.mixture.assignment import assign_rows
 from probshap.families.mixture.components import Mixtures, components_last
-from probshap.families.mixture.encoding import Encoded, MixtureLayout
-from probshap.families.mixture.parameters import MixturePrior, State, update
+from probshap.families.mixture.encoding import EncodedRows, MixtureLayout
+from probshap.families.mixture.parameters import GibbsState, MixturePrior, update
 
-# Each chain weighs the rows by random numbers of mean 1 and this variance (1 would be the Bayesian
-# bootstrap). A mixture only approximates, and without them its intervals cover too little.
-_BAGGING = 0.3
+# Each chain gives the rows random weights of mean 1 and this variance (1 would be the Bayesian
+# bootstrap). A mixture is only an approximation, and its intervals would be too narrow otherwise.
+_BAGGING_VARIANCE = 0.3
 _ROWS_WORTH_THREADS = 4000
 
 
 class GibbsSampler:
-    """Chains in progress, on the rows last given to `set_data`."""
+    """Parallel Gibbs chains, which run on the rows last passed to `set_data`."""
 
     def __init__(
-        self, layout: MixtureLayout, rows: Encoded, chains: int, components: int, seed: int
+        self, layout: MixtureLayout, rows: EncodedRows, chains: int, components: int, seed: int
     ) -> None:
         self.rng, *self._chain_rngs = np.random.default_rng(seed).spawn(chains + 1)
         self.prior = MixturePrior.of(layout, rows, components)
-        self.state, self._mixtures = _start(self.prior, rows, chains, components, self.rng)
+        self.state, self._mixtures = _initial_state(self.prior, rows, chains, components, self.rng)
 
-    def set_data(self, rows: Encoded) -> None:
+    def set_data(self, rows: EncodedRows) -> None:
         inside = np.clip(rows.scores[:, rows.rounded], *np.moveaxis(rows.intervals, -1, 0))
         self._latent = [inside.copy() for _ in self._chain_rngs]
         # A row's weights average 1 over the chains, so they widen the posterior but do not move it.
-        shares = self.rng.standard_gamma(1 / _BAGGING, (len(self._chain_rngs), len(inside)))
+        shares = self.rng.standard_gamma(
+            1 / _BAGGING_VARIANCE, (len(self._chain_rngs), len(inside))
+        )
         shares /= shares.mean(axis=0)
-        # Uneven weights are worth fewer rows. Else their noise would pass for unlike components.
+        # Rescale to the effective sample size, or the weights' noise would look like structure.
         weights = rows.weights * shares / np.square(shares).mean()
         self._rows = [rows._replace(weights=chain_weights) for chain_weights in weights]
 
     def sweep(self, count: int) -> np.ndarray:
-        """Advance, and return the mean log density of the rows: (chains, sweeps)."""
+        """Run `count` sweeps, and return the rows' mean log density: (chains, sweeps)."""
         threaded = len(self._rows[0].weights) >= _ROWS_WORTH_THREADS
         chains, densities = range(len(self._rows)), []
         with ThreadPoolExecutor(min(len(chains), os.cpu_count() or 1)) as pool:
             for _ in range(count):
-                task = partial(self._allocate, components_last(self._mixtures))
-                found = (pool.map if threaded else map)(task, chains)
-                moments, counts, density = map(np.array, zip(*found, strict=True))
+                task = partial(self._assign_rows, components_last(self._mixtures))
+                statistics = (pool.map if threaded else map)(task, chains)
+                moments, counts, density = map(np.array, zip(*statistics, strict=True))
                 state = self.state._replace(moments=moments, counts=counts)
                 self.state, self._mixtures = update(self.prior, state, self.rng)
                 densities.append(density)
         return np.transpose(densities)
 
-    def _allocate(self, mixtures: Mixtures, chain: int) -> tuple[np.ndarray, np.ndarray, float]:
+    def _assign_rows(self, mixtures: Mixtures, chain: int) -> tuple[np.ndarray, np.ndarray, float]:
         mixture, precision = Mixtures(*(p[chain] for p in mixtures)), self.state.precision[chain]
         rows, latent = self._rows[chain], self._latent[chain]
-        return allocate(mixture, precision, rows, latent, self._chain_rngs[chain])
+        return assign_rows(mixture, precision, rows, latent, self._chain_rngs[chain])
 
 
-def _start(
-    prior: MixturePrior, rows: Encoded, chains: int, components: int, rng: Generator
-) -> tuple[State, Mixtures]:
-    """Components around rows picked at random."""
+def _initial_state(
+    prior: MixturePrior, rows: EncodedRows, chains: int, components: int, rng: Generator
+) -> tuple[GibbsState, Mixtures]:
+    """Centre the components on randomly chosen rows."""
     width, levels, size = len(prior.cov), prior.level_start[-1], rows.weights.sum()
     picked = rng.choice(len(rows.weights), (chains, components), p=rows.weights / size)
     totals = np.bincount(rows.levels.ravel(), rows.weights.repeat(rows.levels.shape[1]), levels)
@@ -69,9 +71,9 @@ def _start(
     probabilities = np.repeat(base[:, None], components, axis=1)
     np.put_along_axis(probabilities, rows.levels[picked], 1.0, axis=2)
     # Gibbs sampling widens components far more readily than it splits them, so they start narrow
-    # wherever they have the rows to widen quickly.
+    # if there are enough rows to widen them quickly.
     shape = prior.cov / (100 if size >= 2 * components * width else 2)
-    state = State(
+    state = GibbsState(
         moments=np.zeros((chains, components, width + 1, width + 1)),
         counts=np.zeros((chains, components, levels)),
         mean=np.nan_to_num(rows.scores[picked]),

@@ -15,20 +15,21 @@ from scipy.special import ndtri
 
 from probshap.common.checks import shown
 from probshap.families.mixture.margins import Margin
+from probshap.families.normal_scores import midrank_cdf
 from probshap.tables import Training
 
 ROWS = 10_000
-"""How many samples, and at most how many rows, are compared. A correlation's error is then 0.01."""
+"""How many samples, and at most how many rows, are compared. Standard errors are then 0.01."""
 
-# A loss of correlation below this is of no real size, however many rows prove it.
-_LEAST_LOSS = 0.1
-# The most often that chance alone gives a report, over all pairs of a table.
-_FALSE_ALARMS = 0.01
-# A state gets an indicator if this many rows hold it and as many do not.
-_LEAST_ROWS = 10
-# The indicators of all columns together. A column may always have four.
-_MOST_INDICATORS = 1000
-_MOST_NAMED = 4
+# A smaller loss of correlation is not reported, however significant it is.
+_MIN_LOSS = 0.1
+# The family-wise error rate over all pairs of a table.
+_FALSE_ALARM_RATE = 0.01
+# A state gets an indicator if at least this many rows have it, and at least as many do not.
+_MIN_ROWS = 10
+# The limit on the indicators of all columns together. Each column is always allowed four.
+_MAX_INDICATORS = 1000
+_MAX_NAMED = 4
 
 
 class LostDependence(NamedTuple):
@@ -40,14 +41,14 @@ class LostDependence(NamedTuple):
     in_samples: float
 
 
-class _Table(NamedTuple):
+class _WeightedTerms(NamedTuple):
     """Terms by rows, and weights that sum to 1."""
 
     terms: np.ndarray
     weights: np.ndarray
 
     @classmethod
-    def centred(cls, terms: np.ndarray, weights: np.ndarray) -> "_Table":
+    def centred(cls, terms: np.ndarray, weights: np.ndarray) -> "_WeightedTerms":
         weights = weights / weights.sum()
         return cls(terms - (terms @ weights)[:, None], weights)
 
@@ -56,7 +57,7 @@ class _Table(NamedTuple):
         return scaled @ scaled.T
 
     def correlation(self, *sides: tuple[slice, np.ndarray]) -> tuple[float, float]:
-        """The correlation of two combinations of terms, and its variance under any distribution."""
+        """The correlation of two combinations of terms, and its sandwich variance."""
         x, y = (coefficients @ self.terms[span] for span, coefficients in sides)
         x, y = (v / np.sqrt(self.weights @ v**2 + 1e-12) for v in (x, y))
         r = self.weights @ (x * y)
@@ -64,37 +65,37 @@ class _Table(NamedTuple):
         return r, np.square(self.weights * influence).sum()
 
 
-def find_losses(
+def find_lost_dependences(
     training: Training, samples: np.ndarray, margins: Sequence[Margin]
 ) -> list[LostDependence]:
-    """The dependences that `samples` lose by a real amount and beyond chance, the worst first."""
-    picked = np.random.default_rng(0).permutation(len(training))[:ROWS]
-    cells, weights = np.vstack([training.matrix[picked], samples]).T, training.weights[picked]
-    indicators = max(_MOST_INDICATORS // len(margins), 4)
+    """The pairs whose correlation is clearly and significantly lower in `samples`, worst first."""
+    subset = np.random.default_rng(0).permutation(len(training))[:ROWS]
+    cells, weights = np.vstack([training.matrix[subset], samples]).T, training.weights[subset]
+    indicators = max(_MAX_INDICATORS // len(margins), 4)
     blocks = [
-        _whitened(_terms(x, len(picked), margin, column.kind != "categorical", indicators), weights)
+        _whitened(_terms(x, len(subset), margin, column.kind != "categorical", indicators), weights)
         for x, margin, column in zip(cells, margins, training.schema.columns, strict=True)
     ]
     ends = np.cumsum([0, *map(len, blocks)])
     spans = {j: slice(*span) for j, span in enumerate(pairwise(ends)) if span[1] > span[0]}
-    in_rows, in_samples = np.hsplit(np.vstack(blocks), [len(picked)])
-    halves = [_Table.centred(in_rows[:, i::2], weights[i::2]) for i in range(2)]
-    model = _Table.centred(in_samples, np.ones(len(samples)))
+    row_terms, sample_terms = np.hsplit(np.vstack(blocks), [len(subset)])
+    halves = [_WeightedTerms.centred(row_terms[:, i::2], weights[i::2]) for i in range(2)]
+    model = _WeightedTerms.centred(sample_terms, np.ones(len(samples)))
     gaps = np.array([half.covariance() for half in halves]) - model.covariance()
 
     pairs, losses = list(combinations(spans, 2)), []
-    critical = -ndtri(_FALSE_ALARMS / max(len(pairs), 1) / 2)
+    critical = -ndtri(_FALSE_ALARM_RATE / max(len(pairs), 1) / 2)
     # Most pairs differ far too little to need the test.
-    screen = max(_LEAST_LOSS, critical * np.linalg.norm(halves[0].weights)) / 2
+    screen = max(_MIN_LOSS, critical * np.linalg.norm(halves[0].weights)) / 2
     for first, second in pairs:
         gap = gaps[:, spans[first], spans[second]]
         if np.linalg.norm(gap.mean(axis=0)) < screen:
             continue
-        found, kept, error = _cross_fit(halves, model, gap, spans[first], spans[second])
-        if abs(found) > abs(kept) or found * kept < 0:
-            found, kept = (found, kept) if found > 0 else (-found, -kept)
-            if found - kept > max(_LEAST_LOSS, critical * error):
-                losses.append(LostDependence(first, second, found, kept))
+        observed, fitted, error = _cross_fit(halves, model, gap, spans[first], spans[second])
+        if abs(observed) > abs(fitted) or observed * fitted < 0:
+            observed, fitted = (observed, fitted) if observed > 0 else (-observed, -fitted)
+            if observed - fitted > max(_MIN_LOSS, critical * error):
+                losses.append(LostDependence(first, second, observed, fitted))
     return sorted(losses, key=lambda loss: loss.in_samples - loss.in_rows)
 
 
@@ -103,10 +104,10 @@ def describe(losses: Sequence[LostDependence], names: Sequence[Hashable]) -> lis
     if not losses:
         return []
     named = "; ".join(
-        f"{shown(names[first])} and {shown(names[second])} ({found:.2f} against {kept:z.2f})"
-        for first, second, found, kept in losses[:_MOST_NAMED]
+        f"{shown(names[first])} and {shown(names[second])} ({observed:.2f} against {fitted:z.2f})"
+        for first, second, observed, fitted in losses[:_MAX_NAMED]
     )
-    rest = len(losses) - _MOST_NAMED
+    rest = len(losses) - _MAX_NAMED
     more = f"; and {rest} more {'pair' if rest == 1 else 'pairs'}" if rest > 0 else ""
     return [
         f"The mixture has lost dependence between {named}{more}. These are correlations of ranks, "
@@ -116,42 +117,50 @@ def describe(losses: Sequence[LostDependence], names: Sequence[Hashable]) -> lis
     ]
 
 
-def _terms(cells: np.ndarray, rows: int, margin: Margin, ordered: bool, most: int) -> np.ndarray:
+def _terms(
+    cells: np.ndarray, rows: int, margin: Margin, ordered: bool, max_indicators: int
+) -> np.ndarray:
     """One column's terms, by cells. The first `rows` cells are the training rows."""
     states = margin.states(cells)
     counts = np.bincount(states[:rows], minlength=len(margin.atoms))[: len(margin.atoms)]
-    common = np.argsort(-counts, kind="stable")[:most]
-    common = common[np.minimum(counts, rows - counts)[common] >= _LEAST_ROWS]
+    common = np.argsort(-counts, kind="stable")[:max_indicators]
+    common = common[np.minimum(counts, rows - counts)[common] >= _MIN_ROWS]
     terms = [states == common[:, None]]
     known = np.sort(cells[:rows][~np.isnan(cells[:rows])])
     if ordered and len(np.unique(known)) > 2:
-        ranks = np.searchsorted(known, cells) + np.searchsorted(known, cells, "right")
-        ranks = np.where(np.isnan(cells), 0, ranks / len(known) - 1)
+        ranks = np.where(np.isnan(cells), 0, 2 * midrank_cdf(known, cells) - 1)
         terms += [ranks, ranks**2]
     return np.vstack(terms, dtype=float)
 
 
 def _whitened(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Combinations of a column's terms that are uncorrelated and of variance 1 in the rows."""
-    variances, axes = np.linalg.eigh(_Table.centred(terms[:, : len(weights)], weights).covariance())
+    variances, axes = np.linalg.eigh(
+        _WeightedTerms.centred(terms[:, : len(weights)], weights).covariance()
+    )
     kept = variances > 1e-6
     return (axes[:, kept] / np.sqrt(variances[kept])).T @ terms
 
 
 def _cross_fit(
-    halves: list[_Table], model: _Table, gaps: np.ndarray, first: slice, second: slice
+    halves: list[_WeightedTerms],
+    model: _WeightedTerms,
+    gaps: np.ndarray,
+    first: slice,
+    second: slice,
 ) -> tuple[float, float, float]:
     """The correlation in the rows and in the samples, and a standard error for their difference.
 
     The two halves' results are not independent, so the error is that of one half.
     """
     left, _, right = np.linalg.svd(gaps, full_matrices=False)
-    figures = []
+    estimates = []
     for i, held_out in enumerate(halves[::-1]):
         sides = (first, left[i, :, 0]), (second, right[i, 0])
-        (found, variance), (kept, noise) = held_out.correlation(*sides), model.correlation(*sides)
+        (observed, variance) = held_out.correlation(*sides)
+        (fitted, sample_variance) = model.correlation(*sides)
         # With few rows that variance can be too small by chance. A normal null gives a floor.
-        least = (1 - kept**2) ** 2 * np.square(held_out.weights).sum()
-        figures.append([found, kept, max(variance, least) + noise])
-    found, kept, variance = np.mean(figures, axis=0)
-    return found, kept, np.sqrt(variance)
+        floor = (1 - fitted**2) ** 2 * np.square(held_out.weights).sum()
+        estimates.append([observed, fitted, max(variance, floor) + sample_variance])
+    observed, fitted, variance = np.mean(estimates, axis=0)
+    return observed, fitted, np.sqrt(variance)

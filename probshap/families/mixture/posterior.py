@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.host_callback import on_host
+from probshap.families.linear_algebra import with_fixed_sign
 from probshap.families.mixture.averaging import condense
 from probshap.families.mixture.components import Mixtures, components_last
 from probshap.families.mixture.conditional import (
@@ -19,30 +20,30 @@ from probshap.families.mixture.conditional import (
     uniforms_needed,
 )
 from probshap.families.mixture.encoding import MixtureLayout
-from probshap.families.mixture.parameters import MixturePrior, State, predictive, update
+from probshap.families.mixture.parameters import GibbsState, MixturePrior, predictive, update
 from probshap.families.normal import standard_normal
 from probshap.tables import Schema
 
 
 class MixturePosterior(FeatureModel):
-    """States of Gibbs chains. A draw is one more update of the parameters from one of them.
+    """The stored states of the Gibbs chains. A draw is one more parameter update from a state.
 
     Attributes
     ----------
     misfit
-        Sentences on what the fit misses in the training rows, which every result carries.
+        Cautions about dependences that the fit has lost, which every result repeats.
     """
 
     name = "mixture"
     inference = "MCMC"
-    effort = 2  # Components change places between draws, so little noise cancels.
+    effort = 2  # The components' labels switch between draws, so little noise cancels.
 
     def __init__(
         self,
         schema: Schema,
         layout: MixtureLayout,
         prior: MixturePrior,
-        states: State,
+        states: GibbsState,
         convergence: dict[str, float | bool],
     ) -> None:
         self.schema, self.layout, self.convergence = schema, layout, convergence
@@ -79,7 +80,7 @@ class MixturePosterior(FeatureModel):
         return on_host(callback, out, params, values, roles, normals, stream.u)
 
     def typical_rows(self, count: int, seed: int = 0) -> np.ndarray:
-        """As for any family, but without compiling a JAX program."""
+        """As `FeatureModel.typical_rows`, but without compiling a JAX program."""
         width, constants = len(self.schema), self.constants
         step = Step(tuple(range(width)))
         u = np.random.default_rng(seed).uniform(1e-12, 1, (count, self.uniforms(step)))
@@ -102,8 +103,6 @@ class MixturePosterior(FeatureModel):
         )
         if not len(in_step):
             return np.zeros(0)
-        traits = np.concatenate([self._average.mean, self._average.levels]) * in_step[:, None]
-        spread = (traits - (traits @ weight)[:, None]) * np.sqrt(weight)
-        axis = np.linalg.svd(spread, full_matrices=False)[0][:, 0]
-        # Versions of LAPACK differ in the sign of a singular vector.
-        return axis * np.copysign(1, axis @ np.sqrt(np.arange(len(axis)) + 2))
+        locations = np.concatenate([self._average.mean, self._average.levels]) * in_step[:, None]
+        spread = (locations - (locations @ weight)[:, None]) * np.sqrt(weight)
+        return with_fixed_sign(np.linalg.svd(spread, full_matrices=False)[0][:, 0])

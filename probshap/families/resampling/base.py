@@ -1,4 +1,4 @@
-"""What the families share whose samples are copied from training rows near the given values."""
+"""The base class of the families that resample training rows near the given values."""
 
 from abc import abstractmethod
 from functools import partial
@@ -9,24 +9,28 @@ import numpy as np
 
 from probshap.common.cache import LRUCache
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
-from probshap.families.embedding import Lineup
 from probshap.families.host_callback import on_host
-from probshap.families.resampling.bias_correction import Shift
-from probshap.families.resampling.weighted_row_sampling import MaskGroup, batches, question
+from probshap.families.resampling.bias_correction import BiasCorrection
+from probshap.families.resampling.row_order import RowOrder
+from probshap.families.resampling.weighted_row_sampling import (
+    MaskGroup,
+    group_by_mask,
+    masks_and_values,
+)
 from probshap.tables import Training
 
 
-class Draw(NamedTuple):
-    """All three sources of doubt, in float32.
+class ResamplingParams(NamedTuple):
+    """One posterior draw, in float32. Each field is a separate source of uncertainty.
 
     Attributes
     ----------
     weights
-        A Bayesian bootstrap of the rows.
+        Bayesian bootstrap weights of the rows.
     smoothing
-        Which rows count as near: a kernel's width, or a choice of trees.
+        What decides which rows are near: a choice of kernel width, or weights of the trees.
     noise
-        Standard normal numbers for the regressions that shift the copies.
+        Standard normal numbers for the regression coefficients of the bias correction.
     """
 
     weights: np.ndarray
@@ -34,49 +38,51 @@ class Draw(NamedTuple):
     noise: np.ndarray
 
 
-class CopiedRows(FeatureModel):
-    """A sample is a training row that a subclass picks, shifted towards the given values."""
+class ResampledRows(FeatureModel):
+    """A sample is a training row, chosen by a subclass and then corrected for bias."""
 
     inference = "Bayesian bootstrap"
-    effort = 2.5  # Other weights pick other rows, so little noise cancels between draws.
+    effort = 2.5  # Different weights select different rows, so little noise cancels between draws.
 
     def __init__(self, training: Training, shift: bool) -> None:
         self.schema, self.table = training.schema, training.matrix
         self.weights = training.weights.astype(np.float32)
-        self.lineup, self.cache = Lineup(training), LRUCache()
-        self.shift = Shift(training, shift, self.cache)
+        self.row_order, self.cache = RowOrder(training), LRUCache()
+        self.correction = BiasCorrection(training, shift, self.cache)
 
     @abstractmethod
     def smoothing(self, rng: np.random.Generator | None) -> np.ndarray:
-        """One draw's `Draw.smoothing`, or with None the plug-in's."""
+        """One draw of `ResamplingParams.smoothing`, or the plug-in value if `rng` is None."""
 
     @abstractmethod
-    def pick(self, batch: MaskGroup, smoothing: np.ndarray) -> None:
-        """Write each sample's row to `batch.out`."""
+    def choose_rows(self, group: MaskGroup, smoothing: np.ndarray) -> None:
+        """Write each sample's row to `group.out`."""
 
     def plug_in(self) -> Params:
-        noise = np.zeros(self.shift.noise_size, np.float32)
-        return Draw(self.weights, self.smoothing(None).astype(np.float32), noise)
+        noise = np.zeros(self.correction.noise_size, np.float32)
+        return ResamplingParams(self.weights, self.smoothing(None).astype(np.float32), noise)
 
     def draws(self, count: int, seed: int) -> Params:
-        first, second, third = np.random.default_rng(seed).spawn(3)
-        return Draw(
-            first.standard_exponential((count, len(self.weights)), np.float32) * self.weights,
-            np.array([self.smoothing(second) for _ in range(count)], np.float32),
-            third.standard_normal((count, self.shift.noise_size), np.float32),
+        weight_rng, smoothing_rng, noise_rng = np.random.default_rng(seed).spawn(3)
+        return ResamplingParams(
+            weight_rng.standard_exponential((count, len(self.weights)), np.float32) * self.weights,
+            np.array([self.smoothing(smoothing_rng) for _ in range(count)], np.float32),
+            noise_rng.standard_normal((count, self.correction.noise_size), np.float32),
         )
 
     def uniforms(self, step: Step) -> int:
         return 1
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
-        masks, x = question(query)
+        masks, x = masks_and_values(query)
         out = jax.ShapeDtypeStruct(query.values.shape, x.dtype)
         return on_host(partial(self._fill, query.step), out, params, masks, x, stream.u[0])
 
-    def _fill(self, step: Step, out: np.ndarray, params: Draw, *arrays: np.ndarray) -> None:
+    def _fill(
+        self, step: Step, out: np.ndarray, params: ResamplingParams, *arrays: np.ndarray
+    ) -> None:
         weights, smoothing, noise = params
         out[:] = 0
-        for batch in batches(step, np.empty(len(out), np.int32), weights, *arrays):
-            self.pick(batch, smoothing)
-            self.shift.copy(batch, step.columns, noise, out)
+        for group in group_by_mask(step, np.empty(len(out), np.int32), weights, *arrays):
+            self.choose_rows(group, smoothing)
+            self.correction.write_rows(group, step.columns, noise, out)

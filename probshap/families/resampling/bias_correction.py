@@ -1,9 +1,10 @@
-"""Move a copied row's numbers from where that row lies to where they are asked for.
+"""Correct a resampled row for the gap between its given columns and the query's.
 
-A neighbour differs from the query in the given columns, and its other values are biased by that.
-Adding `m(query) - m(neighbour)`, for a regression `m`, removes the part that `m` can see (Abadie
-and Imbens 2011). Here `m` is a Bayesian ridge regression with a bent line for each given column.
-It acts on normal scores, and a moved score is rounded to one of its column's training values.
+A neighbour differs from the query in the given columns, which biases its other values. Adding
+`m(query) - m(neighbour)`, for a regression `m`, removes the part of the bias that `m` captures
+(Abadie and Imbens 2011). Here `m` is a Bayesian ridge regression with a linear spline for each
+given column. It acts on normal scores, and a corrected score is rounded to one of its column's
+training values.
 """
 
 from functools import partial
@@ -12,52 +13,59 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtr, ndtri
-from scipy.stats import rankdata
 
 from probshap.common.cache import LRUCache
 from probshap.common.kernels import kernel
-from probshap.families.embedding import commonest
-from probshap.families.normal_scores import FEW_VALUES, count_below, padded
+from probshap.families.embedding import most_frequent
+from probshap.families.normal_scores import (
+    FEW_VALUES,
+    count_below,
+    knot_probabilities,
+    midrank_cdf,
+    padded,
+)
 from probshap.families.resampling.weighted_row_sampling import MaskGroup
 from probshap.tables import Training
 
 _KNOTS = 7
-# The lines of a wide table bend less often, to stay near this many terms in all.
-_TERMS = 72
+# The splines of a wide table have fewer breakpoints, to keep the total near this many terms.
+_TOTAL_TERMS = 72
 # A value that fills more than this share of its column is a point mass.
-_MASS = 0.05
+_POINT_MASS_SHARE = 0.05
 _PENALTIES = np.geomspace(1e-2, 1e5, 22)[:, None, None]
-_BLOCK = 2**14
-_REACH, _STEPS = 5.0, 4096
-_CDF = ndtr(np.linspace(-_REACH, _REACH, _STEPS + 1))
+_ROWS_PER_BLOCK = 2**14
+# The normal CDF is tabulated on an even grid of scores.
+_MAX_SCORE, _GRID_STEPS = 5.0, 4096
+_CDF = ndtr(np.linspace(-_MAX_SCORE, _MAX_SCORE, _GRID_STEPS + 1))
 
 
-class _Cells(NamedTuple):
-    """The training table.
+class _Table(NamedTuple):
+    """The training table, in the form that the compiled loops read.
 
     Attributes
     ----------
-    places
-        (rows, columns): how far along its column's knots a cell lies. A blank is one past the end.
+    knot_positions
+        (rows, columns): a cell's fractional position among its column's knots. A missing cell is
+        one past the last knot.
     scores
-        (rows, columns): a cell's normal score among those that can move, or NaN.
-    knots, movable
-        (columns, most): each column's knots and its values that can move, both in order.
-    knot_counts, movable_counts
+        (rows, columns): a cell's normal score among the correctable cells, or NaN.
+    knots, correctable
+        Each column's knots and its correctable values, sorted and padded to a common length.
+    knot_counts, correctable_counts
         How many of those each column has.
     """
 
     values: np.ndarray
-    places: np.ndarray
+    knot_positions: np.ndarray
     scores: np.ndarray
     knots: np.ndarray
     knot_counts: np.ndarray
-    movable: np.ndarray
-    movable_counts: np.ndarray
+    correctable: np.ndarray
+    correctable_counts: np.ndarray
 
 
 class _Moments(NamedTuple):
-    """Sums of products about the means, for columns whose cells can move in the same rows."""
+    """Centred sums of products, for the columns that are correctable in the same rows."""
 
     columns: np.ndarray
     size: float
@@ -67,16 +75,16 @@ class _Moments(NamedTuple):
 
 
 class _Ridge(NamedTuple):
-    """The posterior of some columns' regressions, along the `axes` of their Gram matrix.
+    """The posterior of some columns' regressions, in the eigenvectors (`axes`) of the Gram matrix.
 
     Attributes
     ----------
     noise
-        (columns, terms): the entries of a draw's noise that belong to them.
+        (columns, terms): the entries of a draw's noise that belong to these coefficients.
     mean, deviation
-        (columns, 1, axes).
+        (columns, 1, axes): the posterior mean and standard deviation.
     heights
-        (axes, knots): the lines that each axis stands for.
+        (axes, knots): each eigenvector's splines, evaluated at the knots.
     """
 
     noise: np.ndarray
@@ -86,20 +94,20 @@ class _Ridge(NamedTuple):
     heights: np.ndarray
 
     def __call__(self, noise: np.ndarray) -> np.ndarray:
-        """The lines' heights: (columns, draws, knots)."""
+        """The splines' values under each draw's noise: (columns, draws, knots)."""
         return (noise.T[self.noise].mT @ self.axes * self.deviation + self.mean) @ self.heights
 
 
-class _Lines(NamedTuple):
-    """The regressions for one mask. `first` is where each given column's knots begin."""
+class _Splines(NamedTuple):
+    """The regressions for one mask. `knot_start` is where each given column's knots begin."""
 
-    moved: np.ndarray
-    first: np.ndarray
+    corrected: np.ndarray
+    knot_start: np.ndarray
     ridges: list[_Ridge]
 
 
-class Shift:
-    """Copies a table's rows, and if `enabled`, shifts them.
+class BiasCorrection:
+    """Copies a table's rows, and corrects their bias if `enabled`.
 
     Attributes
     ----------
@@ -109,188 +117,206 @@ class Shift:
 
     def __init__(self, training: Training, enabled: bool, cache: LRUCache) -> None:
         matrix, columns = training.matrix, training.schema.columns
-        bends = int(np.clip(_TERMS // len(columns) - 1, 0, _KNOTS - 2))
-        each = [_basis(matrix[:, j], c.kind == "categorical", bends) for j, c in enumerate(columns)]
-        knots, self.bases = zip(*each, strict=True)
+        breakpoints = int(np.clip(_TOTAL_TERMS // len(columns) - 1, 0, _KNOTS - 2))
+        bases = [
+            _basis(matrix[:, j], c.kind == "categorical", breakpoints)
+            for j, c in enumerate(columns)
+        ]
+        knots, self.bases = zip(*bases, strict=True)
         shapes = np.array([basis.shape for basis in self.bases]).T
         self.knot_owner, self.owner = (np.repeat(np.arange(len(columns)), n) for n in shapes)
         self.basis = block_diag(*self.bases)
-        places, scores = np.empty(matrix.shape, np.float32), np.full(matrix.shape, np.nan)
-        for j, (cells, own) in enumerate(zip(matrix.T, knots, strict=True)):
-            along = np.interp(cells, own, np.arange(len(own)))
-            places[:, j] = np.where(np.isnan(cells), len(own), along)
-            if enabled and not columns[j].has_levels and (free := _can_move(cells)).any():
-                scores[free, j] = ndtri((rankdata(cells[free]) - 0.5) / free.sum())
-        moves = ~np.isnan(scores)
-        self.cells = _Cells(
+        knot_positions, scores = np.empty(matrix.shape, np.float32), np.full(matrix.shape, np.nan)
+        for j, cells in enumerate(matrix.T):
+            position = np.interp(cells, knots[j], np.arange(len(knots[j])))
+            knot_positions[:, j] = np.where(np.isnan(cells), len(knots[j]), position)
+            if enabled and not columns[j].has_levels:
+                rows = _correctable(cells)
+                scores[rows, j] = ndtri(midrank_cdf(np.sort(cells[rows]), cells[rows]))
+        has_score = ~np.isnan(scores)
+        self.cells = _Table(
             np.array(matrix, order="C"),
-            places,
+            knot_positions,
             scores.astype(np.float32),
             padded(knots),
-            np.array([len(own) for own in knots]),
-            np.ascontiguousarray(np.sort(np.where(moves, matrix, np.nan).T)),
-            moves.sum(axis=0),
+            np.array([len(column_knots) for column_knots in knots]),
+            np.ascontiguousarray(np.sort(np.where(has_score, matrix, np.nan).T)),
+            has_score.sum(axis=0),
         )
-        self.moving = np.flatnonzero(moves.any(axis=0))
-        alike: dict[bytes, list[int]] = {}
-        for j in self.moving.tolist():
-            alike.setdefault(moves[:, j].tobytes(), []).append(j)
-        self.moments = [self._moments(np.array(own), training.weights) for own in alike.values()]
-        self.noise_size = max(len(self.moving) * len(self.owner), 1)
+        self.correctable_columns = np.flatnonzero(has_score.any(axis=0))
+        by_rows: dict[bytes, list[int]] = {}
+        for j in self.correctable_columns.tolist():
+            by_rows.setdefault(has_score[:, j].tobytes(), []).append(j)
+        self.moments = [self._moments(np.array(js), training.weights) for js in by_rows.values()]
+        self.noise_size = max(len(self.correctable_columns) * len(self.owner), 1)
         self.cache = cache
 
-    def copy(
-        self, batch: MaskGroup, members: tuple[int, ...], noise: np.ndarray, out: np.ndarray
+    def write_rows(
+        self, group: MaskGroup, members: tuple[int, ...], noise: np.ndarray, out: np.ndarray
     ) -> None:
-        """Write the rows in `batch.out` to `out`, which is (samples, members)."""
-        fit = partial(self._fit, batch.given, batch.wanted)
-        moved, first, ridges = self.cache.get((Shift, batch.key), fit)
-        none = np.empty((0, len(noise), first[-1] + 1), np.float32)
-        heights = np.concatenate([none, *(ridge(noise) for ridge in ridges)])
-        _copy(batch, self.cells, np.array(members), moved, first, heights, out)
+        """Write the corrected rows that `group.out` names to `out`, which is (samples, members)."""
+        fit = partial(self._fit, group.given, group.wanted)
+        corrected, knot_start, ridges = self.cache.get((BiasCorrection, group.key), fit)
+        empty = np.empty((0, len(noise), knot_start[-1] + 1), np.float32)
+        heights = np.concatenate([empty, *(ridge(noise) for ridge in ridges)])
+        _write_rows(group, self.cells, np.array(members), corrected, knot_start, heights, out)
 
     def _moments(self, columns: np.ndarray, weights: np.ndarray) -> _Moments:
         rows = np.flatnonzero(~np.isnan(self.cells.scores[:, columns[0]]))
         size = weights[rows].sum() ** 2 / np.square(weights[rows]).sum()
         shares, terms = weights / weights[rows].sum(), len(self.owner)
         mean, products = np.zeros(terms + len(columns)), np.zeros((terms + len(columns),) * 2)
-        for some in np.split(rows, range(_BLOCK, len(rows), _BLOCK)):
-            design = map(_interpolate, self.bases, self.cells.places[some].T)
-            both = np.hstack([*design, self.cells.scores[some][:, columns]])
-            mean += shares[some] @ both
-            products += (both.T * shares[some]) @ both
+        for block in np.split(rows, range(_ROWS_PER_BLOCK, len(rows), _ROWS_PER_BLOCK)):
+            design = map(_interpolate, self.bases, self.cells.knot_positions[block].T)
+            stacked = np.hstack([*design, self.cells.scores[block][:, columns]])
+            mean += shares[block] @ stacked
+            products += (stacked.T * shares[block]) @ stacked
         sums = size * (products - np.outer(mean, mean))
         gram, cross = sums[:terms, :terms], sums[:terms, terms:]
         return _Moments(columns, size, gram, cross, np.diag(sums)[terms:])
 
-    def _fit(self, given: np.ndarray, wanted: np.ndarray) -> _Lines:
-        known, asked = np.zeros((2, len(self.bases)), bool)
-        known[given] = asked[wanted] = True
-        terms = np.flatnonzero(known[self.owner])
-        # One more knot at the end lets a blank be interpolated like any other place.
-        basis = self.basis[np.ix_([*np.flatnonzero(known[self.knot_owner]), 0], terms)]
-        moved: list[int] = []
+    def _fit(self, given: np.ndarray, wanted: np.ndarray) -> _Splines:
+        is_given, is_wanted = np.zeros((2, len(self.bases)), bool)
+        is_given[given] = is_wanted[wanted] = True
+        terms = np.flatnonzero(is_given[self.owner])
+        # One more knot at the end lets a missing cell be interpolated like any other.
+        basis = self.basis[np.ix_([*np.flatnonzero(is_given[self.knot_owner]), 0], terms)]
+        corrected: list[int] = []
         ridges = []
         for moments in self.moments if len(terms) else []:
-            if (own := asked[moments.columns]).any():
-                moved.extend(columns := moments.columns[own])
-                noise = np.searchsorted(self.moving, columns)[:, None] * len(self.owner) + terms
-                axes, mean, deviation = _regress(moments, terms, own)
+            selected = is_wanted[moments.columns]
+            if selected.any():
+                columns = moments.columns[selected]
+                corrected.extend(columns)
+                offsets = np.searchsorted(self.correctable_columns, columns) * len(self.owner)
+                noise = offsets[:, None] + terms
+                axes, mean, deviation = _regress(moments, terms, selected)
                 parts = axes, mean[:, None], deviation[:, None], (basis @ axes).T
                 ridges.append(_Ridge(noise, *(part.astype(np.float32, "C") for part in parts)))
-        first = np.cumulative_sum(self.cells.knot_counts[given] + 1, include_initial=True)
-        return _Lines(np.array(moved, np.intp), first, ridges)
+        knot_start = np.cumulative_sum(self.cells.knot_counts[given] + 1, include_initial=True)
+        return _Splines(np.array(corrected, np.intp), knot_start, ridges)
 
 
-def _can_move(cells: np.ndarray) -> np.ndarray:
-    """Blanks, point masses and the cells of a column with few values stay as they are."""
-    values, place, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    free = (counts <= _MASS * len(cells)) & ~np.isnan(values)
-    return free[place] & (free.sum() > FEW_VALUES)
+def _correctable(cells: np.ndarray) -> np.ndarray:
+    """A mask that excludes missing cells, point masses, and all cells of a discrete column."""
+    values, inverse, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    continuous = (counts <= _POINT_MASS_SHARE * len(cells)) & ~np.isnan(values)
+    return continuous[inverse] & (continuous.sum() > FEW_VALUES)
 
 
-def _basis(cells: np.ndarray, nominal: bool, bends: int) -> tuple[np.ndarray, np.ndarray]:
-    """A column's knots, and its terms' values at each of them and then at a blank."""
-    blank = np.isnan(cells)
-    filled = np.zeros(1) if blank.all() else np.sort(cells[~blank])
+def _basis(cells: np.ndarray, nominal: bool, breakpoints: int) -> tuple[np.ndarray, np.ndarray]:
+    """A column's knots, and its basis functions at each knot and then at a missing cell."""
+    missing = np.isnan(cells)
+    ordered = np.zeros(1) if missing.all() else np.sort(cells[~missing])
     if nominal:
-        knots = np.unique(filled)
-        terms = knots[:, None] == commonest(filled)
+        knots = np.unique(ordered)
+        terms = knots[:, None] == most_frequent(ordered)
     else:
-        reach = -ndtri(0.5 / len(filled))
-        shares = ndtr(np.linspace(-reach, reach, _KNOTS))
-        knots = np.unique(filled[(shares * len(filled)).astype(int)])
-        ranks = np.searchsorted(filled, knots) + np.searchsorted(filled, knots, "right")
-        scores = ndtri(ranks / (2 * len(filled)))
-        corners = np.array(sorted(scores[1:-1], key=abs)[:bends])
+        ranks = knot_probabilities(len(ordered), _KNOTS) * len(ordered)
+        knots = np.unique(ordered[ranks.astype(int)])
+        scores = ndtri(midrank_cdf(ordered, knots))
+        corners = np.array(sorted(scores[1:-1], key=abs)[:breakpoints])
         terms = np.column_stack([scores, np.abs(scores[:, None] - corners) / 2])
-    return knots, block_diag(terms.astype(float), np.ones((1, int(blank.any()))))
+    return knots, block_diag(terms.astype(float), np.ones((1, int(missing.any()))))
 
 
-def _interpolate(basis: np.ndarray, places: np.ndarray) -> np.ndarray:
-    low = places.astype(int)
-    return basis[low] + (places - low)[:, None] * (basis.take(low + 1, 0, mode="clip") - basis[low])
+def _interpolate(basis: np.ndarray, knot_positions: np.ndarray) -> np.ndarray:
+    low = knot_positions.astype(int)
+    slopes = basis.take(low + 1, 0, mode="clip") - basis[low]
+    return basis[low] + (knot_positions - low)[:, None] * slopes
 
 
-def _regress(moments: _Moments, terms: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The axes, and each column's posterior mean and deviation under its likeliest penalty."""
-    seen, axes = np.linalg.eigh(moments.gram[np.ix_(terms, terms)])
-    cross, precision = moments.cross[terms][:, own].T @ axes, seen.clip(0) + _PENALTIES
-    left = np.maximum(moments.squares[own] - (np.square(cross) / precision).sum(axis=-1), 1e-9)
-    best = np.argmin(moments.size * np.log(left) + np.log(precision / _PENALTIES).sum(axis=-1), 0)
-    variance, precision = left[best, np.arange(len(best))] / moments.size, precision[best, 0]
+def _regress(moments: _Moments, terms: np.ndarray, selected: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Ridge regressions of the `selected` columns, with penalties chosen by marginal likelihood.
+
+    Returns the eigenvectors of the Gram matrix, and the coefficients' posterior means and standard
+    deviations in that basis.
+    """
+    eigenvalues, axes = np.linalg.eigh(moments.gram[np.ix_(terms, terms)])
+    cross, precision = moments.cross[terms][:, selected].T @ axes, eigenvalues.clip(0) + _PENALTIES
+    explained = (np.square(cross) / precision).sum(axis=-1)
+    residual = np.maximum(moments.squares[selected] - explained, 1e-9)
+    deviance = moments.size * np.log(residual) + np.log(precision / _PENALTIES).sum(axis=-1)
+    best = np.argmin(deviance, axis=0)
+    variance, precision = residual[best, np.arange(len(best))] / moments.size, precision[best, 0]
     return axes, cross / precision, np.sqrt(variance[:, None] / precision)
 
 
 @kernel
-def _copy(
-    batch: MaskGroup,
-    cells: _Cells,
+def _write_rows(
+    group: MaskGroup,
+    cells: _Table,
     members: np.ndarray,
-    moved: np.ndarray,
-    first: np.ndarray,
+    corrected: np.ndarray,
+    knot_start: np.ndarray,
     heights: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    rows, values, member_of = batch.out, cells.values, np.empty(len(cells.knots), np.uintp)
+    rows, values, member_of = group.out, cells.values, np.empty(len(cells.knots), np.uintp)
     for member, column in enumerate(members):
         member_of[column] = member
-    for to in batch.samples:
+    for sample in group.samples:
         for member, column in enumerate(members):
-            out[to, member] = values[np.uintp(rows[to]), np.uintp(column)]
-    if len(moved):
-        shape = len(batch.given), 2
+            out[sample, member] = values[np.uintp(rows[sample]), np.uintp(column)]
+    if len(corrected):
+        shape = len(group.given), 2
         scratch = np.empty(shape, np.uintp), np.empty(shape, np.float32)
-        _move(batch, cells, member_of, moved, first, heights, out, *scratch)
+        _correct(group, cells, member_of, corrected, knot_start, heights, out, *scratch)
 
 
 @kernel(fastmath={"contract"})
-def _move(
-    batch: MaskGroup,
-    cells: _Cells,
+def _correct(
+    group: MaskGroup,
+    cells: _Table,
     member_of: np.ndarray,
-    moved: np.ndarray,
-    first: np.ndarray,
+    corrected: np.ndarray,
+    knot_start: np.ndarray,
     heights: np.ndarray,
     out: np.ndarray,
     knot: np.ndarray,
-    along: np.ndarray,
+    fraction: np.ndarray,
 ) -> None:
-    """`heights` is (moved, draws, knots).
+    """Add the correction to `out`. `heights` is (corrected columns, draws, knots).
 
-    `knot` and `along` are scratch for the places of the query and the row in each given column.
+    `knot` and `fraction` are scratch space. For each given column, they hold the position of the
+    query (index 0) and of the training row (index 1) among the knots.
     """
-    samples, rows, given, x, asked = batch.samples, batch.out, batch.given, batch.x, batch.places
-    _, places, scores, knots, knot_counts, movable, movable_counts = cells
+    samples = group.samples
+    rows = group.out
+    given = group.given
+    x = group.x
+    positions = group.positions
+    _, knot_positions, scores, knots, knot_counts, correctable, correctable_counts = cells
     for turn, sample in enumerate(samples):
-        draw, previous, row = batch.draws[sample], samples[turn - 1], np.uintp(rows[sample])
+        draw, previous, row = group.draws[sample], samples[turn - 1], np.uintp(rows[sample])
         for i, column in enumerate(given):
-            value = x[sample, np.uintp(asked[i])]
-            if turn == 0 or value != x[previous, np.uintp(asked[i])]:
-                low, along[i, 0] = _locate(knots[column], knot_counts[column], value)
-                knot[i, 0] = first[i] + low
-            place = places[row, np.uintp(column)]
-            knot[i, 1], along[i, 1] = first[i] + np.int32(place), place - np.floor(place)
-        for k, column in enumerate(moved):
+            value = x[sample, np.uintp(positions[i])]
+            if turn == 0 or value != x[previous, np.uintp(positions[i])]:
+                low, fraction[i, 0] = _locate(knots[column], knot_counts[column], value)
+                knot[i, 0] = knot_start[i] + low
+            position = knot_positions[row, np.uintp(column)]
+            knot[i, 1] = knot_start[i] + np.int32(position)
+            fraction[i, 1] = position - np.floor(position)
+        for k, column in enumerate(corrected):
             score = scores[row, np.uintp(column)]
             if np.isnan(score):
                 continue
-            line = heights[k, draw]
+            spline = heights[k, draw]
             for i in range(len(given)):
-                score += _height(line, knot[i, 0], along[i, 0])
-                score -= _height(line, knot[i, 1], along[i, 1])
-            rank = np.uintp(_cdf(score) * movable_counts[column])
-            out[sample, member_of[column]] = movable[np.uintp(column), rank]
+                score += _spline_value(spline, knot[i, 0], fraction[i, 0])
+                score -= _spline_value(spline, knot[i, 1], fraction[i, 1])
+            rank = np.uintp(_cdf(score) * correctable_counts[column])
+            out[sample, member_of[column]] = correctable[np.uintp(column), rank]
 
 
 @kernel(fastmath={"contract"})
-def _height(line: np.ndarray, knot: int, along: float) -> float:
-    return line[knot] + along * (line[knot + np.uintp(1)] - line[knot])
+def _spline_value(spline: np.ndarray, knot: int, fraction: float) -> float:
+    return spline[knot] + fraction * (spline[knot + np.uintp(1)] - spline[knot])
 
 
 @kernel
 def _locate(knots: np.ndarray, count: int, value: float) -> tuple[int, float]:
-    """The knot below a value, and the share of the way to the next. Beyond the ends it is level."""
+    """The knot below a value, and the fraction of the way to the next, clipped to the range."""
     if np.isnan(value):
         return count, 0.0
     low = max(count_below(knots, count - 1, value) - 1, 0)
@@ -300,6 +326,7 @@ def _locate(knots: np.ndarray, count: int, value: float) -> tuple[int, float]:
 
 @kernel
 def _cdf(score: float) -> float:
-    place = min(max((score + _REACH) * (_STEPS / 2 / _REACH), 0.0), _STEPS - 1e-6)
-    low = np.uint32(place)
-    return _CDF[low] + (place - low) * (_CDF[low + 1] - _CDF[low])
+    position = (score + _MAX_SCORE) * (_GRID_STEPS / 2 / _MAX_SCORE)
+    position = min(max(position, 0.0), _GRID_STEPS - 1e-6)
+    low = np.uint32(position)
+    return _CDF[low] + (position - low) * (_CDF[low + 1] - _CDF[low])

@@ -1,4 +1,4 @@
-"""Grow trees with many responses and a test at each split, and send samples down them."""
+"""Multi-response trees with a significance test at each split: growing them and finding leaves."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ _LEAF = -1
 
 
 class TreeData(NamedTuple):
-    """What trees are grown on.
+    """The data that trees are grown on.
 
     Attributes
     ----------
@@ -32,12 +32,14 @@ class TreeData(NamedTuple):
 
 
 class Forest(NamedTuple):
-    """Nodes, of which the first are the roots, and the rows of each leaf.
+    """The nodes of several trees, starting with their roots, and the rows of each leaf.
 
     Attributes
     ----------
+    column, threshold
+        A node's split. `column` is `_LEAF` for a leaf.
     child
-        A node's first child, which the second follows; or a leaf's number.
+        A node's first child, which is followed by its second. For a leaf, the leaf's number.
     start
         Where each leaf begins in `rows`.
     """
@@ -52,80 +54,95 @@ class Forest(NamedTuple):
 
 
 @kernel
-def descend(forest: Forest, batch: MaskGroup, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's leaf, in the tree that its uniform chooses, and the rest of that uniform.
+def descend(forest: Forest, group: MaskGroup, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's leaf, and a uniform number for choosing a row in it.
 
-    `edges` has, for each draw, the running sum of the trees' weights from zero.
+    The sample's uniform number chooses a tree, and is then rescaled to be used again. `edges` has
+    the cumulative weights of the trees for each draw, starting at zero.
     """
-    x, samples, places, uniforms = batch.x, batch.samples, batch.places, batch.u
+    x, samples, positions, uniforms = group.x, group.samples, group.positions, group.u
     _, nominal, columns, threshold, child, _, _ = forest
-    leaves, rest = np.empty(len(samples), np.int32), np.empty(len(samples))
-    asked, found = np.full(forest.trees, -1), np.empty(forest.trees, np.int32)
-    given, query = np.full(len(places), np.inf), samples[0]
+    leaves, rescaled = np.empty(len(samples), np.int32), np.empty(len(samples))
+    last_query, last_leaf = np.full(forest.trees, -1), np.empty(forest.trees, np.int32)
+    given, query = np.full(len(positions), np.inf), samples[0]
     for i, sample in enumerate(samples):
-        if update_given(given, x, sample, places):
+        if update_given(given, x, sample, positions):
             query = sample
-        draw, tree = batch.draws[sample], 0
+        draw, tree = group.draws[sample], 0
         u = min(uniforms[sample], 1 - 1e-12) * edges[draw, -1]
         for later in range(1, forest.trees):
             tree += edges[draw, later] <= u
         node, low, high = tree, edges[draw, tree], edges[draw, tree + 1]
-        if asked[tree] != query:
+        if last_query[tree] != query:
             while columns[node] != _LEAF:
                 column = columns[node]
-                value = x[query, places[column]]
+                value = x[query, positions[column]]
                 value = np.inf if np.isnan(value) else value
-                second = value != threshold[node] if nominal[column] else value > threshold[node]
-                node = child[node] + second
-            asked[tree], found[tree] = query, child[node]
-        leaves[i], rest[i] = found[tree], (u - low) / (high - low)
-    return leaves, rest
+                goes_right = (
+                    value != threshold[node] if nominal[column] else value > threshold[node]
+                )
+                node = child[node] + goes_right
+            last_query[tree], last_leaf[tree] = query, child[node]
+        leaves[i], rescaled[i] = last_leaf[tree], (u - low) / (high - low)
+    return leaves, rescaled
 
 
 @kernel
-def grow(sample: TreeData, rows: np.ndarray, bounds: np.ndarray, leaf: int, bar: float) -> Forest:
-    """One tree on each stretch of `rows`, which is rearranged by leaf.
+def grow(
+    data: TreeData, rows: np.ndarray, bounds: np.ndarray, min_leaf: int, critical_value: float
+) -> Forest:
+    """Grow a tree on each range of `rows` between `bounds`, and reorder the rows by leaf.
 
-    A node is split if some split's squared z-score for some response passes `bar`.
+    A node is split if, for some split and response, the squared z-score exceeds `critical_value`.
     """
-    trees, width = len(bounds) - 1, sample.responses.shape[1]
-    room, bins = 2 * (len(rows) // leaf + trees), _BINS
-    for j in range(len(sample.nominal)):
-        if sample.nominal[j]:
-            bins = max(bins, sample.ranks[j].max() + 1)
-    column, child = np.empty(room, np.int32), np.empty(room, np.int32)
-    threshold, start = np.zeros(room), np.zeros(room, np.int32)
+    trees, width = len(bounds) - 1, data.responses.shape[1]
+    max_nodes, bins = 2 * (len(rows) // min_leaf + trees), _BINS
+    for j in range(len(data.nominal)):
+        if data.nominal[j]:
+            bins = max(bins, data.ranks[j].max() + 1)
+    column, child = np.empty(max_nodes, np.int32), np.empty(max_nodes, np.int32)
+    threshold, start = np.zeros(max_nodes), np.zeros(max_nodes, np.int32)
     scratch, nodes, leaves = np.empty_like(rows), trees, 0
     work = np.empty((bins + 3, width), np.float32), np.empty((bins, 2))
-    waiting = [(tree, bounds[tree], bounds[tree + 1]) for tree in range(trees - 1, -1, -1)]
-    while waiting:
-        node, low, high = waiting.pop()
-        column[node], rank = _best_split(sample, rows[low:high], leaf, bar, *work)
+    stack = [(tree, bounds[tree], bounds[tree + 1]) for tree in range(trees - 1, -1, -1)]
+    while stack:
+        node, low, high = stack.pop()
+        column[node], rank = _best_split(data, rows[low:high], min_leaf, critical_value, *work)
         if column[node] == _LEAF:
             child[node], leaves = leaves, leaves + 1
             start[leaves] = high
             continue
-        first, threshold[node] = _divide(sample, column[node], rank, rows[low:high], scratch)
-        waiting.append((nodes + 1, low + first, high))
-        waiting.append((nodes, low, low + first))
+        left_size, threshold[node] = _partition(data, column[node], rank, rows[low:high], scratch)
+        stack.append((nodes + 1, low + left_size, high))
+        stack.append((nodes, low, low + left_size))
         child[node], nodes = nodes, nodes + 2
     kept = column[:nodes].copy(), threshold[:nodes].copy(), child[:nodes].copy()
-    return Forest(trees, sample.nominal, *kept, start[: leaves + 1].copy(), rows)
+    return Forest(trees, data.nominal, *kept, start[: leaves + 1].copy(), rows)
 
 
 @kernel(fastmath={"contract", "reassoc", "nsz", "nnan"})
 def _best_split(
-    sample: TreeData, rows: np.ndarray, leaf: int, bar: float, sums: np.ndarray, sizes: np.ndarray
+    data: TreeData,
+    rows: np.ndarray,
+    min_leaf: int,
+    critical_value: float,
+    sums: np.ndarray,
+    sizes: np.ndarray,
 ) -> tuple[int, int]:
-    """The column and rank that explain the most variance. `sizes` holds counts and weights."""
-    if len(rows) < 2 * leaf or not len(sample.nominal):
+    """The column and rank of the split that explains the most variance, or `_LEAF`.
+
+    `sums` and `sizes` are scratch space. For each bin of ranks they hold the responses' sums, and
+    the rows' number and weight. The last three rows of `sums` hold the sums of the left child, and
+    the responses' precisions and means.
+    """
+    if len(rows) < 2 * min_leaf or not len(data.nominal):
         return _LEAF, 0
-    responses, weights, ranks = sample.responses, sample.weights, sample.ranks
+    responses, weights, ranks = data.responses, data.weights, data.ranks
     width, mean, precision, left = sums.shape[1], len(sums) - 1, len(sums) - 2, len(sums) - 3
-    total, effective = _moments(sample, rows, sums[mean], sums[precision])
-    best, best_column, best_rank, passed = 0.0, _LEAF, 0, False
+    total, effective = _moments(data, rows, sums[mean], sums[precision])
+    best, best_column, best_rank, significant = 0.0, _LEAF, 0, False
     for j in range(len(ranks)):
-        nominal, low, high = sample.nominal[j], ranks[j, rows[0]], ranks[j, rows[0]]
+        nominal, low, high = data.nominal[j], ranks[j, rows[0]], ranks[j, rows[0]]
         for row in rows:
             low, high = min(low, ranks[j, row]), max(high, ranks[j, row])
         shift = 0
@@ -137,12 +154,13 @@ def _best_split(
             for r in range(width):
                 sums[b, r] = sums[left, r] = 0
         for row in rows:
-            own, weight = np.uintp((ranks[j, row] - low) >> shift), np.float32(weights[row])
-            sizes[own, 0] += 1
-            sizes[own, 1] += weight
+            bin_index, weight = np.uintp((ranks[j, row] - low) >> shift), np.float32(weights[row])
+            sizes[bin_index, 0] += 1
+            sizes[bin_index, 1] += weight
             for r in range(width):
-                sums[own, r] += weight * responses[np.uintp(row), r]
+                sums[bin_index, r] += weight * responses[np.uintp(row), r]
         count = mass = 0.0
+        # The left child of a numeric split has all bins so far; that of a category has one bin.
         carry = np.float32(not nominal)
         for b in range(bins):
             if sizes[b, 0] == 0:
@@ -154,20 +172,22 @@ def _best_split(
                 square = (sums[left, r] - np.float32(mass) * sums[mean, r]) ** 2
                 gain += square
                 score = max(score, square * sums[precision, r])
-            room = mass * (total - mass)
-            if leaf <= count <= len(rows) - leaf and room > 0:
-                passed |= score * effective > bar * room
-                if gain > best * room * (1 + 1e-5):
-                    best, best_column, best_rank = gain / room, j, low + ((b + 1) << shift) - 1
-    return best_column if passed else _LEAF, best_rank
+            weight_product = mass * (total - mass)
+            if min_leaf <= count <= len(rows) - min_leaf and weight_product > 0:
+                significant |= score * effective > critical_value * weight_product
+                if gain > best * weight_product * (1 + 1e-5):
+                    best = gain / weight_product
+                    best_column = j
+                    best_rank = low + ((b + 1) << shift) - 1
+    return best_column if significant else _LEAF, best_rank
 
 
 @kernel(fastmath={"contract", "reassoc", "nsz"})
 def _moments(
-    sample: TreeData, rows: np.ndarray, mean: np.ndarray, precision: np.ndarray
+    data: TreeData, rows: np.ndarray, mean: np.ndarray, precision: np.ndarray
 ) -> tuple[float, float]:
-    """Fill in each response's moments. Returns the rows' weight and their effective number."""
-    responses, weights, total, squares = sample.responses, sample.weights, 0.0, 0.0
+    """Fill in each response's mean and precision. Return the total weight and effective size."""
+    responses, weights, total, squares = data.responses, data.weights, 0.0, 0.0
     for r in range(len(mean)):
         mean[r] = precision[r] = 0
     for row in rows:
@@ -180,24 +200,24 @@ def _moments(
         for r in range(len(mean)):
             precision[r] += np.float32(weights[row]) * (responses[np.uintp(row), r] - mean[r]) ** 2
     for r in range(len(mean)):
-        # Rounding must not pass for variation in a response that is constant here.
+        # The small constant keeps rounding error in a constant response from looking significant.
         precision[r] = 1 / (precision[r] / total + 1e-6)
     return total, total**2 / squares
 
 
 @kernel
-def _divide(
-    sample: TreeData, column: int, rank: int, rows: np.ndarray, scratch: np.ndarray
+def _partition(
+    data: TreeData, column: int, rank: int, rows: np.ndarray, scratch: np.ndarray
 ) -> tuple[int, float]:
-    """Put the first child's rows first, in order. Returns their number and the threshold."""
-    cells, ranks, nominal = sample.cells[column], sample.ranks[column], sample.nominal[column]
-    first, second, below, above = 0, 0, -np.inf, np.inf
+    """Move the left child's rows to the front, in order. Return their number and the threshold."""
+    cells, ranks, nominal = data.cells[column], data.ranks[column], data.nominal[column]
+    left, right, below, above = 0, 0, -np.inf, np.inf
     for row in rows:
         if ranks[row] == rank if nominal else ranks[row] <= rank:
-            rows[first], first, below = row, first + 1, max(below, cells[row])
+            rows[left], left, below = row, left + 1, max(below, cells[row])
         else:
-            scratch[second], second, above = row, second + 1, min(above, cells[row])
-    for i in range(second):
-        rows[first + i] = scratch[i]
-    # Next to blanks, the threshold lies beyond all numbers.
-    return first, below if nominal else below / 2 + min(above, 1e308) / 2
+            scratch[right], right, above = row, right + 1, min(above, cells[row])
+    for i in range(right):
+        rows[left + i] = scratch[i]
+    # If only missing cells go right, the threshold lies above all numbers.
+    return left, below if nominal else below / 2 + min(above, 1e308) / 2

@@ -1,4 +1,4 @@
-"""Pick rows of a table in compiled loops, for all the samples that share a mask at once."""
+"""Weighted sampling of a table's rows, for all the samples that share a mask at once."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,24 +15,27 @@ from probshap.families.base import Query, Step
 
 
 class MaskGroup(NamedTuple):
-    """Samples that share a mask.
+    """The samples that condition on the same columns and draw the same columns.
 
     Attributes
     ----------
     given, wanted
-        The columns to condition on and to draw, in order.
-    places, x
-        Where the given columns stand among a step's parents and members, and the values of those.
+        The columns to condition on and to draw, in increasing order.
+    positions, x
+        The positions of the given columns among a step's parents and members, and each sample's
+        values of those parents and members.
     weights
-        (draws, table rows).
+        The weight of each row of the table: (draws, rows).
+    draws, u, out
+        Each sample's posterior draw, its uniform number, and the row that is chosen for it.
     samples
-        This batch's entries in `draws`, `x`, `u` and `out`. Neighbours mostly have the same draw
-        and the same values.
+        This group's entries in `draws`, `x`, `u` and `out`. Consecutive samples usually have the
+        same draw and the same values.
     """
 
     given: np.ndarray
     wanted: np.ndarray
-    places: np.ndarray
+    positions: np.ndarray
     weights: np.ndarray
     draws: np.ndarray
     x: np.ndarray
@@ -45,13 +48,13 @@ class MaskGroup(NamedTuple):
         return self.given.tobytes(), self.wanted.tobytes()
 
 
-def question(query: Query) -> tuple[jax.Array, jax.Array]:
-    """The `masks` and `x` of `batches`."""
+def masks_and_values(query: Query) -> tuple[jax.Array, jax.Array]:
+    """A query as the arrays `masks` and `x` that `group_by_mask` takes."""
     masks = jnp.stack([query.fixed, query.absent])
     return masks, jnp.concatenate([query.parent_values, query.values])
 
 
-def batches(step: Step, out: np.ndarray, *arrays: np.ndarray) -> Iterator[MaskGroup]:
+def group_by_mask(step: Step, out: np.ndarray, *arrays: np.ndarray) -> Iterator[MaskGroup]:
     """Group the samples of `on_host` by mask. `arrays` are weights, draws, masks, `x` and `u`."""
     weights, draws, masks, x, u = arrays
     masks = masks.reshape(len(masks), -1)
@@ -61,63 +64,66 @@ def batches(step: Step, out: np.ndarray, *arrays: np.ndarray) -> Iterator[MaskGr
     for start, stop in pairwise([0, *changes, len(masks)]):
         groups[masks[start].tobytes()].append(np.arange(start, stop))
     for mask, runs in groups.items():
-        given, wanted, places = _read_mask(step, mask)
+        given, wanted, positions = _read_mask(step, mask)
         if len(wanted):
-            yield MaskGroup(given, wanted, places, weights, draws, x, u, out, np.concatenate(runs))
+            samples = np.concatenate(runs)
+            yield MaskGroup(given, wanted, positions, weights, draws, x, u, out, samples)
 
 
 @lru_cache(maxsize=8192)
 def _read_mask(step: Step, mask: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `given`, `wanted` and `positions` of a `MaskGroup`."""
     fixed, absent = np.frombuffer(mask, dtype=bool).reshape(2, -1)
     known = np.array([*step.parents, *step.columns])
-    places = np.flatnonzero(np.concatenate([np.ones(len(step.parents), bool), fixed]))
-    places = places[np.argsort(known[places])]
-    return known[places], np.sort(np.array(step.columns)[absent]), places
+    positions = np.flatnonzero(np.concatenate([np.ones(len(step.parents), bool), fixed]))
+    positions = positions[np.argsort(known[positions])]
+    return known[positions], np.sort(np.array(step.columns)[absent]), positions
 
 
 @kernel(inline="always")
-def update_given(given: np.ndarray, x: np.ndarray, sample: int, places: np.ndarray) -> bool:
+def update_given(given: np.ndarray, x: np.ndarray, sample: int, positions: np.ndarray) -> bool:
     """Copy a sample's given values into `given`, and say whether any of them changed."""
     changed = False
-    for i in range(len(places)):
-        value = x[sample, places[i]]
+    for i in range(len(positions)):
+        value = x[sample, positions[i]]
         changed |= value != given[i] and not (np.isnan(value) and np.isnan(given[i]))
         given[i] = value
     return changed
 
 
 @kernel
-def pick_in_groups(
-    batch: MaskGroup,
-    group: np.ndarray,
+def sample_within_strata(
+    group: MaskGroup,
+    stratum: np.ndarray,
     u: np.ndarray,
     start: np.ndarray,
     rows: np.ndarray,
-    logs: bool,
+    log_weights: bool,
 ) -> None:
-    """Pick from each sample's group, which is `rows[start[group]:start[group + 1]]`.
+    """Draw a row for each sample from its stratum, `rows[start[stratum]:start[stratum + 1]]`.
 
-    A group's weights are added up only when a sample needs them. With `logs` they are logarithms.
+    A stratum's cumulative weights are computed only when a sample needs them. With `log_weights`,
+    the group's weights are logarithms.
     """
-    weights, draws, out = batch.weights, batch.draws, batch.out
-    total, summed_for = np.empty(len(rows)), np.full(len(start), -1, np.int32)
-    for turn, sample in enumerate(batch.samples):
-        draw, own = draws[sample], group[turn]
-        low, high = start[own], start[own + 1]
-        if summed_for[own] != draw:
-            summed_for[own], running, top = draw, 0.0, -np.inf
-            if logs:
+    weights, draws, out = group.weights, group.draws, group.out
+    cumulative, summed_for_draw = np.empty(len(rows)), np.full(len(start), -1, np.int32)
+    for turn, sample in enumerate(group.samples):
+        draw, index = draws[sample], stratum[turn]
+        low, high = start[index], start[index + 1]
+        if summed_for_draw[index] != draw:
+            summed_for_draw[index], running, largest = draw, 0.0, -np.inf
+            if log_weights:
                 for i in range(low, high):
-                    top = max(top, weights[draw, rows[i]])
+                    largest = max(largest, weights[draw, rows[i]])
             for i in range(low, high):
                 weight = weights[draw, rows[i]]
-                if logs:
-                    weight = np.exp(weight - top) if weight > top - 40 else 0.0
+                if log_weights:
+                    weight = np.exp(weight - largest) if weight > largest - 40 else 0.0
                 running += weight
-                total[i] = running
-        target, size = min(u[turn], 1 - 1e-12) * total[high - 1], high - low
+                cumulative[i] = running
+        target, size = min(u[turn], 1 - 1e-12) * cumulative[high - 1], high - low
         while size > 1:
             half = size >> 1
-            low += half * (total[low + half - 1] <= target)
+            low += half * (cumulative[low + half - 1] <= target)
             size -= half
         out[sample] = rows[low]

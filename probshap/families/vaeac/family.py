@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probshap.common.arithmetic import ceil_div
 from probshap.common.checks import require_count, warn_of
 from probshap.families.base import (
     FeatureModel,
@@ -17,7 +18,7 @@ from probshap.families.base import (
     require_rows,
     varying_columns,
 )
-from probshap.families.vaeac.column_coding import Coding, normal
+from probshap.families.vaeac.column_coding import ColumnCoding, normal_quantile
 from probshap.families.vaeac.networks import Networks, decode, encode, initialise
 from probshap.tables import Schema, Training
 
@@ -32,7 +33,7 @@ class VaeacFamily:
         The size of each network's two hidden layers, and of the latent variable.
     copies
         How many copies of the trained networks are tuned under Bayesian bootstrap weights. The
-        posterior is what their parameters predict of one more copy's: a t distribution.
+        posterior is the predictive t distribution for the parameters of one more copy.
     max_steps
         Where training stops, with a warning, if held-out rows are still improving.
 
@@ -54,29 +55,32 @@ class VaeacFamily:
     def fit(self, training: Training, seed: int) -> FeatureModel:
         if find_spec("optax") is None:
             raise ImportError("The 'vaeac' family needs optax: `pip install 'probshap[vaeac]'`.")
-        from probshap.families.vaeac.training import ROUND, Trainer
+        from probshap.families.vaeac.training import STEPS_PER_ROUND, Trainer
 
         require_rows(training)
         if not varying_columns(training):
             raise ValueError("Every column is constant, so the 'vaeac' family has nothing to fit.")
-        coding, rng, weights = Coding(training), np.random.default_rng(seed), training.weights
+        coding, rng, weights = ColumnCoding(training), np.random.default_rng(seed), training.weights
         examples = coding.examples(training)
         with jax.enable_x64(False):
             trainer = Trainer(coding.layout, examples, self.latent, rng)
             networks = initialise(coding.layout, self.width, self.latent, rng)
-            networks, convergence = trainer.train(networks, weights, -(-self.max_steps // ROUND))
-            rounds = max(int(convergence["steps"]) // (12 * ROUND), 3)
+            max_rounds = ceil_div(self.max_steps, STEPS_PER_ROUND)
+            networks, convergence = trainer.train(networks, weights, max_rounds)
+            rounds = max(int(convergence["steps"]) // (12 * STEPS_PER_ROUND), 3)
             resampled = (weights * rng.exponential(size=len(weights)) for _ in range(self.copies))
-            copies = [trainer.tune(networks, own, rounds) for own in resampled]
+            copies = [trainer.tune(networks, bootstrap, rounds) for bootstrap in resampled]
         if not convergence["converged"]:
-            improving = f"The autoencoder was still improving after {convergence['steps']} steps."
-            more = f"`family=VaeacFamily(max_steps={4 * max(self.max_steps, 2500)})`"
-            warn_of([f"{improving} Fit again with {more}."])
+            caution = (
+                f"The autoencoder was still improving after {convergence['steps']} steps. Fit "
+                f"again with `family=VaeacFamily(max_steps={4 * max(self.max_steps, 2500)})`."
+            )
+            warn_of([caution])
         return Autoencoder(training.schema, coding, copies, convergence)
 
 
 class Autoencoder(FeatureModel):
-    """Parameters say how far the networks lie from the copies' mean towards each copy."""
+    """The fitted networks. A draw's parameters weight the copies' deviations from their mean."""
 
     name = "vaeac"
     inference = "Bayesian bootstrap"
@@ -84,14 +88,14 @@ class Autoencoder(FeatureModel):
     def __init__(
         self,
         schema: Schema,
-        coding: Coding,
+        coding: ColumnCoding,
         copies: list[Networks],
         convergence: dict[str, float | bool],
     ) -> None:
         self.schema, self.coding, self.convergence = schema, coding, convergence
         samplers = [copy._replace(proposal=[]) for copy in copies]
-        stacked = jax.tree.map(lambda *each: np.stack(each), *samplers)
-        self.mean = jax.tree.map(lambda each: each.mean(axis=0), stacked)
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *samplers)
+        self.mean = jax.tree.map(lambda leaves: leaves.mean(axis=0), stacked)
         self.deviations = jax.tree.map(np.subtract, stacked, self.mean)
         self.copies, self.latent = len(copies), len(self.mean.decoder[0][0])
 
@@ -99,34 +103,36 @@ class Autoencoder(FeatureModel):
         return np.zeros(self.copies, np.float32)
 
     def draws(self, count: int, seed: int) -> Params:
-        """The copies only estimate the mean and the covariance, which fattens the tails."""
-        first, second = np.random.default_rng(seed).spawn(2)
-        scale = np.sqrt((1 + 1 / self.copies) / second.chisquare(self.copies - 1, (count, 1)))
-        return (scale * first.normal(size=(count, self.copies))).astype(np.float32)
+        """Multivariate t draws, since the copies only estimate the mean and the covariance."""
+        normal_rng, scale_rng = np.random.default_rng(seed).spawn(2)
+        scale = np.sqrt((1 + 1 / self.copies) / scale_rng.chisquare(self.copies - 1, (count, 1)))
+        return (scale * normal_rng.normal(size=(count, self.copies))).astype(np.float32)
 
     def uniforms(self, step: Step) -> int:
-        """One for each member, for each latent number, and for each blank of a numeric member."""
-        return len(step.columns) + self.latent + len(self._blank_numbers(step))
+        """One per member and latent dimension, and one more for a number that may be missing."""
+        return len(step.columns) + self.latent + len(self._numbers_with_missing(step))
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
         coding, layout = self.coding, self.coding.layout
         step, size = query.step, len(query.step.columns)
         networks = jax.tree.map(
-            lambda mean, each: mean + jnp.tensordot(params, each, 1), self.mean, self.deviations
+            lambda mean, deviations: mean + jnp.tensordot(params, deviations, 1),
+            self.mean,
+            self.deviations,
         )
         centre, spread, context = encode(networks, layout, coding.inputs(query.x), query.given)
-        z = normal(stream.u[: size + self.latent])
+        z = normal_quantile(stream.u[: size + self.latent])
         mean, deviation, logits = decode(networks, layout, centre + spread * z[size:], context)
         numeric = np.flatnonzero(np.isin(step.columns, coding.number_owner))
-        own = np.searchsorted(coding.number_owner, np.take(step.columns, numeric))
+        outputs = np.searchsorted(coding.number_owner, np.take(step.columns, numeric))
         u = list(jnp.unstack(stream.u))
-        for member in reversed(self._blank_numbers(step)):
+        for member in reversed(self._numbers_with_missing(step)):
             u[member] = u.pop()
         return coding.values(
-            step.columns, mean[own] + deviation[own] * z[numeric], logits, u[:size]
+            step.columns, mean[outputs] + deviation[outputs] * z[numeric], logits, u[:size]
         )
 
-    def _blank_numbers(self, step: Step) -> list[int]:
-        """The members that are numbers, and may be blank."""
+    def _numbers_with_missing(self, step: Step) -> list[int]:
+        """The positions of the numeric members that may be missing."""
         both = np.intersect1d(self.coding.number_owner, self.coding.state_owner)
         return [i for i, j in enumerate(step.columns) if j in both]

@@ -1,22 +1,27 @@
-"""The three networks, in float32, and the bound on the likelihood that trains them."""
+"""The three networks, in float32, and the variational bound that they are trained on."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.families.vaeac.column_coding import Examples, NetworkLayout, normal, target_scores
+from probshap.families.vaeac.column_coding import (
+    Examples,
+    NetworkLayout,
+    normal_quantile,
+    target_scores,
+)
 
-type Layers = list[tuple[Any, Any]]
+type Layers = list[tuple[np.ndarray | jax.Array, np.ndarray | jax.Array]]
 
-_LEAST_SPREAD = 0.02
-# Several latent samples tighten the bound (Burda et al. 2016); a loose one blurs the model.
+_MIN_SPREAD = 0.02
+# Several latent samples tighten the bound (Burda et al. 2016). A loose bound blurs the model.
 _PARTICLES = 4
 
 
 class Networks(NamedTuple):
-    """`proposal` sees a whole row and serves training only; `prior` sees its given columns."""
+    """`proposal` reads a whole row and is used only in training. `prior` reads given columns."""
 
     proposal: Layers
     prior: Layers
@@ -46,9 +51,9 @@ def initialise(
 def encode(
     networks: Networks, layout: NetworkLayout, inputs: jax.Array, given: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The latent's mean and spread given some columns, and what the decoder is told of those."""
+    """The latent's mean and spread given some columns, and a context vector for the decoder."""
     latent = len(networks.decoder[0][0])
-    seen = jnp.where(_of(given, layout.number_owner + layout.state_owner), inputs, 0)
+    seen = jnp.where(_select(given, layout.number_owner + layout.state_owner), inputs, 0)
     output = _apply(networks.prior, _with_mask(layout, seen, given))
     return output[:latent], _positive(output[latent : 2 * latent]), output[2 * latent :]
 
@@ -65,28 +70,28 @@ def decode(
 
 
 def loss(networks: Networks, layout: NetworkLayout, row: Examples, noise: jax.Array) -> jax.Array:
-    """Minus the lower bound for one row, under a mask of random size.
+    """The negative lower bound for one row, under a mask of random size.
 
     `noise` holds `noise_size` uniform numbers.
     """
     cuts = np.cumsum([1, layout.width, len(layout.number_owner)])
-    rate, chance, spread_out, u = jnp.split(noise, cuts)
-    given, inputs = chance < rate, jnp.asarray(row.inputs)
+    rate, mask_uniforms, score_uniforms, u = jnp.split(noise, cuts)
+    given, inputs = mask_uniforms < rate, jnp.asarray(row.inputs)
     centre, spread, context = encode(networks, layout, inputs, given)
     # The proposal is written relative to the prior, which simplifies their ratio of densities.
     shift, ratio = jnp.split(_apply(networks.proposal, _with_mask(layout, inputs, given)), 2)
-    ratio, scores = _positive(ratio), target_scores(row, spread_out)
+    ratio, scores = _positive(ratio), target_scores(row, score_uniforms)
 
     def log_weight(z: jax.Array) -> jax.Array:
         relative = shift + ratio * z
         outputs = decode(networks, layout, centre + spread * relative, context)
-        densities = jnp.sum((z**2 - relative**2) / 2 + jnp.log(ratio))
-        return densities - _surprise(layout, row, scores, ~given, *outputs)
+        log_ratio = jnp.sum((z**2 - relative**2) / 2 + jnp.log(ratio))
+        return log_ratio - _negative_log_likelihood(layout, row, scores, ~given, *outputs)
 
-    return -jax.nn.logmeanexp(jax.vmap(log_weight)(normal(u).reshape(_PARTICLES, -1)))
+    return -jax.nn.logmeanexp(jax.vmap(log_weight)(normal_quantile(u).reshape(_PARTICLES, -1)))
 
 
-def _surprise(
+def _negative_log_likelihood(
     layout: NetworkLayout,
     row: Examples,
     scores: jax.Array,
@@ -95,25 +100,25 @@ def _surprise(
     deviation: jax.Array,
     logits: jax.Array,
 ) -> jax.Array:
-    """Minus the log density of a row's hidden cells, up to a constant."""
+    """The negative log density of a row's hidden cells, up to a constant."""
     numbers = ((scores - mean) / deviation) ** 2 / 2 + jnp.log(deviation)
-    together = np.equal.outer(layout.state_owner, layout.state_owner).astype(np.float32)
-    states = jnp.log(jnp.exp(logits) @ together) - logits
-    return jnp.sum(numbers * row.filled * _of(hidden, layout.number_owner)) + jnp.sum(
-        states * row.states * _of(hidden, layout.state_owner)
-    )
+    same_column = np.equal.outer(layout.state_owner, layout.state_owner).astype(np.float32)
+    states = jnp.log(jnp.exp(logits) @ same_column) - logits
+    of_numbers = jnp.sum(numbers * row.observed * _select(hidden, layout.number_owner))
+    of_states = jnp.sum(states * row.states * _select(hidden, layout.state_owner))
+    return of_numbers + of_states
 
 
 def noise_size(layout: NetworkLayout, latent: int) -> int:
     return 1 + layout.width + len(layout.number_owner) + _PARTICLES * latent
 
 
-def _of(mask: jax.Array, columns: tuple[int, ...]) -> jax.Array:
+def _select(mask: jax.Array, columns: tuple[int, ...]) -> jax.Array:
     return mask[np.array(columns, np.int32)]
 
 
 def _with_mask(layout: NetworkLayout, inputs: jax.Array, given: jax.Array) -> jax.Array:
-    return jnp.concatenate([inputs, _of(given, layout.columns).astype(np.float32)])
+    return jnp.concatenate([inputs, _select(given, layout.columns).astype(np.float32)])
 
 
 def _apply(layers: Layers, x: jax.Array) -> jax.Array:
@@ -124,4 +129,4 @@ def _apply(layers: Layers, x: jax.Array) -> jax.Array:
 
 def _positive(x: jax.Array) -> jax.Array:
     """Smooth, increasing and about 1 at zero, with no exponential to evaluate."""
-    return _LEAST_SPREAD + x + jnp.sqrt(x**2 + 1)
+    return _MIN_SPREAD + x + jnp.sqrt(x**2 + 1)
