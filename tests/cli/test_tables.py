@@ -73,7 +73,7 @@ REFUSED = {
         "line 56.*--decimal",
     ),
     "NUL": (lambda text: text.replace("010", "0\0"), [], "--encoding"),
-    "percent": (lambda text: text + "060,900,4,5%,3\n", [], "line 56.*a share"),
+    "percent": (lambda text: text + "060,900,4,5%,3\n", [], "line 56.*percentage is ambiguous"),
     "units": (lambda text: text.replace("\n", "\n,m2,n,%,k\n", 1), [], "line 2.*units"),
     "remark": (lambda text: text + "Source: ours,,,,\n", [], "line 56 holds none"),
     "short line": (lambda text: text + "060,4,0.5,3\n", [], "line 56 has 4 fields"),

@@ -27,8 +27,8 @@ def test_a_change_of_spread_alone_is_found():
 def test_the_trees_use_every_row_equally_often(rows):
     table = pd.DataFrame({"x": np.arange(rows) % 2, "y": np.arange(rows) // 2 * 1.0})
     features = ps.fit(table, "tree")
-    assert len(set(features.shares.sum(axis=0))) == 1
-    assert features.shares.any(axis=0).all()
+    assert len(set(features.subsamples.sum(axis=0))) == 1
+    assert features.subsamples.any(axis=0).all()
 
 
 def test_leaves_hold_at_least_the_stated_rows():

@@ -148,7 +148,7 @@ def test_the_default_follows_a_curved_transition():
         ({"sequences": TABLE}, "name its `identifier` and `step`"),
         ({"sequences": TABLE, **KEYS, "step": "wen"}, "Did you mean 'when'"),
         ({"sequences": TABLE.assign(when=0), **KEYS}, "several rows"),
-        ({"sequences": TABLE.assign(when=["9", "10", "1"]), **KEYS}, "no sure order"),
+        ({"sequences": TABLE.assign(when=["9", "10", "1"]), **KEYS}, "no clear order"),
         ({"sequences": TABLE.assign(who=[1, None, 2]), **KEYS}, "without an identifier"),
         ({"sequences": simulate([200]), "by": "cell", "decompose": True}, "too many"),
     ],
