@@ -1,4 +1,4 @@
-"""Finished batches on disk, so that a rerun carries on. Arrays only: nothing is pickled."""
+"""Keep finished batches on disk, so that a rerun resumes. Files hold arrays, and no pickles."""
 
 import json
 import os
@@ -10,15 +10,17 @@ import numpy as np
 
 from probshap.common.checks import warn_of
 from probshap.common.files import replacing
+from probshap.engine.accumulated import AccumulatedValues
 from probshap.engine.estimate import Arrays
-from probshap.engine.job import Ledgers
-from probshap.engine.ledger import Ledger
+from probshap.engine.job import Accumulated
 
-FORMAT = 3
+FORMAT = 4
 SETTINGS = "explainer settings"
 """The entry of an identity that holds a JSON object."""
-# Without its identity a folder's work is worthless, so that is kept twice.
+# No batch can be used without the job's identity, so it is written twice.
 _IDENTITIES = ("probshap-checkpoint", "probshap-checkpoint-copy")
+# These settings are recorded only when they are used, and they change what a batch holds.
+_FURTHER_QUANTITIES = frozenset({"interactions", "mediators"})
 
 
 class Store:
@@ -42,23 +44,27 @@ class Store:
     def remove(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
 
-    def write_ledgers(self, name: str, ledgers: Ledgers) -> None:
-        each = ((":".join(map(str, place)), own.to_arrays()) for place, own in ledgers.items())
-        self.write(name, {f"{at}:{key}": a for at, arrays in each for key, a in arrays.items()})
+    def write_accumulated(self, name: str, accumulated: Accumulated) -> None:
+        arrays = {
+            f"{case}:{i}:{k}:{field}": array
+            for (case, i, k), values in accumulated.items()
+            for field, array in values.to_arrays().items()
+        }
+        self.write(name, arrays)
 
-    def read_ledgers(self, name: str) -> Ledgers:
+    def read_accumulated(self, name: str) -> Accumulated:
         found: dict[tuple[int, int, int], Arrays] = {}
         for key, array in (self.read(name) or {}).items():
             case, i, k, field = key.split(":", 3)
             found.setdefault((int(case), int(i), int(k)), {})[field] = array
-        return {place: Ledger.from_arrays(arrays) for place, arrays in found.items()}
+        return {place: AccumulatedValues.from_arrays(arrays) for place, arrays in found.items()}
 
     def claim(self, identity: Arrays) -> None:
         """Start a checkpoint, or check that the one in the folder is of this same job.
 
-        One of an earlier format is carried on if all that it recorded still holds. Its base value
-        is among that, and so are its random numbers. Otherwise it is left as it is, and the work
-        is done in a subfolder.
+        A checkpoint of an earlier format is resumed if everything that it recorded is unchanged.
+        That includes the base value, and thereby the random numbers. Otherwise it is left as it
+        is, and the work is done in a subfolder.
         """
         where = f"`checkpoint` {str(self.folder)!r}"
         if self.folder.is_file():
@@ -76,11 +82,13 @@ class Store:
                 self.folder /= f"format-{FORMAT}"
                 warn_of([f"{where} holds an earlier release's numbers, so its rows are redone."])
                 return self.claim(identity)
-        elif saved and (changed := [n for n, a in stamped.items() if not _alike(a, saved.get(n))]):
-            raise ValueError(
-                f"{where} was made with other {changed[0]}. Repeat that call exactly to carry "
-                "on, or name a new folder."
-            )
+        elif saved:
+            for name, array in stamped.items():
+                if not _alike(array, saved.get(name)):
+                    raise ValueError(
+                        f"{where} was made with other {name}. Repeat that call exactly to carry "
+                        "on, or name a new folder."
+                    )
         for name, copy in copies.items():
             if not copy:
                 self.write(name, saved or stamped)
@@ -98,7 +106,8 @@ def _is_whole(file: BinaryIO, archive: ZipFile) -> bool:
 def _still_holds(name: str, identity: Arrays, saved: Arrays) -> bool:
     """Later releases may record more settings."""
     if name == SETTINGS and name in identity:
-        return json.loads(saved[name].item()).items() <= json.loads(identity[name].item()).items()
+        old, new = json.loads(saved[name].item()), json.loads(identity[name].item())
+        return old.items() <= new.items() and _FURTHER_QUANTITIES.isdisjoint(new.keys() - old)
     return name in identity and _alike(identity[name], saved[name])
 
 

@@ -1,30 +1,29 @@
 """What a job will cost, how its rows are batched, and the limits past which it is refused."""
 
+import math
 import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from probshap.engine.games import Meter
-from probshap.engine.job import Job, RowSet
+from probshap.engine.job import Job, RowSet, Task
 from probshap.engine.outcome import DRAWS_IN_MEMORY
 from probshap.engine.plan import Effort, Pattern
 
 MOST_PREDICTIONS = 10**12
 MOST_BYTES_PER_BATCH = 2**31
+MOST_RESULT_BYTES = 2**34
 MOST_COALITIONS = 2**20
 MOST_DRAWS = 10**5
 MOST_SAMPLES = 2**22
 
 _BYTES_PER_BATCH = 2**29
-_ROWS_PER_BATCH = 256
 _FEW_ROWS = 12
-_COPIES = 3
 _PILOT_SECONDS = 1.0
 _UNITS = (86400, "days"), (3600, "hours"), (60, "minutes")
 _LONG = 3600
@@ -52,7 +51,7 @@ class Cost:
     def __str__(self) -> str:
         disk = f", {self.disk / 1e6:,.0f} MB of disk" if self.disk else ""
         size, unit = next((pair for pair in _UNITS if self.seconds >= 2 * pair[0]), (1, "s"))
-        advice = ". `posterior=False` and `samples=4` save the most" * (self.seconds > _LONG)
+        advice = ". `posterior=False` and `samples=4` save the most" if self.seconds > _LONG else ""
         return (
             f"{self.predictions:,} predictions, about {float(f'{self.seconds / size:.2g}'):,g} "
             f"{unit}, {self.memory / 1e6:,.0f} MB of memory{disk}{advice}"
@@ -66,18 +65,18 @@ class Batch:
 
 
 def cut_batches(job: Job, rows: RowSet, effort: Effort, small: bool = False) -> list[Batch]:
-    """Batches of bounded memory. `small` ones suit checkpoints, workers and growing effort.
+    """Batches of bounded memory. Checkpoints, workers and a tolerance need `small` ones.
 
-    It also tells the job whether all of them have few rows.
+    It also sets the job's `few_rows`.
     """
     batches = []
     for pattern, index in rows.by_pattern():
-        row_bytes = _row_bytes(job, pattern, (effort,))
-        size = min(_BYTES_PER_BATCH // row_bytes, _ROWS_PER_BATCH)
+        row_bytes = job.row_bytes(pattern, (effort,))
+        size = min(_BYTES_PER_BATCH // row_bytes, job.most_rows)
         if small:
             budget = 2**23 if job.predictor.threadsafe else 2**20
             each = max(job.predictions(pattern, (effort,))[0], 1)
-            size = min(size // 8, budget // each, -(-len(rows) // 8))
+            size = min(size // 8, budget // each, math.ceil(len(rows) / 8))
         size = size // 8 * 8 if size > 8 else max(size, 1)
         batches += [Batch(pattern, index[i : i + size]) for i in range(0, len(index), size)]
     job.few_rows = all(len(batch.index) <= _FEW_ROWS for batch in batches)
@@ -91,7 +90,7 @@ def count_cost(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> C
         sizes = [len(batch.index) for batch in batches if batch.pattern == pattern]
         each, shared = job.predictions(pattern, efforts)
         predictions += each * sum(sizes) + shared
-        working = max(working, max(sizes) * _row_bytes(job, pattern, efforts))
+        working = max(working, max(sizes) * job.row_bytes(pattern, efforts))
     cells = 8 * sum(len(b.index) for b in batches) * len(job.predictor.outputs)
     cells *= job.estimand.quantities
     draws = cells * (efforts[-1].draws or 0)
@@ -113,9 +112,9 @@ def excess(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> str |
         return None
     try:
         cost = count_cost(job, batches, efforts)
-    except ValueError as too_many_weights:
-        return str(too_many_weights)
-    largest = max(len(b.index) * _row_bytes(job, b.pattern, efforts) for b in batches)
+    except ValueError as error:  # The design would have too many weights.
+        return str(error)
+    largest = max(len(b.index) * job.row_bytes(b.pattern, efforts) for b in batches)
     if cost.predictions > MOST_PREDICTIONS:
         return (
             f"This job needs {cost.predictions:.2g} predictions, and the limit is "
@@ -126,12 +125,20 @@ def excess(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> str |
         return (
             f"This job needs {largest / 2**30:.1f} GiB of working memory, and the limit is "
             f"{MOST_BYTES_PER_BATCH / 2**30:.0f} GiB. Lower `draws` or `max_coalitions`, pick one "
-            "`output`, or drop `decompose`."
+            "`output`, or drop `decompose`, `through` or `interactions`."
         )
-    if cost.disk and cost.disk > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+    if cost.memory - largest > MOST_RESULT_BYTES:
+        return (
+            f"The result needs {(cost.memory - largest) / 2**30:.1f} GiB of memory, and the limit "
+            f"is {MOST_RESULT_BYTES / 2**30:.0f} GiB. Explain fewer rows at a time, pick one "
+            "`output`, use `groups`, or drop `interactions`."
+        )
+    free = shutil.disk_usage(tempfile.gettempdir()).free if cost.disk else 0
+    if cost.disk > free:
         return (
             f"The draws need {cost.disk / 1e9:.1f} GB in the temporary folder, which has "
-            f"{free / 1e9:.1f} GB free. Lower `draws`, use `posterior=False`, or set TMPDIR."
+            f"{free / 1e9:.1f} GB free. Explain fewer rows, lower `draws`, use "
+            "`posterior=False`, or set TMPDIR."
         )
     return None
 
@@ -147,44 +154,39 @@ def checked_batches(job: Job, rows: RowSet, effort: Effort, small: bool) -> list
 
 
 def estimate_cost(job: Job, rows: RowSet, effort: Effort) -> Cost:
-    """Count the cost, and time the start of each request."""
+    """Count the cost, and estimate the time from the start of each part of the first batch."""
     if reason := excess(job, [], (effort,)):
         raise ValueError(reason)
     batches = cut_batches(job, rows, effort)
     cost, first = count_cost(job, batches, (effort,)), batches[0]
-    plans = job.plans(first.pattern, (effort,)).values()
-    requests = [(plan, request) for plan in plans for _, request in plan.requests()]
+    trials = job.trials(Task(rows.matrix[first.index], first.pattern, (effort,)))
     once = each = 0.0
-    # Requests differ in speed, and those that all rows share are paid for only once.
-    for plan, request in requests:
-        some = rows.matrix[first.index[: 1 if request.is_shared else None]]
-        work = partial(job.evaluate, plan, some, request=request)
-        _trial(work, 0)  # Compiles, and fills the caches.
-        seconds, made = _trial(work, _PILOT_SECONDS / len(requests))
-        seconds *= plan.game.predictions(request, job.predictor) / max(made, 1)
-        once, each = (once + seconds, each) if request.is_shared else (once, each + seconds)
+    for trial in trials:
+        _time(trial.work, 0)  # Compiles, and fills the caches.
+        seconds, made = _time(trial.work, _PILOT_SECONDS / len(trials))
+        seconds *= trial.predictions / max(made, 1)
+        if trial.shared:
+            once += seconds
+        else:
+            each += seconds
     per_row, shared = job.predictions(first.pattern, (effort,))
     return replace(cost, seconds=once + each * (cost.predictions - shared) / max(per_row, 1))
 
 
-class _Enough(Exception):
+class _TimeIsUp(Exception):
     pass
 
 
-def _trial(work: Callable[[Meter], object], seconds: float) -> tuple[float, int]:
+def _time(work: Callable[[Meter], object], seconds: float) -> tuple[float, int]:
+    """Stop the work after about `seconds`; return the time taken and the predictions made."""
     started, made = time.perf_counter(), 0
 
     def report(predictions: int) -> None:
         nonlocal made
         made += predictions
         if time.perf_counter() - started > seconds:
-            raise _Enough
+            raise _TimeIsUp
 
-    with suppress(_Enough):
+    with suppress(_TimeIsUp):
         work(Meter(report))
     return time.perf_counter() - started, made
-
-
-def _row_bytes(job: Job, pattern: Pattern, efforts: tuple[Effort, ...]) -> int:
-    numbers = sum(plan.numbers_per_row for plan in job.plans(pattern, efforts).values())
-    return 8 * _COPIES * len(job.predictor.outputs) * max(numbers, 1)

@@ -1,29 +1,32 @@
-"""One call's work, cut into batches of rows that any worker can do alone."""
+"""The work of one call, in batches of rows that are independent of one another."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from probshap.engine.accumulated import AccumulatedValues, extend
 from probshap.engine.estimate import Estimate, Link, mix, weigh
 from probshap.engine.games import Meter, Request, Values
 from probshap.engine.games.base import labels, versions
-from probshap.engine.ledger import Ledger, extend
 from probshap.engine.plan import Case, Effort, Estimand, Pattern, Plan, Setting
 from probshap.predictors import Predictor
 
 type Place = tuple[int, int, int]
-"""A request's case, its sum in the case's plan, and its number in the sum."""
+"""Where a request is: the numbers of its case, of its weighted sum, and of itself in that sum."""
 
-type Ledgers = dict[Place, Ledger]
+type Accumulated = dict[Place, AccumulatedValues]
+
+_COPIES = 3  # of each working array, while a batch is computed
 
 
 @dataclass(frozen=True)
 class RowSet:
-    """Encoded rows, with masks of their live players and of their unseen cells."""
+    """Encoded rows, with masks of the players that can matter and of cells new to the model."""
 
     matrix: np.ndarray
     live: np.ndarray
@@ -42,20 +45,38 @@ class RowSet:
 
 @dataclass(frozen=True)
 class Task:
-    """A batch of rows. `efforts` holds every round's, the current one last."""
+    """A batch of rows. `efforts` has one item for each round so far, the current one last."""
 
     rows: np.ndarray
     pattern: Pattern
     efforts: tuple[Effort, ...]
-    ledgers: Ledgers | None = None
+    accumulated: Accumulated | None = None
+
+
+class Workload(NamedTuple):
+    """What is evaluated for one case: the mean samples for a coalition, and the coalitions."""
+
+    samples: float
+    coalitions: np.ndarray
+    coalitions_sampled: bool
+
+
+class Trial(NamedTuple):
+    """A part of a job that can be timed. It makes `predictions` for each row, or once if shared."""
+
+    work: Callable[[Meter], object]
+    predictions: int
+    shared: bool
 
 
 @dataclass(eq=False)
 class Job:
-    """Everything but the rows. It goes to each worker once.
+    """Everything about a call but its rows. It is sent to each worker once.
 
     `few_rows` is set when the rows are cut into batches. It changes only the shape of blocks.
     """
+
+    most_rows: ClassVar[int] = 256  # in a batch
 
     estimand: Estimand
     cases: tuple[Case, ...]
@@ -63,12 +84,17 @@ class Job:
     link: Link | None = None
     seed: int = 0
     few_rows: bool = False
-    _plans: dict[Any, dict[int, Plan]] = field(default_factory=dict, init=False)
-    _shared: dict[Any, Ledger] = field(default_factory=dict, init=False)
-    _lock: Any = field(default_factory=threading.RLock, init=False)
+    _plans: dict[tuple[Pattern, tuple[Effort, ...]], dict[int, Plan]] = field(
+        default_factory=dict, init=False
+    )
+    _shared: dict[tuple[Place, Pattern, tuple[Effort, ...]], AccumulatedValues] = field(
+        default_factory=dict, init=False
+    )
+    _lock: AbstractContextManager[bool] = field(default_factory=threading.RLock, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, f.name) for f in fields(self) if f.init)
+        arguments = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
+        return partial(type(self), **arguments), ()
 
     def plans(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> dict[int, Plan]:
         """A plan for each case that has any of the draws."""
@@ -94,33 +120,65 @@ class Job:
                 counts[request.is_shared] += plan.game.predictions(request, self.predictor)
         return counts[0], counts[1]
 
-    def run(self, task: Task, meter: Meter) -> tuple[Estimate, Ledgers]:
-        """A batch's results, and its ledgers if the task came with any."""
+    def workloads(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> list[Workload]:
+        return [
+            Workload(plan.samples, plan.coalitions, plan.centre.sampling is not None)
+            for plan in self.plans(pattern, efforts).values()
+        ]
+
+    def row_bytes(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> int:
+        """The working memory that one row takes."""
+        numbers = sum(plan.numbers_per_row for plan in self.plans(pattern, efforts).values())
+        return 8 * _COPIES * len(self.predictor.outputs) * max(numbers, 1)
+
+    def base_values(
+        self, pattern: Pattern, efforts: tuple[Effort, ...], meter: Meter
+    ) -> list[np.ndarray]:
+        """The values of the empty coalition, by which a checkpoint recognises the feature model."""
+        cases = self.plans(pattern, efforts)
+        bases = (self.shared((i, 0, 0), pattern, efforts, meter) for i in cases)
+        return [base.values.mean.ravel() for base in bases if base is not None]
+
+    def trials(self, task: Task) -> list[Trial]:
+        """A batch's requests, which differ in speed and so are timed apart."""
+        trials = []
+        for plan in self.plans(task.pattern, task.efforts).values():
+            for _, request in plan.requests():
+                rows = task.rows[:1] if request.is_shared else task.rows
+                work = partial(self.evaluate, plan, rows, request=request)
+                predictions = plan.game.predictions(request, self.predictor)
+                trials.append(Trial(work, predictions, request.is_shared))
+        return trials
+
+    def run(self, task: Task, meter: Meter) -> tuple[Estimate, Accumulated]:
+        """A batch's results, and its accumulated values if the task came with any."""
         plans, estimates = self.plans(task.pattern, task.efforts), []
-        ledgers: Ledgers = {}
+        accumulated: Accumulated = {}
         for case, plan in plans.items():
             parts: list[list[Values]] = [[] for _ in plan.sums]
             for (i, k), request in plan.requests():
-                if (ledger := self.shared((case, i, k), task.pattern, task.efforts, meter)) is None:
-                    old = (task.ledgers or {}).get((case, i, k))
-                    ledger = extend(old, request, partial(self.evaluate, plan, task.rows, meter))
-                    ledgers |= {} if task.ledgers is None else {(case, i, k): ledger}
-                parts[i].append(plan.game.finish(ledger.values, ledger.stop))
+                found = self.shared((case, i, k), task.pattern, task.efforts, meter)
+                if found is None:
+                    old = (task.accumulated or {}).get((case, i, k))
+                    found = extend(old, request, partial(self.evaluate, plan, task.rows, meter))
+                    if task.accumulated is not None:
+                        accumulated[case, i, k] = found
+                parts[i].append(plan.game.finish(found.values, found.stop))
             predictions = self._predict(task.rows, plan.draws)
             empty = np.zeros((*predictions.shape[:2], 1, 0))  # If no player can matter.
             nothing = Values(empty, empty, np.zeros(0))
-            values = [Values.join(own or [nothing], len(task.rows)) for own in parts]
+            values = [Values.join(part or [nothing], len(task.rows)) for part in parts]
             estimates.append(weigh(plan, values, predictions, self.link))
         draws = [plan.draws for plan in plans.values()]
         shares = [
-            self.cases[i].probability if own is None else len(own)
-            for i, own in zip(plans, draws, strict=True)
+            self.cases[i].probability if numbers is None else len(numbers)
+            for i, numbers in zip(plans, draws, strict=True)
         ]
-        return self._finish(mix(estimates, shares, draws), task.efforts[-1]), ledgers
+        return self._finish(mix(estimates, shares, draws), task.efforts[-1]), accumulated
 
     def shared(
         self, place: Place, pattern: Pattern, efforts: tuple[Effort, ...], meter: Meter
-    ) -> Ledger | None:
+    ) -> AccumulatedValues | None:
         """The values of a request, if all rows share them, as they do the base value."""
         plan = self.plans(pattern, efforts).get(place[0]) if efforts else None
         request = dict(plan.requests()).get(place[1:]) if plan else None
@@ -142,35 +200,36 @@ class Job:
         return plan.game.evaluate(self.predictor, rows, request, meter)
 
     def draws_by_case(self, draws: int | None) -> list[np.ndarray | None]:
-        """Each case's draws, in even proportion however many are taken."""
+        """The numbers of each case's draws, which are spread evenly by its probability."""
         if draws is None:
             return [None] * len(self.cases)
         place = (np.random.default_rng(self.seed).random() + np.arange(draws) * (2**0.5 - 1)) % 1
         edges = np.cumsum([case.probability for case in self.cases[:-1]])
-        owner = np.searchsorted(edges, place)
-        return [np.flatnonzero(owner == i) for i in range(len(self.cases))]
+        case_of_draw = np.searchsorted(edges, place)
+        return [np.flatnonzero(case_of_draw == i) for i in range(len(self.cases))]
 
     def _predict(self, rows: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
-        """(rows, outputs, draws)."""
+        """The model's own predictions: (rows, outputs, draws)."""
         used, which = np.unique(versions(self.predictor, draws), return_inverse=True)
         columns = np.ascontiguousarray(rows.T)
         return np.dstack([self.predictor.predict(columns, int(v)) for v in used])[:, :, which]
 
     def _finish(self, estimate: Estimate, effort: Effort) -> Estimate:
-        """Take the noise out of the draws, and count the error from their finite number."""
+        """Remove Monte Carlo noise from the draws, and add the error from their finite number."""
         draws, noise = estimate.draws, np.square(estimate.noise)
         between, count = np.zeros_like(noise), draws.shape[2]
         if count > 1:
             between = np.maximum(self._chance_variance(draws, effort) - noise, 0) / count
+        if count > 1 and noise.any():
             draws = self.estimand.denoise(draws, noise)
         return replace(estimate, draws=draws, variances=estimate.variances | {"draws": between})
 
-    def _chance_variance(self, draws: np.ndarray, effort: Effort) -> Any:
+    def _chance_variance(self, draws: np.ndarray, effort: Effort) -> np.ndarray | float:
         """The part of the draws' variance that moves their mean from one seed to the next."""
         count, models, one = draws.shape[2], self.predictor.draws or 1, len(self.cases) == 1
         if one and models == 1 and self.cases[0].game.centred_draws and self.link is None:
             return 0
-        # Going through all of a predictor's draws equally often leaves none of them to chance.
+        # If each draw of the predictor is used equally often, their mean has no sampling error.
         if one and count % models == 0 and effort.frozen:
             return 0
         if count % models or count == models:

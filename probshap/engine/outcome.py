@@ -18,7 +18,7 @@ COALITION_VALUES_KEPT = 2**22
 @dataclass
 class Outcome:
     """Results for all rows. For Shapley values, the quantities are the players' values in the
-    result's order, the base value, and any direct and then indirect parts.
+    result's order, the base value, and then any parts and interactions.
 
     Attributes
     ----------
@@ -59,7 +59,9 @@ class Collector:
         self, shape: tuple[int, int, int], draws: int | None, coalitions: np.ndarray | None
     ) -> None:
         rows, outputs, quantities = shape
-        kept = coalitions is not None and rows * outputs * len(coalitions) <= COALITION_VALUES_KEPT
+        coalition_values = None
+        if coalitions is not None and rows * outputs * len(coalitions) <= COALITION_VALUES_KEPT:
+            coalition_values = np.zeros((rows, outputs, len(coalitions)))
         self.outcome = Outcome(
             values=np.zeros(shape),
             mc_error=np.zeros(shape),
@@ -68,7 +70,7 @@ class Collector:
             msev=np.zeros(rows),
             draws=None,
             coalitions=coalitions,
-            coalition_values=np.zeros((rows, outputs, len(coalitions))) if kept else None,  # type: ignore[arg-type]
+            coalition_values=coalition_values,
             diagnostics={},
             work={},
         )
@@ -92,9 +94,9 @@ class Collector:
             outcome.draws[index] = draws
         elif self._file is not None:
             # Plain writes, unlike a memory map's, do not count towards the process's memory.
-            for row, own in zip(index, draws, strict=True):
-                self._file.seek(int(row) * own.nbytes)
-                self._file.write(own.tobytes())
+            for row, row_draws in zip(index, draws, strict=True):
+                self._file.seek(int(row) * row_draws.nbytes)
+                self._file.write(row_draws.tobytes())
 
     def finish(self) -> Outcome:
         if self._file is not None:

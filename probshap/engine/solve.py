@@ -1,4 +1,4 @@
-"""Drive a job to its outcome: batch by batch, and round by round if there is a tolerance."""
+"""Run a job: batch by batch, and round by round if there is a tolerance."""
 
 import hashlib
 import math
@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -17,11 +16,11 @@ from probshap.engine.checkpoint import Store
 from probshap.engine.cost import Batch, checked_batches, count_cost, excess
 from probshap.engine.estimate import Estimate
 from probshap.engine.games import Meter
-from probshap.engine.job import Job, RowSet, Task
+from probshap.engine.job import Job, RowSet, Task, Workload
 from probshap.engine.outcome import Collector, Outcome
-from probshap.engine.plan import Effort, Pattern, Plan
+from probshap.engine.plan import Effort, Pattern
 from probshap.engine.tolerance import MOST_ROUNDS, Shortfall
-from probshap.engine.workers import Workers, check_executor
+from probshap.engine.workers import Executor, Workers, check_executor
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Execution:
     """How to run a job. `identity` is what a checkpoint must match, beyond the job itself."""
 
     tolerance: float | None = None
-    executor: Any = None
+    executor: Executor | None = None
     checkpoint: str | os.PathLike[str] | None = None
     progress: bool | None = None
     identity: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -54,7 +53,10 @@ def solve(job: Job, rows: RowSet, effort: Effort, execution: Execution) -> Outco
         efforts: tuple[Effort, ...] = (effort,)
         run.claim(efforts)
         outcome, shortfall = run.round(efforts)
-        while shortfall and not shortfall.met and (more := run.step(efforts, shortfall, cap)):
+        while shortfall and not shortfall.met:
+            more = run.next_effort(efforts, shortfall, cap)
+            if more is None:
+                break
             efforts = (*efforts, more)
             outcome, shortfall = run.round(efforts)
     outcome.work = run.describe(efforts)
@@ -66,9 +68,9 @@ def solve(job: Job, rows: RowSet, effort: Effort, execution: Execution) -> Outco
     return outcome
 
 
-def _largest(job: Job, patterns: Iterable[Pattern], efforts: tuple[Effort, ...]) -> Plan:
-    plans = (plan for pattern in patterns for plan in job.plans(pattern, efforts).values())
-    return max(plans, key=lambda plan: len(plan.coalitions))
+def _largest(job: Job, patterns: Iterable[Pattern], efforts: tuple[Effort, ...]) -> Workload:
+    workloads = (each for pattern in patterns for each in job.workloads(pattern, efforts))
+    return max(workloads, key=lambda workload: len(workload.coalitions))
 
 
 class _Run:
@@ -91,11 +93,11 @@ class _Run:
             self.bar.unpause()  # Compilation says nothing of the time that remains.
         self.bar.update(predictions)
 
-    def plans(self, efforts: tuple[Effort, ...]) -> list[Plan]:
-        return [plan for p in self.patterns for plan in self.job.plans(p, efforts).values()]
+    def workloads(self, efforts: tuple[Effort, ...]) -> list[Workload]:
+        return [each for p in self.patterns for each in self.job.workloads(p, efforts)]
 
     def claim(self, efforts: tuple[Effort, ...]) -> None:
-        """Tie the checkpoint to this job. The base value vouches for the feature model."""
+        """Record this job in the checkpoint, or check that the checkpoint is of this job."""
         if self.store is None or self.execution.checkpoint is None:
             return
         job, pattern = self.job, self.patterns[0]
@@ -107,11 +109,10 @@ class _Run:
             **self.execution.identity,
             "predictions": job.predictor.predict(np.ascontiguousarray(self.rows.matrix[:1024].T)),
         }
-        cases = job.plans(pattern, efforts)
-        bases = (job.shared((i, 0, 0), pattern, efforts, self.meter) for i in cases)
-        means = [base.values.mean.ravel() for base in bases if base is not None]
+        means = job.base_values(pattern, efforts, self.meter)
         identity["predictions or feature distributions"] = np.concatenate([[0.0], *means])
         identity["batches"] = np.array([len(batch.index) for batch in self.batches])
+        identity["quantities, such as parts or interactions"] = np.array(job.estimand.quantities)
         self.store.claim(identity)
 
     def round(self, efforts: tuple[Effort, ...]) -> tuple[Outcome, Shortfall | None]:
@@ -127,40 +128,41 @@ class _Run:
                 shortfall.add(estimate)
         return collector.finish(), shortfall
 
-    def step(
+    def next_effort(
         self, efforts: tuple[Effort, ...], shortfall: Shortfall, cap: int | None
     ) -> Effort | None:
         """The next round's effort, if any is allowed and would add to the work."""
         if len(efforts) >= MOST_ROUNDS:
             return None
-        plan = _largest(self.job, self.patterns, efforts)
-        coalitions = efforts[-1].coalitions or len(plan.coalitions)
-        current = replace(efforts[-1], samples=plan.samples, coalitions=coalitions)
+        largest = _largest(self.job, self.patterns, efforts)
+        coalitions = efforts[-1].coalitions or len(largest.coalitions)
+        current = replace(efforts[-1], samples=largest.samples, coalitions=coalitions)
         done = count_cost(self.job, self.batches, efforts).predictions
         for effort in shortfall.steps(current, self.job.cases[0].game.reweights, cap):
             if effort.coalitions == coalitions:
                 effort = replace(effort, coalitions=efforts[-1].coalitions)
-            if excess(self.job, self.batches, longer := (*efforts, effort)) is None:
+            longer = (*efforts, effort)
+            if excess(self.job, self.batches, longer) is None:
                 grown = count_cost(self.job, self.batches, longer).predictions > done
                 if grown or effort.draws != current.draws:
                     return effort
         return None
 
     def describe(self, efforts: tuple[Effort, ...]) -> dict[str, object]:
-        plans = self.plans(efforts)
+        workloads = self.workloads(efforts)
         most_samples = self.job.cases[0].game.most_samples
         return {
             "draws": efforts[-1].draws,
-            "samples": math.ceil(min(max(plan.samples for plan in plans), most_samples)),
-            "coalitions": max(len(plan.coalitions) for plan in plans),
-            "coalitions_sampled": any(plan.centre.sampling is not None for plan in plans),
+            "samples": math.ceil(min(max(each.samples for each in workloads), most_samples)),
+            "coalitions": max(len(each.coalitions) for each in workloads),
+            "coalitions_sampled": any(each.coalitions_sampled for each in workloads),
             "predictions": count_cost(self.job, self.batches, efforts).predictions,
         }
 
     def _common_coalitions(self, efforts: tuple[Effort, ...]) -> np.ndarray | None:
-        first, *others = (plan.coalitions for plan in self.plans(efforts))
+        first, *others = (each.coalitions for each in self.workloads(efforts))
         same = all(np.array_equal(first, other) for other in others)
-        return first if same else None
+        return first if same and len(first) else None
 
     def _results(
         self, efforts: tuple[Effort, ...], with_coalitions: bool
@@ -170,20 +172,23 @@ class _Run:
         saving = store is not None and self.execution.checkpoint is not None
         growing = store is not None and self.execution.tolerance is not None
         for b, batch in enumerate(self.batches):
-            if store and saving and (arrays := store.read(f"values-{now}-{b}")):
+            arrays = store.read(f"values-{now}-{b}") if store and saving else None
+            if arrays:
                 self.bar.total -= len(batch.index) * self.job.predictions(batch.pattern, efforts)[0]
                 yield batch, Estimate.from_arrays(arrays)
             else:
                 missing.append(b)
 
         def task(b: int) -> Task:
-            ledgers = store.read_ledgers(f"sums-{now - 1}-{b}") if store and growing else None
+            accumulated = (
+                store.read_accumulated(f"sums-{now - 1}-{b}") if store and growing else None
+            )
             batch = self.batches[b]
-            return Task(self.rows.matrix[batch.index], batch.pattern, efforts, ledgers)
+            return Task(self.rows.matrix[batch.index], batch.pattern, efforts, accumulated)
 
-        for b, (estimate, ledgers) in self.workers.run((b, task(b)) for b in missing):
+        for b, (estimate, accumulated) in self.workers.run((b, task(b)) for b in missing):
             if store and growing:
-                store.write_ledgers(f"sums-{now}-{b}", ledgers)
+                store.write_accumulated(f"sums-{now}-{b}", accumulated)
             if store and saving:
                 arrays = estimate.to_arrays()
                 if not with_coalitions:

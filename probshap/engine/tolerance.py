@@ -14,12 +14,15 @@ MOST_ROUNDS = 11
 
 
 class Shortfall:
-    """How far one round's rows are from the tolerance, and which errors are to blame."""
+    """How far one round's rows are from the tolerance, and how much each source of error adds.
+
+    The tolerance applies to the players' values, and to any parts and interactions.
+    """
 
     def __init__(self, tolerance: float, players: int) -> None:
         self.tolerance, self.players = tolerance, players
         self.worst = 0.0
-        self.blame: Counter[str] = Counter()
+        self.variance_from: Counter[str] = Counter()
 
     @property
     def met(self) -> bool:
@@ -29,27 +32,30 @@ class Shortfall:
         values = batch.draws[..., : self.players].mean(axis=2)
         spread = np.ptp(values, axis=-1) if self.players > 1 else np.abs(values[..., 0])
         scale = np.maximum(spread, 1e-9 * np.abs(batch.predictions) + 1e-100)[..., None] ** 2
-        parts = {name: v[..., : self.players] / scale for name, v in batch.variances.items()}
+        checked = np.arange(batch.draws.shape[-1]) != self.players  # All but the base value.
+        parts = {name: v[..., checked] / scale for name, v in batch.variances.items()}
         total = np.sum(list(parts.values()), axis=0)
         self.worst = max(self.worst, float(np.sqrt(total.max())))
         failing = total > self.tolerance**2
         for name, part in parts.items():
-            self.blame[name] += part[failing].sum()
+            self.variance_from[name] += part[failing].sum()
 
     def steps(self, effort: Effort, reweights: bool, cap: int | None) -> Iterator[Effort]:
         """Ways to double the work, the most useful first. `effort` has no defaults left."""
         assert effort.samples is not None
         assert effort.coalitions is not None
         # More coalitions or draws also average away noise, but more Sobol samples do so faster.
-        relief = 0 if reweights else 0.5 * self.blame["samples"]
-        options = [(0.6 * self.blame["samples"], replace(effort, samples=2 * effort.samples))]
-        if self.blame["coalitions"] and effort.coalitions != cap:
+        noise_gain = 0 if reweights else 0.5 * self.variance_from["samples"]
+        options = [
+            (0.6 * self.variance_from["samples"], replace(effort, samples=2 * effort.samples))
+        ]
+        if self.variance_from["coalitions"] and effort.coalitions != cap:
             more = replace(effort, coalitions=min(2 * effort.coalitions, cap or 2**62))
-            options.append((0.55 * self.blame["coalitions"] + relief, more))
+            options.append((0.55 * self.variance_from["coalitions"] + noise_gain, more))
         if effort.draws is not None:
             more = replace(effort, draws=2 * effort.draws)
-            options.append((0.5 * self.blame["draws"] + relief, more))
+            options.append((0.5 * self.variance_from["draws"] + noise_gain, more))
         # A step that leaves nearly all the error in place is not worth its cost.
-        worthwhile = 0.05 * self.blame.total()
+        worthwhile = 0.05 * self.variance_from.total()
         ranked = sorted(options, key=lambda option: -option[0])
         return (option for gain, option in ranked if gain > worthwhile)

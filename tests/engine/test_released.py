@@ -44,6 +44,6 @@ def test_other_numbers_are_left_alone_and_redone_beside_them(name, explainer, ta
         resumed = explainer(table[:4], checkpoint=folder, **POSTERIOR)
     np.testing.assert_allclose(resumed.draws, explainer(table[:4], **POSTERIOR).draws, atol=1e-12)
     assert {path: path.read_bytes() for path in folder.glob("*.npz")} == old
-    assert len(list(folder.glob("format-3/values-*.npz"))) == 4
+    assert len(list(folder.glob("format-4/values-*.npz"))) == 4
     with pytest.raises(ValueError, match="other rows"), pytest.warns(ps.ReliabilityWarning):
         explainer(table[4:8], checkpoint=folder, **POSTERIOR)

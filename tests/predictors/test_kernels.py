@@ -8,16 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from probshap.predictors.trees.background import mean_margins
 from probshap.predictors.trees.bitsets import Bitsets, suits_bitsets
+from probshap.predictors.trees.coalition_means import mean_margins
 from probshap.predictors.trees.ensemble import Ensemble, Tree, before_rounding
-from probshap.predictors.trees.walks import Walks
+from probshap.predictors.trees.traversal import Traversal
 
 COLUMNS = 5
 
 
 def cells(rng, *shape):
-    """Normal, very skewed, tied, categorical and wide-ranging columns, with blanks."""
+    """Normal, very skewed, tied, categorical and wide-ranging columns, with missing cells."""
     z = rng.normal(size=(COLUMNS, *shape))
     columns = np.stack([z[0], np.exp(8 * z[1]), z[2].round(), np.floor(5 * z[3]), z[4] * 1e200])
     return np.where(rng.random(columns.shape) < 0.05, np.nan, columns)
@@ -81,15 +81,15 @@ def with_runs(rng, count):
     """Two rows, in which columns are held for runs from a few samples to a few thousand."""
     samples = cells(rng, 2, count).transpose(1, 0, 2).copy()
     for row in samples:
-        own, start = cells(rng), 0
+        constants, start = cells(rng), 0
         while start < count:
             held, length = rng.random(COLUMNS) < rng.random(), rng.choice([4, 40, 700, 1500, 2604])
-            row[held, start : start + length] = own[held, None]
+            row[held, start : start + length] = constants[held, None]
             start += length
     return samples
 
 
-@pytest.mark.parametrize("kernel", [Bitsets, Walks])
+@pytest.mark.parametrize("kernel", [Bitsets, Traversal])
 def test_means_are_those_of_a_plain_descent(kernel, forest):
     trees, base, ensemble = forest
     rng, kernel = np.random.default_rng(0), kernel(ensemble)
@@ -131,7 +131,7 @@ def test_counting_over_a_background_equals_mixing_every_pair(forest):
     np.testing.assert_allclose(found, expected.reshape(len(base), 4, 67).swapaxes(1, 2), atol=1e-10)
 
 
-def test_deep_forests_and_bare_roots_are_walked():
+def test_deep_forests_and_bare_roots_are_traversed():
     rng = np.random.default_rng(0)
     for splits, suits in [(0, False), (60, True), (8000, False)]:
         assert suits_bitsets(Ensemble.of([random_tree(rng, splits, 1, 0)], np.zeros(1))) == suits

@@ -1,6 +1,6 @@
 """Games: the mean prediction under each intervention, for each row and posterior draw."""
 
-from probshap.engine.games.background import BackgroundGame
+from probshap.engine.games.background_table import BackgroundGame
 from probshap.engine.games.base import Game, Request, Schedule, Values
 from probshap.engine.games.metering import Meter
 from probshap.engine.games.sampled import SampledGame

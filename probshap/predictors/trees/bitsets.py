@@ -1,11 +1,23 @@
-"""Evaluate an ensemble on 512 samples at a time, without a branch; `layout` explains how."""
+"""Evaluate an ensemble on 512 samples at a time, without branches. See `bitset_layout`."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
 from numpy import uint64
 
 from probshap.predictors.base import block_means
+from probshap.predictors.trees.bitset_layout import (
+    BOUNDARIES,
+    DIGIT_BITS,
+    DIGITS,
+    MOST_PIECES,
+    BitsetLayout,
+    BitsetPlan,
+    lay_out,
+    make_plan,
+    new_plan,
+)
 from probshap.predictors.trees.conditions import (
     BLOCK,
     CHUNK,
@@ -18,20 +30,15 @@ from probshap.predictors.trees.conditions import (
     find_conditions,
     new_sets,
 )
-from probshap.predictors.trees.ensemble import Ensemble
-from probshap.predictors.trees.lanes import inner, kernel, load4, load32, load64, look_up, store
-from probshap.predictors.trees.layout import (
-    BOUNDARIES,
-    DIGIT_BITS,
-    DIGITS,
-    MOST_PIECES,
-    Layout,
-    Plan,
-    lay_out,
-    make_plan,
-    new_plan,
+from probshap.predictors.trees.constant_runs import (
+    FEWEST_CHUNKS,
+    MIXED,
+    NEW_RUN,
+    SAME_RUN,
+    find_blocks,
 )
-from probshap.predictors.trees.runs import FEWEST_CHUNKS, MIXED, NEW_RUN, SAME_RUN, find_blocks
+from probshap.predictors.trees.ensemble import Ensemble
+from probshap.predictors.trees.simd import inner, kernel, load4, load32, load64, look_up, store
 
 _TABLE = DIGITS * 16
 _COUNTERS = DIGITS * BLOCK * 2
@@ -39,7 +46,7 @@ _MEAN_SPLITS = 2000
 
 
 def suits_bitsets(ensemble: Ensemble) -> bool:
-    """Whether the trees are small enough for this kernel to beat walking them."""
+    """Whether the trees are small enough for this kernel to be faster than `Traversal`."""
     sizes = np.bincount(ensemble.tree_of(ensemble.splits), minlength=len(ensemble.roots))
     work = sizes.mean() * (2 + ensemble.values.shape[1]) / 3
     if not 0 < sizes.max() <= MOST_PIECES * BOUNDARIES or work > _MEAN_SPLITS:
@@ -52,7 +59,7 @@ def suits_bitsets(ensemble: Ensemble) -> bool:
 
 
 class Bitsets:
-    """The kernel for ensembles of small and middling trees."""
+    """The kernel for ensembles of small and medium-sized trees."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         self.conditions, places = find_conditions(ensemble)
@@ -61,16 +68,16 @@ class Bitsets:
             ensemble.splits
         )
         self.none_held = np.zeros(len(self.columns) + 1, dtype=bool)
-        self.layout, self.room = layout, room = lay_out(ensemble, self.conditions, places)
+        self.layout, self.capacity = layout, capacity = lay_out(ensemble, self.conditions, places)
         sizes = [
-            layout.scratch + room.stage_steps * SET,
-            room.stage_pieces * BLOCK,
+            layout.scratch + capacity.stage_steps * SET,
+            capacity.stage_pieces * BLOCK,
             len(layout.units) * _COUNTERS,
             len(layout.base) * BLOCK * 8,
-            (room.stage_trees + room.stage_steps + 2) * 5 * 8,
+            (capacity.stage_trees + capacity.stage_steps + 2) * 5 * 8,
         ]
         self._ends = np.cumsum([0, *sizes]).tolist()
-        self.plan, memory = new_plan(layout, room), self._memory()
+        self.plan, memory = new_plan(layout, capacity), self._memory()
         make_plan(layout, self.none_held, memory[0], memory[-1], self.plan)
 
     def means(self, samples: np.ndarray, size: int) -> np.ndarray:
@@ -81,14 +88,14 @@ class Bitsets:
         if count < CHUNK:
             padded = samples.take(np.arange(CHUNK), axis=2, mode="wrap")
             return self.means(padded, size)[:, :, : count // size]
-        cells, chunks, part = as_cells(samples), -(-count // CHUNK), min(size, CHUNK)
+        cells, chunks, part = as_cells(samples), math.ceil(count / CHUNK), min(size, CHUNK)
         blocks = np.empty((rows * chunks // FEWEST_CHUNKS + 2, CHUNKS + 1), dtype=np.int64)
         held = np.zeros((len(blocks), len(self.none_held)), dtype=bool)
         reach = np.empty((chunks, len(self.columns)), dtype=np.int32)
         made = find_blocks(cells, samples.shape, self.columns, self.shares, reach, blocks, held)
 
         means = np.empty((len(self.layout.base), rows * count // part))
-        plans = self.plan, new_plan(self.layout, self.room)
+        plans = self.plan, new_plan(self.layout, self.capacity)
         work = cells, samples.shape, blocks[:made], held, self.none_held
         _evaluate(self.conditions, self.layout, *plans, *work, part, self._memory(), means)
         return block_means(means.reshape(len(means), rows, -1), size // part)
@@ -105,9 +112,9 @@ class Bitsets:
 @kernel
 def _evaluate(
     conditions: Conditions,
-    layout: Layout,
-    whole: Plan,
-    pruned: Plan,
+    layout: BitsetLayout,
+    whole: BitsetPlan,
+    pruned: BitsetPlan,
     cells: np.ndarray,
     shape: tuple[int, int, int],
     blocks: np.ndarray,
@@ -148,14 +155,14 @@ def _evaluate(
 
 @inner
 def _add_trees(
-    layout: Layout,
-    plan: Plan,
+    layout: BitsetLayout,
+    plan: BitsetPlan,
     sets: np.ndarray,
     indices: np.ndarray,
     counters: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """From the conditions' sets to `totals`: (margins, place in chunk, chunk), less the base."""
+    """Write the margins, less the base, to `totals`: (margins, place in chunk, chunk)."""
     stages, starts, steps, limbs = layout.stages, plan.starts, plan.steps, len(layout.units)
     for i in range(len(totals)):
         totals[i] = 0.0

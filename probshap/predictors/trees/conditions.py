@@ -16,7 +16,7 @@ import numpy as np
 from numpy import uint64
 
 from probshap.predictors.trees.ensemble import Ensemble
-from probshap.predictors.trees.lanes import (
+from probshap.predictors.trees.simd import (
     aligned_zeros,
     all_same,
     bit_of_each,
@@ -37,17 +37,17 @@ CHUNK = 16
 CHUNKS = BLOCK // CHUNK
 MOST_THRESHOLDS = 2**15
 EMPTY, FULL = 0, SET
-_PLANES = 2 * SET  # then room for the 16 bits of every sample's bin
+_PLANES = 2 * SET  # then space for the 16 bits of every sample's bin
 _BINS = _PLANES + 16 * SET
 _FIRST_FREE = _BINS + 2 * BLOCK
 _COMPARED = 4
 
-# `first` and `grid` are where a column's edges and grid cells begin. `blank`, `low` and `high`
-# are the places of its missing cells' set and of its digits' sets. `either`, if not zero, is
-# the place of a copy of the high digit's sets that also holds the missing cells.
-_WHOLE = "column first grid low_bits high_bits blank low high either"
+# `first` and `grid` are where a column's edges and grid cells begin. `missing_set`, `low` and
+# `high` are the places of its missing cells' set and of its digits' sets. `either`, if not zero,
+# is the place of a copy of the high digit's sets that also holds the missing cells.
+_INTEGER_FIELDS = "column first grid low_bits high_bits missing_set low high either"
 _COLUMN = np.dtype(
-    [(name, np.int64) for name in _WHOLE.split()]
+    [(name, np.int64) for name in _INTEGER_FIELDS.split()]
     + [(name, np.float64) for name in ("origin", "scale", "top")]
 )
 
@@ -88,7 +88,9 @@ def find_conditions(ensemble: Ensemble) -> tuple[Conditions, np.ndarray]:
         places[nodes[missing_right], 0] += column["either"] - column["high"]
         for (bounds, missing), alike in tests.items():
             terms = np.pad(_above(column, np.searchsorted(edges, bounds)), ((0, 0), (0, 1)))
-            parts.append(np.vstack([terms, [column["blank"] if missing else EMPTY, FULL, end]]))
+            parts.append(
+                np.vstack([terms, [column["missing_set"] if missing else EMPTY, FULL, end]])
+            )
             places[alike], end = (end, FULL), end + SET
         grids.append(_grid(column, edges))
         all_edges += [edges, np.full(_COMPARED, np.inf)]
@@ -105,7 +107,7 @@ def new_sets(size: int) -> np.ndarray:
 
 
 def as_cells(samples: np.ndarray) -> np.ndarray:
-    """A flat, read-only array, so that one compilation serves whatever arrives."""
+    """A flat, read-only array, so that one compilation serves every input."""
     cells = np.ascontiguousarray(samples, dtype=np.float64).reshape(-1)
     cells.flags.writeable = False
     return cells
@@ -129,7 +131,7 @@ def _reserve(column: np.void, edges: int, end: int, any_right: bool, all_right: 
     low_bits = edges.bit_length() // 2
     high_bits = edges.bit_length() - low_bits
     column["low_bits"], column["high_bits"] = low_bits, high_bits
-    column["blank"], column["low"] = end, end + SET
+    column["missing_set"], column["low"] = end, end + SET
     column["high"] = high = end + (2 + 2**low_bits) * SET
     size = (1 + 2**high_bits) * SET
     if any_right:
@@ -189,11 +191,16 @@ def fill_sets(
             continue
         column = conditions.columns[index]
         edges, grid = conditions.edges[column.first :], conditions.grid[column.grid :]
-        origin, scale, top, blank = column.origin, column.scale, column.top, column.blank
+        origin, scale, top, missing_set = (
+            column.origin,
+            column.scale,
+            column.top,
+            column.missing_set,
+        )
         offset = column.column * stride
         for chunk in range(CHUNKS):
             start, to = starts[chunk] + offset, _BINS + 2 * CHUNK * chunk
-            store(sets, blank + 2 * chunk, missing_bits(cells, 8 * start))
+            store(sets, missing_set + 2 * chunk, missing_bits(cells, 8 * start))
             store(sets, to, grid_cells(cells, 8 * start, origin, scale, top))
         for chunk in range(CHUNKS):
             start, to = starts[chunk] + offset, _BINS + 2 * CHUNK * chunk
@@ -222,7 +229,7 @@ def fill_sets(
                 plane += SET
             store(sets, to + (SET << count), load64(sets, EMPTY))
         if column.either:
-            high, either, missing = column.high, column.either, load64(sets, blank)
+            high, either, missing = column.high, column.either, load64(sets, missing_set)
             for at in range(0, (SET << column.high_bits) + SET, SET):
                 store(sets, either + at, load64(sets, high + at) | missing)
 

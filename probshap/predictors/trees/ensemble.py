@@ -13,7 +13,7 @@ LARGEST = np.finfo(np.float64).max
 class Tree:
     """One tree as its library numbers it, with the root first and -1 as a leaf's children.
 
-    A sample goes right if it exceeds `threshold`, or, at a node in `categories`, if its whole
+    A sample goes right if it exceeds `threshold`, or, at a node in `categories`, if its integer
     part is listed there. `values` (nodes, width) adds to the margins from `target` on.
     """
 
@@ -108,7 +108,8 @@ def _by_depth(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The nodes that can be reached, tree by tree and level by level, and their depths."""
     levels = [roots]
-    while len(splits := levels[-1][left[levels[-1]] >= 0]):
+    while len(levels[-1]):
+        splits = levels[-1][left[levels[-1]] >= 0]
         levels.append(np.stack([left[splits], right[splits]], axis=1).ravel())
     nodes = np.concatenate(levels)
     depth = np.repeat(np.arange(len(levels), dtype=np.int32), [len(level) for level in levels])

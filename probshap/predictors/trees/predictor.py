@@ -1,4 +1,4 @@
-"""A tree model behind a compiled kernel that has been seen to agree with it."""
+"""The predictor for tree models: a compiled kernel, once it is checked against the model."""
 
 import warnings
 from collections.abc import Callable
@@ -13,11 +13,12 @@ from probshap.predictors.calls import BOOSTERS, library_of
 from probshap.predictors.consistency import checked_rows
 from probshap.predictors.outputs import from_margins
 from probshap.predictors.pipelines import Steps, take_apart
-from probshap.predictors.trees.background import mean_margins
+from probshap.predictors.trees.agreement import agree, hard_samples, with_missing
 from probshap.predictors.trees.bitsets import Bitsets, suits_bitsets
-from probshap.predictors.trees.coding import Direct, Transformed
-from probshap.predictors.trees.trials import agree, hard_samples, with_missing
-from probshap.predictors.trees.walks import Walks
+from probshap.predictors.trees.coalition_means import mean_margins
+from probshap.predictors.trees.leaf_sum import LeafSum
+from probshap.predictors.trees.model_inputs import DirectInputs, PipelineInputs
+from probshap.predictors.trees.traversal import Traversal
 from probshap.tables import Schema
 
 type Rewrap = Callable[[Schema, np.ndarray], Predictor]
@@ -34,9 +35,11 @@ def accelerate(box: BlackBox, rewrap: Rewrap) -> Predictor:
     A reason other than the kernel's known limits is also a warning.
     """
     try:
-        if (found := take_apart(box.call.estimator)) is None:
+        found = take_apart(box.call.estimator)
+        if found is None:
             raise NotImplementedError("it runs code from outside its library")
-        if (trees := Trees(box, *found, rewrap)).passes_trials():
+        trees = Trees(box, *found, rewrap)
+        if trees.passes_checks():
             return trees
         reason, expected = "the trees that were read disagree with the model", False
     except NotImplementedError as error:
@@ -62,14 +65,14 @@ class Trees(Predictor):
         self.box, self.rewrap = box, rewrap
         self.describe_as(box)
         self.path, self.used, self.offset = "the tree kernel", box.used, box.call.offset
-        self.coding: Transformed | Direct = (
-            Transformed(Steps.of(model, steps, box, box.probe.T), box.schema, box.call.times)
+        self.inputs: PipelineInputs | DirectInputs = (
+            PipelineInputs(Steps.of(model, steps, box, box.probe.T), box.schema, box.call.times)
             if steps
-            else Direct(model, box.call.inputs, box.schema, box.call.times)
+            else DirectInputs(model, box.call.inputs, box.schema, box.call.times)
         )
-        self.ensemble, self.link = self.coding.reading.ensemble, self.coding.reading.link
+        self.ensemble, self.link = self.inputs.imported.ensemble, self.inputs.imported.link
         self.kernel = (
-            Bitsets(self.ensemble) if suits_bitsets(self.ensemble) else Walks(self.ensemble)
+            Bitsets(self.ensemble) if suits_bitsets(self.ensemble) else Traversal(self.ensemble)
         )
         self.linear = box.choice.keeps_margins(self.link)
         # XGBoost's `base_margin` takes the place of its base score.
@@ -77,20 +80,21 @@ class Trees(Predictor):
         self.takes_missing = library_of(model) in BOOSTERS or (
             model.__sklearn_tags__().input_tags.allow_nan and box.schema.container.kind != "sparse"
         )
-        self.batch = 2 ** int(np.log2(np.clip(_BATCH_CELLS / self.coding.width, 2**10, 2**16)))
+        self.batch = 2 ** int(np.log2(np.clip(_BATCH_CELLS / self.inputs.width, 2**10, 2**16)))
         if not steps:
             split_on = self.ensemble.column[self.ensemble.splits]
-            self.used = np.isin(np.arange(len(self.schema)), [*split_on, *self._offset_columns])
+            self.used = np.isin(np.arange(len(self.schema)), [*split_on, *self.offset_columns])
 
     def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:
         return self.box.predict(samples)
 
     def means(self, samples: np.ndarray, size: int, draw: int = 0) -> np.ndarray:
         step = max(self.batch // 2 ** (len(samples) - 1).bit_length(), size)
-        if isinstance(self.coding, Transformed) and samples.shape[2] > step:
+        if isinstance(self.inputs, PipelineInputs) and samples.shape[2] > step:
             parts = np.split(samples, range(step, samples.shape[2], step), axis=2)
             return np.concatenate([self.means(part, size) for part in parts], axis=1)
-        if self._accepts(coded := self.coding(samples)):
+        coded = self.inputs(samples)
+        if self._accepts(coded):
             outputs = self._outputs(self._margins(coded, samples, size if self.linear else 1))
             if outputs is not None:
                 return np.moveaxis(outputs if self.linear else block_means(outputs, size), 0, -1)
@@ -108,12 +112,29 @@ class Trees(Predictor):
         draw: int = 0,
     ) -> np.ndarray:
         if average and self._can_count and isinstance(self.kernel, Bitsets):
-            own, others = self.coding(rows.T[None])[0], self.coding(background[None])[0]
-            if self._accepts(own) and self._accepts(others):
-                margins = mean_margins(self.ensemble, self.kernel, own, present, others)
-                if (outputs := self._outputs(margins)) is not None:
+            explained, others = self.inputs(rows.T[None])[0], self.inputs(background[None])[0]
+            if self._accepts(explained) and self._accepts(others):
+                margins = mean_margins(self.ensemble, self.kernel, explained, present, others)
+                outputs = self._outputs(margins)
+                if outputs is not None:
                     return np.moveaxis(outputs, 0, -1)[:, :, None]
         return self._over_mixtures(rows, present, background, average)
+
+    def leaf_sum(self, background: np.ndarray) -> LeafSum | None:
+        """The explained outputs as a constant, any offset, and a sum of leaf values, if they are.
+
+        `background` is (columns, samples). Each input that the trees split on must come from one
+        column, and the model must accept the background.
+        """
+        slopes = self._slopes()
+        if slopes is None or not len(self.ensemble.splits):
+            return None
+        sources = self.inputs.source_columns(background)
+        if (sources[self.ensemble.column[self.ensemble.splits]] < 0).any():
+            return None
+        if not (self.takes_missing or self._accepts(self.inputs(background[None]))):
+            return None
+        return LeafSum.of(self.ensemble, slopes, sources)
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Predictor:
         rows = checked_rows(rows)
@@ -124,24 +145,33 @@ class Trees(Predictor):
             return self
         return self.rewrap(schema, np.vstack([rows, self.box.probe]))
 
-    def passes_trials(self) -> bool:
+    def passes_checks(self) -> bool:
         """Compare with the model on the probe, beside thresholds, and with missing cells."""
-        direct = isinstance(self.coding, Direct)
+        direct = isinstance(self.inputs, DirectInputs)
         ensemble = self.ensemble if direct else None
-        samples = hard_samples(self.box.probe, self.schema, ensemble, self._offset_columns)
-        blankable = np.isnan(self.box.probe).any(axis=0)
+        samples = hard_samples(self.box.probe, self.schema, ensemble, self.offset_columns)
+        may_be_missing = np.isnan(self.box.probe).any(axis=0)
         if direct and self.takes_missing:
-            blankable = np.array([column.holds_missing for column in self.schema.columns])
-        blankable[list(self._offset_columns)] = False
-        return self._agrees(np.hstack([samples, with_missing(samples, blankable)]))
+            may_be_missing = np.array([column.holds_missing for column in self.schema.columns])
+        may_be_missing[list(self.offset_columns)] = False
+        return self._agrees(np.hstack([samples, with_missing(samples, may_be_missing)]))
+
+    def _slopes(self) -> np.ndarray | None:
+        """The outputs' slopes (outputs, margins), if they are linear in the margins."""
+        choice, count = self.box.choice, len(self.ensemble.base)
+        two_classes = self.link == "sigmoid" or (self.link == "softmax" and count == 2)
+        if not (self.linear or (self.scale == "log_odds" and two_classes)):
+            return None
+        at_zero = choice.of_margins(np.zeros((count, 1)), self.link)
+        return choice.of_margins(np.eye(count), self.link) - at_zero
 
     @property
     def _can_count(self) -> bool:
-        direct = isinstance(self.coding, Direct) and self.offset is None
+        direct = isinstance(self.inputs, DirectInputs) and self.offset is None
         return self.linear and direct and isinstance(self.kernel, Bitsets)
 
     @property
-    def _offset_columns(self) -> tuple[int, ...]:
+    def offset_columns(self) -> tuple[int, ...]:
         return self.offset.columns if self.offset else ()
 
     def _margins(self, coded: np.ndarray, samples: np.ndarray, size: int) -> np.ndarray:
@@ -170,12 +200,12 @@ class Trees(Predictor):
         return outputs.reshape(len(rows), len(present), *outputs.shape[1:])
 
     def _agrees(self, samples: np.ndarray) -> bool:
-        own = self.box.values(samples)
-        margins = self._margins(self.coding(samples[None]), samples[None], 1)[:, 0]
-        if self.scale == "log" and self.linear and own.min() > _SMALLEST_SINGLE:
-            return agree(margins, np.log(own), self.ensemble.bits)
-        ours = self.box.choice.complete(from_margins(margins, self.link))
-        return agree(ours, own, self.ensemble.bits)
+        expected = self.box.values(samples)
+        margins = self._margins(self.inputs(samples[None]), samples[None], 1)[:, 0]
+        if self.scale == "log" and self.linear and expected.min() > _SMALLEST_SINGLE:
+            return agree(margins, np.log(expected), self.ensemble.bits)
+        found = self.box.choice.complete(from_margins(margins, self.link))
+        return agree(found, expected, self.ensemble.bits)
 
     def _accepts(self, coded: np.ndarray) -> bool:
         return self.takes_missing or not np.isnan(coded.sum())

@@ -1,6 +1,7 @@
-"""Read a fitted tree model into an `Ensemble`. What is read is trusted only after a check."""
+"""Import each library's fitted trees into an `Ensemble`, which `agreement` then checks."""
 
 import json
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,25 +20,26 @@ _LIGHTGBM_ZERO = float(np.float32(1e-35))  # LightGBM reads any number up to thi
 
 
 @dataclass(frozen=True)
-class Reading:
-    """An ensemble over the model's own inputs, and what lies on either side of it.
+class ImportedTrees:
+    """An ensemble over the model's own inputs, with how inputs are coded and outputs made.
 
     `link` names the map from margins to outputs, as treelite does. `levels` lists, for an input
-    that the model codes itself, the categories in the order of their codes. `blank` is a range
-    of numbers that the model takes for missing, and `unstored` what a sparse matrix leaves out.
-    A model that `truncates` finds a number's category by rounding it towards zero.
+    that the model codes itself, the categories in the order of their codes. `missing_range`
+    holds the numbers that the model treats as missing, and `unstored` is the value of a cell that a
+    sparse matrix leaves out. A model that `truncates` finds a number's category by rounding it
+    towards zero.
     """
 
     ensemble: Ensemble
     link: str = "identity"
     single_precision: bool = True
-    levels: dict[int, list[Any]] = field(default_factory=dict)
-    blank: tuple[float, float] | None = None
+    levels: dict[int, list[Hashable]] = field(default_factory=dict)
+    missing_range: tuple[float, float] | None = None
     unstored: float = 0.0
     truncates: bool = False
 
 
-def read_trees(model: Any, categorical: list[int], times: Times | None = None) -> Reading:
+def read_trees(model: Any, categorical: list[int], times: Times | None = None) -> ImportedTrees:
     """`categorical` lists the inputs that reach the model with a categorical dtype.
 
     A model of a kind that is known not to be readable raises NotImplementedError, with the reason.
@@ -56,13 +58,14 @@ def read_trees(model: Any, categorical: list[int], times: Times | None = None) -
     return _survival_forest(model, times) if is_survival_forest(model) else _forest(model)
 
 
-def _xgboost(model: Any) -> Reading:
+def _xgboost(model: Any) -> ImportedTrees:
     import treelite
 
     booster, levels = model, {}
     if hasattr(model, "get_booster"):
         booster = model.get_booster()
-        if (best := booster.attr("best_iteration")) is not None:
+        best = booster.attr("best_iteration")
+        if best is not None:
             booster = booster[: int(best) + 1]
     if "c" in (booster.feature_types or ()):
         document = json.loads(booster.save_raw("json"))
@@ -71,15 +74,18 @@ def _xgboost(model: Any) -> Reading:
     else:
         loaded = treelite.frontend.from_xgboost(booster)
     ensemble, link = _from_treelite(loaded, bits=24)
-    blank = None
-    if np.isfinite(missing := np.float32(getattr(model, "missing", None))):
+    missing_range = None
+    missing = np.float32(getattr(model, "missing", None))
+    if np.isfinite(missing):
         low, high = before_rounding(np.array([np.nextafter(missing, -np.inf), missing], float))
-        blank = np.nextafter(low, np.inf), high
+        missing_range = np.nextafter(low, np.inf), high
     link = "softmax" if link == "max_index" else link
-    return Reading(ensemble, link, levels=levels, blank=blank, unstored=np.nan)
+    return ImportedTrees(
+        ensemble, link, levels=levels, missing_range=missing_range, unstored=np.nan
+    )
 
 
-def _lightgbm(model: Any, categorical: list[int]) -> Reading:
+def _lightgbm(model: Any, categorical: list[int]) -> ImportedTrees:
     import treelite
 
     booster = getattr(model, "booster_", model)
@@ -91,7 +97,7 @@ def _lightgbm(model: Any, categorical: list[int]) -> Reading:
     threshold = ensemble.threshold
     beside_zero = np.where(threshold < 0, np.nextafter(-_LIGHTGBM_ZERO, -1), _LIGHTGBM_ZERO)
     threshold = np.where(np.abs(threshold) <= _LIGHTGBM_ZERO, beside_zero, threshold)
-    return Reading(
+    return ImportedTrees(
         replace(ensemble, threshold=threshold),
         link,
         single_precision=False,
@@ -118,7 +124,7 @@ def _from_treelite(model: Any, bits: int = 53) -> tuple[Ensemble, str]:
     ), link
 
 
-def _treelite_tree(get: Any, target: int, width: int) -> Tree:
+def _treelite_tree(get: Callable[[str], np.ndarray], target: int, width: int) -> Tree:
     left, right = get("cleft").copy(), get("cright").copy()
     threshold, missing_right = get("threshold").astype(np.float64), get("default_left") == 0
     threshold = np.where(get("cmp") == _LESS_THAN, np.nextafter(threshold, -np.inf), threshold)
@@ -130,7 +136,8 @@ def _treelite_tree(get: Any, target: int, width: int) -> Tree:
             get("leaf_vector_begin")[left < 0, None].astype(np.intp) + np.arange(width)
         ]
     categories = {}
-    if len(nodes := np.flatnonzero(get("node_type") == _CATEGORICAL)):
+    nodes = np.flatnonzero(get("node_type") == _CATEGORICAL)
+    if len(nodes):
         listed, begin, end = (get(f"category_list{part}") for part in ("", "_begin", "_end"))
         categories = {int(node): listed[begin[node] : end[node]] for node in nodes}
         swap = nodes[get("category_list_right_child")[nodes] == 0]
@@ -140,7 +147,9 @@ def _treelite_tree(get: Any, target: int, width: int) -> Tree:
     )
 
 
-def _sklearn_tree(estimator: Any, weight: float, target: int = 0, values: Any = None) -> Tree:
+def _sklearn_tree(
+    estimator: Any, weight: float, target: int = 0, values: np.ndarray | None = None
+) -> Tree:
     tree = estimator.tree_
     values = (tree.value.reshape(tree.node_count, -1) if values is None else values) * weight
     children = tree.children_left, tree.children_right
@@ -149,15 +158,15 @@ def _sklearn_tree(estimator: Any, weight: float, target: int = 0, values: Any = 
     )
 
 
-def _forest(model: Any) -> Reading:
+def _forest(model: Any) -> ImportedTrees:
     members = getattr(model, "estimators_", [model])
     trees = [_sklearn_tree(member, 1 / len(members)) for member in members]
     if np.all(np.equal(getattr(model, "n_classes_", 0), 2)):  # Each target's second class.
         trees = [replace(tree, values=tree.values[:, 1::2]) for tree in trees]
-    return Reading(Ensemble.of(trees, np.zeros(trees[0].values.shape[1])))
+    return ImportedTrees(Ensemble.of(trees, np.zeros(trees[0].values.shape[1])))
 
 
-def _survival_forest(model: Any, times: Times | None) -> Reading:
+def _survival_forest(model: Any, times: Times | None) -> ImportedTrees:
     """A leaf holds its cumulative hazard and its survival at each time, or else their risk."""
 
     def leaves(member: Any) -> np.ndarray:
@@ -169,10 +178,10 @@ def _survival_forest(model: Any, times: Times | None) -> Reading:
 
     members = getattr(model, "estimators_", [model])
     trees = [_sklearn_tree(each, 1 / len(members), values=leaves(each)) for each in members]
-    return Reading(Ensemble.of(trees, np.zeros(trees[0].values.shape[1])))
+    return ImportedTrees(Ensemble.of(trees, np.zeros(trees[0].values.shape[1])))
 
 
-def _gradient_booster(model: Any) -> Reading:
+def _gradient_booster(model: Any) -> ImportedTrees:
     params = model.get_params(deep=False)
     if params.get("init") not in (None, "zero") or params.get("dropout_rate"):
         raise NotImplementedError("it starts from another model, or drops trees out")
@@ -184,7 +193,7 @@ def _gradient_booster(model: Any) -> Reading:
     ensemble = Ensemble.of(trees, base)
     if model.loss == "exponential":
         ensemble = replace(ensemble, values=2 * ensemble.values, base=2 * base)
-    return Reading(ensemble, _sklearn_link(model))
+    return ImportedTrees(ensemble, _sklearn_link(model))
 
 
 def _sklearn_link(model: Any) -> str:
@@ -193,20 +202,23 @@ def _sklearn_link(model: Any) -> str:
     return "exponential" if model.loss in ("poisson", "gamma", "squared", "ipcwls") else "identity"
 
 
-def _histogram_booster(model: Any) -> Reading:
+def _histogram_booster(model: Any) -> ImportedTrees:
     """With categorical inputs, the model codes them and moves them in front of the others."""
     inputs, levels = np.arange(model.n_features_in_), {}
     if model.is_categorical_ is not None:
         inputs = np.argsort(~model.is_categorical_, kind="stable")
         found = model._preprocessor.named_transformers_["encoder"].categories_
-        levels = {int(j): [c for c in own if c == c] for j, own in zip(inputs, found, strict=False)}
+        levels = {
+            int(j): [c for c in categories if c == c]
+            for j, categories in zip(inputs, found, strict=False)
+        }
     trees = [
         _histogram_tree(member, inputs, target)
         for members in model._predictors
         for target, member in enumerate(members)
     ]
     ensemble = Ensemble.of(trees, model._baseline_prediction.ravel())
-    return Reading(ensemble, _sklearn_link(model), single_precision=False, levels=levels)
+    return ImportedTrees(ensemble, _sklearn_link(model), single_precision=False, levels=levels)
 
 
 def _histogram_tree(member: Any, inputs: np.ndarray, target: int) -> Tree:
@@ -227,11 +239,12 @@ def _histogram_tree(member: Any, inputs: np.ndarray, target: int) -> Tree:
     return Tree(left, right, *splits, nodes["value"][:, None], target, categories)
 
 
-def _catboost(model: Any) -> Reading:
+def _catboost(model: Any) -> ImportedTrees:
     if model.get_cat_feature_indices() or model.get_text_feature_indices():
         raise NotImplementedError("CatBoost's statistics of categories are not trees")
     with TemporaryDirectory() as folder:
-        model.save_model(str(path := Path(folder) / "model.json"), format="json")
+        path = Path(folder) / "model.json"
+        model.save_model(str(path), format="json")
         document = json.loads(path.read_bytes())
     if "oblivious_trees" not in document:
         raise NotImplementedError("its trees are not symmetric")
@@ -244,7 +257,7 @@ def _catboost(model: Any) -> Reading:
         link = "softmax" if loss == "MultiClass" else "sigmoid"
     elif loss.startswith(("Poisson", "Tweedie")):
         link = "exponential"
-    return Reading(Ensemble.of(trees, np.broadcast_to(base or 0.0, width)), link)
+    return ImportedTrees(Ensemble.of(trees, np.broadcast_to(base or 0.0, width)), link)
 
 
 def _oblivious_tree(tree: dict[str, Any], features: list[dict[str, Any]], scale: float) -> Tree:

@@ -6,12 +6,13 @@ Samples move in chunks of 16; a row's last chunk may overlap the one before it.
 import numpy as np
 
 from probshap.predictors.trees.conditions import CHUNK, CHUNKS
-from probshap.predictors.trees.lanes import all_same, kernel
+from probshap.predictors.trees.simd import all_same, kernel
 
 MIXED, NEW_RUN, SAME_RUN = 0, 1, 2
 FEWEST_CHUNKS = 12  # in a block of a run; fewer are cheaper in a mixed block
 _SHORTEST = 24
-_PAYING = 24.0  # chunks times the share of splits held, from which a run repays its plan
+# A run gets a pruned plan if its chunks times the share of splits on constant columns reach this.
+_BREAK_EVEN = 24.0
 
 
 @kernel
@@ -60,7 +61,7 @@ def find_blocks(
                     length = ahead
                     break
             kept = 0
-            if length * share >= _PAYING:
+            if length * share >= _BREAK_EVEN:
                 kept = length - (length % CHUNKS if length % CHUNKS < FEWEST_CHUNKS else 0)
             for k in range(length):
                 start = origin + ((chunk + k) * CHUNK if chunk + k < chunks - 1 else last)

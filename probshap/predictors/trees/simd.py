@@ -1,4 +1,4 @@
-"""Vector registers for numba, as LLVM vectors that compile for any processor.
+"""SIMD operations for numba, as LLVM vectors that compile for any processor.
 
 A vector has `&`, `|`, `^`, and `+`, `<<` and `>>` on lanes of 16 bits. Memory is addressed by
 an array and a number of bytes, without bounds checks.
@@ -16,7 +16,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from probshap.common import kernels
 
-# Their type stubs know neither every option nor that an intrinsic's callers omit `typing`.
+# numba's type stubs lack some options, and do not know that callers of an intrinsic omit `typing`.
 njit: Any = numba.njit
 intrinsic: Any = numba.extending.intrinsic
 
@@ -230,6 +230,16 @@ def count_bits(typing: Any, vector: Any) -> Any:
         return builder.trunc(builder.ctpop(bits), _WORD)
 
     return types.int64(vector), emit
+
+
+@intrinsic
+def count_word_bits(typing: Any, word: Any) -> Any:
+    """How many bits of an integer are set."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), emit
 
 
 @intrinsic

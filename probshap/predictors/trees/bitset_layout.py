@@ -20,21 +20,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from probshap.common.arithmetic import ceil_div
 from probshap.predictors.trees.conditions import EMPTY, SET, Conditions
 from probshap.predictors.trees.ensemble import Ensemble
-from probshap.predictors.trees.lanes import inner, kernel, load64, store
+from probshap.predictors.trees.simd import inner, kernel, load64, store
 
 BOUNDARIES = 15
 DIGITS = 4
 DIGIT_BITS = 7
-MOST_PIECES = 512  # whose digits add up within 16 bits
-_STAGE_PIECES = 24  # whose sets stay in a fast cache
-_LIMB_BITS = DIGITS * DIGIT_BITS - 1  # which leaves room for a difference's sign
+MOST_PIECES = 512  # The digits of this many pieces add up within 16 bits.
+_STAGE_PIECES = 24  # The sets of this many pieces stay in a fast cache.
+_LIMB_BITS = DIGITS * DIGIT_BITS - 1  # which leaves space for a difference's sign
 _BIAS = 2**_LIMB_BITS
 _HALF = 2**32 - 1
 
 
-class Layout(NamedTuple):
+class BitsetLayout(NamedTuple):
     """An ensemble as `make_plan` reads it.
 
     `nodes` has four uint32 for each, read two at a time: the places of its condition, its left
@@ -54,7 +55,7 @@ class Layout(NamedTuple):
     scratch: int
 
 
-class Plan(NamedTuple):
+class BitsetPlan(NamedTuple):
     """The kernel's instructions, in which places are byte offsets into its memory of sets.
 
     `starts` has each stage's first step and first piece; it has an even number of pieces. `steps`
@@ -69,8 +70,8 @@ class Plan(NamedTuple):
     base: np.ndarray
 
 
-class Room(NamedTuple):
-    """Upper bounds for any plan: in all, and for one stage."""
+class Capacity(NamedTuple):
+    """Upper bounds on the size of any plan, in total and for one stage."""
 
     steps: int
     pieces: int
@@ -79,14 +80,16 @@ class Room(NamedTuple):
     stage_pieces: int
 
 
-def lay_out(ensemble: Ensemble, conditions: Conditions, places: np.ndarray) -> tuple[Layout, Room]:
+def lay_out(
+    ensemble: Ensemble, conditions: Conditions, places: np.ndarray
+) -> tuple[BitsetLayout, Capacity]:
     """`places` has each node's condition."""
     steps = np.bincount(ensemble.tree_of(ensemble.splits), minlength=len(ensemble.roots))
-    pieces = -(-steps // BOUNDARIES)
+    pieces = ceil_div(steps, BOUNDARIES)
     stages = _stages(pieces.tolist(), ensemble.targets.tolist())
     steps, pieces = (np.add.reduceat(count, stages[:-1, 0]) for count in (steps, pieces))
     most = np.diff(stages[:, 0]).max(), steps.max(), pieces.max() + 1
-    room = Room(*map(int, (steps.sum() + 1, (pieces + 1).sum(), *most)))
+    capacity = Capacity(*map(int, (steps.sum() + 1, (pieces + 1).sum(), *most)))
 
     column = np.searchsorted(conditions.columns["column"], ensemble.column)
     nodes = np.column_stack([places, ensemble.left.clip(0), column]).astype(np.uint32)
@@ -94,18 +97,18 @@ def lay_out(ensemble: Ensemble, conditions: Conditions, places: np.ndarray) -> t
     width = ensemble.values.shape[1]
     units, margins = np.repeat(units, width), np.tile(np.arange(width), len(units))
     roots = ensemble.roots.astype(np.int64)
-    scratch = conditions.end + room.stage_trees * SET
-    return Layout(
+    scratch = conditions.end + capacity.stage_trees * SET
+    return BitsetLayout(
         nodes.ravel().view(np.int64), roots, limbs, units, margins, base, stages, scratch
-    ), room
+    ), capacity
 
 
-def new_plan(layout: Layout, room: Room) -> Plan:
-    return Plan(
+def new_plan(layout: BitsetLayout, capacity: Capacity) -> BitsetPlan:
+    return BitsetPlan(
         starts=np.empty((len(layout.stages), 2), dtype=np.int64),
-        steps=np.empty(2 * room.steps, dtype=np.int64),
-        pieces=np.empty(16 * room.pieces, dtype=np.uint32),
-        tables=np.empty(room.pieces * len(layout.units) * DIGITS * 16, dtype=np.uint8),
+        steps=np.empty(2 * capacity.steps, dtype=np.int64),
+        pieces=np.empty(16 * capacity.pieces, dtype=np.uint32),
+        tables=np.empty(capacity.pieces * len(layout.units) * DIGITS * 16, dtype=np.uint8),
         base=np.empty_like(layout.base),
     )
 
@@ -128,9 +131,10 @@ def _stages(pieces: list[int], targets: list[int]) -> np.ndarray:
 
 
 def _limbs(ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each leaf's height above its tree's lowest, the units, and what remains of the margins.
+    """The leaf values in fixed point: their limbs, each limb's unit, and a constant to add.
 
-    There is one limb if that is as fine as the library's own sums of leaves, and else two.
+    A leaf is stored as its height above its tree's lowest leaf. There is one limb of 27 bits if
+    that is as precise as the library's own sums, and otherwise there are two.
     """
     leaves, values = ensemble.left[:, None] < 0, ensemble.values
     lowest = np.minimum.reduceat(np.where(leaves, values, np.inf), ensemble.roots)
@@ -148,9 +152,9 @@ def _limbs(ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @kernel
 def make_plan(
-    layout: Layout, held: np.ndarray, sets: np.ndarray, work: np.ndarray, plan: Plan
+    layout: BitsetLayout, held: np.ndarray, sets: np.ndarray, work: np.ndarray, plan: BitsetPlan
 ) -> None:
-    """Plan for samples whose `held` columns are those of the first sample in `sets`.
+    """BitsetPlan for samples whose `held` columns are those of the first sample in `sets`.
 
     Each tree of a stage has its own copy of the full set, just below `scratch`, so that every
     leaf has its own lower bound. The first fifth of `work` says, for each of those, where its leaf
@@ -195,12 +199,12 @@ def make_plan(
 
 @inner
 def _make_pieces(
-    layout: Layout,
+    layout: BitsetLayout,
     stage: int,
     origin: int,
     sets: np.ndarray,
     work: np.ndarray,
-    plan: Plan,
+    plan: BitsetPlan,
     piece: np.int64,
 ) -> np.int64:
     """Follow each tree's leaves from left to right; return the new number of pieces.

@@ -1,4 +1,4 @@
-"""The values found so far for a request, which more work extends and never replaces."""
+"""The values found so far for a request. Later rounds add samples, entries and draws to them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from probshap.engine.games.base import worst
 
 
 @dataclass(frozen=True)
-class Ledger:
+class AccumulatedValues:
     """Values, with a key for each entry, the end of its samples, and the number of draws."""
 
     keys: np.ndarray
@@ -21,24 +21,26 @@ class Ledger:
 
     def to_arrays(self) -> Arrays:
         values = self.values
-        own = {"keys": self.keys, "stop": self.stop, "draws": np.array(self.draws)}
-        held = {"mean": values.mean, "noise": values.noise, "mass": values.mass}
-        return own | held | {f"note {name}": a for name, a in values.diagnostics.items()}
+        layout = {"keys": self.keys, "stop": self.stop, "draws": np.array(self.draws)}
+        estimates = {"mean": values.mean, "noise": values.noise, "mass": values.mass}
+        return layout | estimates | {f"note {name}": a for name, a in values.diagnostics.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Ledger":
+    def from_arrays(cls, arrays: Arrays) -> "AccumulatedValues":
         values = Values(arrays["mean"], arrays["noise"], arrays["mass"], named(arrays, "note "))
         return cls(arrays["keys"], arrays["stop"], int(arrays["draws"]), values)
 
 
-def extend(old: Ledger | None, request: Request, evaluate: Callable[[Request], Values]) -> Ledger:
+def extend(
+    old: AccumulatedValues | None, request: Request, evaluate: Callable[[Request], Values]
+) -> AccumulatedValues:
     """Meet `request`, evaluating only the entries, samples and draws that `old` lacks."""
     masks = np.packbits(np.hstack([request.present, request.shown]), axis=1)
     keys = np.hstack([masks, request.start.astype("<i8")[:, None].view(np.uint8)])
     draws = 1 if request.draws is None else len(request.draws)
     # Mediators' entries are chosen anew in each round.
     if old is None or request.mediators is not None:
-        return Ledger(keys, request.stop, draws, evaluate(request))
+        return AccumulatedValues(keys, request.stop, draws, evaluate(request))
     position = {key.tobytes(): i for i, key in enumerate(old.keys)}
     source = np.array([position.get(key.tobytes(), -1) for key in keys])
     start = np.where(source >= 0, old.stop[source], request.start)
@@ -55,4 +57,4 @@ def extend(old: Ledger | None, request: Request, evaluate: Callable[[Request], V
         added = evaluate(later)
         values.mean = np.concatenate([values.mean, added.mean], axis=2)
         values.diagnostics = worst([values.diagnostics, added.diagnostics])
-    return Ledger(keys, request.stop, draws, values)
+    return AccumulatedValues(keys, request.stop, draws, values)

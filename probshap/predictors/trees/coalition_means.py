@@ -1,4 +1,4 @@
-"""Exact mean margins over a background, without visiting its rows one by one.
+"""The exact mean margins of coalitions over a background table, by counting its rows.
 
 Under a coalition, a row and a background row reach a leaf together if the row passes the
 leaf's splits on present columns, and the background row the others. So one descent with a set
@@ -20,7 +20,7 @@ from probshap.predictors.trees.conditions import (
     new_sets,
 )
 from probshap.predictors.trees.ensemble import Ensemble
-from probshap.predictors.trees.lanes import (
+from probshap.predictors.trees.simd import (
     aligned_zeros,
     any_bit,
     count_bits,
@@ -53,9 +53,9 @@ def mean_margins(
         block = background[:, start : start + BLOCK]
         sets = _sets(bitsets, block)
         reached[:SET] = np.packbits(np.arange(BLOCK) < block.shape[1], bitorder="little")
-        for first, words, own in zip(firsts, row_sets, sums, strict=True):
-            everyone = np.uint64(2 ** min(ROWS, rows.shape[1] - first) - 1)
-            _descend(*trees, present, everyone, words, sets, stack, reached, own)
+        for first, words, row_sums in zip(firsts, row_sets, sums, strict=True):
+            all_rows = np.uint64(2 ** min(ROWS, rows.shape[1] - first) - 1)
+            _descend(*trees, present, all_rows, words, sets, stack, reached, row_sums)
     joined = sums.transpose(2, 0, 3, 1).reshape(len(ensemble.base), -1, len(present))
     return joined[:, : rows.shape[1]] / background.shape[1] + ensemble.base[:, None, None]
 
@@ -74,17 +74,21 @@ def _descend(
     targets: np.ndarray,
     values: np.ndarray,
     present: np.ndarray,
-    everyone: np.uint64,
+    all_rows: np.uint64,
     words: np.ndarray,
     sets: np.ndarray,
     stack: np.ndarray,
     reached: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """`stack` has (node, rows); `reached` the whole block, then each entry's background rows."""
+    """Add to `sums` for up to 64 rows and one block of the background.
+
+    An entry of `stack` is a node and the set of rows that reach it. `reached` holds the set of the
+    whole block, and then the background rows that reach each entry's node.
+    """
     for tree in range(len(roots)):
         for coalition in range(len(present)):
-            stack[0, 0], stack[0, 1] = roots[tree], everyone
+            stack[0, 0], stack[0, 1] = roots[tree], all_rows
             store(reached, SET, load64(reached, 0))
             top = 1
             while top:
@@ -96,9 +100,9 @@ def _descend(
                     count = count_bits(others)
                     for output in range(values.shape[1]):
                         gain, remaining = count * values[uint64(node), output], rows
-                        own = sums[coalition, targets[tree] + output]
+                        row_sums = sums[coalition, targets[tree] + output]
                         while remaining:
-                            own[lowest_bit(remaining)] += gain
+                            row_sums[lowest_bit(remaining)] += gain
                             remaining &= remaining - uint64(1)
                     continue
                 high, low = nodes[uint64(4 * node)], nodes[uint64(4 * node + 1)]

@@ -1,4 +1,4 @@
-"""Samples on which a misread tree model shows, and the test of agreement."""
+"""Check that imported trees agree with their model, on samples that would reveal a mistake."""
 
 import numpy as np
 
@@ -26,9 +26,8 @@ def hard_samples(
             if j in kept or column.kind == "date":
                 continue
             thresholds = ensemble.threshold[splits[ensemble.column[splits] == j]]
-            if (
-                schema.container.kind == "sparse"
-            ):  # LightGBM rounds 1e-35 to zero in dense rows only.
+            if schema.container.kind == "sparse":
+                # LightGBM rounds 1e-35 to zero in dense rows only.
                 thresholds = thresholds[np.abs(thresholds) > 1e-30]
             cells = _hard_cells(column, np.arange(-1, 8, 0.5) if j in listed else thresholds)
             chosen = rng.random(_SAMPLES) < 0.5
@@ -49,19 +48,19 @@ def _hard_cells(column: Column, thresholds: np.ndarray) -> np.ndarray:
 
 
 def with_missing(samples: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Some of the samples, with a quarter of the cells blanked in the masked `columns`."""
+    """Some of the samples, with a quarter of the cells made missing in the masked `columns`."""
     samples = samples[:, -_SAMPLES // 2 :]
-    blank = np.random.default_rng(1).random(samples.shape) < 0.25
-    return np.where(blank & columns[:, None], np.nan, samples)
+    missing = np.random.default_rng(1).random(samples.shape) < 0.25
+    return np.where(missing & columns[:, None], np.nan, samples)
 
 
-def agree(ours: np.ndarray, own: np.ndarray, bits: int) -> bool:
+def agree(found: np.ndarray, expected: np.ndarray, bits: int) -> bool:
     """Whether outputs differ only by the rounding of a library that computes with `bits`.
 
     That rounding must also be small beside the outputs' variation, which is what is explained.
     """
-    if ours.shape != own.shape:
+    if found.shape != expected.shape:
         return False
-    size, variation = np.abs(own).max(), np.ptp(own, axis=1).max()
+    size, variation = np.abs(expected).max(), np.ptp(expected, axis=1).max()
     allowed = min(size * (3e-5 if bits < 53 else 1e-10), variation * 1e-4 or np.inf)
-    return bool(np.abs(ours - own).max() <= allowed)
+    return bool(np.abs(found - expected).max() <= allowed)

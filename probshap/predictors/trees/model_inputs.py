@@ -1,53 +1,64 @@
-"""From encoded samples to the numbers that a tree model splits on."""
+"""Translate encoded samples into the numbers that a tree model splits on."""
 
 import threading
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from probshap.predictors.calls import Times
+from probshap.predictors.calls import Times, extends
 from probshap.predictors.inputs import Inputs
 from probshap.predictors.pipelines import Steps
 from probshap.predictors.trees.ensemble import LARGEST, Ensemble, before_rounding
-from probshap.predictors.trees.reading import Reading, read_trees
+from probshap.predictors.trees.importing import ImportedTrees, read_trees
 from probshap.tables import Column, Schema
 
 _WIDEST_SPARSE = 1024
+_PROBED_VALUES = 1024
+_COLUMNWISE = (
+    *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"),
+    *("PowerTransformer", "QuantileTransformer", "KBinsDiscretizer", "SplineTransformer"),
+    *("OneHotEncoder", "OrdinalEncoder", "TargetEncoder"),
+    *("SimpleImputer", "MissingIndicator", "SelectorMixin"),
+)
 _TRANSFORMING = threading.Lock()  # scikit-learn's checks change the warning filters for a moment.
 
 
-class Direct:
+class DirectInputs:
     """For a model that takes the columns themselves, though it may code categories its own way.
 
-    `reading.ensemble` splits on encoded columns, and thresholds allow for rounding.
+    `imported.ensemble` splits on encoded columns, and thresholds allow for rounding.
     """
 
     def __init__(self, model: Any, inputs: Inputs, schema: Schema, times: Times | None) -> None:
         columns = [schema.columns[j] for j in inputs.columns]
         if any(column.kind == "date" for column in columns):
             raise NotImplementedError("the model turns dates into numbers itself")
-        reading = read_trees(model, inputs.categorical(schema), times)
-        if schema.container.kind == "sparse" and np.isnan(reading.unstored):
-            if reading.blank and not reading.blank[0] <= 0 <= reading.blank[1]:
+        imported = read_trees(model, inputs.categorical(schema), times)
+        if schema.container.kind == "sparse" and np.isnan(imported.unstored):
+            if (
+                imported.missing_range
+                and not imported.missing_range[0] <= 0 <= imported.missing_range[1]
+            ):
                 raise NotImplementedError("both absent cells and a number stand for missing")
-            reading = replace(reading, blank=reading.blank or (0.0, 0.0))
+            imported = replace(imported, missing_range=imported.missing_range or (0.0, 0.0))
         single = [getattr(c.dtype, "numpy_dtype", c.dtype) == np.float32 for c in columns]
-        ensemble = _round(reading.ensemble, np.array(single) | reading.single_precision)
+        ensemble = _round(imported.ensemble, np.array(single) | imported.single_precision)
         whole = np.array([column.kind == "integer" for column in columns])[ensemble.column]
         threshold = np.where(whole, np.floor(ensemble.threshold) + 0.5, ensemble.threshold)
         positions = np.array(inputs.columns, dtype=np.int32)
         moved = replace(ensemble, column=positions[ensemble.column], threshold=threshold)
-        self.reading = replace(reading, ensemble=moved)
+        self.imported = replace(imported, ensemble=moved)
         self.width = len(schema)
         self.tables: dict[int, np.ndarray] = {}
         self.codes: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        listed = set(ensemble.column[list(ensemble.categories)]) if reading.truncates else set()
+        listed = set(ensemble.column[list(ensemble.categories)]) if imported.truncates else set()
         self.truncated = [inputs.columns[i] for i in listed if columns[i].kind == "continuous"]
         for i in np.unique(ensemble.column[ensemble.splits]):
-            self._plan(inputs.columns[i], columns[i], reading.levels.get(i))
+            self._record_coding(inputs.columns[i], columns[i], imported.levels.get(i))
 
-    def _plan(self, j: int, column: Column, levels: list[Any] | None) -> None:
+    def _record_coding(self, j: int, column: Column, levels: list[Hashable] | None) -> None:
         if column.has_levels:
             numbers = column.level_numbers
             if levels is not None:
@@ -60,7 +71,7 @@ class Direct:
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """Translate `samples`, whose second axis is that of columns."""
-        if not (self.tables or self.codes or self.truncated or self.reading.blank):
+        if not (self.tables or self.codes or self.truncated or self.imported.missing_range):
             return samples
         samples = samples.copy()
         for j, table in self.tables.items():
@@ -69,10 +80,14 @@ class Direct:
             found = np.searchsorted(levels, samples[:, j]).clip(max=len(levels) - 1)
             samples[:, j] = np.where(levels[found] == samples[:, j], codes[found], np.nan)
         samples[:, self.truncated] = np.trunc(samples[:, self.truncated])
-        return _blanked(samples, self.reading)
+        return _mark_missing(samples, self.imported)
+
+    def source_columns(self, background: np.ndarray) -> np.ndarray:
+        """The encoded column that each input comes from."""
+        return np.arange(self.width)
 
 
-class Transformed:
+class PipelineInputs:
     """For a model at the end of a Pipeline, whose `steps` run before the kernel."""
 
     def __init__(self, steps: Steps, schema: Schema, times: Times | None) -> None:
@@ -80,11 +95,11 @@ class Transformed:
 
         self.steps, self.schema, model = steps, schema, steps.last
         self.config = sklearn.get_config()  # Other threads would start from the defaults.
-        reading, self.width = read_trees(model, [], times), model.n_features_in_
-        if reading.levels or reading.ensemble.categories:
+        imported, self.width = read_trees(model, [], times), model.n_features_in_
+        if imported.levels or imported.ensemble.categories:
             raise NotImplementedError("the model codes categories that the steps pass on")
-        rounded = np.full(self.width, reading.single_precision)
-        self.reading = replace(reading, ensemble=_round(reading.ensemble, rounded))
+        rounded = np.full(self.width, imported.single_precision)
+        self.imported = replace(imported, ensemble=_round(imported.ensemble, rounded))
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """(rows, columns, samples) -> (1, the model's inputs, rows * samples)."""
@@ -98,17 +113,51 @@ class Transformed:
         elif hasattr(table, "to_numpy"):
             table = table.to_numpy()
         cells = np.array(table.T, dtype=np.float64, order="C")
-        if self.steps.filled_in and self.reading.unstored != 0:
-            cells[cells == 0] = self.reading.unstored
-        return _blanked(cells[None], self.reading)
+        if self.steps.filled_in and self.imported.unstored != 0:
+            cells[cells == 0] = self.imported.unstored
+        return _mark_missing(cells[None], self.imported)
+
+    def source_columns(self, background: np.ndarray) -> np.ndarray:
+        """The encoded column that each input comes from, or -1 if no single one is known.
+
+        Each column in turn takes its values in `background` (columns, samples), while the others
+        stay fixed. That is conclusive only for steps that never combine columns.
+        """
+        sources = np.full(self.width, -1)
+        if not _is_columnwise(self.steps.steps):
+            return sources
+        for j in self.steps.inputs.columns:
+            values = np.unique(background[j])
+            if len(values) > _PROBED_VALUES and not self.schema.columns[j].has_levels:
+                values = values[np.linspace(0, len(values) - 1, _PROBED_VALUES).astype(int)]
+            samples = np.repeat(background[:, :1], len(values), axis=1)
+            samples[j] = values
+            inputs = self(samples[None])[0]
+            same = np.isclose(inputs, inputs[:, :1], rtol=1e-12, atol=0, equal_nan=True)
+            sources[~same.all(axis=1)] = j
+        return sources
 
     def _dense(self, matrix: Any) -> np.ndarray:
         if self.width > _WIDEST_SPARSE:
             raise NotImplementedError("the steps make a sparse table that is too wide to fill in")
         cells = matrix.tocoo()
-        dense = np.full(matrix.shape[::-1], self.reading.unstored)
+        dense = np.full(matrix.shape[::-1], self.imported.unstored)
         dense[cells.col, cells.row] = cells.data
         return dense.T
+
+
+def _is_columnwise(step: Any) -> bool:
+    """Whether each output of a step, or of a list of steps, depends on one column at most."""
+    if isinstance(step, list):
+        return all(map(_is_columnwise, step))
+    if step is None or isinstance(step, str):  # "drop" or "passthrough"
+        return True
+    for attribute in ("transformers_", "transformer_list", "steps"):
+        if hasattr(step, attribute):
+            return _is_columnwise([named[1] for named in getattr(step, attribute)])
+    if extends(step, "FunctionTransformer"):
+        return step.func is None or isinstance(step.func, np.ufunc)
+    return extends(step, *_COLUMNWISE)
 
 
 def _round(ensemble: Ensemble, rounded: np.ndarray) -> Ensemble:
@@ -118,7 +167,7 @@ def _round(ensemble: Ensemble, rounded: np.ndarray) -> Ensemble:
     return replace(ensemble, threshold=threshold)
 
 
-def _blanked(cells: np.ndarray, reading: Reading) -> np.ndarray:
-    if reading.blank:
-        cells[(cells >= reading.blank[0]) & (cells <= reading.blank[1])] = np.nan
+def _mark_missing(cells: np.ndarray, imported: ImportedTrees) -> np.ndarray:
+    if imported.missing_range:
+        cells[(cells >= imported.missing_range[0]) & (cells <= imported.missing_range[1])] = np.nan
     return cells

@@ -1,7 +1,9 @@
-"""Marginal values on a table's own rows, with a Bayesian bootstrap for the posterior."""
+"""Marginal values over a background table, with a Bayesian bootstrap for the posterior."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,18 @@ FEWEST_ROWS = 256
 _PIECE = 4096
 _REPLICATES = 32
 _PROBED_PAIRS = 32
+
+
+class RowWeights(NamedTuple):
+    """Weights on background rows, which are the last axis.
+
+    `plain` gives the plug-in estimate, and each of `shifts` is added to it for one draw. The
+    squares of the sums under `contrasts` add up to the variance from sampling the table.
+    """
+
+    plain: np.ndarray
+    shifts: np.ndarray
+    contrasts: np.ndarray
 
 
 class BackgroundGame(Game):
@@ -40,9 +54,23 @@ class BackgroundGame(Game):
         self, weights: np.ndarray, absent: np.ndarray, samples: float, earlier: Schedule | None
     ) -> tuple[np.ndarray, Schedule]:
         count = int(min(samples, self.most_samples))
-        replicates = 0 if count == self.most_samples else min(_REPLICATES, count)
-        return np.full(len(absent), count), earlier or Schedule(
-            replicates, count, count * len(absent)
+        schedule = earlier or Schedule(self.replicates(count), count, count * len(absent))
+        return np.full(len(absent), count), schedule
+
+    def replicates(self, count: int) -> int:
+        """How many subsets measure the error from using only `count` of the rows."""
+        return 0 if count == self.most_samples else min(_REPLICATES, count)
+
+    def row_weights(self, count: int, draws: np.ndarray | None) -> RowWeights:
+        """The weights that `evaluate` and `finish` together put on the first `count` rows."""
+        plain = self.weights[:count] / self.weights[:count].sum()
+        shifts, contrasts = [], []
+        for piece in _pieces(0, count, count):
+            shifts.append(self._shifts(piece, draws) * plain[piece].sum())
+            contrasts.append(self._contrasts(piece, self.replicates(count)) * plain[piece].sum())
+        shift_factor, noise_factor = self._sample_corrections(np.array(count))
+        return RowWeights(
+            plain, np.hstack(shifts) * shift_factor, np.hstack(contrasts) * noise_factor
         )
 
     def predictions(self, request: Request, predictor: Predictor) -> int:
@@ -78,11 +106,19 @@ class BackgroundGame(Game):
         return np.array([np.square(total(swapped) - plain).mean() for swapped in membership])
 
     def finish(self, values: Values, counts: np.ndarray) -> Values:
-        """A sample of the table bootstraps too widely, and misses less as it nears the whole."""
         plain, shift = values.mean[:, :, 0::2], values.mean[:, :, 1::2]
+        shift_factor, noise_factor = self._sample_corrections(counts)
+        return Values(plain + shift * shift_factor, values.noise * noise_factor, values.mass)
+
+    def _sample_corrections(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Factors on the bootstrap's shifts and on the noise, if only `counts` rows are used.
+
+        The first narrows the bootstrap of a sample to that of the whole table. The second is the
+        finite population correction.
+        """
         units = np.searchsorted(self.firsts, counts)
-        mean = plain + shift * np.sqrt((units + 1) / (len(self.firsts) + 1))
-        return Values(mean, values.noise * np.sqrt(1 - counts / self.most_samples), values.mass)
+        narrowing = np.sqrt((units + 1) / (len(self.firsts) + 1))
+        return narrowing, np.sqrt(1 - counts / self.most_samples)
 
     def _piece(
         self,
@@ -107,17 +143,17 @@ class BackgroundGame(Game):
             ).transpose(0, 3, 2, 1)
             mixed[some, :, :, which] += outputs * [[1], [0]] if average else mixing @ outputs
 
-        room = max(predictor.background_batch(average) // len(piece), 1)
-        tall = max(room // len(request), 1)
+        pairs_per_call = max(predictor.background_batch(average) // len(piece), 1)
+        rows_per_call = max(pairs_per_call // len(request), 1)
         items = [
-            np.s_[i : i + tall, c : c + room]
-            for i in range(0, len(rows), tall)
-            for c in range(0, len(request), room)
+            np.s_[i : i + rows_per_call, c : c + pairs_per_call]
+            for i in range(0, len(rows), rows_per_call)
+            for c in range(0, len(request), pairs_per_call)
         ]
         versions = request.versions(predictor)
         for version in np.unique(versions):
-            own = np.repeat(versions == version, 2)
-            share = np.concatenate([own, np.full(replicates, own.mean())])
+            uses_version = np.repeat(versions == version, 2)
+            share = np.concatenate([uses_version, np.full(replicates, uses_version.mean())])
             meter.run(
                 partial(work, int(version), mixing * share[:, None]), items, predictor.threadsafe
             )
@@ -127,15 +163,21 @@ class BackgroundGame(Game):
     def _bootstrap(self, piece: np.ndarray, request: Request) -> np.ndarray:
         """For each draw, the plain weights and then a Dirichlet draw's centred shift of them."""
         plain = self.weights[piece] / self.weights[piece].sum()
-        weights = np.tile([plain, 0 * plain], (request.draw_count, 1))
-        if (draws := request.feature_draws) is not None:
-            drawn = plain * self._exponentials(piece, draws.max() + 1)[draws]
-            drawn /= drawn.sum(axis=1, keepdims=True)
-            weights[1::2] = drawn - drawn.mean(axis=0)
+        weights = np.tile(plain, (2 * request.draw_count, 1))
+        weights[1::2] = self._shifts(piece, request.feature_draws)
         return weights
 
+    def _shifts(self, piece: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
+        """Each draw's Dirichlet weights less their mean over the draws; zeros for a plug-in."""
+        if draws is None:
+            return np.zeros((1, len(piece)))
+        plain = self.weights[piece] / self.weights[piece].sum()
+        drawn = plain * self._exponentials(piece, draws.max() + 1)[draws]
+        drawn /= drawn.sum(axis=1, keepdims=True)
+        return drawn - drawn.mean(axis=0)
+
     def _exponentials(self, piece: np.ndarray, draws: int) -> np.ndarray:
-        """(draws, rows). The rows of a cluster share theirs, in whichever piece they lie."""
+        """Exponential numbers (draws, rows), which are equal for all rows of a cluster."""
         if self.clusters is None:
             return np.random.default_rng([self.seed, piece[0]]).exponential(
                 size=(draws, len(piece))
@@ -155,4 +197,4 @@ def _pieces(start: int, stop: int, block: int) -> Iterator[np.ndarray]:
     """Cut at fixed places, so that every coalition is bootstrapped with the same weights."""
     for first in range(start, stop, block):
         rows = np.arange(first, min(first + block, stop))
-        yield from np.array_split(rows, -(-len(rows) // _PIECE))
+        yield from np.array_split(rows, math.ceil(len(rows) / _PIECE))

@@ -1,0 +1,347 @@
+"""Exact marginal values of tree ensembles, as a job for the engine.
+
+The values are linear in the weights of the background's rows. So the kernels take the weights of
+each posterior draw, and those of the contrasts that measure the error of a sampled background.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import ClassVar, NamedTuple, Self, cast
+
+import numpy as np
+
+from probshap.engine import Effort, Job
+from probshap.engine.estimate import Estimate, _msev
+from probshap.engine.games import BackgroundGame, Meter
+from probshap.engine.games.background_table import FEWEST_ROWS
+from probshap.engine.games.base import versions
+from probshap.engine.job import Accumulated, Task, Trial, Workload
+from probshap.engine.plan import Pattern
+from probshap.estimands.shapley import Shapley
+from probshap.estimands.tree_model import Progress, TreeModel
+from probshap.predictors import Predictor
+from probshap.predictors.trees.by_patterns import MOST_ROWS
+from probshap.predictors.trees.leaf_games import (
+    DIVIDENDS,
+    FROM_BACKGROUND,
+    FROM_ROW,
+    INTERACTIONS,
+    VALUES,
+)
+from probshap.weights.design import ENUMERATED_UP_TO
+
+MOST_STEPS = 2**32
+"""By default the background is sampled if one row would take more steps: a few seconds' worth."""
+
+MOST_WEIGHTS = 2**25
+"""It is also sampled if its rows times the posterior draws are more than this."""
+
+
+class _Weighting(NamedTuple):
+    """The weightings of the background that go with one version of the predictor.
+
+    `weights` is (background rows, weightings), and they lie at `span` among those of all versions.
+    `base` is the base value (outputs, weightings), and `share` the version's share of the draws.
+    `mean` (background rows, 1) is the mean weighting of its draws.
+    """
+
+    model: TreeModel
+    weights: np.ndarray
+    span: slice
+    base: np.ndarray
+    share: float
+    mean: np.ndarray
+
+
+class _Weightings(NamedTuple):
+    """All versions' weightings, the one of each draw, and the contrasts (versions, replicates)."""
+
+    versions: list[_Weighting]
+    of_draws: np.ndarray
+    contrasts: np.ndarray
+
+
+@dataclass(eq=False, kw_only=True)
+class TreeJob(Job):
+    """It evaluates no coalitions, so it makes no use of `plans`.
+
+    Attributes
+    ----------
+    shapley
+        The estimand, or what it wraps if it adds interactions.
+    models
+        One for each version of the predictor.
+    stage
+        Each player's stage. Earlier stages are always present, and later ones always absent.
+    """
+
+    most_rows: ClassVar[int] = MOST_ROWS
+
+    shapley: Shapley
+    models: Sequence[TreeModel]
+    stage: np.ndarray
+
+    @classmethod
+    def of(
+        cls, job: Job, shapley: Shapley, members: Sequence[Predictor], stage: np.ndarray
+    ) -> Self | None:
+        """None unless every member's outputs are sums of leaf values."""
+        table, models = cast(BackgroundGame, job.cases[0].game).table, []
+        for member in members:
+            model = TreeModel.of(member, table, shapley.membership.argmax(axis=0))
+            if model is None:
+                return None
+            models.append(model)
+        common = job.estimand, job.cases, job.predictor, None, job.seed
+        return cls(*common, shapley=shapley, models=models, stage=stage)
+
+    def enumeration_is_better(self, effort: Effort) -> bool:
+        """Whether the same values would come sooner from all coalitions."""
+        sizes = np.bincount(self.stage[self._used]).tolist()
+        if 2 ** max(sizes, default=0) > ENUMERATED_UP_TO:
+            return False
+        coalitions, samples = 1 + sum(2**size - 1 for size in sizes), self._samples(effort)
+        if (effort.samples or self._game.default_samples(coalitions)) < samples:
+            return False
+        models, weightings = self._sizes(effort)
+        each = sum(model.profile.steps_to_predict() + weightings / 4 for model in models)
+        return coalitions * samples * each < self._steps(effort, samples)
+
+    def predictions(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> tuple[int, int]:
+        """Each pair of a row and a background row counts as one."""
+        return self._samples(efforts[-1]) * len(self._sizes(efforts[-1])[0]), 0
+
+    def workloads(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> list[Workload]:
+        return [Workload(self._samples(efforts[-1]), self._coalitions(pattern), False)]
+
+    def row_bytes(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> int:
+        effort = efforts[-1]
+        models, weightings = self._sizes(effort)
+        replicates = self._game.replicates(self._samples(effort))
+        columns = len(models) * (weightings + replicates) + 4
+        if len(models) > 1 or replicates:  # The draws are then gathered in a copy.
+            columns += 2 * (effort.draws or 1)
+        numbers = self.estimand.quantities * columns + 4 * len(self._coalitions(pattern))
+        return 8 * len(self.predictor.outputs) * numbers
+
+    def base_values(
+        self, pattern: Pattern, efforts: tuple[Effort, ...], meter: Meter
+    ) -> list[np.ndarray]:
+        # The extra zero tells this job apart from one that evaluates coalitions.
+        bases = [each.base.ravel() for each in self._weightings(efforts[-1]).versions]
+        return [*bases, np.zeros(1)]
+
+    def trials(self, task: Task) -> list[Trial]:
+        return [
+            Trial(partial(self.run, task), self.predictions(task.pattern, task.efforts)[0], False)
+        ]
+
+    def run(self, task: Task, meter: Meter) -> tuple[Estimate, Accumulated]:
+        """A later round starts afresh, so nothing is accumulated."""
+        weightings, rows = self._weightings(task.efforts[-1]), np.ascontiguousarray(task.rows.T)
+        coalitions, outputs = self._coalitions(task.pattern), len(self.predictor.outputs)
+        shape = outputs, self.estimand.quantities, len(task.rows), weightings.versions[-1].span.stop
+        out, predictions = np.zeros(shape), np.zeros((outputs, len(task.rows)))
+        values = np.zeros((outputs, len(coalitions), len(task.rows)))
+        passes = len(weightings.versions) * (len(self._roles) + bool(len(coalitions)))
+        total = len(task.rows) * self.predictions(task.pattern, task.efforts)[0]
+        progress = Progress(meter, total, passes)
+        for each in weightings.versions:
+            inputs, predicted = each.model.inputs(rows), each.model.predictor.predict(rows).T
+            predictions += each.share * predicted
+            for roles in self._roles:
+                games = each.model.leaves.games(roles, self._places, self._kind)
+                each.model.add(games, inputs, each.weights, out, each.span.start, progress)
+            self._complete(out[..., each.span], each, predicted, np.array(task.pattern.live))
+            if len(coalitions):
+                found = self._coalition_values(each, inputs, predicted, progress)
+                values += each.share * found[:, self._bits(coalitions)]
+        progress.finish()
+        values[:, -1:] = predictions[:, None]
+        return self._estimate(out, weightings, predictions.T, values, task.efforts[-1]), {}
+
+    def _estimate(
+        self,
+        out: np.ndarray,
+        weightings: _Weightings,
+        predictions: np.ndarray,
+        values: np.ndarray,
+        effort: Effort,
+    ) -> Estimate:
+        out, values = out.transpose(2, 0, 3, 1), values.transpose(2, 0, 1)
+        in_order = np.array_equal(weightings.of_draws, np.arange(out.shape[2]))
+        draws = out if in_order else out[:, :, weightings.of_draws]
+        sampling = np.square(sum(out[:, :, where] for where in weightings.contrasts)).sum(axis=2)
+        variances = {"samples": sampling, "coalitions": np.zeros_like(sampling)}
+        noise = np.zeros_like(sampling)
+        estimate = Estimate(draws, noise, variances, predictions, values, _msev(values), {})
+        return self._finish(estimate, effort)
+
+    def _complete(
+        self, out: np.ndarray, weighting: _Weighting, predicted: np.ndarray, live: np.ndarray
+    ) -> None:
+        """Add the base value, what the leaves leave out, direct parts, and the matrix's diagonal.
+
+        The leaves leave out any offset, and the rounding in the model's own predictions.
+        """
+        players = self.shapley.players
+        values, out[:, players] = out[:, :players], weighting.base[:, None]
+        rest = predicted[:, :, None] * weighting.weights.sum(axis=0).round()
+        rest -= out[:, : players + 1].sum(axis=1)
+        offset_player = weighting.model.offset_player
+        if offset_player is not None and live[offset_player]:
+            live = np.arange(players) == offset_player
+        rest /= max(live.sum(), 1)
+        for position in np.flatnonzero(live[self.shapley.order]):
+            values[:, position] += rest
+        if self.shapley.decompose:
+            out[:, players + 1 : 2 * players + 1] = values
+        if self._kind == INTERACTIONS:
+            for position, line in enumerate(self._matrix):
+                out[:, line[position]] = values[:, position] - out[:, line].sum(axis=1)
+
+    def _coalition_values(
+        self,
+        weighting: _Weighting,
+        inputs: np.ndarray,
+        predicted: np.ndarray,
+        progress: Progress,
+    ) -> np.ndarray:
+        """(outputs, coalitions, rows), where a coalition has a bit for each player that is used."""
+        model, used = weighting.model, int(self._used.sum())
+        bit = np.where(self._used, np.cumsum(self._used) - 1, FROM_BACKGROUND)
+        games = model.leaves.games(bit[model.players], np.zeros((used, used)), DIVIDENDS)
+        dividends = np.zeros((len(predicted), 2**used, inputs.shape[1], 1))
+        model.add(games, inputs, weighting.mean, dividends, 0, progress)
+        values = dividends[..., 0]
+        values[:, 0] = model.base(weighting.mean)
+        if model.offset_player is not None:
+            values[:, 1 << bit[model.offset_player]] += predicted - values.sum(axis=1)
+        for k in range(used):
+            halves = values.reshape(len(values), -1, 2, 2**k * values.shape[2])
+            halves[:, :, 1] += halves[:, :, 0]
+        return values
+
+    def _bits(self, coalitions: np.ndarray) -> np.ndarray:
+        by_player = coalitions[:, np.argsort(self.shapley.order)][:, self._used]
+        return by_player @ (1 << np.arange(by_player.shape[1]))
+
+    def _coalitions(self, pattern: Pattern) -> np.ndarray:
+        """The coalitions whose values a result lists: all of them if they are few, or else none."""
+        if 2 ** int(self._used.sum()) > ENUMERATED_UP_TO:
+            return np.zeros((0, self.shapley.players), dtype=bool)
+        pattern = pattern._replace(live=tuple((pattern.live & self._used).tolist()))
+        return self._enumeration.workloads(pattern, (Effort(),))[0].coalitions
+
+    def _weightings(self, effort: Effort) -> _Weightings:
+        with self._lock:
+            if effort not in self._cache:
+                self._cache.clear()
+                self._cache[effort] = self._make_weightings(effort)
+            return self._cache[effort]
+
+    def _make_weightings(self, effort: Effort) -> _Weightings:
+        draws = None if effort.draws is None else np.arange(effort.draws)
+        shifted = draws is not None and not effort.frozen
+        plain, shifts, contrasts = self._game.row_weights(
+            self._samples(effort), draws if shifted else None
+        )
+        version_of = versions(self.predictor, draws)
+        found, of_draws, of_contrasts, start = [], np.zeros_like(version_of), [], 0
+        for version in np.unique(version_of):
+            model, chosen = self.models[version], version_of == version
+            drawn = plain + (shifts[chosen] if shifted else shifts)
+            weights = np.ascontiguousarray(np.vstack([drawn, contrasts * chosen.mean()]).T)
+            span = slice(start, start + weights.shape[1])
+            base, mean = model.base(weights), drawn.mean(axis=0)[:, None]
+            found.append(_Weighting(model, weights, span, base, chosen.mean(), mean))
+            of_draws[chosen] = start + np.arange(len(drawn))
+            of_contrasts.append(np.arange(start + len(drawn), span.stop))
+            start = span.stop
+        return _Weightings(found, of_draws, np.array(of_contrasts))
+
+    def _sizes(self, effort: Effort) -> tuple[list[TreeModel], int]:
+        """The versions that are used, and about how many weightings each has for its draws."""
+        draws = None if effort.draws is None else np.arange(effort.draws)
+        models = [self.models[v] for v in np.unique(versions(self.predictor, draws))]
+        return models, 1 if effort.frozen else math.ceil((effort.draws or 1) / len(models))
+
+    def _steps(self, effort: Effort, samples: int) -> float:
+        models, weightings = self._sizes(effort)
+        weightings += self._game.replicates(samples)
+        each = (min(model.steps(self._kind, samples, weightings)) for model in models)
+        return len(self._roles) * sum(each)
+
+    def _samples(self, effort: Effort) -> int:
+        """How many background rows are used: by default all, unless that is past a limit."""
+        samples = int(self._game.most_samples)
+        if effort.samples:
+            return int(min(effort.samples, samples))
+        if effort not in self._default_samples:
+            draws = 1 if effort.frozen else effort.draws or 1
+            while samples > FEWEST_ROWS and (
+                samples * draws > MOST_WEIGHTS or self._steps(effort, samples) > MOST_STEPS
+            ):
+                samples = max(samples // 2, FEWEST_ROWS)
+            self._default_samples[effort] = samples
+        return self._default_samples[effort]
+
+    @property
+    def _game(self) -> BackgroundGame:
+        return cast(BackgroundGame, self.cases[0].game)
+
+    @property
+    def _kind(self) -> int:
+        return VALUES if self.estimand is self.shapley else INTERACTIONS
+
+    @cached_property
+    def _cache(self) -> dict[Effort, _Weightings]:
+        return {}
+
+    @cached_property
+    def _default_samples(self) -> dict[Effort, int]:
+        return {}
+
+    @cached_property
+    def _enumeration(self) -> Job:
+        return Job(
+            replace(self.shapley, decompose=False), self.cases, self.predictor, None, self.seed
+        )
+
+    @cached_property
+    def _used(self) -> np.ndarray:
+        """A mask of the players that can affect the predictor."""
+        used = self.predictor.used
+        return (
+            self.shapley.membership.any(axis=1) if used is None else self.shapley.membership @ used
+        )
+
+    @cached_property
+    def _roles(self) -> list[np.ndarray]:
+        """For each stage that matters, the role of each column in its game."""
+        players = self.models[0].players
+        stages = self.stage[players]
+        return [
+            np.select([stages < stage, stages > stage], [FROM_ROW, FROM_BACKGROUND], players)
+            for stage in np.unique(self.stage[self._used])
+        ]
+
+    @cached_property
+    def _matrix(self) -> np.ndarray:
+        """The quantity of each entry of the matrix of interactions, in the result's order."""
+        matrix = np.zeros((self.shapley.players,) * 2, dtype=int)
+        first, second = np.triu_indices(len(matrix))
+        matrix[first, second] = matrix[second, first] = self.shapley.quantities + np.arange(
+            len(first)
+        )
+        return matrix
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """As `LeafGames.places`."""
+        position = np.argsort(self.shapley.order)
+        places = self._matrix[np.ix_(position, position)]
+        np.fill_diagonal(places, position)
+        return places

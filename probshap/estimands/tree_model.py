@@ -1,0 +1,109 @@
+"""One tree ensemble and its background table, with the choice of kernel for its leaves' games."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self, cast
+
+import numpy as np
+
+from probshap.engine.games import Meter
+from probshap.predictors import Predictor
+from probshap.predictors.trees.by_pairs import add_by_pairs
+from probshap.predictors.trees.by_patterns import add_by_patterns
+from probshap.predictors.trees.leaf_games import LeafGames
+from probshap.predictors.trees.leaf_sum import LeafSum, Profile
+from probshap.predictors.trees.predictor import Trees
+
+_PROFILED_ROWS = 64
+_WEIGHTINGS_PER_THREAD = 16  # With fewer, a thread mostly repeats the others' search for patterns.
+
+
+class Progress:
+    """Reports a batch's `total` predictions to a meter, as its `passes` over the trees advance."""
+
+    def __init__(self, meter: Meter, total: int, passes: int) -> None:
+        self.meter, self.total, self.passes = meter, total, passes
+        self._reported: list[int] = []
+
+    def advance(self, share_of_pass: float) -> None:
+        count = int(self.total * share_of_pass / self.passes)
+        self._reported.append(count)
+        self.meter.tick(count)
+
+    def finish(self) -> None:
+        self.meter.tick(self.total - sum(self._reported))
+
+
+@dataclass(frozen=True, eq=False)
+class TreeModel:
+    """`table` is the background (columns, rows), and `players` has each column's player."""
+
+    predictor: Trees
+    leaves: LeafSum
+    table: np.ndarray
+    players: np.ndarray
+
+    @classmethod
+    def of(cls, predictor: Predictor, table: np.ndarray, players: np.ndarray) -> Self | None:
+        """None unless the outputs are a sum of leaf values and of at most one player's offset."""
+        trees = cast(Trees, predictor)
+        leaves = trees.leaf_sum(table)
+        if leaves is None or not leaves.splits or len(set(players[list(trees.offset_columns)])) > 1:
+            return None
+        return cls(trees, leaves, table, players)
+
+    @property
+    def offset_player(self) -> int | None:
+        columns = self.predictor.offset_columns
+        return int(self.players[columns[0]]) if columns else None
+
+    @cached_property
+    def profile(self) -> Profile:
+        return self.leaves.profile(self.players, self.inputs(self.table[:, :_PROFILED_ROWS]))
+
+    def inputs(self, samples: np.ndarray) -> np.ndarray:
+        """What the trees split on: (columns, samples) -> (inputs, samples)."""
+        return np.array(self.predictor.inputs(samples[None])[0], order="C")
+
+    def base(self, weights: np.ndarray) -> np.ndarray:
+        """The weighted outputs of the background: (rows, weightings) -> (outputs, weightings)."""
+        return self.predictor.means(self.table[None, :, : len(weights)], 1)[0].T @ weights
+
+    def steps(self, kind: int, samples: int, weightings: int) -> tuple[float, float]:
+        """The work for one explained row, by patterns and by pairs."""
+        sizes = kind, samples, weightings
+        return self.profile.steps_by_patterns(*sizes), self.profile.steps_by_pairs(*sizes)
+
+    def add(
+        self,
+        games: LeafGames,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        out: np.ndarray,
+        first: int,
+        progress: Progress,
+    ) -> None:
+        """Solve the games by the cheaper kernel. The arguments are those of `add_by_patterns`."""
+        (samples, weightings), meter = weights.shape, progress.meter
+        background = self.inputs(self.table[:, :samples])
+        trees = games, self.leaves.roots, self.leaves.depth
+
+        def by_patterns(span: tuple[int, int]) -> None:
+            some = np.ascontiguousarray(weights[:, slice(*span)])
+            share = some.shape[1] / weightings / self.leaves.splits
+            arguments = rows, background, some, out, first + span[0]
+            add_by_patterns(*trees, *arguments, lambda splits: progress.advance(splits * share))
+
+        def by_pairs(row: int) -> None:
+            share, results = 1 / samples / rows.shape[1], out[:, :, row, first : first + weightings]
+            arguments = rows[:, row].copy(), background, weights, results
+            add_by_pairs(*trees, *arguments, lambda others: progress.advance(others * share))
+
+        steps_by_patterns, steps_by_pairs = self.steps(games.kind, samples, weightings)
+        if steps_by_pairs < steps_by_patterns:
+            meter.run(by_pairs, range(rows.shape[1]), parallel=True)
+        else:
+            threads = int(np.clip(weightings // _WEIGHTINGS_PER_THREAD, 1, meter.threads))
+            edges = np.linspace(0, weightings, threads + 1).astype(int).tolist()
+            meter.run(by_patterns, pairwise(edges), parallel=True)
