@@ -12,6 +12,7 @@ import numpy as np
 from probshap.engine.accumulated import AccumulatedValues, extend
 from probshap.engine.estimate import Estimate, Link, mix, weigh
 from probshap.engine.games import Meter, Request, Values
+from probshap.engine.games.background_table import StratumRequest
 from probshap.engine.games.base import labels, versions
 from probshap.engine.plan import Case, Effort, Estimand, Pattern, Plan, Setting
 from probshap.predictors import Predictor
@@ -54,10 +55,14 @@ class Task:
 
 
 class Workload(NamedTuple):
-    """What is evaluated for one case: the mean samples for a coalition, and the coalitions."""
+    """What is evaluated for one case: the mean samples for a coalition, and the coalitions.
+
+    `coalitions` is a mask of those that a result may list, and `evaluated` includes any others.
+    """
 
     samples: float
     coalitions: np.ndarray
+    evaluated: int
     coalitions_sampled: bool
 
 
@@ -121,10 +126,13 @@ class Job:
         return counts[0], counts[1]
 
     def workloads(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> list[Workload]:
-        return [
-            Workload(plan.samples, plan.coalitions, plan.centre.sampling is not None)
-            for plan in self.plans(pattern, efforts).values()
-        ]
+        workloads = []
+        for plan in self.plans(pattern, efforts).values():
+            strata = [r for r in plan.centre.requests if isinstance(r, StratumRequest)]
+            evaluated = max([len(plan.coalitions), *map(len, strata)])
+            sampled = plan.centre.sampling is not None
+            workloads.append(Workload(plan.samples, plan.coalitions, evaluated, sampled))
+        return workloads
 
     def row_bytes(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> int:
         """The working memory that one row takes."""

@@ -154,7 +154,7 @@ class _Run:
         return {
             "draws": efforts[-1].draws,
             "samples": math.ceil(min(max(each.samples for each in workloads), most_samples)),
-            "coalitions": max(len(each.coalitions) for each in workloads),
+            "coalitions": max(each.evaluated for each in workloads),
             "coalitions_sampled": any(each.coalitions_sampled for each in workloads),
             "predictions": count_cost(self.job, self.batches, efforts).predictions,
         }

@@ -114,7 +114,8 @@ class TreeJob(Job):
         return self._samples(efforts[-1]) * len(self._sizes(efforts[-1])[0]), 0
 
     def workloads(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> list[Workload]:
-        return [Workload(self._samples(efforts[-1]), self._coalitions(pattern), False)]
+        coalitions = self._coalitions(pattern)
+        return [Workload(self._samples(efforts[-1]), coalitions, len(coalitions), False)]
 
     def row_bytes(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> int:
         effort = efforts[-1]

@@ -101,7 +101,12 @@ MODELS = {
     "xgboost, first class": (xgb.XGBClassifier(**XGB), ALL, "binary", ODDS | {"output": 0}),
     "lightgbm, poisson": (lgb.LGBMRegressor(**LGB, objective="poisson"), ALL, "positive", LOG),
     "catboost": (CatBoostClassifier(**CAT), NUMERIC, "binary", ODDS),
-    "histogram": (ensemble.HistGradientBoostingClassifier(max_iter=5), ALL, "binary", ODDS),
+    "histogram": (
+        ensemble.HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=3),
+        ALL,
+        "binary",
+        ODDS,
+    ),
     "forest, classes": (ensemble.RandomForestClassifier(**FOREST), NUMERIC, "three", {}),
     "forest, first class": (
         ensemble.ExtraTreesClassifier(**FOREST),

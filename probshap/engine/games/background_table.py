@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from probshap.common.arithmetic import ceil_div
 from probshap.engine.games.base import Game, Request, Schedule, Values
 from probshap.engine.games.metering import Meter
 from probshap.predictors import Predictor
@@ -17,6 +19,18 @@ FEWEST_ROWS = 256
 _PIECE = 4096
 _REPLICATES = 32
 _PROBED_PAIRS = 32
+
+
+@dataclass(frozen=True)
+class StratumRequest(Request):
+    """Entries that use only the background rows whose number is `stratum` modulo `strata`.
+
+    The rows keep their weights in the whole table, times `strata`. So the mean of an entry over all
+    strata is its ordinary value, in every draw.
+    """
+
+    stratum: int = 0
+    strata: int = 1
 
 
 class RowWeights(NamedTuple):
@@ -75,7 +89,10 @@ class BackgroundGame(Game):
 
     def predictions(self, request: Request, predictor: Predictor) -> int:
         versions = 1 if predictor.draws is None else min(request.draw_count, predictor.draws)
-        return int((request.stop - request.start).sum()) * versions
+        counts = request.stop - request.start
+        if isinstance(request, StratumRequest):
+            counts = ceil_div(counts - request.stratum, request.strata)
+        return int(counts.sum()) * versions
 
     def evaluate(
         self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
@@ -132,8 +149,12 @@ class BackgroundGame(Game):
         draws, replicates = 2 * request.draw_count, request.schedule.replicates
         mixing = np.vstack([self._bootstrap(piece, request), self._contrasts(piece, replicates)])
         mixed = np.zeros((len(rows), len(predictor.outputs), len(mixing), len(request)))
-        background = np.ascontiguousarray(self.table[:, piece])
         average = len(mixing) == 2 and request.draws is None and np.ptp(self.weights[piece]) == 0
+        mass = np.full(len(request), self.weights[piece].sum())
+        if isinstance(request, StratumRequest):
+            kept = piece % request.strata == request.stratum
+            piece, mixing, average = piece[kept], mixing[:, kept] * request.strata, False
+        background = np.ascontiguousarray(self.table[:, piece])
         watched = meter.watch(predictor)
 
         def work(version: int, mixing: np.ndarray, item: tuple[slice, slice]) -> None:
@@ -157,7 +178,6 @@ class BackgroundGame(Game):
             meter.run(
                 partial(work, int(version), mixing * share[:, None]), items, predictor.threadsafe
             )
-        mass = np.full(len(request), self.weights[piece].sum())
         return Values(mixed[:, :, :draws], mixed[:, :, draws:], mass)
 
     def _bootstrap(self, piece: np.ndarray, request: Request) -> np.ndarray:
