@@ -31,6 +31,7 @@ from probshap.predictors.trees.leaf_games import (
     VALUES,
 )
 from probshap.weights.design import ENUMERATED_UP_TO
+from probshap.weights.interaction_index import cell_numbers
 
 MOST_STEPS = 2**32
 """By default the background is sampled if one row would take more steps: a few seconds' worth."""
@@ -332,12 +333,7 @@ class TreeJob(Job):
     @cached_property
     def _matrix(self) -> np.ndarray:
         """The quantity of each entry of the matrix of interactions, in the result's order."""
-        matrix = np.zeros((self.shapley.players,) * 2, dtype=int)
-        first, second = np.triu_indices(len(matrix))
-        matrix[first, second] = matrix[second, first] = self.shapley.quantities + np.arange(
-            len(first)
-        )
-        return matrix
+        return self.shapley.quantities + cell_numbers(self.shapley.players)
 
     @cached_property
     def _places(self) -> np.ndarray:

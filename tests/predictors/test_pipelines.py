@@ -67,7 +67,7 @@ def test_outputs_are_the_pipelines_own(name, scale, table, wrapped):
     model = (IN_PARTS | WHOLE)[name].fit(X, y > 3)
     predictor, rows = wrapped(model, X, scale=scale)
     predictor, samples = predictor.for_rows(rows, predictor.schema), mixtures(rows)
-    steps = getattr(getattr(predictor, "coding", predictor), "steps", None)
+    steps = getattr(getattr(predictor, "inputs", predictor), "steps", None)
     assert bool(steps and steps.parts) == (name in IN_PARTS)
     own = model.predict_proba(predictor.schema.decode(samples))
     expected = own[:, 1] if scale == "probability" else np.log(own[:, 1] / own[:, 0])
