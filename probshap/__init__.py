@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING
 __all__ = [
     "ChainGraph",
     "Comparison",
+    "Counterfactual",
     "Explainer",
     "Explanation",
     "FeatureModel",
     "Gaussian",
+    "Interactions",
     "PredictorDraws",
     "Program",
     "ReliabilityWarning",
     "Sensitivity",
+    "Through",
     "check_formula",
     "compare",
     "do",
@@ -34,7 +37,16 @@ _MODULES = {
     "graphs": ["ChainGraph"],
     "predictors": ["PredictorDraws"],
     "programs": ["Program", "do"],
-    "results": ["Comparison", "Explanation", "Sensitivity", "compare", "load"],
+    "results": [
+        "Comparison",
+        "Counterfactual",
+        "Explanation",
+        "Interactions",
+        "Sensitivity",
+        "Through",
+        "compare",
+        "load",
+    ],
     "sequences": ["explain_sequences"],
 }
 
@@ -46,7 +58,16 @@ if TYPE_CHECKING:
     from probshap.graphs import ChainGraph
     from probshap.predictors import PredictorDraws
     from probshap.programs import Program, do
-    from probshap.results import Comparison, Explanation, Sensitivity, compare, load
+    from probshap.results import (
+        Comparison,
+        Counterfactual,
+        Explanation,
+        Interactions,
+        Sensitivity,
+        Through,
+        compare,
+        load,
+    )
     from probshap.sequences import explain_sequences
 else:  # Hidden from type checkers, so that they still report a misspelt name.
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probshap.common.arithmetic import ceil_div
 from probshap.common.checks import require_count, require_flag, require_share
 from probshap.common.precision import with_own_arrays
 from probshap.effects import Effect, find_effect
@@ -16,6 +17,7 @@ from probshap.engine import Cost, Execution
 from probshap.engine.games import SampledGame
 from probshap.estimands import Problem
 from probshap.estimands.cases import make_cases, make_source
+from probshap.estimands.counterfactual import find_counterfactual
 from probshap.estimands.loss_importance import Question, loss_importance
 from probshap.estimands.mediation import read_mediators
 from probshap.estimands.options import (
@@ -27,6 +29,7 @@ from probshap.estimands.options import (
     require_graph,
 )
 from probshap.estimands.problem import Details
+from probshap.estimands.reference import Reference
 from probshap.estimands.sensitivity import total_cost, variants
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
@@ -34,7 +37,7 @@ from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph, Players
 from probshap.predictors import wrap
 from probshap.programs import Source
-from probshap.results import Explanation, Sensitivity
+from probshap.results import Counterfactual, Explanation, Sensitivity
 from probshap.tables import Training
 
 _PROBE_ROWS = 256
@@ -65,6 +68,10 @@ class Explainer:
         Whether to average only over the orders that respect the graph.
     groups
         Maps a name to columns that are explained together. Other columns stand alone.
+    reference
+        One row or a table of rows. The values then explain the difference from these rows, and
+        the base value is their mean prediction. An absent feature takes what it would be in a
+        reference row, had the present ones been set. For marginal values it is the background.
     output
         The class or output to explain. By default the second of two classes, or else all.
     scale
@@ -106,6 +113,7 @@ class Explainer:
         kind: str = "causal",
         asymmetric: bool = False,
         groups: Mapping[Any, Iterable[Hashable]] | None = None,
+        reference: Any = None,
         output: Hashable | None = None,
         scale: str | None = None,
         link: str | Callable[[np.ndarray], np.ndarray] | None = None,
@@ -138,7 +146,8 @@ class Explainer:
         )
         if isinstance(features, TableRows) and kind != "marginal":
             features = fit_training(features.training, "auto", seed)
-        cases = make_cases(features, kind, graph, players, asymmetric, seed)
+        compared = None if reference is None else Reference.read(reference, features, predictor)
+        cases = make_cases(features, kind, graph, players, asymmetric, seed, compared)
         if len(cases) == 1 and isinstance(game := cases[0].game, SampledGame):
             features = game.source.features  # It knows the graph, if the family has a use for one.
         self._problem = Problem(
@@ -153,6 +162,7 @@ class Explainer:
             function,
             name,
             seed,
+            compared,
         )
 
     features = _from_problem("features")
@@ -329,6 +339,11 @@ class Explainer:
         {1: 4.0, 0: 1.0}
         """
         effort = read_effort(posterior, draws, samples, None, self.predictor.draws)
+        if self._problem.reference is not None:
+            raise ValueError(
+                "`loss_importance` compares the model with knowing nothing, and not with "
+                "`reference`. Build an explainer without one."
+            )
         asked = Question(X, y, loss, weights, clusters, population, require_share("prob", prob))
         return loss_importance(self._problem, asked, effort, orders, progress)
 
@@ -367,18 +382,60 @@ class Explainer:
         1.0
         """
         effort = read_effort(posterior, draws, samples, None, self.predictor.draws)
-        return find_effect(self._problem, feature, low, high, X, posterior, effort)
+        return find_effect(self._problem.population, feature, low, high, X, posterior, effort)
+
+    def counterfactual(
+        self,
+        X: Any,
+        changes: Mapping[Hashable, Any],
+        *,
+        posterior: bool = True,
+        draws: int | None = None,
+        samples: int | None = None,
+        progress: bool | None = None,
+    ) -> Counterfactual:
+        """What each row's prediction and features would have been, had some features been set.
+
+        Each row keeps its own noise, and whatever the changes cannot reach keeps its value. Where
+        a row does not fix its noise, as with a category, the prediction is the mean given the row.
+        It needs the kind "causal" or "do", and the default family, a Gaussian one or a `Program`.
+
+        Parameters
+        ----------
+        X
+            The factual rows.
+        changes
+            Maps each column to set to its new value, or to one value for each row. A Series is
+            matched to the rows by label.
+        posterior, draws, samples, progress
+            As for a call. `samples` counts for each draw.
+
+        Examples
+        --------
+        >>> import probshap as ps
+        >>> features = ps.Gaussian([0, 0], [[1, 0.5], [0.5, 1]])
+        >>> explainer = ps.Explainer(lambda X: 2 * X[:, 1], features, ps.ChainGraph([[0], [1]]))
+        >>> result = explainer.counterfactual([[1.0, 3.0]], {0: 0.0})
+        >>> result.table.to_numpy(), result.values
+        (array([[0. , 2.5]]), array([5.]))
+        """
+        effort = read_effort(posterior, draws, samples, None, self.predictor.draws)
+        return find_counterfactual(
+            self._problem.population, X, changes, posterior, effort, progress
+        )
 
     @cached_property
     def program(self) -> Source:
         """The chain graph as an ordinary numpyro model."""
+        from probshap.families.mechanisms import Mechanisms
+
         if len(self._problem.cases) > 1 and self.kind == "causal":
             raise ValueError("`graph` mixes several graphs, so there is no one program for it.")
         # Mechanisms copy their arrays whenever they are traced.
-        own = (
-            self.features if self.features.name == "mechanisms" else with_own_arrays(self.features)
-        )
-        return make_source(own, self.kind, self.graph, self.players)
+        features = self.features
+        if not isinstance(features, Mechanisms):
+            features = with_own_arrays(features)
+        return make_source(features, self.kind, self.graph, self.players)
 
     def __repr__(self) -> str:
         order = "asymmetric " if self.asymmetric else ""
@@ -392,4 +449,4 @@ def _probe(features: FeatureModel) -> np.ndarray:
     """Typical rows to try the predictor on."""
     if (training := features.training) is None:
         return features.typical_rows(_PROBE_ROWS)
-    return training.matrix[:: -(-len(training) // _PROBE_ROWS)]
+    return training.matrix[:: ceil_div(len(training), _PROBE_ROWS)]

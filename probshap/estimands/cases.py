@@ -1,9 +1,13 @@
 """Choose the game and the order of players that a kind of Shapley value calls for."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 from probshap.engine import Case
 from probshap.engine.games import BackgroundGame, Game, SampledGame
+from probshap.engine.games.reference import ReferenceGame, ReferenceTableGame
+from probshap.estimands.reference import Reference
+from probshap.estimands.structure import make_equations
 from probshap.families import FeatureModel
 from probshap.families.gaussian import Normal
 from probshap.families.regression import Regressions
@@ -19,6 +23,7 @@ from probshap.programs import (
     causal_graph,
     steps_of,
 )
+from probshap.programs.structural import ReferenceProgram
 
 
 def definite_graphs(graph: ChainGraph, kind: str) -> Sequence[tuple[float, ChainGraph]]:
@@ -34,12 +39,16 @@ def make_source(
         if kind == "do":
             return Intervention(features, players.columns)
         return Formula(features, steps_of(kind, graph, players))
-    if features.name == "mechanisms":
-        from probshap.programs.mechanisms import MechanismProgram
+    steps = steps_of(kind, graph, players)
+    if isinstance(features, Normal):
+        return (FamilyProgram if features.rounds else NormalProgram)(features, steps)
+    # These load the default family, which marginal values do not need.
+    from probshap.families.mechanisms import Mechanisms
+    from probshap.programs.mechanisms import MechanismProgram
 
-        return MechanismProgram(features, steps_of(kind, graph, players))
-    linear = isinstance(features, Normal) and not features.rounds
-    return (NormalProgram if linear else FamilyProgram)(features, steps_of(kind, graph, players))
+    return (MechanismProgram if isinstance(features, Mechanisms) else FamilyProgram)(
+        features, steps
+    )
 
 
 def make_game(
@@ -61,6 +70,7 @@ def make_cases(
     players: Players,
     asymmetric: bool,
     seed: int,
+    reference: Reference | None = None,
 ) -> tuple[Case, ...]:
     """One case for each definite graph that makes a difference."""
     if graph is None and asymmetric and isinstance(features, Program):
@@ -68,13 +78,21 @@ def make_cases(
     alternatives: Sequence[tuple[float, ChainGraph | None]] = [(1.0, graph)]
     if graph is not None and (kind == "causal" or asymmetric):
         alternatives = definite_graphs(graph, kind)
-    common = None if kind == "causal" else make_game(features, kind, graph, players, seed)
+    # Only causal values have a game for each graph. Other kinds use a graph for its order alone.
+    graphs = [definite for _, definite in alternatives] if kind == "causal" else [graph]
+    if reference is None:
+        games = [make_game(features, kind, definite, players, seed) for definite in graphs]
+    elif kind == "marginal":
+        games = [ReferenceTableGame(reference.training, seed)]
+    else:
+        each = make_equations(features, kind, graphs, players)
+        games = [ReferenceGame(ReferenceProgram(e, reference.rows.matrix), seed) for e in each]
     return tuple(
         Case(
-            game=common or make_game(features, kind, definite, players, seed),
+            game=game,
             before=players.order(definite) if asymmetric and definite else None,
             probability=probability,
             all_direct=kind == "marginal",
         )
-        for probability, definite in alternatives
+        for (probability, definite), game in zip(alternatives, cycle(games))
     )

@@ -9,14 +9,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from probshap.common.cache import LRUCache
 from probshap.common.checks import warn_of
-from probshap.engine import Case, Cost, Effort, Execution, Job, RowSet, estimate_cost, solve
+from probshap.engine import (
+    Case,
+    Cost,
+    Effort,
+    Execution,
+    Job,
+    Outcome,
+    RowSet,
+    estimate_cost,
+    solve,
+)
 from probshap.engine.estimate import Link
 from probshap.estimands import provenance
-from probshap.estimands.cases import definite_graphs
+from probshap.estimands.cases import definite_graphs, make_cases
 from probshap.estimands.exact_trees import exact_where_possible
 from probshap.estimands.interactions import with_interactions
 from probshap.estimands.mediation import with_mediators
+from probshap.estimands.reference import Reference
 from probshap.estimands.rowsets import far_outside, predictor_for, row_set
 from probshap.estimands.shapley import Shapley
 from probshap.estimands.uncertainty import graph_share, pooled, predictor_share
@@ -29,6 +41,8 @@ from probshap.tables import Rows
 
 if TYPE_CHECKING:
     from probshap.estimands.extrapolation import Region
+
+_KEPT_COUNTERFACTUALS = 4
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,8 @@ class Problem:
         One for each definite graph that `graph` stands for.
     probe
         Typical encoded rows, to try the predictor on.
+    reference
+        The rows that differences are explained from, in place of the feature distribution.
     """
 
     features: FeatureModel
@@ -63,11 +79,30 @@ class Problem:
     link: Link | None
     link_name: str | None
     seed: int
+    reference: Reference | None = None
+
+    @cached_property
+    def population(self) -> "Problem":
+        """The same problem without a reference."""
+        if self.reference is None:
+            return self
+        arguments = self.features, self.kind, self.graph, self.players, self.asymmetric, self.seed
+        return replace(self, cases=make_cases(*arguments), reference=None)
+
+    @cached_property
+    def counterfactual_cases(self) -> LRUCache:
+        """A cache of recent counterfactuals' cases, by their changed columns."""
+        return LRUCache(len, _KEPT_COUNTERFACTUALS * len(self.cases))
+
+    @property
+    def _has_fixed_background(self) -> bool:
+        return self.reference is not None and self.kind == "marginal"
 
     @cached_property
     def covers(self) -> list[str]:
         """Which uncertainties a posterior holds."""
-        return provenance.covers(self.features, self.predictor, len(self.cases))
+        covers = provenance.covers(self.features, self.predictor, len(self.cases))
+        return [name for name in covers if not (name == "features" and self._has_fixed_background)]
 
     def prepare(
         self, X: Any, decompose: bool = False, growing: bool = False
@@ -76,16 +111,22 @@ class Problem:
 
         `growing` says that a tolerance may add rounds.
         """
-        table, membership = self.features.schema.read(X), self.players.membership
-        unseen = self.features.unseen(table.matrix)
-        predictor = predictor_for(self.predictor, table, unseen)
+        reference, membership = self.reference, self.players.membership
+        table = (self.features.schema if reference is None else reference.rows.schema).read(X)
+        unseen, others, matters = self.features.unseen(table.matrix), None, None
+        if reference is not None:
+            others, matters = reference.rows.matrix, reference.matters(table.matrix, self.cases)
+        predictor = predictor_for(self.predictor, table, unseen, others)
         context = np.zeros(membership.shape[1], dtype=bool)
         shapley = Shapley(membership, self.players.table_order, context, decompose, not growing)
-        rows = row_set(table, unseen, self.features, predictor, membership, self.kind == "marginal")
+        is_marginal = self.kind == "marginal"
+        rows = row_set(table, unseen, self.features, predictor, membership, is_marginal, matters)
         return table, Job(shapley, self.cases, predictor, self.link, self.seed), rows
 
     def effective(self, job: Job, rows: RowSet, effort: Effort) -> Effort:
         """The effort that the engine is given."""
+        if self._has_fixed_background:
+            return replace(effort, draws=effort.draws if self.covers else None, frozen=True)
         return effort if self.covers else pooled(job, rows, effort)
 
     def extended(self, job: Job, effort: Effort, details: Details) -> Job:
@@ -112,41 +153,44 @@ class Problem:
         effective = self.effective(job, rows, effort)
         outcome = solve(self.extended(job, effective, details), rows, effective, execution)
         extras: dict[str, Any] = {}
-        if not posterior:
-            outcome.draws = None
-        elif not self.covers:
-            shape = (*outcome.values.shape[:2], effort.draws or 1, outcome.values.shape[2])
-            outcome.draws = np.broadcast_to(outcome.values[:, :, None], shape)
-        elif "predictor" in self.covers:
+        if posterior and "predictor" in self.covers:
             alone = len(self.covers) == 1
-            share = predictor_share(job, rows, effort, outcome, execution, alone)
+            share = predictor_share(job, rows, effective, outcome, execution, alone)
             extras["predictor_share"] = share
         if posterior and "graph" in self.covers:
             extras["graph_share"] = graph_share(job, outcome)
         if self.kind == "causal" and self.features.training is not None:
             extras["extrapolation"] = self._extrapolation(job, rows, effective)
-        cautions = self.features.cautions(outcome.diagnostics)
-        warn_of(cautions if outcome.diagnostics else [])  # Those of a fit came with the fit.
-        cautions = [*cautions, *job.predictor.cautions]
+        set_draws(outcome, posterior, self.covers, effort)
+        far = []
         if self.kind != "marginal":
-            cautions = cautions + far_outside(table, self.features.training)
-        settings = self._settings(job.predictor) | {
-            "covers": self.covers if posterior else [],
-            "draws": None if outcome.draws is None else outcome.draws.shape[2],
-            "cautions": cautions,
-            "convergence": {k: np.asarray(v).item() for k, v in self.features.convergence.items()},
-            "seconds": time.perf_counter() - started,
-        }
+            tables = [table] if self.reference is None else [table, self.reference.rows]
+            far = [caution for t in tables for caution in far_outside(t, self.features.training)]
+        settings = self.settings(outcome, job.predictor, self.covers if posterior else [], far)
+        settings["seconds"] = time.perf_counter() - started
         players, outputs = self.players.describe(), job.predictor.outputs
         extras |= {"decomposed": details.decompose, "interactions": details.interactions}
         extras["mediators"] = self._mediator_columns(details)
         return build_explanation(outcome, table.frame, players, outputs, settings, **extras)
 
+    def settings(
+        self, outcome: Outcome, predictor: Predictor, covers: list[str], cautions: list[str]
+    ) -> dict[str, Any]:
+        """What a result records. It warns of any trouble that the sampler reported."""
+        from_features = self.features.cautions(outcome.diagnostics)
+        warn_of(from_features if outcome.diagnostics else [])  # A fit gives its own warnings.
+        return self._assumptions(predictor) | {
+            "covers": covers,
+            "draws": None if outcome.draws is None else outcome.draws.shape[2],
+            "cautions": [*from_features, *predictor.cautions, *cautions],
+            "convergence": {k: np.asarray(v).item() for k, v in self.features.convergence.items()},
+        }
+
     def _mediator_columns(self, details: Details) -> dict[Hashable, list[Hashable]]:
         names = self.features.schema.names
-        return {name: [names[j] for j in own] for name, own in details.mediators.items()}
+        return {name: [names[j] for j in columns] for name, columns in details.mediators.items()}
 
-    def _settings(self, predictor: Predictor) -> dict[str, Any]:
+    def _assumptions(self, predictor: Predictor) -> dict[str, Any]:
         features = self.features
         graph = self.graph if self.kind == "causal" or self.asymmetric else None
         if self.asymmetric and graph is None and isinstance(features, Program):
@@ -158,6 +202,8 @@ class Problem:
             **features.notes,
             "link": self.link_name,
             "seed": self.seed,
+            **({} if self.reference is None else self.reference.settings),
+            **({"inference": None} if self._has_fixed_background else {}),
         }
 
     @cached_property
@@ -185,7 +231,7 @@ class Problem:
     def _identity(self, predictor: Predictor, details: Details) -> dict[str, np.ndarray]:
         """What a checkpoint must have been made with."""
         outputs = predictor.predict(np.ascontiguousarray(self.probe.T))
-        settings = self._settings(predictor) | {"players": list(self.players.describe().items())}
+        settings = self._assumptions(predictor) | {"players": list(self.players.describe().items())}
         if details.interactions:
             settings["interactions"] = True
         if details.mediators:
@@ -195,3 +241,12 @@ class Problem:
         if self.link is not None:
             identity["links"] = np.asarray(self.link(outputs.mean(axis=0)), dtype=float)
         return identity
+
+
+def set_draws(outcome: Outcome, posterior: bool, covers: list[str], effort: Effort) -> None:
+    """Drop the draws of a plug-in estimate. If nothing is uncertain, each draw is the estimate."""
+    if not posterior:
+        outcome.draws = None
+    elif not covers:
+        shape = (*outcome.values.shape[:2], effort.draws or 1, outcome.values.shape[2])
+        outcome.draws = np.broadcast_to(outcome.values[:, :, None], shape)

@@ -16,8 +16,10 @@ def row_set(
     predictor: Predictor,
     membership: np.ndarray,
     marginal: bool,
+    matters: np.ndarray | None = None,
 ) -> RowSet:
-    matters = varying(rows.matrix, features.constants)
+    """`matters` marks the cells that can differ from a sample's: by default all but constants."""
+    matters = varying(rows.matrix, features.constants) if matters is None else matters
     if marginal and predictor.used is not None:
         matters &= predictor.used
     return RowSet(rows.matrix, matters @ membership.T, unseen & (not marginal))
@@ -31,10 +33,16 @@ def varying(matrix: np.ndarray, constants: dict[int, float]) -> np.ndarray:
     return matters
 
 
-def predictor_for(predictor: Predictor, rows: Rows, unseen: np.ndarray) -> Predictor:
-    """The predictor for these rows. If it refuses their `unseen` cells, it does so at once."""
+def predictor_for(
+    predictor: Predictor, rows: Rows, unseen: np.ndarray, others: np.ndarray | None = None
+) -> Predictor:
+    """The predictor for these rows. If it refuses their `unseen` cells, it does so at once.
+
+    `others` are further encoded rows whose cells it will be given.
+    """
     try:
-        predictor = predictor.for_rows(rows.matrix, rows.schema)
+        matrix = rows.matrix if others is None else np.vstack([rows.matrix, others])
+        predictor = predictor.for_rows(matrix, rows.schema)
         if unseen.any():
             predictor.predict(np.ascontiguousarray(rows.matrix[unseen.any(axis=1)].T))
     except Exception as error:

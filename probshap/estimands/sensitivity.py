@@ -50,7 +50,7 @@ def variants(
             # These are the asymmetric causal values without confounding (Heskes' corollary).
             cases = make_cases(own, "causal", graph.with_confounding(False), players, True, seed)
         else:
-            cases = make_cases(own, kind, graph, players, asymmetric, seed)
+            cases = make_cases(own, kind, graph, players, asymmetric, seed, problem.reference)
         return replace(
             problem, features=own, kind=kind, graph=graph, asymmetric=asymmetric, cases=cases
         )
@@ -123,6 +123,8 @@ def _usual(problem: Problem, varied: Container[str]) -> dict[str, Assumptions]:
     if "flags" in varied and graph is not None:
         frameworks += [("causal", own_order)] * definite
         patterns = dict(_patterns(name("causal", own_order), graph, players))
+    if problem.reference is not None:  # The conditional kind has no counterfactuals.
+        frameworks = [framework for framework in frameworks if framework[0] != "conditional"]
     found = {name(kind, asymmetric): (kind, graph, asymmetric) for kind, asymmetric in frameworks}
     return found | {label: ("causal", other, own_order) for label, other in patterns.items()}
 

@@ -15,7 +15,7 @@ from numpyro.primitives import Messenger, apply_stack
 from probshap.common.checks import listing, suggestion
 from probshap.families import Stream
 from probshap.programs.component import Component, encode_setting
-from probshap.programs.site_distribution import unwrap
+from probshap.programs.quantiles import unwrap
 from probshap.tables import Column
 
 # numpyro keeps its handlers in one global stack, so only one thread may trace at a time.

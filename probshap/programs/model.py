@@ -17,6 +17,7 @@ from numpyro.primitives import Messenger
 
 from probshap.families import Stream
 from probshap.programs.handlers import do
+from probshap.programs.quantiles import unwrap
 from probshap.programs.site_distribution import (
     Form,
     Noise,
@@ -24,7 +25,6 @@ from probshap.programs.site_distribution import (
     one_row,
     pick,
     support_of,
-    unwrap,
 )
 
 ROW = "(row)"

@@ -11,7 +11,8 @@ import numpyro.distributions as dist
 from numpyro.primitives import Messenger
 
 from probshap.programs.model import FITTED, dtype_of, expanded
-from probshap.programs.site_distribution import SiteDistribution, unwrap
+from probshap.programs.quantiles import unwrap
+from probshap.programs.site_distribution import SiteDistribution
 
 
 @dataclass(frozen=True)

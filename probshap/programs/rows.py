@@ -12,8 +12,8 @@ import pandas as pd
 
 from probshap.common.checks import listing
 from probshap.programs.model import Call, isolated
+from probshap.programs.quantiles import unwrap
 from probshap.programs.recording import Recorder, Seen
-from probshap.programs.site_distribution import unwrap
 
 _MOST_KEYS = 16
 _USE_THE_SITE = (

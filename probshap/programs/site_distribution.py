@@ -7,25 +7,21 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jax.scipy.stats import multivariate_normal
 from numpyro.distributions import constraints, transforms
 
 from probshap.families import Query, Step
 from probshap.families.normal import draw_normal, standard_normal
+from probshap.programs.quantiles import (
+    MULTIVARIATE_NORMALS,
+    NO_QUANTILE,
+    noise_given,
+    quantile,
+    samples_as,
+    unwrap,
+)
 
 type Form = Literal["deterministic", "independent", "normal", "joint"]
-
-_WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
-_NORMALS = (dist.MultivariateNormal, dist.LowRankMultivariateNormal)
-_MOST_LEVELS = 256
-
-
-def unwrap(distribution: Any) -> Any:
-    """A distribution without its plates, event dimensions and masks."""
-    while isinstance(distribution, _WRAPPERS):
-        distribution = distribution.base_dist
-    return distribution
 
 
 def support_of(distribution: Any) -> Any:
@@ -78,13 +74,12 @@ class SiteDistribution:
         if not self.core.event_shape:
             return "independent"
         single = self.size == prod(self.core.event_shape)
-        return "normal" if single and _samples_as(self.core, *_NORMALS) else "joint"
+        return "normal" if single and samples_as(self.core, *MULTIVARIATE_NORMALS) else "joint"
 
     def has_quantile(self) -> bool:
         try:
-            _quantile(self.core, jnp.full(self.shape, 0.5), jnp.zeros(self.shape))
-        # Some inverse CDFs need TensorFlow, and a list of levels needs a total that is not traced.
-        except (NotImplementedError, ImportError, jax.errors.JAXTypeError):
+            quantile(self.core, jnp.full(self.shape, 0.5), jnp.zeros(self.shape))
+        except NO_QUANTILE:
             return False
         return True
 
@@ -108,7 +103,15 @@ class SiteDistribution:
         if not noise.u.size:
             return self.sample(noise.key)
         u, z = noise.u.reshape(self.shape), noise.z.reshape(self.shape)
-        return self._pick(_quantile(self.core, u, z))
+        return self._pick(quantile(self.core, u, z))
+
+    def counterfactual(self, factual: "SiteDistribution", x: jax.Array, u: jax.Array) -> jax.Array:
+        """The value that has the same noise as `x` has under `factual`.
+
+        The uniform numbers `u` draw the part of the noise that a discrete value leaves open.
+        """
+        noise = noise_given(factual.core, x.reshape(self.shape), u.reshape(self.shape))
+        return self._pick(quantile(self.core, *noise, search=True))
 
     def draw_given(self, noise: Noise, x: jax.Array, on: jax.Array) -> jax.Array:
         """As `draw`, given the elements that are `on`. A joint form ignores them."""
@@ -182,43 +185,3 @@ def widened(distribution: Any) -> Any:
 
     counts = hasattr(unwrap(distribution), "total_count") and not is_custom(distribution)
     return jax.tree.map(widen, distribution) if counts else distribution
-
-
-def _samples_as(core: Any, *classes: type[dist.Distribution]) -> bool:
-    """Whether it is one of these, and no subclass with a sampler of its own."""
-    return any(isinstance(core, cls) and type(core).sample is cls.sample for cls in classes)
-
-
-def _quantile(core: Any, u: jax.Array, z: jax.Array) -> jax.Array:
-    if _samples_as(core, dist.TransformedDistribution) and core.base_dist.shape() == core.shape():
-        x = _quantile(unwrap(core.base_dist), u, z)
-        for transform in core.transforms:
-            x = transform(x)
-        return x
-    if _samples_as(core, dist.Normal):
-        return core.loc + core.scale * z
-    if _samples_as(core, *_NORMALS):
-        return core.loc + (core.scale_tril * z[..., None, :]).sum(axis=-1)
-    if _samples_as(core, dist.DiscreteUniform):
-        return core.low + (u * (core.high - core.low + 1)).astype(int)
-    if core.event_shape:
-        raise NotImplementedError
-    if core.has_enumerate_support and _written_with_sampler(core, "log_prob"):
-        return _discrete_quantile(core, u)
-    if not _written_with_sampler(core, "icdf"):
-        raise NotImplementedError
-    return core.icdf(u)
-
-
-def _written_with_sampler(core: Any, method: str) -> bool:
-    """False if a subclass has replaced `sample`, and left this method as it was."""
-    defining = (vars(cls) for cls in type(core).__mro__)
-    return method in next(names for names in defining if method in names or "sample" in names)
-
-
-def _discrete_quantile(core: Any, u: jax.Array) -> jax.Array:
-    levels = jnp.asarray(core.enumerate_support(expand=False))
-    if len(levels) > _MOST_LEVELS:
-        raise NotImplementedError
-    below = jnp.cumsum(jnp.moveaxis(jnp.exp(core.log_prob(levels)), 0, -1), axis=-1)
-    return levels.ravel()[(below[..., :-1] < u[..., None] * below[..., -1:]).sum(axis=-1)]

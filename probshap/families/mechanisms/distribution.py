@@ -1,5 +1,6 @@
 """One column's mechanism as a numpyro distribution, given the values of the other columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from probshap.families.mechanisms import sampler
 from probshap.families.mechanisms.assembly import Assembly
 from probshap.families.mechanisms.evaluation import Evaluator, Registers, lookup, row, untransform
 from probshap.families.mechanisms.fitting import Member
+from probshap.families.mechanisms.layout import MechanismRow
 from probshap.families.mechanisms.residuals import NORMAL_GRID
 from probshap.families.mechanisms.transforms import IDENTITY, LOG, LOGIT
 
@@ -147,7 +149,7 @@ def _states(turn: Turn, parameters: Any, cells: jax.Array, present: jax.Array) -
         outcome = jnp.arange(cutpoints + 1)
         edges = evaluator.table(choice.cutpoint_offset, jnp.minimum(outcome, choice.cutpoints))[0]
         noise = noise_table(jnp.maximum(choice.noise_offset, turn.assembly.noise_offsets[0]))
-        z = _normal_score(noise, edges - predictor[:, None])[0]
+        z = normal_score(partial(lookup, noise), edges - predictor[:, None])[0]
         last = ~mechanism.has_number & (k == mechanism.choices - 1)
         below = jnp.where(outcome < choice.cutpoints, ndtr(jnp.where(last, (z - shift) / sd, z)), 1)
         place = own[:, None] * (choice.cutpoints + 1) + jnp.minimum(outcome, choice.cutpoints)
@@ -164,12 +166,31 @@ def _states(turn: Turn, parameters: Any, cells: jax.Array, present: jax.Array) -
     return _States(chance, values, mean[0], scale[0], mechanism, noise_table(offset), shift, sd)
 
 
-def _normal_score(quantiles: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Invert a tabulated quantile function: the normal score at `x`, and its slope there."""
-    index = (x[..., None] >= quantiles[1:-1]).sum(axis=-1)
-    step = float(NORMAL_GRID[1] - NORMAL_GRID[0])
-    slope = step / jnp.maximum(jnp.diff(quantiles)[index], 1e-12)
-    return float(NORMAL_GRID[0]) + index * step + (x - quantiles[index]) * slope, slope
+def normal_score(
+    quantile: Callable[[jax.Array], jax.Array], x: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Invert a tabulated quantile function: the normal score at `x`, and its slope there.
+
+    `quantile` looks up entries of the table, which has one for each point of `NORMAL_GRID`.
+    """
+    index, last = jnp.zeros(jnp.shape(x), jnp.int32), len(NORMAL_GRID) - 2
+    for bit in reversed(range(last.bit_length())):
+        further = jnp.minimum(index + 2**bit, last)
+        index = jnp.where(x >= quantile(further), further, index)
+    low, step = quantile(index), float(NORMAL_GRID[1] - NORMAL_GRID[0])
+    slope = step / jnp.maximum(quantile(index + 1) - low, 1e-12)
+    return float(NORMAL_GRID[0]) + index.astype(low.dtype) * step + (x - low) * slope, slope
+
+
+def transform(mechanism: MechanismRow, value: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A number on the scale of its regression, and the log of that map's slope."""
+    origin, unit, centre, spread = mechanism.transform
+    link, share = mechanism.link, (value - origin) / unit
+    inner = jnp.clip(share, 1e-30, jnp.where(link == LOGIT, 1 - 1e-7, jnp.inf))
+    other = jnp.where(link == LOG, 0, jnp.log1p(-jnp.minimum(inner, 1 - 1e-7)))
+    linked = jnp.where(link == IDENTITY, share, jnp.log(inner) - other)
+    log_slope = jnp.where(link == IDENTITY, 0, -jnp.log(inner) - other)
+    return (linked - centre) / spread, log_slope - jnp.log(jnp.abs(unit) * spread)
 
 
 def _from_uniform(states: _States, formula: Any, u: jax.Array) -> jax.Array:
@@ -222,14 +243,7 @@ def _log_number(states: _States, value: jax.Array) -> jax.Array:
 
 def _score_of_value(states: _States, value: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The normal number that gives a value in each state, and the log of its slope in the value."""
-    origin, unit, centre, spread = states.mechanism.transform
-    link, share = states.mechanism.link, (value - origin) / unit
-    inner = jnp.clip(share, 1e-30, jnp.where(link == LOGIT, 1 - 1e-7, jnp.inf))
-    other = jnp.where(link == LOG, 0, jnp.log1p(-jnp.minimum(inner, 1 - 1e-7)))
-    linked = jnp.where(link == IDENTITY, share, jnp.log(inner) - other)
-    log_slope = jnp.where(link == IDENTITY, 0, -jnp.log(inner) - other)
-    z, slope = _normal_score(
-        states.quantiles, ((linked - centre) / spread - states.mean) / states.scale
-    )
-    log_slope += jnp.log(slope / (jnp.abs(unit) * spread * states.scale * states.sd))
-    return (z - states.shift) / states.sd, log_slope
+    transformed, log_slope = transform(states.mechanism, value)
+    residual = (transformed - states.mean) / states.scale
+    z, slope = normal_score(partial(lookup, states.quantiles), residual)
+    return (z - states.shift) / states.sd, log_slope + jnp.log(slope / (states.scale * states.sd))

@@ -1,0 +1,125 @@
+"""What a counterfactual needs of a feature model: abduction, and then prediction under `do`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr, ndtri
+
+from probshap.common.precision import float64
+from probshap.programs.source import Block, Notes, Source
+
+
+class StructuralEquations(ABC):
+    """A program in which each column is a function of its parents and of its own noise.
+
+    Parameters
+    ----------
+    program
+        The same program with fresh noise.
+    parents
+        A mask whose entry (j, k) says that setting column k may change column j directly.
+    changed
+        The columns that are set in every intervention, or None if any columns may be set.
+
+    Attributes
+    ----------
+    ancestors
+        As `parents`, through any number of steps.
+    movable
+        A mask of the columns that an intervention can change without setting them.
+    uniforms
+        How many uniform numbers one sample takes, for the noise that a row leaves open.
+    least_block
+        The fewest samples that may share a slot.
+    """
+
+    uniforms: int
+    least_block: int = 1
+
+    def __init__(self, program: Source, parents: np.ndarray, changed: Sequence[int] | None) -> None:
+        self.program, self.features = program, program.features
+        self.parents, self.ancestors = parents, transitive_closure(parents)
+        self.always_set = np.isin(np.arange(len(parents)), changed or ())
+        causes = self.ancestors if changed is None else self.ancestors[:, self.always_set]
+        self.movable = causes.any(axis=1) & ~self.always_set
+
+    @abstractmethod
+    def abduct(self, block: Block, observed: np.ndarray) -> tuple[Any, Notes]:
+        """Draw the noise given some factual rows, under each slot's posterior draw.
+
+        `observed` holds lines of `observe` along its last axis. Its first three axes are slots,
+        rows and samples, and each of them may have the length 1. The notes are (rows, slots,
+        samples, ...).
+        """
+
+    @abstractmethod
+    def predict(self, noise: Any, rows: np.ndarray) -> jax.Array:
+        """Samples (columns, slots, rows, samples) with each slot's present columns set to `rows`.
+
+        `rows` is (rows, columns), or an array like the samples. A cell whose inputs have their
+        factual values keeps its own exactly.
+        """
+
+    @abstractmethod
+    def is_random(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each row leaves open some noise of a movable column."""
+
+    @abstractmethod
+    def open_uniforms(self) -> np.ndarray:
+        """A mask of the uniform numbers that usually matter."""
+
+    def observe(self, rows: np.ndarray) -> np.ndarray:
+        """What `abduct` reads of complete rows, with a line for each."""
+        return rows
+
+    def complete(self, rows: np.ndarray) -> np.ndarray:
+        """The rows, with a typical value given its parents in each cell that the model never saw.
+
+        The equations cannot read a new category, or a missing cell in a column that had none.
+        """
+        unseen, rows = self.features.unseen(rows), rows.copy()
+        u = np.full((1, self.program.least_block, self.program.uniforms), 0.5)
+        with float64():
+            for i in np.flatnonzero(unseen.any(axis=1)):
+                block = Block(~unseen[[i]], np.array([-1]), u, np.zeros((1, 2), np.uint32), 0)
+                known = np.where(unseen[[i]], 0, rows[[i]])
+                samples, _ = self.program.draw_block(self.program.prepare(block), known)
+                rows[i, unseen[i]] = np.asarray(samples)[unseen[i], 0, 0, 0]
+        return rows
+
+
+def transitive_closure(parents: np.ndarray) -> np.ndarray:
+    """A mask of direct causes, extended to causes through any number of steps."""
+    reach = parents.copy()
+    for k in range(len(reach)):
+        reach[reach[:, k]] |= reach[k]
+    return reach
+
+
+def differs(first: Any, second: Any) -> Any:
+    """Elementwise inequality in which two missing cells are equal."""
+    return (first != second) & ((first == first) | (second == second))
+
+
+def as_samples(rows: Any) -> Any:
+    """The argument of `predict` as (columns, slots, rows, samples), where axes may be 1."""
+    return rows.T[:, None, :, None] if rows.ndim == 2 else rows
+
+
+def truncated_normal(low: jax.Array, high: jax.Array, u: jax.Array) -> jax.Array:
+    """Quantiles of a standard normal variable between two bounds, which may be equal or infinite.
+
+    It works in the lower tail, where the distribution function keeps its precision. An interval
+    too narrow or too far out for that is taken as uniform, and an infinite one as exponential.
+    """
+    flip = low + high > 0
+    low, high = jnp.where(flip, -high, low), jnp.where(flip, -low, high)
+    below, mass = ndtr(low), ndtr(high) - ndtr(low)
+    share = jnp.clip(jnp.where(flip, 1 - u, u), 1e-7, 1 - 1e-7)
+    rough = high - jnp.where(jnp.isinf(low), jnp.log(share) / high, (1 - share) * (high - low))
+    z = jnp.where(mass > 1e-30, jnp.clip(ndtri(below + share * mass), low, high), rough)
+    return jnp.where(flip, -z, z)

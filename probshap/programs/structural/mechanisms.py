@@ -1,0 +1,283 @@
+"""Counterfactuals of the default family: its own sampler, run on the noise of a row."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.special import ndtr
+from numpyro.distributions import Distribution
+
+from probshap.common.arithmetic import ceil_div
+from probshap.common.precision import float64
+from probshap.families import Step
+from probshap.families.mechanisms import Mechanisms, sampler
+from probshap.families.mechanisms import layout as ly
+from probshap.families.mechanisms.declared import Formula
+from probshap.families.mechanisms.evaluation import Evaluator, apart, lookup
+from probshap.families.mechanisms.fitting import Member
+from probshap.programs.handlers import TRACING
+from probshap.programs.mechanisms import MechanismProgram
+from probshap.programs.mediators import parents_of
+from probshap.programs.quantiles import NO_QUANTILE, noise_given, quantile, unwrap
+from probshap.programs.source import Block, Notes
+from probshap.programs.structural.base import StructuralEquations, as_samples, differs
+from probshap.programs.structural.mechanism_noise import Noise, Paths, infer_noise
+
+_BITS = 32
+
+
+class MechanismEquations(StructuralEquations):
+    """The fitted mechanisms along steps in which no members interact.
+
+    Attributes
+    ----------
+    drawn
+        The places, among all members, of those that the sampler must go through.
+    """
+
+    features: Mechanisms
+
+    def __init__(
+        self, features: Mechanisms, steps: Sequence[Step], changed: Sequence[int] | None
+    ) -> None:
+        program = MechanismProgram(features, steps)
+        super().__init__(program, parents_of(program), changed)
+        self.uniforms = program.uniforms
+        self.members: list[Member] = []
+        self.drawn: list[int] = []
+        for component in self.features.components:
+            # Later members read a set one's natural value, and the last puts the set values back.
+            moves = self.movable[list(component.step.columns)].any()
+            for member in component.members:
+                j, is_last = member.column, member is component.members[-1]
+                if (
+                    changed is None
+                    or self.movable[j]
+                    or (moves and (self.always_set[j] or is_last))
+                ):
+                    self.drawn.append(len(self.members))
+                self.members.append(member)
+        for member in self._moving:
+            if member.declared and not _is_invertible(member.declared.formula):
+                raise ValueError(
+                    f"The mechanism of {features.schema.names[member.column]!r} returns a "
+                    "distribution without a CDF, so a row's noise cannot be inferred. State "
+                    "another distribution, or leave the column to be fitted."
+                )
+
+    def observe(self, rows: np.ndarray) -> np.ndarray:
+        # Spare columns keep the shape, and so the compilation, when a refit changes a form.
+        outcomes = np.zeros((len(rows), max(self.uniforms, 2 * rows.shape[1])))
+        for i, paths in self._paths.items():
+            first, depth = self.features.assembly.layout.members.uniform[i], paths.outcomes.shape[1]
+            outcomes[:, first : first + depth] = paths.to(rows[:, self.members[i].column])
+        return np.hstack([rows, outcomes])
+
+    def abduct(self, block: Block, observed: np.ndarray) -> tuple[Any, Notes]:
+        layout, order, _ = self._arrays
+        parameters, slots = self.program.prepare(block)
+        noise = infer_noise(layout, parameters, slots, order, len(self.drawn), observed)
+        return (parameters, slots, noise), {}
+
+    def predict(self, noise: Any, rows: np.ndarray) -> jax.Array:
+        abilities = self.features.assembly.abilities
+        return _predict(abilities, *self._arrays, len(self.drawn), *noise, rows)
+
+    def is_random(self, rows: np.ndarray) -> np.ndarray:
+        random = np.full(len(rows), self.open_uniforms().any())
+        for member in self._moving:
+            if numeric := member.variants[0].numeric:
+                ends = numeric.support.low, numeric.support.high
+                random |= np.isin(rows[:, member.column], ends)
+        return random
+
+    def open_uniforms(self) -> np.ndarray:
+        columns = [member.column for member in self._moving if _leaves_noise_open(member)]
+        return np.isin(self.features.assembly.owners, columns)
+
+    @cached_property
+    def _moving(self) -> list[Member]:
+        """The members whose natural values can change something."""
+        columns = set(np.flatnonzero(self.movable))
+        for component in self.features.components:
+            for member in reversed(component.members):
+                if member.column in columns:
+                    read = member.reads & set(component.step.columns)
+                    columns |= {j for j in read if self.always_set[j]}
+        return [member for member in self.members if member.column in columns]
+
+    @cached_property
+    def _paths(self) -> dict[int, Paths]:
+        members, matrix = self.members, self.features.training.matrix
+        return {
+            i: Paths.of(members[i].variants[0].form, matrix[:, members[i].column])
+            for i in self.drawn
+        }
+
+    @cached_property
+    def _arrays(self) -> tuple[ly.Layout, jax.Array, jax.Array]:
+        """The layout, the order of the drawn members, and the members that read each column.
+
+        The last is (2, columns, words), with a bit for each member: first for the readers of a
+        column's set value, and then for those of its natural value.
+        """
+        width = len(self.features.schema)
+        readers = np.zeros((2, width, ceil_div(width, _BITS)), np.uint32)
+        for i, member in enumerate(self.members):
+            siblings = self.features.member(member.column)[0].step.columns
+            for j in member.reads:
+                readers[int(j in siblings), j, i // _BITS] |= np.uint32(1 << i % _BITS)
+        order = np.resize(np.array(self.drawn, np.int32), width)
+        return jax.device_put((self.features.assembly.layout, order, readers))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_arrays"}
+
+
+def _leaves_noise_open(member: Member) -> bool:
+    mechanism = member.variants[0]
+    if member.declared and member.declared.is_random:
+        return True
+    return bool(mechanism.choices or (mechanism.numeric and mechanism.numeric.support.step))
+
+
+@partial(jax.jit, static_argnums=0)
+def _predict(
+    abilities: ly.Abilities,
+    layout: ly.Layout,
+    order: jax.Array,
+    readers: jax.Array,
+    count: int,
+    parameters: jax.Array,
+    slots: sampler.Slots,
+    noise: Noise,
+    rows: jax.Array,
+) -> jax.Array:
+    if rows.ndim == 2:
+        rows = jnp.broadcast_to(rows, (max(len(rows), noise.z.shape[2]), rows.shape[1]))
+    evaluator = Evaluator(layout, parameters.ravel(), slots.base)
+    run = _CounterfactualRun(abilities, evaluator, slots, rows, noise)
+    with TRACING:  # The user's functions may use numpyro's handlers.
+        values = run.draw(order, count, readers)
+    present = lax.collapse(slots.present[:-1], 1)[..., None, None]
+    return jnp.where(present, as_samples(rows), values.reshape(len(values), -1, *run.shape[2:]))
+
+
+class _CounterfactualRun(sampler.Run):
+    """The sampler with inferred noise. A cell whose inputs have not changed keeps its value."""
+
+    inputs_changed: jax.Array
+
+    def __init__(
+        self,
+        abilities: ly.Abilities,
+        evaluator: Evaluator,
+        slots: sampler.Slots,
+        rows: jax.Array,
+        inferred: Noise,
+    ) -> None:
+        super().__init__(abilities, evaluator, slots, rows)
+        self.inferred = inferred
+
+    def draw(self, order: jax.Array, count: int, readers: jax.Array) -> jax.Array:
+        """The natural values: (columns, runs, samples of a run).
+
+        `moved` has a bit for each member and sample, which says that one of its inputs changed.
+        """
+
+        def mark(moved: jax.Array, changed: jax.Array, kind: int, column: jax.Array) -> jax.Array:
+            return moved | jnp.where(changed, lookup(readers[kind], column)[:, None, None], 0)
+
+        def mark_set(column: jax.Array, moved: jax.Array) -> jax.Array:
+            changed = differs(self.spread(lookup(self.cells, column)), self.factual(column))
+            return mark(moved, self.is_set(column) & changed, 0, column)
+
+        def turn(k: jax.Array, both: tuple[sampler.State, jax.Array]) -> tuple:
+            state, moved = both
+            i = lookup(order, k)
+            word = lookup(moved, i // _BITS)
+            self.inputs_changed = (word >> (i % _BITS).astype(jnp.uint32)) & 1 == 1
+            state, column = self.turn(i, state), lookup(self.layout.members.column, i)
+            changed = differs(lookup(state.values, column), self.factual(column))
+            moved = mark(moved, changed & ~self.is_set(column), 0, column)
+            return state, mark(moved, changed, 1, column)
+
+        start = self.start()._replace(values=self.per_sample(self.inferred.cells))
+        moved = jnp.zeros((readers.shape[2], *start.values.shape[1:]), jnp.uint32)
+        moved = lax.fori_loop(0, len(self.cells), mark_set, moved)
+        return lax.fori_loop(0, count, turn, (start, moved))[0].values
+
+    def per_sample(self, array: jax.Array) -> jax.Array:
+        """(..., slots, rows, samples) -> (..., runs, samples of a run)."""
+        runs, run, rows, samples = self.shape
+        whole = jnp.broadcast_to(array, (*array.shape[:-3], runs * run, rows, samples))
+        return whole.reshape(*array.shape[:-3], runs, -1)
+
+    def factual(self, column: Any) -> jax.Array:
+        return self.per_sample(lookup(self.inferred.cells, column))
+
+    def noise(self, uniform: jax.Array) -> jax.Array:
+        return apart(self.per_sample(lookup(self.inferred.z, uniform)))
+
+    def value(
+        self, i: jax.Array, chosen: jax.Array, number: jax.Array, state: sampler.State
+    ) -> jax.Array:
+        column = lookup(self.layout.members.column, i)
+        nearest = self.per_sample(lookup(self.inferred.nearest, column))
+        offset = self.per_sample(lookup(self.inferred.offsets, column))
+        changed = self.inputs_changed & (super().value(i, chosen, number, state) != nearest)
+        moved = super().value(i, chosen, number + offset, state)
+        return jnp.where(changed, moved, self.factual(column))
+
+    def stated(
+        self, formula: Any, natural: frozenset[int], member: ly.MemberRow, state: sampler.State
+    ) -> jax.Array:
+        if not _is_invertible(formula):  # It cannot move, or it would have been refused.
+            return self.factual(member.column)
+        before = [self.factual(j) for j in formula.reads]
+        after = [
+            jnp.where(self.is_set(j), self.spread(self.cells[j]), state.values[j])
+            if j not in natural
+            else state.values[j]
+            for j in formula.reads
+        ]
+        u = ndtr(self.noise(member.uniform + member.depth).astype(float))
+        parameters = self.evaluator.table(member.formula_offset, jnp.arange(formula.size))
+        each = jax.vmap(jax.vmap(partial(_stated_value, formula), (None, 0, 0, 0, 0)))
+        return each(parameters.astype(float), before, after, self.factual(member.column), u)
+
+
+def _stated_value(
+    formula: Formula,
+    parameters: jax.Array,
+    before: Sequence[jax.Array],
+    after: Sequence[jax.Array],
+    cell: jax.Array,
+    u: jax.Array,
+) -> jax.Array:
+    """The counterfactual of one cell under a stated mechanism, whose inputs went to `after`."""
+    result = formula.evaluate(parameters, after)
+    if isinstance(result, Distribution):
+        factual, x = unwrap(formula.evaluate(parameters, before)), formula.decode(cell)
+        is_rounded = formula.schema.columns[formula.column].kind == "integer"
+        if is_rounded and not factual.support.is_discrete:
+            x = jnp.where(factual.support(x + u - 0.5), x + u - 0.5, x + 0.5 - u)
+        result = quantile(unwrap(result), *noise_given(factual, x, u), search=True)
+    return formula.encode(jnp.asarray(result, float).reshape(()))
+
+
+def _is_invertible(formula: Formula) -> bool:
+    with TRACING, float64():
+        number, parameters = (jax.ShapeDtypeStruct(shape, float) for shape in ((), (formula.size,)))
+        cells = [number] * len(formula.reads)
+        try:
+            jax.eval_shape(
+                partial(_stated_value, formula), parameters, cells, cells, number, number
+            )
+        except NO_QUANTILE:
+            return False
+    return True
