@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from probshap.engine.games.background import BackgroundGame
+from probshap.engine.games.background_table import BackgroundGame
 from probshap.engine.games.base import Request, Values, labels
 from probshap.engine.games.metering import Meter
 from probshap.engine.games.sampled import SampledGame

@@ -79,7 +79,7 @@ class MechanismEquations(StructuralEquations):
 
     def abduct(self, block: Block, observed: np.ndarray) -> tuple[Any, Notes]:
         layout, order, _ = self._arrays
-        parameters, slots = self.program.prepare(block)
+        parameters, slots, *_ = self.program.prepare(block)
         noise = infer_noise(layout, parameters, slots, order, len(self.drawn), observed)
         return (parameters, slots, noise), {}
 
