@@ -6,10 +6,19 @@ from typing import Any, Concatenate
 
 from matplotlib.axes import Axes
 
-from probshap.plots import across_rows, comparisons, dependence, graph, overview, row
-from probshap.results import Comparison, Explanation
+from probshap.plots import (
+    across_rows,
+    comparisons,
+    dependence,
+    graph,
+    interactions,
+    mediation,
+    overview,
+    row,
+)
+from probshap.results import Comparison, Explanation, Interactions
 
-__all__ = ["ComparisonPlots", "Plots"]
+__all__ = ["ComparisonPlots", "InteractionPlots", "Plots"]
 
 
 def _method[S, **P](plot: Callable[Concatenate[S, P], Axes]) -> Callable[Concatenate[Any, P], Axes]:
@@ -21,7 +30,7 @@ def _method[S, **P](plot: Callable[Concatenate[S, P], Axes]) -> Callable[Concate
 
 
 class _Menu:
-    def __init__(self, subject: Explanation | Comparison) -> None:
+    def __init__(self, subject: Explanation | Comparison | Interactions) -> None:
         self._subject = subject
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
@@ -69,12 +78,21 @@ class Plots(_Menu):
     contrast = _method(overview.contrast)
     beeswarm = _method(overview.beeswarm)
     direct_indirect = _method(overview.direct_indirect)
+    through = _method(mediation.through)
     stacked_force = _method(across_rows.stacked_force)
     heatmap = _method(across_rows.heatmap)
     scatter = _method(dependence.scatter)
     profile = _method(dependence.profile)
     steps = _method(graph.steps)
     graph = _method(graph.graph)
+
+
+class InteractionPlots(_Menu):
+    """`result.interactions.plot`, with the arguments of `Plots`."""
+
+    heatmap = _method(interactions.heatmap)
+    bar = _method(interactions.bar)
+    scatter = _method(interactions.scatter)
 
 
 class ComparisonPlots(_Menu):

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.typing import ColorType
 
 from probshap.common.checks import require_choice, require_share
 from probshap.plots import plot_data, style
@@ -55,9 +55,7 @@ def stacked_force(
     ax.stairs(base + values.mean.sum(axis=1), edges, baseline=None, color=style.INK, linewidth=0.9)
     keys = [Patch(color=color, linewidth=0) for color in colors]
     lines = [Line2D([], [], color=style.INK, linewidth=1, ls=kind) for kind in ("-", ":")]
-    style.legend(
-        ax, [*keys, *lines], [*labels, words.capital(words.quantity(result)), "Base value"]
-    )
+    style.legend(ax, [*keys, *lines], [*labels, words.sum_name(result), words.base_name(result)])
     ax.set_ylabel(style.scale(result))
     covers = style.covers(result, prob, "Shadows at the ends of the stacks are")
     return _finish(ax, result, "Stacked", order, covers)
@@ -124,13 +122,13 @@ def _similarity(values: np.ndarray) -> np.ndarray:
     return vq.vq(values, anchors[hierarchy.leaves_list(tree)])[0]
 
 
-def _colors(count: int, folded: bool) -> list[Any]:
+def _colors(count: int, folded: bool) -> list[ColorType]:
     """The series' colours but black, then paler ones, and grey for the sum of the rest."""
-    colors: list[Any] = [(style.SERIES[j % 7], 0.4 ** (j // 7)) for j in range(count)]
+    colors: list[ColorType] = [(style.SERIES[j % 7], 0.4 ** (j // 7)) for j in range(count)]
     return [*colors[:-1], style.FAINT] if folded else colors
 
 
-def _band(ax: Axes, edges: np.ndarray, low: np.ndarray, high: np.ndarray, color: Any) -> None:
+def _band(ax: Axes, edges: np.ndarray, low: np.ndarray, high: np.ndarray, color: ColorType) -> None:
     ends = np.r_[low, low[-1]], np.r_[high, high[-1]]
     ax.fill_between(edges, *ends, step="post", color=color, linewidth=0)
 

@@ -1,4 +1,4 @@
-"""Sort rows into bins by one column, so that a bin's average gives none of its rows away."""
+"""Sort rows into bins by one column, so that no bin's average reveals a single row."""
 
 import numpy as np
 import pandas as pd
@@ -25,18 +25,20 @@ def common_levels(cells: pd.Series, most: int, least: int = 1) -> tuple[np.ndarr
     codes = np.asarray(levels.codes)
     counts = np.bincount(codes[codes >= 0], minlength=len(levels.categories))
     common = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= least)]
-    room = most - cells.hasnans
+    room = most - 1 if cells.hasnans else most
     kept = np.sort(common if np.count_nonzero(counts) <= room else common[: room - 1])
     labels = [words.label(name) for name in levels.categories[kept]]
-    labels += ["(others)"] * bool(len(kept) < np.count_nonzero(counts))
-    labels += ["missing"] * cells.hasnans
+    if len(kept) < np.count_nonzero(counts):
+        labels.append("(others)")
+    if cells.hasnans:
+        labels.append("missing")
     place = np.full(len(counts) + 1, len(kept))
     place[kept], place[-1] = np.arange(len(kept)), len(labels) - 1
     return place[codes], labels
 
 
 def bin_rows(cells: pd.Series, owners: np.ndarray, bins: int) -> tuple[np.ndarray, pd.Series]:
-    """Each row's bin, and what stands for each bin. A row whose bin is too small is in bin -1."""
+    """Each row's bin (-1 if that is too small), and each bin's mean or category."""
     if as_levels(cells) is not None:
         groups, labels = common_levels(cells, MOST_LEVELS, LEAST_ROWS)
         centres = pd.Series(pd.Categorical(labels, list(dict.fromkeys(labels))))

@@ -1,7 +1,6 @@
 """Plots of several results side by side."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,11 +8,11 @@ from matplotlib.colors import to_rgba_array
 
 from probshap.plots import dependence, overview, plot_data, style
 from probshap.results import Comparison, Explanation, Sensitivity, averages, tables, words
-from probshap.results.comparison import share_draws
+from probshap.results.comparison import assumptions, sentences_by_result, share_draws
 from probshap.results.intervals import Posterior
-from probshap.results.sampling import Sampling, read_sampling
+from probshap.results.sampling import PerRow, Sampling, read_sampling
 from probshap.results.selecting import find_row
-from probshap.results.sensitivity import case_names, own_kind, sign_shares
+from probshap.results.sensitivity import case_names, same_kind, sign_shares
 
 
 def bar(
@@ -23,21 +22,23 @@ def bar(
     output: Hashable = None,
     max_features: int = 12,
     prob: float = 0.95,
-    weights: Any = None,
-    clusters: Any = None,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
     population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """A bar for each result: each feature's mean absolute value, or its value in one `row`."""
     sampling = read_sampling(comparison.reference, weights, clusters, population)
-    comparison, sampling, whole = _narrowed(comparison, row, output, sampling)
+    comparison, sampling, averaged = _narrowed(comparison, row, output, sampling)
     series, covers = _series(comparison, sampling), _covers(comparison, prob, sampling=sampling)
     order = plot_data.largest(np.nanmax([abs(s.mean) for s in series.values()], 0), max_features)
-    labels, first = _labels(comparison, whole), comparison.reference
+    labels, first = _labels(comparison, averaged), comparison.reference
     shown = {label: values[order] for label, values in series.items()}
     ax = overview.grouped_bars(ax, [labels[j] for j in order], shown, prob)
     notes = covers, plot_data.left_out(len(order), len(labels))
-    return style.finish(ax, _title("Shapley values", first, whole), _xlabel(first, whole), *notes)
+    return style.finish(
+        ax, _title("Shapley values", first, averaged), _xlabel(first, averaged), *notes
+    )
 
 
 def differences(
@@ -49,17 +50,17 @@ def differences(
     output: Hashable = None,
     max_features: int = 15,
     prob: float = 0.95,
-    weights: Any = None,
-    clusters: Any = None,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
     population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """One result less another, with paired intervals: in importance, or in one `row`'s values."""
     sampling = read_sampling(comparison.reference, weights, clusters, population)
-    comparison, sampling, whole = _narrowed(comparison, row, output, sampling)
+    comparison, sampling, averaged = _narrowed(comparison, row, output, sampling)
     a, b, names, (i, j) = comparison.pair(label, reference)
-    gap = averages.average(a, sampling, whole)[i] - averages.average(b, sampling, whole)[j]
-    covers = style.covers(a, prob, "Lines are paired", sampling)
+    gap = averages.average(a, sampling, averaged)[i] - averages.average(b, sampling, averaged)[j]
+    covers = style.intervals(a, prob, "Lines are paired", sampling)
     if not share_draws(a, b):
         gap = Posterior(gap.mean, None, gap.error)
         covers = "The results do not share their draws, so there are no intervals."
@@ -67,9 +68,10 @@ def differences(
     ax = style.lanes(ax, [names[k] for k in order])
     style.bars(ax, gap[order], prob, signed=True)
     title = " less ".join(map(words.label, comparison.labels(label, reference)))
-    kind = "Difference in mean absolute contribution" if whole else "Difference in contribution"
+    kind = "Difference in mean absolute contribution" if averaged else "Difference in contribution"
     shown = plot_data.left_out(len(order), len(names))
-    return style.finish(ax, _title(title, a, whole), style.contribution(a, kind), covers, shown)
+    notes = covers, *assumptions(comparison), shown
+    return style.finish(ax, _title(title, a, averaged), style.contribution(a, kind), *notes)
 
 
 def beeswarm(
@@ -123,10 +125,13 @@ def scatter(
     places = dependence.along(ax, cells)
     for label, result in holders.items():
         some, _ = plot_data.sample(result, max_rows)
-        dependence.points(ax, some, feature, places, to_rgba_array([colors[label]]), prob)
+        values = tables.cells(some)[some.feature_names.index(feature)]
+        dependence.points(ax, values, places, to_rgba_array([colors[label]]), prob)
     style.legend(ax, [style.dot(colors[label]) for label in holders], holders)
     title = f"Shapley values of {words.label(feature)}"
-    return dependence.finish(ax, first, feature, cells, title, covers, sampled)
+    return dependence.finish(
+        ax, dependence.ylabel(first, feature, cells), cells, title, covers, sampled
+    )
 
 
 def msev(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
@@ -154,44 +159,44 @@ def sensitivity(
     sampling: Sampling,
     ax: Axes | None,
 ) -> Axes:
-    comparison, sampling, whole = _narrowed(cases.comparison, row, None, sampling)
+    comparison, sampling, averaged = _narrowed(cases.comparison, row, None, sampling)
     first, series = comparison.reference, list(_series(comparison, sampling).values())
     covers = style.covers(first, prob, "Lines are", sampling)
     order = plot_data.largest(np.max([abs(s.mean) for s in series], axis=0), max_features)
-    means, own = np.array([s.mean[order] for s in series]), series[0][order]
-    labels, y = _labels(comparison, whole), np.arange(len(order))
+    means, main = np.array([s.mean[order] for s in series]), series[0][order]
+    labels, y = _labels(comparison, averaged), np.arange(len(order))
     ax = style.lanes(ax, [labels[j] for j in order], lane=0.36)
     ax.barh(y, np.ptp(means, axis=0), 0.5, means.min(axis=0), color="#CFE4F2")
     ax.use_sticky_edges = False
-    alike = own_kind(comparison)[1:]
+    alike = same_kind(comparison)[1:]
     for mean, same in zip(means[1:], alike, strict=True):
         color, half = (style.NEGATIVE, 0.33) if same else (style.GREY, 0.25)
         ax.vlines(mean, y - half, y + half, color, linewidth=1)
-    style.whiskers(ax, y, *own.bounds(prob))
-    ax.plot(own.mean, y, "D", color=style.POSITIVE, markersize=5, zorder=2.5)
+    style.whiskers(ax, y, *main.bounds(prob))
+    ax.plot(main.mean, y, "D", color=style.POSITIVE, markersize=5, zorder=2.5)
     key = [f"Diamonds: {next(iter(case_names(cases).values()))}."]
     if alike.any():
-        own_cases = Sensitivity(comparison.results).own_kind().comparison
-        holds, flips = sign_shares(own_cases, sampling).values()
-        style.margin(ax, [_verdict(holds[j], flips[j], whole) for j in order])
+        comparable = Sensitivity(comparison.results).own_kind().comparison
+        holds, flips = sign_shares(comparable, sampling).values()
+        style.margin(ax, [_verdict(holds[j], flips[j], averaged) for j in order])
         key.append(f"Blue ticks: this kind under other assumptions ({alike.sum()}).")
         key.append(
-            f"The {'shares of rows' if whole else 'signs'} on the right count this kind only."
+            f"The {'shares of rows' if averaged else 'signs'} on the right count this kind only."
         )
     if not alike.all():
         key.append(f"Grey ticks: other kinds of value ({np.sum(~alike)}).")
     return style.finish(
         ax,
-        _title("Range over assumptions and kinds", first, whole),
-        _xlabel(first, whole),
+        _title("Range over assumptions and kinds", first, averaged),
+        _xlabel(first, averaged),
         *key,
         covers,
         plot_data.left_out(len(order), len(labels)),
     )
 
 
-def _verdict(holds: float, flips: float, whole: bool) -> str:
-    if whole:
+def _verdict(holds: float, flips: float, averaged: bool) -> str:
+    if averaged:
         return f"sign holds {words.share(holds)}, flips {words.share(flips)}"
     return "sign holds" if holds else "sign flips" if flips else "zero in some cases"
 
@@ -212,38 +217,34 @@ def _series(comparison: Comparison, sampling: Sampling) -> dict[str, Posterior]:
     """Each result's means over the rows, for all features: NaN for those that it lacks."""
     series = {}
     for label, result in comparison.results.items():
-        own = {name: j for j, name in enumerate(result.players)}
-        blank = averages.average(result, sampling, absolute=len(result) > 1).map(
+        positions = {name: j for j, name in enumerate(result.players)}
+        padded = averages.average(result, sampling, absolute=len(result) > 1).map(
             lambda array: np.concatenate([array, np.nan * array[..., :1]], axis=-1)
         )
-        series[label] = blank[[own.get(name, -1) for name in comparison.feature_names]]
+        series[label] = padded[[positions.get(name, -1) for name in comparison.feature_names]]
     return series
 
 
-def _labels(comparison: Comparison, whole: bool) -> list[str]:
-    read = plot_data.names if whole else plot_data.named_values
+def _labels(comparison: Comparison, averaged: bool) -> list[str]:
+    read = plot_data.names if averaged else plot_data.named_values
     labels: dict[Hashable, str] = {}
     for result in comparison.results.values():
         labels |= dict(zip(result.players, read(result), strict=True))
     return [labels[name] for name in comparison.feature_names]
 
 
-def _title(text: str, first: Explanation, whole: bool) -> str:
-    rows = words.rows(first) if whole else f"row {words.label(first.table.index[0])}"
+def _title(text: str, first: Explanation, averaged: bool) -> str:
+    rows = words.rows(first) if averaged else f"row {words.label(first.table.index[0])}"
     return f"{text}, {rows}"
 
 
-def _xlabel(first: Explanation, whole: bool) -> str:
-    return style.contribution(first, "Mean absolute contribution" if whole else "Contribution")
+def _xlabel(first: Explanation, averaged: bool) -> str:
+    return style.contribution(first, "Mean absolute contribution" if averaged else "Contribution")
 
 
 def _covers(
     comparison: Comparison, prob: float, marks: str = "Lines are", sampling: Sampling | None = None
 ) -> str:
-    """What the intervals cover: once if it is the same for all results, or else for each."""
-    labels: dict[str, list[str]] = {}
-    for label, result in comparison.results.items():
-        labels.setdefault(style.covers(result, prob, marks, sampling), []).append(label)
-    if len(labels) == 1:
-        return next(iter(labels))
-    return " ".join(f"{words.series(own)}: {s[0].lower()}{s[1:]}" for s, own in labels.items())
+    """What the intervals cover, and what any reference rows or mediators assume."""
+    each = sentences_by_result(comparison, lambda r: style.intervals(r, prob, marks, sampling))
+    return " ".join([*each, *assumptions(comparison)])

@@ -1,7 +1,6 @@
 """Plots of a feature's Shapley values against its own value."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,8 @@ from probshap.plots.bins import LEAST_ROWS, MOST_LEVELS, bin_rows, common_levels
 from probshap.results import Explanation, tables, words
 from probshap.results.averages import means_by_group
 from probshap.results.feature_values import as_levels, as_numbers, player_cells
-from probshap.results.sampling import read_sampling
+from probshap.results.intervals import Posterior
+from probshap.results.sampling import PerRow, read_sampling
 from probshap.results.selecting import as_list, find_feature, find_row
 
 
@@ -40,10 +40,10 @@ def scatter(
     if color is not None:
         require_choice("color", color, some.table.columns)
     ax = style.axes(ax, 4.4)
-    colors = to_rgba_array(style.NEGATIVE) if color is None else _key(ax, some.table[color])
-    points(ax, some, feature, along(ax, cells), colors, prob)
+    colors = to_rgba_array(style.NEGATIVE) if color is None else color_key(ax, some.table[color])
+    points(ax, tables.cells(some)[find_feature(some, feature)], along(ax, cells), colors, prob)
     title = style.heading(some, f"Contribution of {words.label(feature)}")
-    return finish(ax, some, feature, cells, title, covers, sampled)
+    return finish(ax, ylabel(some, feature, cells), cells, title, covers, sampled)
 
 
 def profile(
@@ -55,8 +55,8 @@ def profile(
     without: Iterable[Hashable] = (),
     output: Hashable = None,
     prob: float = 0.95,
-    weights: Any = None,
-    clusters: Any = None,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
     population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
@@ -93,7 +93,7 @@ def profile(
     if sizes.sum() < len(kept):
         note += " Values with too few rows are left out."
     title = style.heading(result, f"Mean contribution of {words.label(feature)}")
-    return finish(ax, result, feature, cells, title, note, covers)
+    return finish(ax, ylabel(result, feature, cells), cells, title, note, covers)
 
 
 def against(result: Explanation, feature: Hashable, x: Hashable) -> pd.Series:
@@ -112,7 +112,7 @@ def against(result: Explanation, feature: Hashable, x: Hashable) -> pd.Series:
 
 def along(ax: Axes, cells: pd.Series, spread: bool = True) -> np.ndarray:
     """Lay out the x axis, and place the cells on it. Missing ones stand apart, on the right."""
-    jitter = np.random.default_rng(0).uniform(-1, 1, len(cells)) * spread
+    jitter = np.random.default_rng(0).uniform(-1, 1, len(cells)) if spread else 0.0
     if as_levels(cells) is not None:
         codes, labels = common_levels(cells, MOST_LEVELS + 1)
         if len(labels) > 6:
@@ -125,23 +125,22 @@ def along(ax: Axes, cells: pd.Series, spread: bool = True) -> np.ndarray:
         ax.set_xlim(-0.6, len(labels) - 0.4)
         return codes + 0.22 * jitter
     numbers = as_numbers(cells)
-    if not (missing := np.isnan(numbers)).any():
+    missing = np.isnan(numbers)
+    if not missing.any():
         style.number_axis(ax)
         return numbers
     low, high = (0, 0) if missing.all() else (np.nanmin(numbers), np.nanmax(numbers))
     span = high - low or abs(high) or 1
     ticks = [t for t in ax.xaxis.get_major_locator().tick_values(low, high) if low <= t <= high]
     ticks = [] if missing.all() else ticks[:: 1 + len(ticks) // 7] if high > low else [low]
-    ax.set_xticks([*ticks, high + 0.16 * span], [*map(style.cell, ticks), "missing"])
+    ax.set_xticks([*ticks, high + 0.16 * span], [*map(words.feature_value, ticks), "missing"])
     ax.axvline(high + 0.08 * span, color=style.FAINT, linewidth=0.8)
     return np.where(missing, high + (0.16 + 0.03 * jitter) * span, numbers)
 
 
-def points(
-    ax: Axes, result: Explanation, feature: Hashable, x: np.ndarray, colors: Any, prob: float
-) -> None:
+def points(ax: Axes, values: Posterior, x: np.ndarray, colors: np.ndarray, prob: float) -> None:
     """A dot and an interval for each row."""
-    values, many = tables.cells(result)[find_feature(result, feature)], len(result) > 400
+    many = len(x) > 400
     if values.draws is not None:
         # Agg and SVG are far quicker with one broken line than with thousands of short ones.
         lower, upper = values.bounds(prob)
@@ -152,16 +151,20 @@ def points(
     ax.scatter(x, values.mean, size, colors, linewidths=0, zorder=2, rasterized=many)
 
 
-def finish(
-    ax: Axes, result: Explanation, feature: Hashable, cells: pd.Series, title: str, *caption: str
-) -> Axes:
-    ax.axhline(0, color=style.MUTED, linewidth=0.8, zorder=1)
+def ylabel(result: Explanation, feature: Hashable, cells: pd.Series) -> str:
+    """The label for a feature's values, which names the feature if the x axis does not."""
     name = "Contribution" if cells.name == feature else f"Contribution of {words.label(feature)}"
-    ax.set_ylabel(style.contribution(result, name, width=30))
+    return style.contribution(result, name, width=30)
+
+
+def finish(ax: Axes, label: str, cells: pd.Series, title: str, *caption: str) -> Axes:
+    """As `style.finish`, with the zero line and `label` for the y axis."""
+    ax.axhline(0, color=style.MUTED, linewidth=0.8, zorder=1)
+    ax.set_ylabel(label)
     return style.finish(ax, title, style.plain(cells.name), *caption)
 
 
-def _key(ax: Axes, cells: pd.Series) -> np.ndarray:
+def color_key(ax: Axes, cells: pd.Series) -> np.ndarray:
     """A colour for each cell, and the legend or colour bar that explains them."""
     if as_levels(cells) is not None or cells.isna().all():
         codes, labels = common_levels(cells, 7)

@@ -3,7 +3,7 @@
 Lengths are in inches at full size, and y runs downwards.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise
 
@@ -23,9 +23,13 @@ type Point = tuple[float, float]
 
 @dataclass(eq=False)
 class Card:
-    """A component's box. `x` and `y` are its top left corner."""
+    """A component's box. `x` and `y` are its top left corner.
+
+    `notes` has a further line of text for some of the members.
+    """
 
     component: GraphComponent
+    notes: Mapping[Hashable, str] = field(default_factory=dict)
     x: float = 0.0
     y: float = 0.0
 
@@ -33,17 +37,20 @@ class Card:
         members, flag, _ = self.component
         self.linked = len(members) > 1 and flag is not None
         self.texts = [style.plain(name, _NAME_WIDTH, lines=3) for name in members]
+        for i, name in enumerate(members):
+            if name in self.notes:
+                self.texts[i] += f"\n{self.notes[name]}"
         self.pill = max(_LETTER * style.letters(self.texts) + 0.2, 0.7)
         self.heights = np.array([_LINE * (text.count("\n") + 1) + 0.1 for text in self.texts])
         self.middles = PAD + np.cumsum(self.heights + 0.06) - 0.06 - self.heights / 2
-        self.width = self.pill + 2 * PAD + SIDE * self.linked
-        self.height = self.middles[-1] + self.heights[-1] / 2 + PAD + _FOOT * self.linked
+        self.width = self.pill + 2 * PAD + (SIDE if self.linked else 0)
+        self.height = self.middles[-1] + self.heights[-1] / 2 + PAD + (_FOOT if self.linked else 0)
 
     def side(self, across: float, down: float) -> Point:
         return self.x + across * self.width, self.y + down * self.height
 
 
-def wound(cards: list[Card]) -> list[Path]:
+def serpentine(cards: list[Card]) -> list[Path]:
     """Place an ordering on a grid, left to right and then back, and return its arrows."""
     widest = max(card.width for card in cards)
     across = max(int((style.WIDTH + 1 + _GAP) // (widest + _GAP)), 2)
@@ -115,9 +122,9 @@ def layered(cards: list[Card]) -> list[Path]:
         card.x, card.y = lefts[depths[card]], slot.middle - card.height / 2
 
     arrows = []
-    for target, own in routes.items():
+    for target, incoming in routes.items():
         ways = []
-        for source, member, passed in own:
+        for source, member, passed in incoming:
             start, depth = _start(source, member), depths[source]
             levels = [start[1], *(slot.middle for slot in passed)]
             spans = [(lefts[k], lefts[k] + widths[k]) for k in range(depth, depths[target])]
@@ -148,8 +155,8 @@ def _sources(cards: list[Card], target: Card) -> list[tuple[Card, int | None]]:
     found: list[tuple[Card, int | None]] = []
     for card in cards:
         members = card.component.members
-        own = [i for i, name in enumerate(members) if name in target.component.parents]
-        found += [(card, None)] if len(own) == len(members) else [(card, i) for i in own]
+        places = [i for i, name in enumerate(members) if name in target.component.parents]
+        found += [(card, None)] if len(places) == len(members) else [(card, i) for i in places]
     return found
 
 
@@ -160,28 +167,28 @@ def _start(card: Card, member: int | None) -> Point:
 
 
 def _untangle(layers: list[list[_Slot]]) -> None:
-    """Sweep to and fro, moving each slot towards its neighbours, and keep the best sweep."""
+    """Sweep back and forth, moving each slot towards its neighbours, and keep the best sweep."""
     for layer in layers:
         _stack(layer, [0.0] * len(layer))
     best: tuple[float, dict[_Slot, float]] = np.inf, {}
     for sweep in range(_SWEEPS):
         for layer in layers[::-1] if sweep % 2 else layers:
             neighbours = [(slot.after if sweep % 2 else slot.before) or [slot] for slot in layer]
-            _stack(layer, [float(np.mean([n.middle for n in own])) for own in neighbours])
+            _stack(layer, [float(np.mean([n.middle for n in near])) for near in neighbours])
         if (crossings := sum(map(_crossings, layers))) <= best[0]:
             best = crossings, {slot: slot.middle for layer in layers for slot in layer}
     for slot, middle in best[1].items():
         slot.middle = middle
 
 
-def _stack(layer: list[_Slot], wishes: list[float]) -> None:
-    """Put slots as near to the wished heights as they can be without overlapping."""
+def _stack(layer: list[_Slot], targets: list[float]) -> None:
+    """Put slots as near to their target heights as they can be without overlapping."""
     from scipy.optimize import isotonic_regression
 
-    order = np.argsort(wishes, kind="stable")
+    order = np.argsort(targets, kind="stable")
     heights = np.array([layer[i].height for i in order])
     offsets = np.cumsum(heights) - heights / 2
-    middles = isotonic_regression(np.array(wishes)[order] - offsets).x + offsets
+    middles = isotonic_regression(np.array(targets)[order] - offsets).x + offsets
     for i, middle in zip(order, middles, strict=True):
         layer[i].middle = middle
 

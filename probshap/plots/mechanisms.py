@@ -16,12 +16,14 @@ from probshap.tables import Column
 _MOST_COLUMNS, _MOST_PARENTS, _MOST_LEVELS = 12, 3, 12
 _POINTS, _GRID, _OTHERS = 512, 32, 16
 _DRAWS, _SAMPLES = 40, 64
+_CLEAR_EFFECT = 6
+"""The strength above which a parent gets a panel."""
 
 
 def plot_mechanisms(features: Mechanisms, columns: Hashable | Sequence[Hashable] | None) -> Figure:
     schema = features.schema
     if columns is None:
-        every = (member.column for own in features.components for member in own.members)
+        every = (member.column for part in features.components for member in part.members)
         shown = [j for j in every if _parents(features, j)][:_MOST_COLUMNS]
     else:
         names = columns if isinstance(columns, list | pd.Index) else [columns]
@@ -29,12 +31,12 @@ def plot_mechanisms(features: Mechanisms, columns: Hashable | Sequence[Hashable]
     parents = {j: [] if j in features.constants else _parents(features, j) for j in shown}
     if not any(parents.values()):
         raise ValueError("No parent has a clear effect on these columns, so nothing can be drawn.")
-    parents = {j: own for j, own in parents.items() if own}
+    parents = {j: found for j, found in parents.items() if found}
     width = max(map(len, parents.values()))
     figure = pyplot.figure(figsize=(3 * width + 1, 2.3 * len(parents) + 0.6), layout="constrained")
     grid, parameters = figure.add_gridspec(len(parents), width), features.draws(_DRAWS, 0)
-    for i, (j, own) in enumerate(parents.items()):
-        for place, k in enumerate(own):
+    for i, (j, found) in enumerate(parents.items()):
+        for place, k in enumerate(found):
             _panel(figure.add_subplot(grid[i, place]), features, parameters, j, k)
     figure.supxlabel(
         "Lines: the mean as one parent varies, with a 95% band.\n"
@@ -47,7 +49,7 @@ def plot_mechanisms(features: Mechanisms, columns: Hashable | Sequence[Hashable]
 
 def _parents(features: Mechanisms, j: int) -> list[int]:
     member = features.member(j)[1]
-    strong = [k for k, strength in member.variants[0].strengths.items() if strength > 6]
+    strong = [k for k, strength in member.variants[0].strengths.items() if strength > _CLEAR_EFFECT]
     stated = (
         [k for k in member.declared.reads if k not in features.constants] if member.declared else []
     )
@@ -92,7 +94,7 @@ def _panel(ax: Axes, features: Mechanisms, parameters: np.ndarray, j: int, k: in
         ax.scatter(np.searchsorted(grid, x) + rng.uniform(-0.25, 0.25, len(x)), y, **dots)
         ax.errorbar(places, centre, [centre - low, high - centre], fmt="o", color=style.NEGATIVE)
         texts = [style.plain(v, 12, 1) for v in np.asarray(parent.decode(grid)).tolist()]
-        ax.set_xticks(places, texts, rotation=60 * (sum(map(len, texts)) > 24))
+        ax.set_xticks(places, texts, rotation=60 if sum(map(len, texts)) > 24 else 0)
     else:
         shown = parent.decode if parent.kind == "date" else np.asarray
         ax.scatter(shown(x), y, **dots)
@@ -108,4 +110,6 @@ def _measure(column: Column, cells: np.ndarray) -> tuple[Callable[[np.ndarray], 
         return np.asarray, f"{column.name}{' (level number)' if column.has_levels else ''}"
     counts = np.bincount(cells[~np.isnan(cells)].astype(int))
     level = 1 if len(column.levels) == 2 else int(counts.argmax())
-    return (lambda own: 1.0 * (own == level)), f"P({column.name} = {column.levels[level]})"
+    return (
+        lambda codes: (codes == level).astype(float)
+    ), f"P({column.name} = {column.levels[level]})"

@@ -1,4 +1,4 @@
-"""Plots with a lane for each feature, over all rows."""
+"""Plots that summarise all rows, feature by feature."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -10,12 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba
 from matplotlib.patches import Patch
+from matplotlib.typing import ColorType
 
 from probshap.plots import plot_data, style
 from probshap.results import Explanation, averages, tables, words
 from probshap.results.feature_values import as_levels, as_numbers, player_cells
 from probshap.results.intervals import Posterior
-from probshap.results.sampling import read_groups, read_sampling
+from probshap.results.sampling import PerRow, read_groups, read_sampling
 
 _SWARM_BINS = 90
 
@@ -24,12 +25,12 @@ def bar(
     result: Explanation,
     *,
     signed: bool = False,
-    by: Any = None,
+    by: PerRow | None = None,
     output: Hashable = None,
     max_features: int = 15,
     prob: float = 0.95,
-    weights: Any = None,
-    clusters: Any = None,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
     population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
@@ -40,7 +41,7 @@ def bar(
     result = result if output is None and by is None else result.for_output(output)
     sampling = read_sampling(result, weights, clusters, population)
     covers = style.covers(result, prob, sampling=sampling)
-    series: dict[Any, Posterior]
+    series: dict[Hashable, Posterior]
     key: Hashable
     if by is None:
         means, key = averages.average(result, sampling, not signed), words.output_noun(result)
@@ -71,7 +72,7 @@ def bar(
 
 def contrast(
     result: Explanation,
-    by: Any,
+    by: PerRow,
     a: Hashable,
     b: Hashable,
     *,
@@ -79,8 +80,8 @@ def contrast(
     output: Hashable = None,
     max_features: int = 15,
     prob: float = 0.95,
-    weights: Any = None,
-    clusters: Any = None,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
     population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
@@ -157,37 +158,34 @@ def direct_indirect(
     output: Hashable = None,
     max_features: int = 15,
     prob: float = 0.95,
-    weights: Any = None,
-    clusters: Any = None,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
     population: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """Direct against indirect parts: their mean absolute values, or their values in one `row`."""
-    whole = row is None and len(result) > 1
-    result = result.for_output(output) if whole else plot_data.one_row(result, row, output)
+    result, sampling = plot_data.rows_to_average(result, row, output, weights, clusters, population)
+    averaged = len(result) > 1
     if result.direct is None or result.indirect is None:
         raise ValueError("This result has no direct and indirect parts; pass `decompose=True`.")
     parts = {"Total": result, "Direct": result.direct, "Indirect": result.indirect}
-    sampling = (
-        read_sampling(result, weights, clusters, population) if whole else read_sampling(result)
-    )
     covers = style.covers(result, prob, sampling=sampling)
-    series = {name: averages.average(part, sampling, whole) for name, part in parts.items()}
+    series = {name: averages.average(part, sampling, averaged) for name, part in parts.items()}
     order = plot_data.largest(
         np.sum([np.abs(s.mean) for s in series.values()], axis=0), max_features
     )
     series = {name: means[order] for name, means in series.items()}
-    topic = "Direct and indirect parts" if whole else f"Parts in {style.row_name(result)}"
-    names = plot_data.names(result) if whole else plot_data.named_values(result)
+    topic = "Direct and indirect parts" if averaged else f"Parts in {style.row_name(result)}"
+    names = plot_data.names(result) if averaged else plot_data.named_values(result)
     ax = grouped_bars(ax, [names[j] for j in order], series, prob, ["#AAAAAA", *style.SERIES])
     return style.finish(
         ax,
         style.heading(result, topic),
-        style.contribution(result, "Mean absolute contribution" if whole else "Contribution"),
+        style.contribution(result, "Mean absolute contribution" if averaged else "Contribution"),
         "The indirect part acts through other features.",
-        "Parts of opposite sign cancel, so these means need not add up." if whole else "",
+        "Parts of opposite sign cancel, so these means need not add up." if averaged else "",
         covers,
-        words.averaged_over(result, sampling) if whole else "",
+        words.averaged_over(result, sampling) if averaged else "",
         plot_data.left_out(len(order), len(names)),
     )
 
@@ -197,7 +195,7 @@ def grouped_bars(
     labels: Sequence[Hashable],
     series: dict[Any, Posterior],
     prob: float,
-    colors: Sequence[Any] | None = None,
+    colors: Sequence[ColorType] | None = None,
     key: Hashable = None,
 ) -> Axes:
     """In each lane, a bar with its interval for each of the series. `key` heads the legend."""
@@ -214,7 +212,7 @@ def grouped_bars(
     return ax
 
 
-def palette(count: int) -> list[Any]:
+def palette(count: int) -> list[ColorType]:
     """Distinct colours, or where there are too few of those, a scale that follows the legend."""
     if count < len(style.SERIES):
         return list(style.SERIES[:count])
@@ -222,7 +220,7 @@ def palette(count: int) -> list[Any]:
 
 
 def _shade(cells: pd.Series | None) -> tuple[np.ndarray, str]:
-    """Cells on a scale from 0 to 1 (NaN if they have no order), and what the ends of a pair are."""
+    """Values on a scale from 0 to 1 (NaN if unordered), and a category's names for the ends."""
     levels = None if cells is None else as_levels(cells)
     count = 0 if levels is None else len(levels.categories)
     if (
@@ -253,7 +251,7 @@ def swarm(
     ax: Axes,
     lane: float,
     values: Posterior,
-    colors: Any,
+    colors: np.ndarray,
     span: float,
     prob: float,
     height: float = 0.8,
@@ -266,7 +264,7 @@ def swarm(
     place = pd.Series(bins).groupby(bins).cumcount().to_numpy()
     pile = (place + 1) // 2 * np.where(place % 2, 1, -1)
     y = lane + pile * min(0.09, height / 2 / max(np.abs(pile).max(), 1))
-    edges: Any = np.broadcast_to(colors, (count, 4))[shuffled]
+    edges = np.broadcast_to(colors, (count, 4))[shuffled]
     faces = np.where(hollow[:, None], to_rgba("white"), edges)
     size = np.clip(260 / np.sqrt(count), 4, 20) * height
     ax.scatter(

@@ -1,20 +1,36 @@
-"""Choose and order the features and rows that a plot shows."""
+"""The rows, features and labels that a plot shows, chosen and ordered."""
 
 from collections.abc import Hashable
 
 import numpy as np
 
 from probshap.common.checks import require_count
-from probshap.plots import style
 from probshap.results import Explanation, averages, tables, words
+from probshap.results.base import Result
 from probshap.results.feature_values import player_cells
 from probshap.results.intervals import Posterior
-from probshap.results.selecting import find_row
+from probshap.results.sampling import PerRow, Sampling, read_sampling
+from probshap.results.selecting import find_row, random_rows
 
 
 def one_row(result: Explanation, row: Hashable, output: Hashable) -> Explanation:
     """One row and one output of a result."""
     return result.for_output(output).take(find_row(result, row))
+
+
+def rows_to_average(
+    result: Explanation,
+    row: Hashable,
+    output: Hashable,
+    weights: PerRow | None,
+    clusters: PerRow | None,
+    population: bool,
+) -> tuple[Explanation, Sampling]:
+    """One output, of all rows or else of the named `row`, and how those rows were sampled."""
+    if row is None and len(result) > 1:
+        return result.for_output(output), read_sampling(result, weights, clusters, population)
+    one = one_row(result, row, output)
+    return one, read_sampling(one)
 
 
 def base(result: Explanation) -> Posterior:
@@ -39,13 +55,13 @@ def largest(sizes: np.ndarray, max_features: int) -> np.ndarray:
 
 
 def most_important(result: Explanation, max_features: int) -> np.ndarray:
-    sizes = averages.quick_sizes(result) if len(result) > 1 else np.abs(result.values[0])
+    sizes = averages.sizes(result, draws=False) if len(result) > 1 else np.abs(result.values[0])
     return largest(sizes, max_features)
 
 
-def left_out(shown: int, total: int) -> str:
+def left_out(shown: int, total: int, noun: str = "features") -> str:
     """A caption's sentence, if some features are not shown."""
-    return f"The {shown} largest of {total} features are shown." if shown < total else ""
+    return f"The {shown} largest of {total:,} {noun} are shown." if shown < total else ""
 
 
 def fold(values: Posterior, labels: list[str], order: np.ndarray) -> tuple[Posterior, list[str]]:
@@ -68,20 +84,20 @@ def names(result: Explanation) -> list[str]:
 def named_values(row: Explanation) -> list[str]:
     """For one row, such as "age = 31". A group has its name alone."""
     return [
-        name if own is None else f"{name} = {style.cell(own.iloc[0])}"
-        for name, own in zip(names(row), player_cells(row), strict=True)
+        name if cells is None else f"{name} = {words.feature_value(cells.iloc[0])}"
+        for name, cells in zip(names(row), player_cells(row), strict=True)
     ]
 
 
-def sample(result: Explanation, max_rows: int) -> tuple[Explanation, str]:
+def sample[R: Result](result: R, max_rows: int) -> tuple[R, str]:
     """At most `max_rows` rows, the same ones each time, and a caption's sentence if not all."""
     if len(result) <= require_count("max_rows", max_rows):
         return result, ""
-    rows = np.sort(np.random.default_rng(0).choice(len(result), max_rows, replace=False))
+    rows = random_rows(len(result), max_rows)
     return result.take(rows), f"A random {max_rows:,} of {len(result):,} rows are shown."
 
 
 def unsure(values: Posterior, prob: float, size: float) -> np.ndarray:
-    """Where an interval reaches to both sides of zero, by more than rounding at this size."""
+    """Which intervals extend to both sides of zero, by more than rounding error at this size."""
     lower, upper = values.bounds(prob)
     return (lower < -1e-10 * size) & (upper > 1e-10 * size)

@@ -1,7 +1,6 @@
 """Plots of one row."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -25,7 +24,7 @@ def waterfall(
     values, labels = _folded(one, max_features)
     start, end = plot_data.ends(one)
     covers, size = style.covers(one, prob), np.abs(values.mean).max()
-    ax = style.lanes(ax, ["Base value", *labels, words.capital(words.quantity(one))], zero=False)
+    ax = style.lanes(ax, [words.base_name(one), *labels, words.sum_name(one)], zero=False)
     ax.use_sticky_edges = False
 
     levels = start.mean + np.r_[0, np.cumsum(values.mean)]
@@ -74,8 +73,8 @@ def force(
         line = {"arrowstyle": "-", "color": color, "linewidth": 0.7, "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", (middle, -0.45), (slot, -1.4), textcoords=at, arrowprops=line)
         ax.text(slot, -1.5, texts[j], transform=at, ha="center", va="top", fontsize="small")
-    quantity = style.plain(words.capital(words.quantity(one)), lines=1)
-    for name, point, y in (("Base value", start, 1.85), (quantity, end, 0.85)):
+    quantity = style.plain(words.sum_name(one), lines=1)
+    for name, point, y in ((words.base_name(one), start, 1.85), (quantity, end, 0.85)):
         (figure,) = style.figures(point, prob, np.abs(values).max(), signed=False)
         _flag(ax, f"{name} {figure}", point, y, prob)
     return style.finish(ax, style.row_heading(one), style.scale(one), covers)
@@ -139,7 +138,7 @@ def _chevron(
 
 
 def _flag(ax: Axes, text: str, point: Posterior, y: float, prob: float) -> None:
-    """Mark a place on the scale, with its text on the roomier side of the mark."""
+    """Mark a place on the scale, with its text on the side that has more room."""
     x, (left, right) = point.mean[0], ax.get_xlim()
     ax.plot([x, x], [0.45, y], color=style.MUTED, linewidth=0.7, zorder=1)
     ax.plot(x, y, "D", color=style.INK, markersize=4)
@@ -157,7 +156,7 @@ def _arviz_forest(ax: Axes, values: Posterior, prob: float) -> None:
 
     lanes = np.arange(len(values.mean))
 
-    def dataset(array: Any, *dims: str, **coords: Any) -> xr.Dataset:
+    def dataset(array: np.ndarray, *dims: str, **coords: list[str]) -> xr.Dataset:
         return xr.Dataset({"shapley": ((*dims, "feature"), array)}, {"feature": lanes, **coords})
 
     def bounds(level: float) -> xr.Dataset:

@@ -1,21 +1,25 @@
 """What all plots share: colours, axes, labels and captions. No global setting is touched."""
 
-import textwrap
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import numpy.typing as npt
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
+from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 
-from probshap.results import Explanation, words
+from probshap.plots.caption import Caption
+from probshap.results import Explanation, descriptions, words
+from probshap.results.base import Result
 from probshap.results.intervals import Posterior
 from probshap.results.sampling import Sampling
 
@@ -26,11 +30,12 @@ INK, MUTED, GREY, FAINT = "#222222", "#666666", "#999999", "#DDDDDD"
 DIVERGING = LinearSegmentedColormap.from_list(
     "probshap", ["#003F66", NEGATIVE, "#9CCBE6", "#F7F7F7", "#F2BB90", POSITIVE, "#7A3300"]
 )
+_SIZES = LinearSegmentedColormap.from_list("sizes", ["#F7F7F7", "#9CCBE6", NEGATIVE, "#003F66"])
 SEQUENTIAL = "viridis"
 
 WIDTH = 7.2
-_LETTER_WIDTH = 0.54
-"""The mean width of a letter, as a share of the font's size."""
+_CAPTION_LINES, _CAPTION_LETTERS = 3, 60
+"""The caption that a plot's height allows for. A longer one makes the figure taller."""
 
 
 class OffscreenFigure(Figure):
@@ -39,11 +44,14 @@ class OffscreenFigure(Figure):
 
 def offscreen_axes() -> Axes:
     """Axes for a plot that is to be saved and not shown."""
-    return OffscreenFigure(layout=_layout()).add_subplot()
+    return OffscreenFigure(layout=_Layout()).add_subplot()
 
 
-def _layout() -> ConstrainedLayoutEngine:
-    return ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08)
+class _Layout(ConstrainedLayoutEngine):
+    """The layout of the figures that are made here, and may therefore be resized."""
+
+    def __init__(self) -> None:
+        super().__init__(h_pad=0.08, w_pad=0.08)
 
 
 def room(ax: Axes | None) -> float:
@@ -62,7 +70,7 @@ def axes(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.figure(figsize=(width, height), layout=_layout()).add_subplot()
+        ax = pyplot.figure(figsize=(width, height), layout=_Layout()).add_subplot()
     elif room(ax) == np.inf:
         ax.figure.set_size_inches(width, height)  # type: ignore[union-attr]
     ax.spines[["top", "right"]].set_visible(False)
@@ -71,10 +79,17 @@ def axes(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
 
 
 def lanes(
-    ax: Axes | None, labels: Sequence[Hashable], lane: float = 0.32, zero: bool = True
+    ax: Axes | None,
+    labels: Sequence[Hashable],
+    lane: float = 0.32,
+    zero: bool = True,
+    label: Callable[[Any], str] | None = None,
 ) -> Axes:
-    """Axes with a lane for each label, from the top down, at y = 0, 1, 2 and so on."""
-    texts = [plain(label, width=32) for label in labels]
+    """Axes with a horizontal lane for each label, from the top down, at y = 0, 1, 2 and so on.
+
+    `lane` is a lane's height in inches, and `label` replaces the usual way to write a label.
+    """
+    texts = [plain(name, width=32) if label is None else label(name) for name in labels]
     lane = max(lane, 0.36) if any("\n" in text for text in texts) else lane
     width = WIDTH + 0.07 * max(letters(texts) - 16, 0)
     ax = axes(ax, 1.6 + lane * max(len(texts), 3), width)
@@ -125,11 +140,25 @@ def by_level(levels: np.ndarray) -> np.ndarray:
     return colormaps[SEQUENTIAL].with_extremes(bad=GREY)(levels)
 
 
+def color_scale(values: np.ndarray, signed: bool) -> ScalarMappable:
+    """Colours that are white at zero, and strongest at the largest of these values."""
+    limit = np.abs(values).max(initial=0) or 1.0
+    if signed:
+        return ScalarMappable(Normalize(-limit, limit), DIVERGING)
+    return ScalarMappable(Normalize(0, limit), _SIZES)
+
+
+def ink_on(face: ColorType) -> str:
+    """The colour of text that can be read on this background."""
+    luminance = np.dot(to_rgb(face), (0.299, 0.587, 0.114))
+    return INK if luminance > 0.55 else "white"
+
+
 def by_sign(values: np.ndarray) -> list[str]:
     return [POSITIVE if value >= 0 else NEGATIVE for value in values]
 
 
-def whiskers(ax: Axes, y: Any, lower: Any, upper: Any) -> None:
+def whiskers(ax: Axes, y: npt.ArrayLike, lower: npt.ArrayLike, upper: npt.ArrayLike) -> None:
     """Horizontal intervals. NaN bounds draw nothing."""
     ax.hlines(y, lower, upper, color=INK, linewidth=1.3, zorder=3, label="_intervals")
 
@@ -158,7 +187,9 @@ def margin(ax: Axes, texts: Iterable[str]) -> None:
         ax.annotate(text, (1, y), (6, 0), va="center", fontsize="small", **at)
 
 
-def legend(ax: Axes, handles: Sequence[Any], labels: Iterable[Hashable], title: Any = None) -> None:
+def legend(
+    ax: Axes, handles: Sequence[Artist], labels: Iterable[Hashable], title: Hashable = None
+) -> None:
     """A legend beside the axes, where it hides nothing."""
     ax.legend(
         handles,
@@ -175,12 +206,12 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Iterable[Hashable], title: 
     )
 
 
-def dot(color: Any) -> Line2D:
+def dot(color: ColorType) -> Line2D:
     """A legend's key."""
     return Line2D([], [], color=color, marker="o", linestyle="", markersize=5)
 
 
-def colorbar(ax: Axes, mappable: Any, label: str) -> Any:
+def colorbar(ax: Axes, mappable: ScalarMappable, label: str) -> Colorbar:
     """A slim colour bar that belongs to `ax`, so that the figure's other axes do not move."""
     height = min(4 * ax.figure.dpi / ax.bbox.height, 1)
     inset = ax.inset_axes((1.03, 1 - height, 0.025, height))
@@ -196,14 +227,12 @@ def contribution(result: Explanation, kind: str = "Contribution", width: int = 6
     return plain(f"{kind} to the {words.scale(result)}", width, lines=4)
 
 
-def scale(result: Explanation) -> str:
+def scale(result: Result) -> str:
     """An axis label for predictions themselves."""
     return plain(words.capital(words.scale(result)), width=50, lines=3)
 
 
-def covers(
-    result: Explanation, prob: float, marks: str = "Lines are", sampling: Sampling | None = None
-) -> str:
+def intervals(result: Result, prob: float, marks: str, sampling: Sampling | None) -> str:
     """A caption's sentence on what the intervals cover. `marks` is how it begins.
 
     Intervals of averages have a `sampling`.
@@ -217,10 +246,16 @@ def covers(
     return "Plug-in estimate, without intervals."
 
 
+def covers(
+    result: Result, prob: float, marks: str = "Lines are", sampling: Sampling | None = None
+) -> str:
+    """The sentence on `intervals`, and what any reference rows or mediator assume."""
+    return " ".join([intervals(result, prob, marks, sampling), *descriptions.assumptions(result)])
+
+
 def heading(result: Explanation, topic: str) -> str:
     """What a plot shows, and of which kind of values."""
-    kind = words.title(result)
-    return f"{topic}: {kind[0].lower()}{kind[1:]}"
+    return f"{topic}: {words.uncapitalised(words.title(result))}"
 
 
 def row_heading(row: Explanation) -> str:
@@ -234,48 +269,12 @@ def row_name(row: Explanation) -> str:
 
 def finish(ax: Axes, title: str, xlabel: str | None, *caption: str) -> Axes:
     """Add the title, the x label (already `plain`) and the caption's sentences."""
-    ax.set_title(plain(title, width=64), fontsize="medium", fontweight="bold")
+    ax.set_title(plain(title, width=64, lines=3), fontsize="medium", fontweight="bold")
     if xlabel:
         ax.set_xlabel(xlabel)
-    ax.add_artist(Caption(ax, " ".join(filter(None, caption))))
+    text, figure = " ".join(filter(None, caption)), ax.get_figure(root=True)
+    ax.add_artist(Caption(ax, _printable(text).replace("$", r"\$"), MUTED))
+    if figure is not None and isinstance(figure.get_layout_engine(), _Layout):
+        extra_lines = max(len(text) / _CAPTION_LETTERS - _CAPTION_LINES, 0)
+        figure.set_figheight(figure.get_figheight() + 0.16 * extra_lines)
     return ax
-
-
-class Caption(Annotation):
-    """Small print under the axes, wrapped to whatever width they end up with.
-
-    Its `gid` is "caption", by which users can find and remove it.
-    """
-
-    def __init__(self, ax: Axes, text: str) -> None:
-        self.words = _printable(text).replace("$", r"\$")
-        super().__init__(
-            self.words,
-            (0.5, 0),
-            (0, -7),
-            xycoords=(ax.transAxes, ax.xaxis.label if ax.axison else ax.transAxes),
-            textcoords="offset points",
-            annotation_clip=False,
-            ha="center",
-            va="top",
-            fontsize="small",
-            color=MUTED,
-            clip_on=False,
-            gid="caption",
-        )
-
-    def update_positions(self, renderer: Any) -> None:
-        assert self.axes is not None
-        letter = renderer.points_to_pixels(self.get_fontsize()) * _LETTER_WIDTH
-        self.set_text(textwrap.fill(self.words, max(int(self.axes.bbox.width / letter), 40)))
-        super().update_positions(renderer)
-
-
-def cell(value: Any) -> str:
-    """A feature's value, in short."""
-    if pd.isna(value) is True:
-        return "missing"
-    if isinstance(value, float | np.floating):
-        text = f"{value:,.0f}" if 1e3 <= abs(float(value)) < 1e9 else f"{value:.4g}"
-        return text.replace("-", "\N{MINUS SIGN}", int(value < 0))
-    return words.label(value)

@@ -1,17 +1,20 @@
-"""The pieces of a page, and their HTML. They hold plain text, which the templates escape."""
+"""The elements of a page, and their HTML. They hold plain text, which the templates escape."""
 
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import pandas as pd
 
 from probshap.results import words
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Element:
     """`kind` names the part of `elements.html` that shows `content`."""
 
     kind: str
-    content: Any
+    content: str | list[str] | dict[str, object]
     label: str = ""
 
 
@@ -36,7 +39,7 @@ def bullets(texts: Iterable[str], kind: str = "bullets") -> Element:
     return Element(kind, list(texts))
 
 
-def table(head: Sequence[str], lines: Iterable[Sequence[Any]], texts: int = 1) -> Element:
+def table(head: Sequence[str], lines: Iterable[Sequence[Hashable]], texts: int = 1) -> Element:
     """A table whose first `texts` columns are words, and the others numbers."""
     cells = [[words.label(cell) for cell in line] for line in lines]
     return Element("table", {"head": head, "lines": cells, "texts": texts})
@@ -45,7 +48,7 @@ def table(head: Sequence[str], lines: Iterable[Sequence[Any]], texts: int = 1) -
 def frame_table(frame: pd.DataFrame, most: int = 20) -> Element:
     """The first lines of a DataFrame."""
 
-    def show(value: Any) -> Any:
+    def show(value: Hashable) -> Hashable:
         return words.number(value) if isinstance(value, float) else value
 
     shown = frame.head(most).reset_index()
@@ -54,8 +57,8 @@ def frame_table(frame: pd.DataFrame, most: int = 20) -> Element:
     return table(list(map(str, shown.columns)), lines + rest, frame.index.nlevels)
 
 
-def picture(label: str, plot: Callable[..., Any], *args: Any, **options: Any) -> Element:
-    """A plot as an SVG image in a data address. Its text is left for the browser to set."""
+def picture(label: str, plot: Callable[..., "Axes"], *args: Any, **options: Any) -> Element:
+    """A plot as an SVG image in a data URL. Its text is left for the browser to set."""
     import matplotlib.style
 
     from probshap.plots import style

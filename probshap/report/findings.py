@@ -70,7 +70,8 @@ class Findings:
 
     @cached_property
     def _chances(self) -> list[str]:
-        if not self.result.has_posterior or (draws := self.sizes.draws) is None:
+        draws = self.sizes.draws
+        if not self.result.has_posterior or draws is None:
             return []
         ahead = chances_ahead(self.sizes, float(tables.rounding(self.result).mean())).diagonal(1)
         return [*("" if np.isnan(p) else words.chance(p, len(draws)) for p in ahead), ""]
@@ -109,7 +110,8 @@ class Findings:
 
         columns = player_cells(self.result)
         for name, j in zip(self.names[:5], self.order, strict=False):
-            levels = None if (cells := columns[j]) is None else as_levels(cells)
+            cells = columns[j]
+            levels = None if cells is None else as_levels(cells)
             if levels is None or len(levels.categories) != 2:
                 continue
             known = (levels.codes >= 0) & self.result.mask[:, j]
@@ -153,9 +155,10 @@ def reasons_table(result: Explanation, prob: float) -> Element:
         values = tables.cells(row).map(lambda array: array[..., 0, :])
         means = dict(zip(result.players, figures(values, prob, signed=True), strict=True))
         text, chance = "none", ""
-        if (own := reasons.get(i)) is not None:
-            text = ", ".join(f"{words.label(name)} ({means[name][0]})" for name in own["feature"])
-            chance = words.chance(own["prob_order"].iloc[-1], draws) if result.has_posterior else ""
+        if i in reasons:
+            top = reasons[i]
+            text = ", ".join(f"{words.label(name)} ({means[name][0]})" for name in top["feature"])
+            chance = words.chance(top["prob_order"].iloc[-1], draws) if result.has_posterior else ""
         prediction = plot_data.ends(row)[1]
         lower, upper = prediction.bounds(prob)
         size = np.abs(values.mean).max()
@@ -165,7 +168,7 @@ def reasons_table(result: Explanation, prob: float) -> Element:
     head = [
         "Row",
         "Strongest reasons",
-        words.capital(words.quantity(result)),
+        words.sum_name(result),
         "Chance of this order",
     ]
     head = head if result.has_posterior else head[:-1]

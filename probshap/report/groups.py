@@ -98,14 +98,14 @@ class GroupSection:
 
     def _name(self, group: int) -> str:
         label, column = self.groups.text(group), self.groups.name
-        speaks = column is None or isinstance(self.groups.labels[group], str)
-        return words.quoted(label if speaks else f"{words.label(column)} = {words.label(label)}")
+        is_clear = column is None or isinstance(self.groups.labels[group], str)
+        return words.quoted(label if is_clear else f"{words.label(column)} = {words.label(label)}")
 
 
 def choose_groups(
     groups: Groups, against: Hashable, sampling: Sampling, hidden_owners: np.ndarray
 ) -> list[int]:
-    """The largest groups that give no one away, with the one to compare against first.
+    """The largest groups that reveal no individual, with the one to compare against first.
 
     `hidden_owners` has each row's individual, or -1 for a row that may be shown. The groups that
     are left out must together be large enough as well, since their mean follows from the others'.

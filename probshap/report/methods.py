@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from probshap.report import elements
+from probshap.report.analysis import Analysis
 from probshap.report.elements import Element
+from probshap.report.references import cited
 from probshap.results import Explanation, Sensitivity, descriptions, words
 from probshap.results.sampling import Sampling
 from probshap.results.steps import components
@@ -40,62 +42,30 @@ _SCALES = {
     "log": "Values are on the log scale, so a value's exponential is a ratio.",
 }
 _CONVERGENCE = {"r_hat": "largest R-hat", "ess_bulk": "smallest bulk effective sample size"}
-_REFERENCES = {
-    "Aas et al. 2021": "Aas, K., Jullum, M. and Løland, A. (2021). Explaining individual "
-    "predictions when features are dependent: more accurate approximations to Shapley values. "
-    "Artificial Intelligence 298, 103502.",
-    "Frye et al. 2020": "Frye, C., Rowat, C. and Feige, I. (2020). Asymmetric Shapley values: "
-    "incorporating causal knowledge into model-agnostic explainability. Advances in Neural "
-    "Information Processing Systems 33.",
-    "Heskes et al. 2020": "Heskes, T., Sijben, E., Bucur, I. G. and Claassen, T. (2020). Causal "
-    "Shapley values: exploiting causal knowledge to explain individual predictions of complex "
-    "models. Advances in Neural Information Processing Systems 33.",
-    "Hoffman and Gelman 2014": "Hoffman, M. D. and Gelman, A. (2014). The No-U-Turn Sampler: "
-    "adaptively setting path lengths in Hamiltonian Monte Carlo. Journal of Machine Learning "
-    "Research 15, 1593\N{EN DASH}1623.",
-    "Kumar et al. 2019": "Kumar, R., Carroll, C., Hartikainen, A. and Martin, O. (2019). ArviZ: a "
-    "unified library for exploratory analysis of Bayesian models in Python. Journal of Open Source "
-    "Software 4(33), 1143.",
-    "Lundberg and Lee 2017": "Lundberg, S. M. and Lee, S.-I. (2017). A unified approach to "
-    "interpreting model predictions. Advances in Neural Information Processing Systems 30.",
-    "Phan et al. 2019": "Phan, D., Pradhan, N. and Jankowiak, M. (2019). Composable effects for "
-    "flexible and accelerated probabilistic programming in NumPyro. arXiv:1912.11554.",
-    "Rubin 1981": "Rubin, D. B. (1981). The Bayesian bootstrap. The Annals of Statistics 9(1), "
-    "130\N{EN DASH}134.",
-    "Shapley 1953": "Shapley, L. S. (1953). A value for n-person games. In Contributions to the "
-    "Theory of Games II, 307\N{EN DASH}317. Princeton University Press.",
-}
 
 
-def methods(
-    result: Explanation, sampling: Sampling, sensitivity: Sensitivity | None, grouped: bool
-) -> Iterator[Element]:
-    paragraphs = _paragraphs(result, sampling, sensitivity, grouped)
+def methods(analysis: Analysis, grouped: bool) -> Iterator[Element]:
+    paragraphs = _paragraphs(analysis, grouped)
     yield from map(elements.paragraph, paragraphs)
     yield elements.heading("References")
-    yield elements.bullets(_references(paragraphs), "references")
+    yield elements.bullets(cited(paragraphs), "references")
 
 
-def methods_text(
-    result: Explanation, sampling: Sampling, sensitivity: Sensitivity | None, grouped: bool
-) -> str:
-    paragraphs = _paragraphs(result, sampling, sensitivity, grouped)
-    return "\n\n".join([*paragraphs, "\n".join(["References", *_references(paragraphs)])])
+def methods_text(analysis: Analysis, grouped: bool) -> str:
+    paragraphs = _paragraphs(analysis, grouped)
+    return "\n\n".join([*paragraphs, "\n".join(["References", *cited(paragraphs)])])
 
 
-def _paragraphs(
-    result: Explanation, sampling: Sampling, sensitivity: Sensitivity | None, grouped: bool
-) -> list[str]:
+def _paragraphs(analysis: Analysis, grouped: bool) -> list[str]:
+    result = analysis.result
     paragraphs = [
-        " ".join(_estimand(result)),
-        " ".join([*_feature_model(result), *_convergence(result), _missing(result)]),
-        " ".join([*_computation(result), *_averages(result, sampling, grouped)]),
+        [*_estimand(result)],
+        [*_mediators(result), *_interactions(result), *_counterfactuals(analysis)],
+        [*_feature_model(result), *_convergence(result), _missing(result)],
+        [*_computation(result), *_averages(result, analysis.sampling, grouped)],
+        [] if analysis.sensitivity is None else [_sensitivity(analysis.sensitivity)],
     ]
-    return paragraphs if sensitivity is None else [*paragraphs, _sensitivity(sensitivity)]
-
-
-def _references(paragraphs: list[str]) -> list[str]:
-    return [full for key, full in _REFERENCES.items() if any(key in text for text in paragraphs)]
+    return [" ".join(sentences) for sentences in paragraphs if sentences]
 
 
 def _estimand(result: Explanation) -> Iterator[str]:
@@ -104,7 +74,7 @@ def _estimand(result: Explanation) -> Iterator[str]:
     if settings["asymmetric"]:
         sources.append("Frye et al. 2020")
     yield (
-        f"We computed {title[0].lower()}{title[1:]} ({'; '.join(sources)}) of the "
+        f"We computed {words.uncapitalised(title)} ({'; '.join(sources)}) of the "
         f"model's {words.scale(result)} ({settings['predictor']}) for {words.rows(result)}, "
         f"with probshap {result.versions.get('probshap', '')} and seed {settings['seed']}."
     )
@@ -112,9 +82,47 @@ def _estimand(result: Explanation) -> Iterator[str]:
         yield _SCALES[settings["scale"]]
     else:
         yield f"Values are in the units of the {words.scale(result)}."
+    if settings.get("reference_rows"):
+        yield f"The base value was the {words.reference_prediction(result)}."
+        if settings["kind"] != "marginal":
+            yield (
+                "Unknown features took the values that they would have had in a reference row, had "
+                f"the known ones been set. This assumes that a row {descriptions.KEEPS_NOISE}."
+            )
     yield from _graph(result)
     if result.direct is not None:
         yield "Each value was split into direct and indirect parts (Heskes et al. 2020)."
+
+
+def _mediators(result: Explanation) -> Iterator[str]:
+    mediators = result.settings.get("mediators")
+    if not mediators or result.settings["part"] not in ("total", "through"):
+        return
+    names = (
+        words.label(name) if columns == [name] else f"{words.label(name)} ({words.series(columns)})"
+        for name, columns in mediators.items()
+    )
+    each = "each of " if len(mediators) > 1 else ""
+    yield (
+        f"We computed the part of each value that passes through {each}{words.series(names, 100)}: "
+        "what a feature's contribution loses when the mediator is held at the value that it had "
+        f"before the feature became known. {descriptions.MEDIATION}"
+    )
+
+
+def _interactions(result: Explanation) -> Iterator[str]:
+    if result.has_interactions:
+        yield (
+            "For each pair of features we computed the Shapley interaction index (Grabisch and "
+            "Roubens 1999) of the same game. We report half of it, which is the share of each of "
+            "the two features, and call the rest of a feature's value its main effect."
+        )
+
+
+def _counterfactuals(analysis: Analysis) -> Iterator[str]:
+    for each in analysis.counterfactuals:
+        yield f"We computed counterfactuals for {words.rows(each)}, with {each.condition}."
+    yield from dict.fromkeys(each.assumption for each in analysis.counterfactuals)
 
 
 def _graph(result: Explanation) -> Iterator[str]:
@@ -124,7 +132,8 @@ def _graph(result: Explanation) -> Iterator[str]:
         if text := settings["graph_text"]:
             yield f"The assumed causal structure was: {text}."
         return
-    if ordered := graph["parents"] is None and len(parts) > 1:
+    ordered = graph["parents"] is None and len(parts) > 1
+    if ordered:
         stages = "; then ".join(words.series(part.members, 100) for part in parts)
         yield f"We assumed a causal order, in which each stage may cause all later ones: {stages}."
     elif graph["parents"] is not None:
@@ -147,7 +156,13 @@ def _feature_model(result: Explanation) -> Iterator[str]:
     family = _FAMILIES.get(name, f"the feature model {words.quoted(name)}")
     if inference is None:
         family = family.partition(", under ")[0] + ", whose parameters were taken as known"
-    yield f"Unknown features were drawn from {family}."
+    if settings.get("reference_rows") and settings["kind"] == "marginal":
+        yield "Unknown features were taken from the reference rows."
+        return
+    if settings.get("reference_rows"):
+        yield f"The features were modelled by {family}."
+    else:
+        yield f"Unknown features were drawn from {family}."
     if stated := settings.get("stated_mechanisms"):
         yield (
             f"For {words.series(stated, 100)} we stated the mechanism ourselves, and sampled the "
@@ -209,12 +224,16 @@ def _computation(result: Explanation) -> Iterator[str]:
     settings, error = result.settings, words.number(rms(result.mc_error[result.mask]))
     per_draw = " in every posterior draw" if result.has_posterior else ""
     per_draw = "" if settings["family"] == "the table's rows" else per_draw
-    yield (
-        f"We {'sampled' if settings['coalitions_sampled'] else 'enumerated'} "
-        f"{words.count(settings['coalitions'], 'coalition')}, with a mean of "
-        f"{words.count(settings['samples'], 'sample')} each{per_draw}; the root mean square "
-        f"numerical error was {error}."
-    )
+    if settings.get("coalitions"):
+        effort = (
+            f"We {'sampled' if settings['coalitions_sampled'] else 'enumerated'} "
+            f"{words.count(settings['coalitions'], 'coalition')}, with a mean of "
+            f"{words.count(settings['samples'], 'sample')} each{per_draw}"
+        )
+    else:
+        rows = words.count(settings["samples"], "background row")
+        effort = f"We computed the values in closed form from the trees and {rows}"
+    yield f"{effort}; the root mean square numerical error was {error}."
     if path := settings.get("predictor_path"):
         yield f"The model was evaluated by {path.rstrip('.')}."
     if versions := settings.get("predictor_draws"):

@@ -1,4 +1,4 @@
-"""What a sensitivity analysis of one output shows, in sentences and tables."""
+"""The report's section on a sensitivity analysis of one output."""
 
 from collections.abc import Hashable
 
@@ -69,13 +69,13 @@ class SensitivitySection:
         return [*by_feature, self._by_case()] if len(self.cases.results) > 1 else []
 
     def _by_feature(self) -> Element:
-        own, lines = next(iter(self.figures.values())), []
+        main, lines = next(iter(self.figures.values())), []
         for line in self.summary.itertuples():
             ends = (self.figures[k][line.Index] for k in (line.lowest_under, line.highest_under))
             ranks = map(str, sorted({line.best_rank, line.worst_rank}))
             signs = map(words.share, (line.sign_holds, line.sign_flips))
             span = " to ".join(dict.fromkeys(ends))
-            lines.append([line.Index, own[line.Index], span, " to ".join(ranks), *signs])
+            lines.append([line.Index, main[line.Index], span, " to ".join(ranks), *signs])
         head = [
             "Feature",
             f"Mean absolute value in these {self.rows}",

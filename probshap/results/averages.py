@@ -2,16 +2,15 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from probshap.common.checks import require_flag, require_share, shown
 from probshap.results import tables
-from probshap.results.datatree import flat_index
 from probshap.results.intervals import Posterior
-from probshap.results.sampling import Groups, Sampling, read_groups, read_sampling
+from probshap.results.sampling import Groups, PerRow, Sampling, read_groups, read_sampling
 
 if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
@@ -20,26 +19,25 @@ _NEAR_ZERO = 4
 """Further from zero than this many numerical errors, noise does not bias an absolute value."""
 
 
-def average(result: "Explanation", sampling: Sampling, absolute: bool = True) -> Posterior:
-    """Each player's mean absolute value, or its mean, over the rows that have it."""
-    return weighted_mean(tables.cells(result), tables.cell_mask(result), sampling, absolute)
+def average(
+    result: "Explanation", sampling: Sampling, absolute: bool = True, draws: bool = True
+) -> Posterior:
+    """Each player's mean absolute value, or its mean, over the rows that have it.
+
+    With `draws=False` only the posterior means are read, which is quick and nearly the same.
+    """
+    cells = tables.cells(result) if draws else replace(tables.cells(result), draws=None)
+    return weighted_mean(cells, tables.cell_mask(result), sampling, absolute)
 
 
-def sizes(result: "Explanation") -> np.ndarray:
+def sizes(result: "Explanation", draws: bool = True) -> np.ndarray:
     """The importances alone, with equal weights."""
-    return average(result, read_sampling(result, population=False)).mean
+    return average(result, read_sampling(result, population=False), draws=draws).mean
 
 
-def quick_sizes(result: "Explanation") -> np.ndarray:
-    """Nearly `sizes`, without reading the draws. It serves to order the features."""
-    means, sampling = (
-        replace(tables.cells(result), draws=None),
-        read_sampling(result, population=False),
-    )
-    return weighted_mean(means, tables.cell_mask(result), sampling, absolute=True).mean
-
-
-def weighted_mean(cells: Posterior, mask: Any, sampling: Sampling, absolute: bool) -> Posterior:
+def weighted_mean(
+    cells: Posterior, mask: np.ndarray | bool, sampling: Sampling, absolute: bool
+) -> Posterior:
     """From (rows, ...) to the mean over the rows where `mask` holds, taken within each draw."""
     shares = _shares(cells, mask, sampling)
     bias = _noise_bias(cells, mask) if absolute else np.zeros_like(cells.mean)
@@ -47,8 +45,9 @@ def weighted_mean(cells: Posterior, mask: Any, sampling: Sampling, absolute: boo
     if cells.draws is not None:
         draws = np.zeros((len(cells.draws), *cells.mean.shape[1:]))
         for rows, block in tables.blocks(cells.draws):
-            used: Any = rows
-            if not (counted := sampling.weights[rows] > 0).all():
+            used: slice | np.ndarray = rows
+            counted = sampling.weights[rows] > 0
+            if not counted.all():
                 block, used = block.compress(counted, axis=1), np.flatnonzero(counted) + rows.start
             if absolute:
                 block = block - bias[used]
@@ -64,15 +63,15 @@ def weighted_mean(cells: Posterior, mask: Any, sampling: Sampling, absolute: boo
     return replace(found, influence=influence, clusters=clusters)
 
 
-def _shares(cells: Posterior, mask: Any, sampling: Sampling) -> np.ndarray:
-    """Each cell's part in its column's mean."""
+def _shares(cells: Posterior, mask: np.ndarray | bool, sampling: Sampling) -> np.ndarray:
+    """Each value's weight in its column's mean."""
     shape = cells.mean.shape
     weights = np.broadcast_to(sampling.weights.reshape(-1, *[1] * (len(shape) - 1)) * mask, shape)
     total = weights.sum(axis=0)
     return weights / np.where(total > 0, total, 1)
 
 
-def _noise_bias(cells: Posterior, mask: Any) -> np.ndarray:
+def _noise_bias(cells: Posterior, mask: np.ndarray | bool) -> np.ndarray:
     """What to take from each value so that numerical noise does not inflate its size.
 
     Noise adds its variance to the mean square. So each column's values near zero are shrunk by one
@@ -91,10 +90,10 @@ def _jackknife(
 
     Also the number of clusters. With only one, the terms are NaN.
     """
-    moved, held = (_sum_by(array, clusters) for array in (shares * residuals, shares))
-    count = np.count_nonzero(held, axis=0)
+    moved, weight = (_sum_by(array, clusters) for array in (shares * residuals, shares))
+    count = np.count_nonzero(weight, axis=0)
     scale = np.sqrt(np.where(count > 1, (count - 1) / np.maximum(count, 1), np.nan))
-    return scale * moved / np.maximum(1 - held, 1e-12), count
+    return scale * moved / np.maximum(1 - weight, 1e-12), count
 
 
 def _sum_by(array: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -112,7 +111,7 @@ def means_by_group(
         draws = None if cells.draws is None else cells.draws[:, rows]
         part = sampling.take(rows)
         found = weighted_mean(
-            Posterior(cells.mean[rows], draws, cells.error[rows]), 1, part, absolute
+            Posterior(cells.mean[rows], draws, cells.error[rows]), True, part, absolute
         )
         if found.influence is not None:
             absent = sampling.clusters.max() - part.clusters.max()
@@ -121,23 +120,64 @@ def means_by_group(
     return Posterior.stack(means)
 
 
-def importance(result: "Explanation", prob: float, by: Any, sampling: Sampling) -> pd.DataFrame:
+def importance(
+    result: "Explanation",
+    prob: float = 0.95,
+    *,
+    by: PerRow | None = None,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
+    population: bool = True,
+) -> pd.DataFrame:
+    """As `summary`, for each player's mean absolute value over the rows, largest first.
+
+    The mean is taken within each draw, and corrected for the upward bias of numerical noise.
+
+    Parameters
+    ----------
+    by
+        Groups, each of which gets its own lines under the level `group`. Like `weights` and
+        `clusters`, it is a column's name, a Series (matched by label) or a value for each row.
+    weights
+        Survey weights: how many of the population each row stands for.
+    clusters
+        Labels of the units that were sampled, such as households. By default, `owners`.
+    population
+        Whether the rows are a sample, so that `sd` and the bounds allow for how other rows
+        would differ. With False, or with one row, these rows are all that there is.
+    """
+    sampling = read_sampling(result, weights, clusters, population)
     require_share("prob", prob)
     if by is None:
-        return _ranked(result, average(result, sampling), prob)
+        return ranked(result, average(result, sampling), prob)
     groups = read_groups(result, by)
-    samplings = groups.samplings(sampling)
-    each = [_ranked(result, average(result, own), prob) for own in samplings.values()]
-    table, present = pd.concat(each), list(samplings)
-    labels = flat_index(groups.labels[present].tolist(), "group").repeat(len(each[0]))
-    levels = [table.index.get_level_values(k) for k in range(table.index.nlevels)]
-    return table.set_axis(pd.MultiIndex.from_arrays([labels, *levels]))
+    each = {
+        groups.labels[k]: ranked(result, average(result, group), prob)
+        for k, group in groups.samplings(sampling).items()
+    }
+    return tables.stacked(each, "group")
 
 
 def contrast(
-    result: "Explanation", prob: float, sides: tuple[Sampling, Sampling], absolute: bool
+    result: "Explanation",
+    by: PerRow,
+    a: Hashable,
+    b: Hashable,
+    *,
+    absolute: bool = False,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
+    population: bool = True,
+    prob: float = 0.95,
 ) -> pd.DataFrame:
-    return _ranked(result, gap(result, sides, absolute), require_share("prob", prob))
+    """For each player, its mean value in group `a` less that in group `b`, largest first.
+
+    The means add up to the gap in mean prediction between the groups. With `absolute`, they
+    are differences in importance. The table and the other arguments are as in `importance`.
+    """
+    sampling = read_sampling(result, weights, clusters, population)
+    sides = two_groups(read_groups(result, by), a, b, sampling)
+    return ranked(result, gap(result, sides, absolute), require_share("prob", prob))
 
 
 def two_groups(
@@ -179,24 +219,25 @@ def prediction_gap(result: "Explanation", sides: tuple[Sampling, Sampling]) -> P
 def _gap_error(cells: Posterior, weights: np.ndarray, population: bool) -> np.ndarray:
     """The numerical error of a weighted sum of values in which shared errors partly cancel.
 
-    It is the worst of these cases: the error is the same in all rows; it follows the feature's own
-    values; it follows those of any feature; or it is independent between rows. The spread over a
-    population's rows already holds the last.
+    It is the worst of four cases: the error is the same in all rows; it is proportional to the
+    feature's own values; it is proportional to any feature's values; or it is independent between
+    rows. The variance over a population's rows already includes the last.
     """
     used = weights != 0
     size, noise = (np.square(array * used).sum(axis=0) for array in (cells.mean, cells.error))
     patterns = cells.mean / np.sqrt(np.where(size > 0, size, np.inf))
-    follows = np.einsum("rj...,rk...->jk...", weights, patterns, optimize=True)
+    projections = np.einsum("rj...,rk...->jk...", weights, patterns, optimize=True)
     cases = [
         (weights * cells.error).sum(axis=0),
-        np.sqrt(noise) * np.einsum("jj...->j...", follows),
-        np.sqrt(noise * np.square(follows).mean(axis=1)),
+        np.sqrt(noise) * np.einsum("jj...->j...", projections),
+        np.sqrt(noise * np.square(projections).mean(axis=1)),
     ]
     if not population:
         cases.append(np.sqrt(np.square(weights * cells.error).sum(axis=0)))
     return np.abs(cases).max(axis=0)
 
 
-def _ranked(result: "Explanation", means: Posterior, prob: float) -> pd.DataFrame:
+def ranked(result: "Explanation", means: Posterior, prob: float) -> pd.DataFrame:
+    """A table of one average for each player, largest first."""
     table = tables.table(means.columns(prob), result, "feature")
     return table.sort_values("mean", key=abs, ascending=False, kind="stable")

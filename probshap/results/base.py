@@ -58,7 +58,7 @@ class Result:
 
     @property
     def has_posterior(self) -> bool:
-        """Whether there are draws, and something uncertain for them to differ by."""
+        """Whether there are draws, and a source of uncertainty that makes them differ."""
         return self.draw_array is not None and bool(self.settings.get("covers"))
 
     @property
@@ -70,6 +70,13 @@ class Result:
         or else in the first.
         """
         return TableSample(self.table, self.settings).owners
+
+    @property
+    def diagnostics(self) -> pd.DataFrame | None:
+        node = self.tree.children.get("diagnostics")
+        if node is None:
+            return None
+        return pd.DataFrame({k: v.data for k, v in node.variables.items()}, self.table.index)
 
     def take(self, positions: npt.ArrayLike | slice) -> Self:
         """The rows at some positions: a list, a slice or a mask."""
@@ -90,7 +97,7 @@ class Result:
         return for_arviz(self)
 
     def labelled(self, array: np.ndarray | None, *dims: str) -> "xr.DataArray | None":
-        """An array with these dimensions, and `output` if there are several, under our labels."""
+        """An array with these dimensions, and `output` if there are several, with its labels."""
         import xarray as xr
 
         if array is None:

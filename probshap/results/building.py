@@ -9,7 +9,7 @@ import pandas as pd
 
 from probshap.engine import Outcome
 from probshap.results.counterfactual import Counterfactual
-from probshap.results.datatree import lay_out, make_tree
+from probshap.results.datatree import lay_out, make_tree, with_zero_base
 from probshap.results.explanation import Explanation
 from probshap.results.settings import Settings
 
@@ -59,11 +59,12 @@ def build_explanation(
     variables = lay_out(total)
     start = count + 1
     if decomposed:
-        direct, indirect = cells(start, count), cells(start + count, count)
+        direct, indirect = cells(start, count), with_zero_base(cells(start + count, count))
         start += 2 * count
-        shift = indirect["values"].sum(axis=1)
-        direct |= {"base_values": base["values"], "predictions": predictions - shift}
-        indirect |= {"base_values": np.zeros_like(shift), "predictions": shift}
+        direct |= {
+            "base_values": base["values"],
+            "predictions": predictions - indirect["predictions"],
+        }
         variables |= lay_out(direct, "direct") | lay_out(indirect, "indirect")
     if interactions:
         pairs = math.comb(count + 1, 2)

@@ -1,13 +1,14 @@
 """Several explanations of the same rows, side by side."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from probshap.common.checks import listing, require_choice, require_share, shown
-from probshap.results import averages, tables, words
+from probshap.common.checks import require_choice, require_share, shown
+from probshap.results import averages, descriptions, tables, words
+from probshap.results.alignment import aligned
 from probshap.results.datatree import flat_index
 from probshap.results.explanation import Explanation
 from probshap.results.intervals import Posterior
@@ -59,7 +60,7 @@ class Comparison:
                 f"{'an empty one' if isinstance(results, Mapping) else type(results).__name__}."
             )
         first = next(iter(results.values()))
-        self.results = {label: _aligned(label, each, first) for label, each in results.items()}
+        self.results = {label: aligned(label, each, first) for label, each in results.items()}
         self.reference = first
         self.feature_names = list({name: 0 for each in results.values() for name in each.players})
 
@@ -71,12 +72,13 @@ class Comparison:
         return ComparisonPlots(self)
 
     def summary(self) -> pd.DataFrame:
-        """A line for each result, set against the reference on the features that both have.
+        """A line for each result, compared with the reference on the features that both have.
 
         `difference` is the root mean square difference, and `sign_flips` the share of values whose
         signs are opposite beyond numerical error. `rank_changes` counts the features that change
         places in importance. `paired` says whether `differences` has intervals. `msev` and
         `msev_error` are given for conditional results that share predictions and coalitions.
+        If any result was computed with `reference=`, `reference_rows` counts those rows.
         """
         values, signs = self.stack(lambda result: result.values), self.stack(tables.signs)
         sizes, lines = self.sizes(), []
@@ -90,6 +92,8 @@ class Comparison:
                     "sign_flips": np.mean((signs[i] * signs[0])[:, both] < 0),
                     "rank_changes": np.count_nonzero(np.diff(rank(sizes[[0, i]][:, both]), axis=0)),
                 }
+            if any(each.settings.get("reference_rows") for each in self.results.values()):
+                line["reference_rows"] = result.settings.get("reference_rows", 0)
             line["paired"] = share_draws(result, self.reference)
             lines.append(line | {"seconds": result.settings.get("seconds")})
         summary = pd.DataFrame(lines, flat_index(list(self.results), "result"))
@@ -148,12 +152,12 @@ class Comparison:
         return pd.DataFrame(columns | {"gap": gaps.mean(), "gap_error": gaps.sem()}, dtype=float)
 
     def stack(self, read: Callable[[Explanation], np.ndarray]) -> np.ndarray:
-        """From each result's (rows, own features, ...) to (results, rows, all features, ...)."""
+        """From each result's (rows, its features, ...) to (results, rows, all features, ...)."""
         spread = []
         for result in self.results.values():
-            own = read(result)
-            whole = np.full((len(own), len(self.feature_names), *own.shape[2:]), np.nan)
-            whole[:, [self.feature_names.index(name) for name in result.players]] = own
+            array = read(result)
+            whole = np.full((len(array), len(self.feature_names), *array.shape[2:]), np.nan)
+            whole[:, [self.feature_names.index(name) for name in result.players]] = array
             spread.append(whole)
         return np.array(spread)
 
@@ -173,7 +177,7 @@ class Comparison:
     def pair(
         self, label: str | None, reference: str | None
     ) -> tuple[Explanation, Explanation, list[Hashable], list[list[int]]]:
-        """Two results, the features that they share, and where each keeps them."""
+        """Two results, the features that they share, and their positions in each."""
         label, reference = self.labels(label, reference)
         a, b = self.results[label], self.results[reference]
         names = [name for name in b.players if _same_player(a, b, name)]
@@ -187,12 +191,15 @@ class Comparison:
 
     def __repr__(self) -> str:
         table = self.summary().dropna(axis=1, how="all")
-        return f"{self._heading()}\n{table.to_string(float_format='{:.4g}'.format)}"
+        heading = descriptions.printed(self._heading(), assumptions(self))
+        return f"{heading}\n{table.to_string(float_format='{:.4g}'.format)}"
 
     def _repr_html_(self) -> str:
         from probshap.report.notebook import table_html
 
-        return table_html(self._heading(), self.summary().dropna(axis=1, how="all"))
+        return table_html(
+            self._heading(), self.summary().dropna(axis=1, how="all"), assumptions(self)
+        )
 
     def _heading(self) -> str:
         rows, first = words.rows(self.reference), next(iter(self.results))
@@ -203,6 +210,25 @@ class Comparison:
         return tables.table(columns, self.reference, *dims, features=self.feature_names)
 
 
+def assumptions(comparison: Comparison) -> list[str]:
+    """What the results with reference rows or mediators mean, and whether their bases differ."""
+    results = comparison.results
+    lines = sentences_by_result(comparison, lambda each: " ".join(descriptions.assumptions(each)))
+    if len({each.settings.get("reference_hash") for each in results.values()}) > 1:
+        lines.append("The results start from different base values, so their sums differ too.")
+    return lines
+
+
+def sentences_by_result(comparison: Comparison, say: Callable[[Explanation], str]) -> list[str]:
+    """A text about each result: once if it is the same for all, or else after their labels."""
+    labels: dict[str, list[str]] = {}
+    for label, result in comparison.results.items():
+        labels.setdefault(say(result), []).append(label)
+    if len(labels) == 1:
+        return [text for text in labels if text]
+    return [f"{words.series(names)}: {words.uncapitalised(s)}" for s, names in labels.items() if s]
+
+
 def share_draws(a: Explanation, b: Explanation) -> bool:
     """Whether each draw of `a` rests on the same feature distribution as that draw of `b`."""
     if a.draw_array is None or b.draw_array is None:
@@ -210,15 +236,10 @@ def share_draws(a: Explanation, b: Explanation) -> bool:
     return all(a.settings.get(name) == b.settings.get(name) for name in _SOURCE_OF_DRAWS)
 
 
-def same_quantity(a: Explanation, b: Explanation) -> bool:
-    """Whether two results are on one scale, whatever their labels call it."""
-    return all(a.settings.get(name) == b.settings.get(name) for name in ("scale", "link"))
-
-
 def rank(sizes: np.ndarray) -> np.ndarray:
     """Places along the second axis: 1 for the largest, shared by ties, and NaN for NaN."""
-    slack = 1e-9 * np.nanmax(sizes, axis=1, keepdims=True)
-    larger = (sizes[:, None] > (sizes + slack)[:, :, None]).sum(axis=2)
+    tolerance = 1e-9 * np.nanmax(sizes, axis=1, keepdims=True)
+    larger = (sizes[:, None] > (sizes + tolerance)[:, :, None]).sum(axis=2)
     return np.where(np.isnan(sizes), np.nan, larger + 1)
 
 
@@ -237,48 +258,7 @@ def _same_game(a: Explanation, b: Explanation) -> bool:
     if not all(_same_player(a, b, name) for name in a.players | b.players):
         return False
     tried = [np.unique(c[a.feature_names].to_numpy(), axis=0) for c in (a.coalitions, b.coalitions)]
-    slack = 1e-6 * np.abs(a.predictions).max()
+    tolerance = 1e-6 * np.abs(a.predictions).max()
     return np.array_equal(tried[0], tried[1]) and np.allclose(
-        a.predictions, b.predictions, 0, slack
+        a.predictions, b.predictions, 0, tolerance
     )
-
-
-def _aligned(label: str, result: Any, first: Explanation) -> Explanation:
-    """`result`, with its rows in the order of `first`'s, if the two can be compared."""
-    if not isinstance(result, Explanation):
-        raise TypeError(
-            f"`results[{shown(label)}]` must be an Explanation, not {type(result).__name__}; "
-            "call the explainer on some rows first."
-        )
-    if result.outputs != first.outputs or not same_quantity(result, first):
-        raise ValueError(
-            f"`results[{shown(label)}]` explains the {words.scale(result)}, but the first "
-            f"result explains the {words.scale(first)}. Use the same `output`, `scale` and `link`."
-        )
-    own, wanted = result.table.index, first.table.index
-    if not own.equals(wanted):
-        order = own.get_indexer(wanted) if own.is_unique and wanted.is_unique else np.array([-1])
-        if len(own) != len(wanted) or (order < 0).any():
-            raise ValueError(
-                f"`results[{shown(label)}]` has the rows {listing(own, 3)}, but the first result "
-                f"has {listing(wanted, 3)}. Explain the same rows."
-            )
-        result = result.take(order)
-    for name in first.table.columns.intersection(result.table.columns):
-        if not _same_cells(first.table[name], result.table[name]):
-            raise ValueError(
-                f"`results[{shown(label)}]` and the first result differ in the column "
-                f"{shown(name)}. Explain the same rows."
-            )
-    return result
-
-
-def _same_cells(a: pd.Series, b: pd.Series) -> bool:
-    """Whether two columns agree. One model may take as codes what another takes as labels."""
-    numeric = [pd.api.types.is_numeric_dtype(cells) for cells in (a, b)]
-    if all(numeric):
-        x, y = (cells.to_numpy(float, na_value=np.nan) for cells in (a, b))
-        return np.allclose(x, y, rtol=1e-6, atol=0, equal_nan=True)
-    (first, ours), (second, theirs) = pd.factorize(a), pd.factorize(b)
-    spelled = any(numeric) or list(map(words.label, ours)) == list(map(words.label, theirs))
-    return spelled and np.array_equal(first, second)

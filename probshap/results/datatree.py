@@ -74,7 +74,7 @@ def make_tree(variables: Variables) -> "xr.DataTree":
         group, name = path.split("/")
         # Without `fastpath`, a memory map would become a plain array.
         groups.setdefault(group, {})[name] = xr.Variable(dims, array, fastpath=True)
-    return xr.DataTree.from_dict({group: xr.Dataset(own) for group, own in groups.items()})
+    return xr.DataTree.from_dict({group: xr.Dataset(members) for group, members in groups.items()})
 
 
 def variables(tree: "xr.DataTree") -> Variables:
@@ -90,9 +90,16 @@ def arrays(tree: "xr.DataTree", part: str = "") -> dict[str, Any]:
     """The arrays of the total or of a part, by their names in `LAYOUT`. Absent ones are None."""
     numbers = {path: array for path, (_, array) in variables(tree).items()}
     found = {field: numbers.get(place(field, part)) for field in LAYOUT}
-    if part and (base := numbers.get(place("base_draw_array"))) is not None:
+    base = numbers.get(place("base_draw_array"))
+    if part and base is not None:
         found["base_draw_array"] = base if part == "direct" else np.broadcast_to(0.0, base.shape)
     return found
+
+
+def with_zero_base(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """A part's arrays, with base values of zero and the sums of its values as predictions."""
+    total = cells["values"].sum(axis=1)
+    return {**cells, "base_values": np.zeros_like(total), "predictions": total}
 
 
 def flat_index(labels: Sequence[Hashable] | pd.Index, name: str) -> pd.Index:

@@ -1,4 +1,4 @@
-"""The explained rows' own cells, as plots and reports read them."""
+"""The explained rows' feature values, as numbers or as categories."""
 
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,9 @@ _LEAST_ROWS_FOR_FLAG = 5
 
 def player_cells(result: "Explanation") -> list[pd.Series | None]:
     """Each player's column of the table; None for a group, which has several."""
-    return [result.table[own[0]] if len(own) == 1 else None for own in result.players.values()]
+    return [
+        result.table[names[0]] if len(names) == 1 else None for names in result.players.values()
+    ]
 
 
 def as_levels(cells: pd.Series) -> pd.Categorical | None:

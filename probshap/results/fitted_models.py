@@ -10,7 +10,7 @@ import warnings
 import zlib
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -20,14 +20,18 @@ from probshap.common.files import replacing
 from probshap.families import FeatureModel, Step
 from probshap.families.fitting import FAMILIES, family_class, fit_training
 from probshap.results import json_encoding
-from probshap.results.netcdf import write_netcdf
+from probshap.results.netcdf import Check, write_netcdf
 from probshap.tables import Column, Schema, Training
 from probshap.tables.containers import Container, as_frame
+
+if TYPE_CHECKING:
+    import h5netcdf
+    import h5py
 
 FORMAT = 1
 MARK = "probshap_model_format"
 
-_BESIDE_TABLE = ("matrix", "weights", "clusters", "cluster_level", "alike")
+_TRAINING_FIELDS = ("matrix", "weights", "clusters", "cluster_level", "alike")
 
 
 def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
@@ -42,12 +46,12 @@ def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
         "options": options,
         "seed": seed,
         "table": _encode_table(training),
-        "training": {name: getattr(training, name) for name in _BESIDE_TABLE},
+        "training": {name: getattr(training, name) for name in _TRAINING_FIELDS},
         "steps": [[s.columns, s.parents, s.confounded] for s in getattr(features, "steps", ())],
     }
     text = zlib.compress(json.dumps(json_encoding.encode(record)).encode(), 1)
 
-    def fill(file: Any, check: Any) -> None:
+    def fill(file: "h5netcdf.File", check: Check) -> None:
         file.dimensions["byte"] = len(text)
         file.create_variable("record", ("byte",), data=np.frombuffer(text, np.uint8))
         file.attrs[MARK] = np.int32(FORMAT)
@@ -56,8 +60,8 @@ def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
         write_netcdf(draft, fill)
 
 
-def read_record(file: Any) -> dict[str, Any]:
-    """What an open HDF5 file holds of a model."""
+def read_record(file: "h5py.File") -> dict[str, Any]:
+    """The record of a model in an open HDF5 file."""
     try:
         return json_encoding.decode(json.loads(zlib.decompress(file["record"][:].tobytes())))
     except zlib.error as error:
@@ -96,8 +100,8 @@ def _decode_schema(table: dict[str, Any]) -> Schema:
     if table["kind"] == "polars":
         import polars
 
-        own = polars.read_ipc(io.BytesIO(table["polars"]))
-        frame, container = as_frame(own, "X"), Container.of(own)
+        original = polars.read_ipc(io.BytesIO(table["polars"]))
+        frame, container = as_frame(original, "X"), Container.of(original)
     if table["kind"] == "sparse":
         container = replace(
             container, sparse_type=sparse.csr_matrix if table["matrix"] else sparse.csr_array

@@ -1,4 +1,4 @@
-"""An explanation as shap keeps one."""
+"""Convert an explanation to a `shap.Explanation`."""
 
 from typing import TYPE_CHECKING
 

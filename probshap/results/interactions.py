@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from probshap.results import averages, datatree, descriptions, tables
+from probshap.common.checks import require_flag
+from probshap.results import averages, datatree, descriptions, preview, tables, words
 from probshap.results.sampling import PerRow, read_sampling
 from probshap.results.selecting import find_feature
 
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
     import shap
     import xarray as xr
 
+    from probshap.plots import InteractionPlots
     from probshap.results.explanation import Explanation
+
+_PRINTED_PAIRS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +41,8 @@ class Interactions:
     --------
     >>> import probshap as ps
     >>> explainer = ps.Explainer(lambda X: X[:, 0] * X[:, 1], [[0.0, 0.0]], kind="marginal")
-    >>> explainer([[2.0, 3.0]], interactions=True).interactions.values.round(6) + 0
+    >>> result = explainer([[2.0, 3.0]], interactions=True, posterior=False)
+    >>> result.interactions.values.round(6) + 0
     array([[[0., 3.],
             [3., 0.]]])
     """
@@ -48,12 +53,10 @@ class Interactions:
     def pairs(self) -> "Explanation":
         """The upper triangle and the diagonal, as an explanation whose features are pairs.
 
-        It copies nothing, so it is the way to read draws that do not fit in memory.
+        It copies no draws, so use it for draws that do not fit in memory.
         """
         whole = self.explanation
-        cells = datatree.arrays(whole.tree, "interaction")
-        cells |= {"base_values": whole.base_values, "base_draw_array": None}
-        cells["predictions"] = whole.base_values + cells["values"].sum(axis=1)
+        cells = datatree.with_zero_base(datatree.arrays(whole.tree, "interaction"))
         players = {
             (a, b): list(dict.fromkeys(whole.players[a] + whole.players[b]))
             for a, b in datatree.pair_labels(whole.feature_names)
@@ -92,11 +95,26 @@ class Interactions:
 
     @property
     def draws(self) -> "xr.DataArray | None":
-        """Posterior draws by `draw`, `row`, `feature` and `other`. None for a plug-in estimate."""
+        """Posterior draws by `draw`, `row`, `feature` and `other`. None for a plug-in estimate.
+
+        The matrices are built in memory on each use.
+        """
         if self.pairs.draw_array is None:
             return None
         matrices = np.asarray(self.pairs.draw_array)[:, :, self.positions]
         return self.explanation.labelled(matrices, "draw", "row", "feature", "other")
+
+    @property
+    def plot(self) -> "InteractionPlots":
+        """The plots, such as `result.interactions.plot.heatmap()`."""
+        from probshap.plots import InteractionPlots
+
+        return InteractionPlots(self)
+
+    @cached_property
+    def off_diagonal(self) -> np.ndarray:
+        """The positions among `pairs` of the pairs of two different players."""
+        return self.positions[np.triu_indices(len(self.positions), 1)]
 
     def position(self, a: Hashable, b: Hashable) -> int:
         """Where the pair of these two features is among `pairs`."""
@@ -124,8 +142,13 @@ class Interactions:
         Each pair appears once, and `diagonal=True` adds the main effects. The correction for
         numerical noise and the other arguments are those of `Explanation.importance`.
         """
-        sampling = read_sampling(self.explanation, weights, clusters, population)
-        table = averages.importance(self.pairs, prob, by, sampling)
+        table = self.pairs.importance(
+            prob, by=by, weights=weights, clusters=clusters, population=population
+        )
+        return self._by_pair(table, diagonal)
+
+    def _by_pair(self, table: pd.DataFrame, diagonal: bool) -> pd.DataFrame:
+        """Split a table's level of pairs into `feature` and `other`."""
         levels = [table.index.get_level_values(name) for name in table.index.names]
         at = table.index.names.index("feature")
         pairs = levels[at]
@@ -134,7 +157,11 @@ class Interactions:
             datatree.flat_index([b for _, b in pairs], "other"),
         ]
         table = table.set_axis(pd.MultiIndex.from_arrays(levels))
-        return table if diagonal else table.loc[np.array([a != b for a, b in pairs])]
+        return (
+            table
+            if require_flag("diagonal", diagonal)
+            else table.loc[np.array([a != b for a, b in pairs])]
+        )
 
     def to_shap(self) -> "shap.Explanation":
         """A `shap.Explanation` whose values are the matrices, as shap's own interaction values."""
@@ -150,4 +177,31 @@ class Interactions:
         return {"explanation": self.explanation}
 
     def __repr__(self) -> str:
-        return descriptions.heading(self.explanation)
+        heading, lines, table = self._overview()
+        text = descriptions.printed(heading, lines)
+        if table.empty:
+            return text
+        return f"{text}\n{table.head(_PRINTED_PAIRS).to_string(float_format='{:.3g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        from probshap.report.notebook import table_html
+
+        heading, lines, table = self._overview()
+        return table_html(heading, table, lines, _PRINTED_PAIRS)
+
+    def _overview(self) -> tuple[str, list[str], pd.DataFrame]:
+        """The heading, the sentences and the table that printing shows."""
+        whole, pairs = self.explanation, self.pairs
+        sampling = read_sampling(whole)
+        table = averages.ranked(pairs, preview.importance(pairs, sampling), 0.95)
+        count = words.count(len(self.off_diagonal), "pair")
+        heading = (
+            f"{words.title(pairs)} for {words.rows(whole)} and {count} of features, explaining the "
+            f"{words.scale(whole)}."
+        )
+        lines = [descriptions.INTERACTIONS, *descriptions.assumptions(pairs)]
+        lines += [descriptions.coverage(whole), preview.note(pairs)]
+        if len(self.off_diagonal):
+            lines.append("The pairs with the largest mean absolute entries:")
+        table = self._by_pair(table, diagonal=False).dropna(axis=1, how="all")
+        return heading, list(filter(None, lines)), table

@@ -11,7 +11,7 @@ from probshap.common.checks import require_share
 type Bounds = tuple[np.ndarray, np.ndarray]
 
 
-def interval(draws: np.ndarray, prob: float = 0.95, error: Any = 0.0) -> Bounds:
+def interval(draws: np.ndarray, prob: float = 0.95, error: np.ndarray | float = 0.0) -> Bounds:
     """Equal-tailed bounds over the first axis, widened by a numerical standard `error`."""
     from scipy import special
 
@@ -31,7 +31,7 @@ def _quantiles(draws: np.ndarray, tail: float) -> Bounds:
     count = len(draws)
     level = ((count + 1) * tail - 1) / (count - 1)
     if level > 1e-9:
-        # Sorting is vectorised, and then leaves the quantiles' own partitioning nothing to do.
+        # numpy's sort is vectorised, so sorting first is quicker than partitioning for quantiles.
         ordered = np.array(np.moveaxis(draws, 0, -1), order="C")
         ordered.sort()
         bounds = array_stats.eti(ordered, prob=1 - 2 * level, axis=-1)
@@ -41,7 +41,7 @@ def _quantiles(draws: np.ndarray, tail: float) -> Bounds:
     return np.minimum(mean - half, draws.min(axis=0)), np.maximum(mean + half, draws.max(axis=0))
 
 
-def _widen(bounds: Bounds, mean: np.ndarray, margin: Any) -> Bounds:
+def _widen(bounds: Bounds, mean: np.ndarray, margin: np.ndarray | float) -> Bounds:
     """Add an independent error's margin to each side in quadrature, which is exact for normals."""
     lower, upper = bounds
     centre = np.clip(mean, lower, upper)
@@ -49,8 +49,11 @@ def _widen(bounds: Bounds, mean: np.ndarray, margin: Any) -> Bounds:
 
 
 def chance_above(
-    draws: np.ndarray, zero: Any, error: np.ndarray, degrees_of_freedom: Any = None
-) -> Any:
+    draws: np.ndarray,
+    zero: np.ndarray | float,
+    error: np.ndarray,
+    degrees_of_freedom: np.ndarray | None = None,
+) -> np.ndarray:
     """The probability of lying above `zero`, for draws plus a normal or a Student t error."""
     from scipy import special
 
@@ -68,7 +71,7 @@ def chance_above(
 
 @dataclass(frozen=True)
 class Posterior:
-    """Some quantities, and all that is uncertain about them.
+    """Estimates of some quantities, with each source of their uncertainty.
 
     Attributes
     ----------
@@ -77,12 +80,12 @@ class Posterior:
     error
         The numerical standard error.
     influence
-        For an average that speaks of a population: each independent cluster's jackknife term,
-        along a first axis. Their squares add up to the variance from sampling the rows.
+        For an estimate of a population's mean: each independent cluster's jackknife term, along
+        a first axis. Their squares add up to the variance from sampling the rows.
     clusters
         With `influence`, how many clusters each quantity rests on.
     floor
-        The least that the quantities can be.
+        A lower limit of the quantities, which the bounds respect.
     """
 
     mean: np.ndarray
@@ -98,18 +101,18 @@ class Posterior:
         The numerical errors of different quantities are taken as independent.
         """
         optional = {name: getattr(self, name) for name in ("draws", "influence", "clusters")}
-        mapped: Any = {name: function(own) for name, own in optional.items() if own is not None}
+        mapped: Any = {name: function(a) for name, a in optional.items() if a is not None}
         error = np.sqrt(function(np.square(self.error)))
         return replace(self, mean=function(self.mean), error=error, **mapped)
 
-    def __getitem__(self, index: Any) -> "Posterior":
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "Posterior":
         """Index the last axis."""
         return self.map(lambda array: array[..., index])
 
     def __sub__(self, other: "Posterior") -> "Posterior":
         """The difference, paired by draw and by cluster."""
 
-        def paired(name: str, combine: Any) -> Any:
+        def paired(name: str, combine: np.ufunc) -> np.ndarray | None:
             ours, theirs = getattr(self, name), getattr(other, name)
             return None if ours is None or theirs is None else combine(ours, theirs)
 
@@ -123,10 +126,10 @@ class Posterior:
 
     @staticmethod
     def stack(parts: Sequence["Posterior"]) -> "Posterior":
-        """Alike vectors of quantities as the lines of a matrix."""
+        """Vectors of quantities of one length, as the lines of a matrix."""
         names = ("mean", "draws", "error", "influence", "clusters")
-        held = [name for name in names if getattr(parts[0], name) is not None]
-        stacked: Any = {n: np.stack([getattr(part, n) for part in parts], axis=-2) for n in held}
+        present = [name for name in names if getattr(parts[0], name) is not None]
+        stacked: Any = {n: np.stack([getattr(part, n) for part in parts], axis=-2) for n in present}
         return replace(parts[0], **stacked)
 
     @property
@@ -157,7 +160,7 @@ class Posterior:
         return np.minimum(2 / scatter, self.clusters - 1)
 
     def bounds(self, prob: float) -> Bounds:
-        """The interval; NaN for a plug-in estimate that is no average over a population."""
+        """The interval; NaN for a plug-in estimate that is not an average over a population."""
         from scipy import special
 
         tail = (1 - require_share("prob", prob)) / 2

@@ -6,6 +6,7 @@ JSON's own values stand for themselves. Anything else is an object with one key,
 import base64
 import datetime
 import decimal
+import re
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 TEXT = pd.StringDtype(na_value=np.nan)
-"""What pandas 3 calls "str". Before it, that name turns a missing cell into a word."""
+"""The dtype that pandas 3 calls "str". In pandas 2, that name turns missing values into text."""
 
 
-def encode(value: Any) -> Any:
+def encode(value: object) -> Any:
     """`value` as something that `json.dumps` takes."""
     if isinstance(value, np.bool_ | np.number) and not isinstance(value, np.timedelta64):
         value = value.item()
@@ -44,7 +45,7 @@ def decode(record: Any) -> Any:
     return record
 
 
-def _cells(labelled: pd.Series | pd.Index) -> Any:
+def _cells(labelled: pd.Series | pd.Index) -> np.ndarray | pd.api.extensions.ExtensionArray:
     return labelled.to_numpy() if isinstance(labelled.dtype, np.dtype) else labelled.array
 
 
@@ -59,15 +60,15 @@ def _array(dtype: str, shape: list[int], cells: list | bytes) -> np.ndarray:
     return np.frombuffer(cells, dtype).reshape(shape).copy()
 
 
-def _index(cells: Any, name: Any = None, step: str | None = None) -> pd.Index:
+def _index(cells: Any, name: Any = None, frequency: str | None = None) -> pd.Index:
     index = pd.Index(cells, dtype=cells.dtype, name=name, tupleize_cols=False)
-    return type(index)(index, freq=step) if step else index
+    return type(index)(index, freq=frequency) if frequency else index
 
 
 def _split_index(index: pd.Index) -> tuple:
-    stepped = isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex)
-    # Steps such as custom business days have more to them than their name.
-    named = stepped and index.freq is not None and index.freq == index.freqstr
+    has_frequency = isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex)
+    # A frequency such as custom business days cannot be rebuilt from its name.
+    named = has_frequency and index.freq is not None and index.freq == index.freqstr
     return _cells(index), index.name, index.freqstr if named else None
 
 
@@ -78,9 +79,14 @@ def _frame(index: pd.Index, names: pd.Index, columns: list) -> pd.DataFrame:
 
 def _zone(zone: datetime.tzinfo | None) -> str | None:
     """A time zone's name, as pandas reads it."""
-    from pandas._libs.tslibs.timezones import get_timezone
-
-    return None if zone is None else str(get_timezone(zone))
+    if zone is None:
+        return None
+    if file := re.fullmatch(r"tzfile\('(.*)'\)", repr(zone)):
+        return f"dateutil/{file[1]}"
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo, pytz
+        return name
+    offset = zone.utcoffset(None)
+    return str(zone if offset is None else datetime.timezone(offset))
 
 
 def _timestamp(utc: np.ndarray, zone: str | None) -> pd.Timestamp:

@@ -1,7 +1,7 @@
 """Write a netCDF file so that a full disk or Ctrl-C is an ordinary error.
 
-Once a write has failed, HDF5 cannot close its file and later crashes the process. So it is given a
-file whose writes never fail, and runs in a thread, which Ctrl-C does not reach.
+Once a write has failed, HDF5 cannot close its file and later crashes the process. So it writes to
+a wrapper that defers errors, and runs in a thread, which Ctrl-C does not reach.
 """
 
 import io
@@ -20,23 +20,23 @@ def write_netcdf(path: Path, fill: Callable[["h5netcdf.File", Check], None]) -> 
     """Call `fill(file, check)`. It should often call `check`, which raises if it must stop."""
     import h5netcdf
 
-    disk = _Disk(path)
+    target = _DeferringFile(path)
 
     def work() -> None:
-        with disk, h5netcdf.File(disk, "w") as file:
-            fill(file, disk.check)
-        disk.check()
+        with target, h5netcdf.File(target, "w") as file:
+            fill(file, target.check)
+        target.check()
 
     with ThreadPoolExecutor(1) as pool:
         try:
             pool.submit(work).result()
         except KeyboardInterrupt as interruption:
-            disk.error = interruption
+            target.error = interruption
             raise
 
 
-class _Disk(io.FileIO):
-    """After an `error` it keeps what is written in memory, since HDF5 may read it back."""
+class _DeferringFile(io.FileIO):
+    """A file that keeps later writes in memory after an `error`, since HDF5 may read them back."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "r+")

@@ -76,9 +76,12 @@ class Sampling:
 
 
 def read_sampling(
-    result: Sample, weights: Any = None, clusters: Any = None, population: bool = True
+    result: Sample,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
+    population: bool = True,
 ) -> Sampling:
-    """Check a user's arguments. One individual says nothing of a population's spread."""
+    """Check a user's arguments. A single individual is never taken as a sample of a population."""
     population = require_flag("population", population)
     codes = result.owners
     if clusters is not None:
@@ -91,20 +94,21 @@ def read_sampling(
         if clusters is not None:
             raise ValueError(
                 "`clusters` puts all rows in one cluster, and a population needs two or more. "
-                "Pass `population=False` to speak of these rows alone."
+                "Pass `population=False` to describe these rows alone."
             )
         return replace(sampling, population=False)
     return sampling
 
 
-def _weights(result: Sample, weights: Any) -> np.ndarray:
+def _weights(result: Sample, weights: PerRow | None) -> np.ndarray:
     if weights is None:
         return np.ones(len(result.table))
     cells = per_row(result, weights, "weights")
     if pd.api.types.infer_dtype(cells) in ("string", "mixed", "categorical", "datetime64"):
         raise TypeError(f"`weights` must be numbers, not {listing(cells[:3])}.")
     numbers = cells.to_numpy(float, na_value=np.nan)
-    if (bad := ~np.isfinite(numbers) | (numbers < 0)).any():
+    bad = ~np.isfinite(numbers) | (numbers < 0)
+    if bad.any():
         raise ValueError(
             f"`weights` must be finite and not negative, but row "
             f"{shown(result.table.index[bad.argmax()])} has {numbers[bad][0]}."
@@ -126,7 +130,7 @@ def per_row(result: Sample, given: Any, argument: str) -> pd.Series:
             return index.get_level_values(given).to_series(index)
         if not isinstance(given, tuple):
             raise ValueError(
-                f"`{argument}` names {shown(given)}, which is no column of the explained rows. "
+                f"`{argument}` names {shown(given)}, which is not a column of the explained rows. "
                 f"{suggestion(given, table.columns)} Or pass one value for each row."
             )
     if getattr(given, "ndim", 1) != 1 or isinstance(given, set | dict):
@@ -182,7 +186,8 @@ class Groups:
             matches = np.flatnonzero(self.labels.isna())
         else:
             matches = self.labels.get_indexer(pd.Index([label], dtype=object, tupleize_cols=False))
-        if (found := matches.max(initial=-1)) < 0:
+        found = matches.max(initial=-1)
+        if found < 0:
             raise ValueError(
                 f"`{argument}` cannot be {shown(label)}, which no row has. "
                 f"{suggestion(label, self.labels)}"
@@ -190,7 +195,7 @@ class Groups:
         return self.codes == found
 
 
-def read_groups(result: Sample, by: Any) -> Groups:
+def read_groups(result: Sample, by: PerRow) -> Groups:
     cells = per_row(result, by, "by")
     codes, labels = pd.factorize(cells, sort=True, use_na_sentinel=False)
     if len(labels) > MOST_GROUPS:

@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
 from probshap.common.checks import listing, require_choice, shown
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
 
 
-def as_list(labels: Any) -> list[Hashable]:
+def as_list(labels: Hashable | Iterable[Hashable]) -> list[Hashable]:
     """Some labels, or one, as a list."""
     return [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else list(labels)
 
@@ -51,7 +52,7 @@ def find_feature(result: "Explanation", feature: Hashable, argument: str = "feat
     return result.feature_names.index(feature)
 
 
-def read_positions(result: "Result", positions: Any) -> slice | np.ndarray:
+def read_positions(result: "Result", positions: npt.ArrayLike | slice) -> slice | np.ndarray:
     """Check a selection of rows. A slice stays one, so that draws on disk are not copied."""
     rows = positions if isinstance(positions, slice) else np.atleast_1d(positions)
     try:
@@ -66,9 +67,14 @@ def read_positions(result: "Result", positions: Any) -> slice | np.ndarray:
     return rows if isinstance(rows, slice) else picked
 
 
-def take[R: "Result"](result: R, positions: Any) -> R:
+def take[R: "Result"](result: R, positions: npt.ArrayLike | slice) -> R:
     rows = read_positions(result, positions)
     return replace(result, tree=result.tree.isel(row=rows), table=result.table.iloc[rows])
+
+
+def random_rows(total: int, count: int) -> np.ndarray:
+    """The sorted positions of a random sample of rows, which is the same each time."""
+    return np.sort(np.random.default_rng(0).choice(total, count, replace=False))
 
 
 def for_output[R: "Result"](result: R, output: Hashable) -> R:

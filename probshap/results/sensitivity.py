@@ -3,17 +3,17 @@
 import os
 import textwrap
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing, require_share, shown
 from probshap.results import averages, tables, words
-from probshap.results.comparison import Comparison, rank
+from probshap.results.comparison import Comparison, assumptions, rank
 from probshap.results.datatree import flat_index
 from probshap.results.explanation import Explanation
-from probshap.results.sampling import Sampling, read_sampling
+from probshap.results.sampling import PerRow, Sampling, read_sampling
 from probshap.results.steps import components
 
 if TYPE_CHECKING:
@@ -52,18 +52,18 @@ class Sensitivity:
         self.comparison = Comparison(results)
         self.results = self.comparison.results
         for label, result in self.results.items():
-            if odd := result.players.keys() ^ self.comparison.reference.players.keys():
+            if unshared := result.players.keys() ^ self.comparison.reference.players.keys():
                 raise ValueError(
                     f"`results[{shown(label)}]` and the first result must have the same features, "
-                    f"but only one has {listing(odd)}. Use `compare` for different groups."
+                    f"but only one has {listing(unshared)}. Use `compare` for different groups."
                 )
 
     def summary(
         self,
         prob: float = 0.95,
         *,
-        weights: Any = None,
-        clusters: Any = None,
+        weights: PerRow | None = None,
+        clusters: PerRow | None = None,
         population: bool = True,
     ) -> pd.DataFrame:
         """A line for each feature, most important first.
@@ -79,7 +79,7 @@ class Sensitivity:
 
     def own_kind(self) -> "Sensitivity":
         """The cases that ask the user's own question, and differ only in their graph."""
-        kept = zip(self.results.items(), own_kind(self.comparison), strict=True)
+        kept = zip(self.results.items(), same_kind(self.comparison), strict=True)
         return Sensitivity(dict(case for case, alike in kept if alike))
 
     def ranges(self, prob: float = 0.95) -> pd.DataFrame:
@@ -113,8 +113,8 @@ class Sensitivity:
         output: Hashable = None,
         max_features: int = 15,
         prob: float = 0.95,
-        weights: Any = None,
-        clusters: Any = None,
+        weights: PerRow | None = None,
+        clusters: PerRow | None = None,
         population: bool = True,
         ax: "Axes | None" = None,
     ) -> "Axes":
@@ -135,7 +135,7 @@ class Sensitivity:
         return table_html(*self._headline())
 
     def _headline(self) -> tuple[str, pd.DataFrame]:
-        """Other kinds answer other questions, so they would overstate how fragile a value is."""
+        """The printed text and table. They leave out other kinds, which answer other questions."""
         names, alike = case_names(self), self.own_kind()
         others = [name for label, name in names.items() if label not in alike.results]
         lines = [
@@ -146,6 +146,7 @@ class Sensitivity:
         if others:
             named = words.series(map(words.quoted, others), most=5)
             lines.append(f"`.summary()` also counts other kinds of value: {named}.")
+        lines += assumptions(alike.comparison)
         return "\n".join(lines), alike.summary().drop(columns=["lowest_under", "highest_under"])
 
 
@@ -193,7 +194,7 @@ def confounded_sets(case: Explanation) -> list[str]:
     return [words.series(members, 4) for members, flag, _ in parts if flag and len(members) > 1]
 
 
-def own_kind(cases: Comparison) -> np.ndarray:
+def same_kind(cases: Comparison) -> np.ndarray:
     """A mask of the cases that ask the first one's question, perhaps on another graph."""
     kinds = [
         (each.settings["kind"], each.settings["asymmetric"]) for each in cases.results.values()

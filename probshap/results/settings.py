@@ -49,6 +49,7 @@ class Settings(TypedDict):
     draws: int | None
     samples: int
     coalitions: int
+    """How many were evaluated: none if the values of trees came in closed form."""
     coalitions_sampled: bool
     predictions: int
     tolerance: NotRequired[float]

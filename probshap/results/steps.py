@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class GraphComponent(NamedTuple):
+    """A component of a chain graph, by the names of its members and parents."""
+
     members: list[Hashable]
     confounding: bool | float | None
     parents: list[Hashable]
@@ -28,8 +30,8 @@ def components(graph: dict[str, Any] | None) -> list[GraphComponent]:
 
 def columns_of(result: "Explanation", names: Iterable[Hashable]) -> list[Hashable]:
     """The columns that names in a graph stand for."""
-    own = result.table.columns
-    return [c for name in names for c in ([name] if name in own else result.players[name])]
+    columns = result.table.columns
+    return [c for name in names for c in ([name] if name in columns else result.players[name])]
 
 
 def known_columns(result: "Explanation", coalition: Iterable[Hashable]) -> list[Hashable]:
@@ -37,16 +39,19 @@ def known_columns(result: "Explanation", coalition: Iterable[Hashable]) -> list[
     names = as_list(coalition)
     for name in names:
         require_choice("coalition", name, result.players)
-    return [column for name, own in result.players.items() if name in names for column in own]
+    return [c for name, columns in result.players.items() if name in names for c in columns]
 
 
 def sampling_steps(result: "Explanation", coalition: Iterable[Hashable]) -> list[str]:
+    """How one sample is drawn when these features are known, a sentence for each step."""
     known, kind = known_columns(result, coalition), result.settings["kind"]
-    absent = [c for own in result.players.values() for c in own if c not in known]
+    absent = [c for columns in result.players.values() for c in columns if c not in known]
     fix = [f"Set {_as_in_row(known)}."] if known else []
     if not absent:
         return [*fix, "Predict: nothing is left to draw."]
-    if kind == "causal":
+    if result.settings.get("reference_rows"):
+        drawing = _reference_steps(fix, absent, kind)
+    elif kind == "causal":
         drawing = list(_causal_steps(result, known))
     elif kind == "do":
         drawing = [*fix, f"Run the program forwards to draw {series(absent)}."]
@@ -55,6 +60,13 @@ def sampling_steps(result: "Explanation", coalition: Iterable[Hashable]) -> list
     else:
         drawing = [*fix, _draw(absent, []) + (f", ignoring {series(known)}." if known else ".")]
     return [*drawing, "Predict. The mean over many such samples is the coalition's value."]
+
+
+def _reference_steps(fix: list[str], absent: list[Hashable], kind: str) -> list[str]:
+    if kind == "marginal":
+        return ["Pick a reference row.", *fix, f"Keep its values of {series(absent)}."]
+    recompute = f"Compute {series(absent)} in causal order, with the reference row's noise."
+    return ["Pick a reference row, and infer its noise.", *fix, recompute]
 
 
 def _causal_steps(result: "Explanation", known: list[Hashable]) -> Iterator[str]:
@@ -80,9 +92,9 @@ def _causal_steps(result: "Explanation", known: list[Hashable]) -> Iterator[str]
 
 
 def _as_in_row(names: list[Hashable]) -> str:
-    return f"{series(names)} to the row's value{'s' * (len(names) > 1)}"
+    return f"{series(names)} to the row's {'values' if len(names) > 1 else 'value'}"
 
 
 def _draw(absent: list[Hashable], given: list[Hashable]) -> str:
-    text = f"Draw {series(absent)}{' jointly' * (len(absent) > 1)}"
+    text = f"Draw {series(absent)}{' jointly' if len(absent) > 1 else ''}"
     return f"{text}, given {series(given)}" if given else text

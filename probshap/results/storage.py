@@ -1,6 +1,6 @@
 """A result as one netCDF file.
 
-The groups of its tree are for any reader. The group `probshap` holds a JSON record of all else: the
+Any netCDF reader can use the groups of its tree. The group `probshap` holds a JSON record of the
 exact labels, the settings, and each array's dimensions and checksum. A sensitivity analysis has the
 groups of each case under `case_0`, `case_1` and so on.
 """
@@ -108,13 +108,13 @@ def _fill(result: Result | Sensitivity, file: "h5netcdf.File", check: Check) -> 
     file.attrs["probshap_format"] = np.int32(FORMAT)
 
 
-def _write_result(home: "h5netcdf.Group", check: Check, result: Result) -> dict[str, Any]:
+def _write_result(parent: "h5netcdf.Group", check: Check, result: Result) -> dict[str, Any]:
     """Write a result's tree, and return its record."""
     fields = json_encoding.encode({name: getattr(result, name) for name in _recorded(type(result))})
     record = {"class": type(result).__name__, "fields": fields, "dims": {}, "checksums": {}}
     for path, (dims, array) in datatree.variables(result.tree).items():
         group_name, name = path.split("/")
-        group = home[group_name] if group_name in home else home.create_group(group_name)
+        group = parent[group_name] if group_name in parent else parent.create_group(group_name)
         drawn = group_name == "posterior"
         stored_dims, shape = (("chain", *dims), (1, *array.shape)) if drawn else (dims, array.shape)
         for dim, labels in datatree.coordinates(result, stored_dims, shape):
@@ -129,8 +129,8 @@ def _write_result(home: "h5netcdf.Group", check: Check, result: Result) -> dict[
             variable[...] = array
             check()
         record["dims"][path], record["checksums"][path] = dims, _checksum(array, drawn)
-    home.attrs["settings"] = json.dumps(result.settings, default=str, skipkeys=True)
-    home.attrs["versions"] = json.dumps(result.versions)
+    parent.attrs["settings"] = json.dumps(result.settings, default=str, skipkeys=True)
+    parent.attrs["versions"] = json.dumps(result.versions)
     return record
 
 
@@ -171,8 +171,8 @@ def _read(file: "h5py.File", version: int) -> Result | Sensitivity:
     return Sensitivity(dict(zip(json_encoding.decode(record["labels"]), cases, strict=True)))
 
 
-def _read_result(home: "h5py.Group", record: dict[str, Any], version: int) -> Any:
-    arrays = {path: _read_array(home, path, crc) for path, crc in record["checksums"].items()}
+def _read_result(parent: "h5py.Group", record: dict[str, Any], version: int) -> Any:
+    arrays = {path: _read_array(parent, path, crc) for path, crc in record["checksums"].items()}
     fields = json_encoding.decode(record["fields"])
     if version == 1:
         variables = _format_1_variables(arrays, fields)
@@ -202,10 +202,10 @@ def _format_1_variables(
     return variables | datatree.lay_out(recorded | {"extrapolation": fields["find_extrapolation"]})
 
 
-def _read_array(home: "h5py.Group", path: str, expected: int) -> np.ndarray:
-    stored, drawn = home[path], path.startswith("posterior/")
+def _read_array(parent: "h5py.Group", path: str, expected: int) -> np.ndarray:
+    stored, drawn = parent[path], path.startswith("posterior/")
     if drawn and stored.nbytes > outcome.DRAWS_IN_MEMORY and (start := stored.id.get_offset()):
-        array: np.ndarray = np.memmap(home.file.filename, stored.dtype, "r", start, stored.shape)
+        array: np.ndarray = np.memmap(parent.file.filename, stored.dtype, "r", start, stored.shape)
     else:
         array = stored[:]
     array = array[0] if drawn else array

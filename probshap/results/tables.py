@@ -32,8 +32,8 @@ def by_rows(function: Callable[[slice, np.ndarray], np.ndarray], draws: np.ndarr
     return np.concatenate([function(rows, block) for rows, block in blocks(draws)])
 
 
-def cells(result: "Explanation") -> Posterior:
-    """The values, by rows and features."""
+def cells(result: "Result") -> Posterior:
+    """The values with their draws and numerical errors."""
     return Posterior(result.values, result.draw_array, result.mc_error)
 
 
@@ -94,3 +94,11 @@ def table(
         levels[dims.index("feature")] = flat_index(features, "feature")
     index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
     return pd.DataFrame({name: np.ravel(array) for name, array in columns.items()}, index)
+
+
+def stacked(parts: Mapping[Hashable, pd.DataFrame], name: str) -> pd.DataFrame:
+    """Tables one below another, with their labels as a first level of this name."""
+    whole = pd.concat(parts.values())
+    labels = flat_index(list(parts), name).repeat([len(part) for part in parts.values()])
+    levels = [whole.index.get_level_values(k) for k in range(whole.index.nlevels)]
+    return whole.set_axis(pd.MultiIndex.from_arrays([labels, *levels]))

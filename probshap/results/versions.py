@@ -1,4 +1,4 @@
-"""The versions of the libraries that a result rests on."""
+"""The versions of the libraries that computed a result."""
 
 import platform
 from functools import cache

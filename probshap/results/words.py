@@ -5,12 +5,13 @@ from datetime import datetime, time
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from probshap.common.checks import listing, require_share, shown
 from probshap.results.sampling import Sampling
 
 if TYPE_CHECKING:
-    from probshap.results.explanation import Explanation
+    from probshap.results.base import Result
 
 _KINDS = {"do": "interventional (do)"}
 UNCERTAINTIES = {
@@ -29,7 +30,7 @@ def label(name: Hashable) -> str:
     """A row's, feature's or category's label as text. A date is shown without its midnight."""
     if isinstance(name, tuple):
         return ", ".join(map(label, name))
-    if isinstance(name, datetime) and name == name and name.time() == time():
+    if isinstance(name, datetime) and name is not pd.NaT and name.time() == time():
         return str(name.date())
     return str(name)
 
@@ -37,6 +38,11 @@ def label(name: Hashable) -> str:
 def capital(text: str) -> str:
     """With a capital first letter. Unlike `str.capitalize`, it leaves the others as they are."""
     return text[0].upper() + text[1:]
+
+
+def uncapitalised(text: str) -> str:
+    """With a small first letter, for use within a sentence."""
+    return text[0].lower() + text[1:]
 
 
 def quoted(name: Hashable) -> str:
@@ -66,20 +72,31 @@ def series(names: Iterable[Hashable], most: int = 12) -> str:
 
 
 def number(value: float, size: float | None = None, signed: bool = False) -> str:
-    """`value` to the place of the third digit of `size`, which by default is its own."""
+    """`value`, rounded at the third significant digit of `size` (by default, of itself)."""
     if np.isnan(value):
         return "n/a"
     first = _first_digit(abs(value) if size is None else size)
     return _to_place(value, first - 2, first, signed)
 
 
+def feature_value(value: Hashable) -> str:
+    """A feature's value, in short."""
+    if pd.isna(value) is True:
+        return "missing"
+    if isinstance(value, float | np.floating):
+        size = abs(float(value))
+        text = f"{size:,.0f}" if 1e3 <= size < 1e9 else f"{size:.4g}"
+        return f"\N{MINUS SIGN}{text}" if value < 0 else text
+    return label(value)
+
+
 def estimate(
     mean: float, lower: float, upper: float, size: float, signed: bool = False
 ) -> tuple[str, tuple[str, str] | None]:
-    """A figure and its bounds, to a place that suits the interval. None if it has no width.
+    """A figure and its bounds, rounded to suit the interval. Bounds without width are None.
 
-    The width gets two digits, or one where the figure already has three. `size`, that of the
-    largest figure beside it, serves only where there is no interval.
+    The interval's width gets two significant digits, or one where the figure already has three.
+    Without an interval, the rounding follows `size`, which is that of the largest figure nearby.
     """
     if not upper - lower > 1e-6 * size or not np.isfinite(upper - lower):
         return number(mean, size, signed), None
@@ -106,14 +123,14 @@ def _to_place(value: float, place: int, first: int, signed: bool) -> str:
 
 
 def chance(probability: float, draws: int) -> str:
-    """A share of the draws, which can never show that something is certain."""
+    """A probability that was estimated from draws, and so is never shown as 0% or 100%."""
     least = max(1 / draws, 0.01)
     if probability < least:
         return f"under {least:.0%}"
     return f"over {1 - least:.0%}" if probability > 1 - least else f"{probability:.0%}"
 
 
-def uncertainties(result: "Explanation", sampling: Sampling | None = None) -> str:
+def uncertainties(result: "Result", sampling: Sampling | None = None) -> str:
     """What an interval covers: that of one value, or with `sampling` that of an average."""
     covered = [UNCERTAINTIES[name] for name in result.settings["covers"]]
     if sampling is not None and sampling.population:
@@ -121,26 +138,59 @@ def uncertainties(result: "Explanation", sampling: Sampling | None = None) -> st
     return series([*covered, "numerical error"])
 
 
-def title(result: "Explanation") -> str:
+def title(result: "Result") -> str:
     """Such as "Symmetric causal Shapley values"."""
-    settings = result.settings
+    settings, part = result.settings, result.settings["part"]
     order = "asymmetric" if settings["asymmetric"] else "symmetric"
-    text = f"{order} {_KINDS.get(settings['kind'], settings['kind'])} Shapley values"
-    return capital(text if settings["part"] == "total" else f"{settings['part']} parts of {text}")
+    noun = "interaction values" if part == "interaction" else "values"
+    text = f"{order} {_KINDS.get(settings['kind'], settings['kind'])} Shapley {noun}"
+    if part == "through":
+        text = f"parts through {series(settings['mediators'])} of {text}"
+    elif part in ("direct", "indirect"):
+        text = f"{part} parts of {text}"
+    if references := settings.get("reference_rows"):
+        text += f" against {count(references, 'reference row')}"
+    return capital(text)
 
 
-def output_noun(result: "Explanation") -> str:
+def has_zero_base(result: "Result") -> bool:
+    """Whether these are parts that do not lead from the base value to the prediction."""
+    return result.settings.get("part") in ("indirect", "through", "interaction")
+
+
+def reference_prediction(result: "Result") -> str:
+    """Such as "mean prediction of the 30 reference rows"."""
+    references = result.settings["reference_rows"]
+    if references == 1:
+        return "prediction for the reference row"
+    return f"mean prediction of the {references:,} reference rows"
+
+
+def base_name(result: "Result") -> str:
+    """A plot's label for the base value."""
+    references = result.settings.get("reference_rows")
+    if not references or has_zero_base(result):
+        return "Base value"
+    return "Reference row" if references == 1 else "Reference rows' mean"
+
+
+def sum_name(result: "Result") -> str:
+    """A plot's label for the base value plus all values."""
+    return "Sum of these parts" if has_zero_base(result) else capital(quantity(result))
+
+
+def output_noun(result: "Result") -> str:
     """What the outputs are, such as "class" or "time". Files of format 1 do not record it."""
     by_scale = "output" if result.settings["scale"] == "prediction" else "class"
     return result.settings.get("output_noun", by_scale)
 
 
-def quantity(result: "Explanation") -> str:
+def quantity(result: "Result") -> str:
     """A short name for what the predictor gives."""
     return result.settings.get("label") or "prediction"
 
 
-def scale(result: "Explanation") -> str:
+def scale(result: "Result") -> str:
     """Such as "probability of class 'yes'"."""
     settings, outputs, noun = result.settings, result.outputs, output_noun(result)
     which = ""
@@ -156,18 +206,18 @@ def scale(result: "Explanation") -> str:
     return f"{settings['link']} of the mean {text}" if settings["link"] else text
 
 
-def nouns(result: "Explanation") -> list[str]:
+def nouns(result: "Result") -> list[str]:
     """What this result calls a row and a player."""
     return result.settings.get("nouns", ["row", "feature"])
 
 
-def rows(result: "Explanation") -> str:
+def rows(result: "Result") -> str:
     """Such as "144 rows"."""
     return count(len(result), nouns(result)[0])
 
 
-def averaged_over(result: "Explanation", sampling: Sampling) -> str:
-    """What an average over the rows speaks of."""
+def averaged_over(result: "Result", sampling: Sampling) -> str:
+    """A sentence on which rows an average describes."""
     subject = "Weighted averages" if sampling.is_weighted else "Averages"
     if not sampling.population:
         return f"{subject} are for the {rows(result)} explained; others would give other figures."

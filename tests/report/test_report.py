@@ -10,7 +10,7 @@ import pytest
 from matplotlib import pyplot
 
 import probshap as ps
-from probshap.report import findings, methods
+from probshap.report import findings
 from probshap.report.groups import choose_groups
 from probshap.report.sensitivity import SensitivitySection
 from probshap.results import words
@@ -113,10 +113,7 @@ def test_the_methods_cover_what_a_reviewer_asks():
 
     def text(**more):
         result = around(np.ones((10, 1)), table=table, **settings | more)
-        sampling = read_sampling(result, clusters=np.arange(10) // 2)
-        return " ".join(
-            str(block.content) for block in methods.methods(result, sampling, None, False)
-        )
+        return result.methods(clusters=np.arange(10) // 2)
 
     for phrase in (
         *("log-odds scale", "10% were missing", "spike-and-slab priors", "no Markov chains"),

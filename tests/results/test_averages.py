@@ -184,7 +184,7 @@ def test_one_row_speaks_of_itself_and_a_plug_in_estimate_of_its_population():
         ({"weights": np.ones((4, 1))}, TypeError, "one value for each row"),
         ({"clusters": [1, 1, 1, 1]}, ValueError, "one cluster"),
         ({"clusters": [1, 2, None, 1]}, ValueError, "missing for row 2"),
-        ({"by": "sex"}, ValueError, "no column of the explained rows"),
+        ({"by": "sex"}, ValueError, "not a column of the explained rows"),
         ({"b": "M"}, ValueError, "Did you mean 'm'"),
         ({"b": "f"}, ValueError, "two different groups"),
         ({"population": "yes"}, TypeError, "True or False"),

@@ -30,6 +30,7 @@ from tests.results.samples import (
 )
 
 FORMAT_1 = Path(__file__).with_name("format_1")
+FORMAT_2 = Path(__file__).with_name("format_2")
 VERSION_1 = FORMAT_1 / "classes.nc"
 
 COLUMNS = {
@@ -52,6 +53,8 @@ INDEXES = {
     "repeated": pd.Index(["a/b", "a/b", "日本"], name="id"),
     "mixed": pd.Index([1, "1", (2, "x")], tupleize_cols=False),
     "zoned": pd.date_range("2020-10-25", periods=3, freq="h", tz="Europe/Oslo"),
+    "dateutil": pd.date_range("2020-10-25", periods=3, freq="h", tz="dateutil/Europe/Oslo"),
+    "utc": pd.date_range("2020-10-25", periods=3, freq="h", tz="UTC"),
     "offset": pd.to_datetime(["2020-01-01T00:00+05:30", None, "2020-01-03T00:00+05:30"]),
     "times": pd.Index(np.array(["2020-01-01", "NaT", "1500-01-03"], "datetime64[us]")),
     "periods": pd.period_range("2020-01", periods=3, freq="M"),
@@ -141,11 +144,24 @@ def test_a_version_1_file_still_loads():
     assert "Symmetric marginal" in repr(result)
 
 
-@pytest.mark.parametrize("name", json.loads((FORMAT_1 / "expected.json").read_text()))
-def test_files_of_release_0_2_open_whole(name, tmp_path):
-    """That release wrote the files, and each array's shape and position-weighted sum."""
-    expected = json.loads((FORMAT_1 / "expected.json").read_text())[name]
-    result = ps.load(FORMAT_1 / f"{name}.nc")
+def expected_in(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [
+        pytest.param(folder, name, id=f"{folder.name}-{name}")
+        for folder in (FORMAT_1, FORMAT_2)
+        for name in expected_in(folder)
+    ],
+)
+def test_files_of_earlier_releases_open_whole(folder, name, tmp_path):
+    """Those releases wrote the files, and each array's shape and position-weighted sum."""
+    expected = expected_in(folder)[name]
+    result = ps.load(folder / f"{name}.nc")
+    assert not result.mediators
+    assert not result.has_interactions
     assert type(result).__name__ == expected.pop("class")
     assert (result.direct is not None) == ("direct" in expected)
     for part, fields in expected.items():
