@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.test_tutorials import assert_shows_all, variables
+from tests.test_tutorials import assert_up_to_date, variables
 
 pytestmark = pytest.mark.tutorial
 
 
-def test_the_page_runs_and_shows_all_that_it_makes():
-    assert_shows_all("nhanes")
+def test_the_page_shows_the_numbers_and_pictures_that_it_makes():
+    assert_up_to_date("nhanes")
 
 
 def test_age_matters_most_and_then_sex():

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tutorials.run import BLOCK, FOLDER, LINK, PAGES, run
+from tutorials.run import FOLDER, LINK, PAGES, run, stale_outputs
 
 
 @cache
@@ -29,6 +29,9 @@ def test_the_runner_chains_blocks_and_rewrites_only_their_outputs(tmp_path):
     done = run(page)
     assert done.text == first + "\n```text\n  2\n```\n" + second + end
     assert (done.variables["y"], list(done.pictures)) == (3, ["a.png"])
+    assert len(stale_outputs(page, done)) == 2
+    page.write_text(done.text)
+    assert not stale_outputs(page, done)
 
 
 def test_the_stored_pictures_are_those_that_the_pages_show():
@@ -38,15 +41,15 @@ def test_the_stored_pictures_are_those_that_the_pages_show():
 
 @pytest.mark.tutorial
 @pytest.mark.parametrize("name", [name for name in PAGES if name != "nhanes"])
-def test_a_page_runs_and_shows_all_that_it_makes(name):
-    assert_shows_all(name)
+def test_a_page_shows_the_numbers_and_pictures_that_it_makes(name):
+    assert_up_to_date(name)
 
 
-def assert_shows_all(name):
+def assert_up_to_date(name):
     done, stored = ran(name), PAGES[name].read_text("utf-8")
     assert set(LINK.findall(stored)) == set(done.pictures)
-    now, then = ([bool(shown) for _, shown in BLOCK.findall(text)] for text in (done.text, stored))
-    assert now == then
+    stale = stale_outputs(PAGES[name], done)
+    assert not stale, "\n".join([*stale, f"Run `python -m tutorials.run --update {name}`."])
 
 
 @pytest.mark.tutorial
@@ -79,12 +82,12 @@ def test_bike_tells_two_days_of_equal_warmth_apart():
 def test_bike_under_the_default_moves_credit_from_the_season_to_the_trend():
     page = variables("bike")
     assert page.scores.loc["gaussian", "gap"] > 2 * page.scores.loc["gaussian", "gap_error"]
-    own = {name: result.importance()["mean"] for name, result in page.flexible.items()}
+    default = {name: result.importance()["mean"] for name, result in page.flexible.items()}
     gaussian = page.comparison.importance()
-    assert own["causal"]["temp"] < own["marginal"]["temp"] / 2
+    assert default["causal"]["temp"] < default["marginal"]["temp"] / 2
     for name in ("causal", "asymmetric causal"):
-        assert own[name]["cosyear"] < gaussian.loc["cosyear", name]
-        assert own[name]["trend"] > gaussian.loc["trend", name]
+        assert default[name]["cosyear"] < gaussian.loc["cosyear", name]
+        assert default[name]["trend"] > gaussian.loc["trend", name]
 
 
 @pytest.mark.tutorial

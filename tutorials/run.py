@@ -1,7 +1,8 @@
 """Run tutorials: `python -m tutorials.run [--update] [names]`.
 
 A page's `python` blocks run in order as one script. What a block prints stands in a `text` block
-right after it, and what it saves under `images/` is shown by a Markdown link.
+right after it, and what it saves under `images/` is shown by a Markdown link. Without `--update`,
+the command fails if a page shows anything else than it prints, beyond numerical error.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from unittest import mock
 
 from matplotlib import pyplot
 from PIL import Image
+
+from tutorials.compare import differences
 
 FOLDER = Path(__file__).resolve().parent
 PAGES = {page.stem: page for page in sorted(FOLDER.glob("*.md")) if page.stem != "README"}
@@ -46,11 +49,23 @@ def run(page: Path) -> Run:
             exec(compile(padding + block["code"], page, "exec"), variables)
         pyplot.close("all")
         printed = "\n".join(map(str.rstrip, output.getvalue().rstrip().splitlines()))
-        return f"```python\n{block['code']}```\n" + f"\n```text\n{printed}\n```\n" * bool(printed)
+        shown = f"\n```text\n{printed}\n```\n" if printed else ""
+        return f"```python\n{block['code']}```\n{shown}"
 
     with _scratch() as images:
         fresh = BLOCK.sub(execute, text)
         return Run(fresh, {path.name: path.read_bytes() for path in images.iterdir()}, variables)
+
+
+def outputs(text: str) -> list[str]:
+    """What a page shows after each of its Python blocks."""
+    return ["\n".join(shown.strip().splitlines()[1:-1]) for _, shown in BLOCK.findall(text)]
+
+
+def stale_outputs(page: Path, done: Run) -> list[str]:
+    """A message for each place where the page shows something else than the run printed."""
+    pairs = zip(outputs(page.read_text(encoding="utf-8")), outputs(done.text), strict=True)
+    return [message for shown, printed in pairs for message in differences(shown, printed)]
 
 
 def update(page: Path, done: Run) -> None:
@@ -77,19 +92,22 @@ def _scratch() -> Iterator[Path]:
         yield images
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tutorials.run", description="Run tutorials.")
     parser.add_argument("names", nargs="*", choices=list(PAGES), help="default: all")
     parser.add_argument("--update", action="store_true", help="rewrite outputs and pictures")
     options = parser.parse_args()
+    failed = False
     for name in options.names or PAGES:
         done = run(PAGES[name])
-        same = done.text == PAGES[name].read_text(encoding="utf-8")
+        stale = stale_outputs(PAGES[name], done)
         if options.update:
             update(PAGES[name], done)
-        other = "updated" if options.update else "ran, with other output than the page shows"
-        print(f"{name}: {'ran as shown' if same else other}", flush=True)
+        verdict = "updated" if options.update else "out of date" if stale else "ran as shown"
+        print(f"{name}: {verdict}", *stale, sep="\n", flush=True)
+        failed |= bool(stale) and not options.update
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
