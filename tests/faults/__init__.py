@@ -1,0 +1,1 @@
+"""Plant faults in the statistics, to show that the tests catch them: `python -m tests.faults`."""
