@@ -69,8 +69,8 @@ def hidden_pair():
     sample("c", dist.Normal(h, noise))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("noise", [1, 0.05])
+@pytest.mark.long
+@pytest.mark.parametrize("noise", [pytest.param(1, marks=pytest.mark.slow), 0.05])
 def test_a_later_component_is_drawn_given_each_sample_of_its_parents(noise):
     f, row = Quadratic(np.random.default_rng(1), 3), np.array([2.0, -1.0, 0.5])
     program = ps.Program(hidden_pair, {"noise": [noise]}, features=list("abc"))
@@ -87,28 +87,28 @@ def test_a_later_component_is_drawn_given_each_sample_of_its_parents(noise):
 
 
 @pytest.mark.parametrize(
-    ("name", "solvers"),
+    ("name", "chains"),
     [
-        ("nonlinear chain", [None] * 5),
-        ("hidden cause", [None] * 3),
-        ("wrong flag", [None, "run_chains", None]),
-        ("hidden cause across components", [None, "run_chains"]),
-        ("simultaneous equations", [None]),
+        ("nonlinear chain", [False] * 5),
+        ("hidden cause", [False] * 3),
+        ("wrong flag", [False, True, False]),
+        ("hidden cause across components", [False, True]),
+        ("simultaneous equations", [False]),
     ],
 )
-def test_chains_run_only_where_ancestral_sampling_would_be_wrong(name, solvers):
+def test_chains_run_only_where_ancestral_sampling_would_be_wrong(name, chains):
     program = WORLDS[name].program
     source = make_source(program, "causal", WORLDS[name].graph, Players.of(program.schema))
-    assert [c.solver and c.solver.__name__ for c in source.conditionals] == solvers
+    assert [conditional.runs_chains for conditional in source.conditionals] == chains
 
 
 def figures(chains, targets=0, keys=None):
     """The diagnostics of one coalition's `chains`: (blocks, 2 chains, states)."""
     trace = chains.mT.reshape(1, len(chains), 1, 1, -1, 1)
-    blank, keys = 0 * trace, np.arange(len(chains)) if keys is None else keys
+    zeros, keys = 0 * trace, np.arange(len(chains)) if keys is None else keys
     by_block = {"mask": 0, "target": targets, "key": keys}
-    notes = {f"{name} 0": blank + np.reshape(a, (-1, 1, 1, 1, 1)) for name, a in by_block.items()}
-    notes |= {"trace 0": trace, "divergences 0": blank[..., 0]}
+    notes = {f"{name} 0": zeros + np.reshape(a, (-1, 1, 1, 1, 1)) for name, a in by_block.items()}
+    notes |= {"trace 0": trace, "divergences 0": zeros[..., 0]}
     return {name: figure.max(axis=1) for name, figure in review(notes).items()}
 
 
@@ -163,7 +163,7 @@ def test_a_binomials_total_is_inferred_from_its_count():
     assert not result.settings["cautions"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_chains_stuck_in_separate_modes_never_give_a_quiet_answer():
     def model():
         sample("square", dist.Normal(sample("a", dist.Normal(0.5)) ** 2, 1e-4))
@@ -177,7 +177,7 @@ def test_chains_stuck_in_separate_modes_never_give_a_quiet_answer():
     assert result.mc_error.min() > 0.02
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_modes_counts_moving_limits_and_odd_units_are_all_conditioned_rightly():
     def model():
         a = sample("a", dist.Normal(0.5e9, 1e9)) / 1e9
@@ -208,7 +208,7 @@ def test_modes_counts_moving_limits_and_odd_units_are_all_conditioned_rightly():
     np.testing.assert_array_less(abs(result.values[0, 1] - truth), 5 * result.mc_error[0, 1])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_over_200_coalitions_take_one_compilation_and_chunks_of_one_size(monkeypatch):
     def chain():
         x = 0.0
@@ -231,7 +231,7 @@ def test_over_200_coalitions_take_one_compilation_and_chunks_of_one_size(monkeyp
     assert 0.5 < np.sqrt(np.mean(np.square((result.values - truth) / result.mc_error))) < 1.6
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_impossible_evidence_is_an_error():
     def model():
         sample("b", dist.LogNormal(sample("a", dist.Normal())))
@@ -272,7 +272,7 @@ def test_a_covariate_of_the_call_and_a_simplex_are_inferred_as_hidden_causes():
     assert_within_error(result, brute_force(lambda s: worth.get(tuple(s), 0), 2), 0.01)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_discrete_causes_too_many_to_enumerate_get_gibbs_steps():
     def model():
         faults = sample("faults", dist.Bernoulli(0.1).expand([14]).to_event(1))

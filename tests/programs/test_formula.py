@@ -18,7 +18,7 @@ def check(name, **options):
     return ps.check_formula(world.program, world.graph, world.predict, world.rows, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", WORLDS)
 def test_the_verdict_is_right_in_every_world(name):
     assert check(name).verdict == ("agrees" if WORLDS[name].holds else "differs")
