@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import jax
 from jax import monitoring
 
 
@@ -15,6 +16,9 @@ def no_compilation():
 
     monitoring.register_event_duration_secs_listener(listen)
     try:
+        jax.jit(lambda: 0)()
+        assert compiled, "JAX no longer reports its compilations under this event's name."
+        compiled.clear()
         yield
     finally:
         monitoring.unregister_event_duration_listener(listen)

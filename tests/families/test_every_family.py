@@ -93,7 +93,7 @@ def test_families_are_imported_only_when_asked_for():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", [*SAMPLERS, "vaeac"])
-def test_every_kind_group_and_front_end_works(table, family):
+def test_every_kind_works_with_groups_and_as_a_numpyro_model(table, family):
     table = table.assign(same=7.0)
     features, groups = ps.fit(table, family), {"amount": ["size", "count"]}
     graph = ps.ChainGraph([["flag", "same"], ["amount", "dose"]], confounding=False)

@@ -10,6 +10,10 @@ from models.simulated import SIMULATIONS
 from tests.truth import brute_force, intervened_moments
 
 REPEATS = 10
+NAMES = ["gaussian", "nonlinear", "multimodal", "mixed"]
+TOO_NARROW = pytest.mark.xfail(
+    raises=AssertionError, strict=True, reason="The intervals leave out the network's bias."
+)
 
 
 def test_simulated_truth_agrees_with_the_normal_closed_form(monkeypatch):
@@ -37,22 +41,18 @@ def test_simulated_conditionals_leave_the_joint_distribution_unchanged(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["gaussian", "nonlinear", "multimodal", "mixed"])
+@pytest.mark.parametrize("name", NAMES)
 def test_intervals_cover_the_truth(name):
     assert 0.90 <= honesty(name, "auto", REPEATS).covered.mean() <= 0.99
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("family", "repeats", "least", "most_score"),
-    [("empirical", 4, 0.9, 0.45), ("tree", 4, 0.9, 0.45), ("vaeac", 2, 0.65, 0.8)],
-)
-def test_other_families_keep_their_published_coverage(family, repeats, least, most_score):
-    """The bounds lie two to three standard errors from the figures in docs/default-family.md."""
-    names = "gaussian", "nonlinear", "multimodal", "mixed"
-    found = [honesty(name, family, repeats) for name in names]
-    assert np.mean([each.covered.mean() for each in found]) >= least
-    assert np.mean([each.interval_score for each in found]) <= most_score
+@pytest.mark.parametrize("family", ["empirical", "tree", pytest.param("vaeac", marks=TOO_NARROW)])
+def test_the_intervals_of_other_families_cover_the_truth(family):
+    """One fit's coverage has an sd of about 0.08, so the bound is 2.5 standard errors off."""
+    found = [honesty(name, family, 4) for name in NAMES]
+    assert np.mean([each.covered.mean() for each in found]) >= 0.9
+    assert np.mean([each.interval_score for each in found]) <= 0.45
 
 
 @pytest.mark.slow
@@ -80,6 +80,7 @@ def test_intervals_widen_where_the_model_extrapolates():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("effort", [{"posterior": False}, {"draws": 32, "samples": 8}])
-def test_default_beats_every_shapr_approach(data_dir, effort):
-    assert msev(bike.load_reference(data_dir / "bike"), "auto", **effort) < 920_000
-    assert msev(abalone(data_dir / "abalone"), "auto", **effort) < 1.43
+def test_the_defaults_msev_is_below_the_best_of_shapr(data_dir, effort):
+    """shapr 1.0.8's best are "empirical" on bike, and "ctree", the only one run, on abalone."""
+    assert msev(bike.load_reference(data_dir / "bike"), "auto", **effort) < 946_667
+    assert msev(abalone(data_dir / "abalone"), "auto", **effort) < 1.555

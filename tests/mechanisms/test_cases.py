@@ -1,6 +1,5 @@
 """Ordinary tables on which a default fit must be right."""
 
-import jax
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ from scipy.special import expit, ndtr
 
 import probshap as ps
 from models import bike, nhanes
+from tests.compiling import no_compilation
 from tests.mechanisms.helpers import along, assert_covers, assert_near, last, samples, unrelated
 
 WIDTHS = [0, *(pytest.param(width, marks=pytest.mark.long) for width in (8, 40))]
@@ -277,10 +277,14 @@ def test_a_date_gets_the_credit_for_its_weekday():
 
 
 @pytest.mark.long
-def test_a_refit_of_the_same_shape_compiles_nothing(caplog):
+def test_a_refit_of_the_same_shape_compiles_nothing():
     rng, graph = np.random.default_rng(0), ps.ChainGraph([[0], [1], [2]])
-    for refit in range(4):
+
+    def refit():
         table = np.exp(rng.normal(size=(200, 3)).cumsum(1))
-        with jax.log_compiles(bool(refit)):
-            ps.Explainer(lambda X: X.sum(1), table, graph)(table[:2])
-    assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
+        ps.Explainer(lambda X: X.sum(1), table, graph)(table[:2])
+
+    refit()
+    with no_compilation():
+        for _ in range(3):
+            refit()

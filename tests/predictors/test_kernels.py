@@ -154,7 +154,7 @@ def test_moved_thresholds_split_numbers_as_rounding_to_float32_does():
         {"NUMBA_BOUNDSCHECK": "1"},
         {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"},
     ],
-    ids=["no vector extensions", "bounds checked", "nowhere to cache"],
+    ids=["no vector extensions", "array indices checked, but not vector loads", "nowhere to cache"],
 )
 def test_the_kernels_are_right_however_they_are_compiled(setting, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]

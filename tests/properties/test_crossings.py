@@ -54,11 +54,12 @@ def test_a_constant_column_gets_nothing(job):
 def test_an_unread_column_has_no_direct_part_and_no_marginal_value(job):
     """Exactly, unless coalitions are sampled, or a marginal value compares separate samples."""
     part = job.result if job.kind == "marginal" else job.result.direct
-    if part is not None:
-        unread = np.equal(job.players(), UNREAD)
-        separate = job.kind == "marginal" and job.family is not None
-        error = part.mc_error[:, unread] * (separate or part.settings["coalitions_sampled"])
-        np.testing.assert_array_less(np.abs(part.values[:, unread]), 5 * error + 1e-9)
+    if part is None:
+        part = replace(job, options=job.options | {"decompose": True}).result.direct
+    unread = np.equal(job.players(), UNREAD)
+    separate = job.kind == "marginal" and job.family is not None
+    error = part.mc_error[:, unread] if separate or part.settings["coalitions_sampled"] else 0
+    np.testing.assert_array_less(np.abs(part.values[:, unread]), 5 * error + 1e-9)
 
 
 def test_the_order_of_rows_and_the_other_rows_do_not_matter(job):

@@ -3,6 +3,7 @@
 import signal
 import stat
 import threading
+import zlib
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,6 @@ import pytest
 import probshap as ps
 from probshap.cli.output_folder import write_study
 from probshap.common.files import replacing
-from probshap.results import storage
 from tests.properties.failures import contents, full_disk
 from tests.results.samples import around, classes
 
@@ -29,7 +29,7 @@ def test_a_full_disk_stops_a_save_and_leaves_the_earlier_file(share, tmp_path):
 
 def test_ctrl_c_stops_a_save_and_leaves_the_earlier_file(tmp_path, monkeypatch):
     SMALL.save(tmp_path / "result.nc")
-    before, checksum = contents(tmp_path), storage._checksum
+    before, checksum = contents(tmp_path), zlib.crc32
     interruptions = [partial(signal.pthread_kill, threading.main_thread().ident, signal.SIGINT)]
 
     def interrupted(*arguments):
@@ -37,7 +37,7 @@ def test_ctrl_c_stops_a_save_and_leaves_the_earlier_file(tmp_path, monkeypatch):
             interruptions.pop()()
         return checksum(*arguments)
 
-    monkeypatch.setattr(storage, "_checksum", interrupted)
+    monkeypatch.setattr(zlib, "crc32", interrupted)
     with pytest.raises(KeyboardInterrupt):
         classes().save(tmp_path / "result.nc")
     assert contents(tmp_path) == before

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import probshap as ps
-from probshap.sequences import Transitions, explain_sequences, fit_sequences
+from probshap.sequences import explain_sequences, fit_sequences
 from tests.mechanisms.helpers import assert_covers
 from tests.sequences.autoregression import linear, simulate
 
@@ -154,7 +154,7 @@ def test_the_default_follows_a_curved_transition():
     ],
 )
 def test_mistakes_are_refused_before_any_fit(changes, message, train, three, monkeypatch):
-    monkeypatch.setattr(Transitions, "_fit", lambda *_: pytest.fail("It began to fit."))
+    monkeypatch.delattr("probshap.sequences.transitions.fit_training")
     with pytest.raises((ValueError, TypeError), match=message):
         explain_sequences(**{"model": linear, "train": train, "sequences": three} | changes)
 

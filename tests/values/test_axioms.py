@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import probshap as ps
-from probshap.engine import cost
 from probshap.engine.games import metering
 from probshap.programs import NormalProgram
 from tests.compiling import no_compilation
@@ -77,12 +76,12 @@ def test_known_parameters_give_intervals_without_width(known, train):
 
 
 def test_a_row_does_not_depend_on_the_others_or_on_the_batches(
-    explainer, train, result, monkeypatch
+    explainer, train, result, monkeypatch, tmp_path
 ):
     np.testing.assert_allclose(explainer(train.iloc[4]).values[0], result.values[4], atol=1e-12)
-    monkeypatch.setattr(cost, "_ROWS_PER_BATCH", 4)
     monkeypatch.setattr(metering, "available_cores", lambda: 1)
-    backwards = explainer(train[5::-1], decompose=True)
+    backwards = explainer(train[5::-1], decompose=True, checkpoint=tmp_path)
+    assert len(list(tmp_path.glob("values-*"))) > 1  # A checkpoint has a file for each batch.
     np.testing.assert_allclose(backwards.draw_array[:, ::-1], result.draw_array, atol=1e-10)
 
 

@@ -51,7 +51,7 @@ def test_marginal_values_on_the_table_are_exact(study, reference):
 
 
 @pytest.mark.long
-def test_noise_does_not_pass_for_uncertainty(posterior, reference):
+def test_the_posterior_is_as_wide_as_the_reference(posterior, reference):
     assert rms(posterior.sd) == pytest.approx(
         rms(reference("gaussian_causal_posterior_sd")), rel=0.1
     )
