@@ -23,7 +23,7 @@ from probshap.predictors.trees.leaf_games import (
     half_index,
     quantities_on_path,
 )
-from probshap.predictors.trees.patterns import EXCLUDED, Patterns, child_mask, descend
+from probshap.predictors.trees.patterns import EXCLUDED, Patterns, child_mask, descend, kept_row
 from probshap.predictors.trees.simd import count_word_bits, inner, kernel, lowest_bit
 
 MOST_ROWS = 2**13
@@ -133,8 +133,17 @@ def _tabulate(
             return
         top = counters[_TOP] - 1
         node, level, side = stack[top, 0], stack[top, 1], stack[top, 2]
-        column = descend(games.nodes, node, explained, level, side, flags[level - 1, 0])
-        descend(games.nodes, node, others, level, side, flags[level - 1, 1])
+        column = descend(
+            games.nodes,
+            node,
+            explained,
+            level,
+            side,
+            flags[level - 1, 0],
+            explained.masks[level, :0],
+        )
+        partners = explained.masks[level, : explained.counts[level]]
+        descend(games.nodes, node, others, level, side, flags[level - 1, 1], partners)
         _enter(search, level, games.roles[column])
         left, children = int64(records[node]["left"]), 0
         for child in range(left, left + 2):
@@ -158,7 +167,16 @@ def _tabulate(
                 value = games.leaf_values[left + leaf, output]
                 if value != 0:
                     _solve(
-                        games, search, explained, others, level, leaf, value, start, lines, tables
+                        games,
+                        search,
+                        explained,
+                        others,
+                        level,
+                        int64(leaf),
+                        value,
+                        start,
+                        lines,
+                        tables,
                     )
         counters[_SPLIT] += 1
 
@@ -195,13 +213,14 @@ def _number_lines(explained: Patterns, level: int, tables: _Tables, split: int) 
 def _fill_histogram(
     others: Patterns, level: int, weights: np.ndarray, histogram: np.ndarray
 ) -> None:
-    _clear(histogram, 0, 2 * others.counts[level])
+    _clear(histogram, int64(0), 2 * others.counts[level])
+    index, size = others.index[level], uint64(others.sizes[level])
     if weights.shape[1] == 1:
-        for row in range(uint64(len(weights))):
-            histogram[others.index[uint64(level), row], 0] += weights[row, 0]
+        for k in range(size):
+            histogram[index[k], 0] += weights[kept_row(others, level, k), 0]
         return
-    for row in range(uint64(len(weights))):
-        _add(histogram, others.index[uint64(level), row], 1.0, weights, row)
+    for k in range(size):
+        _add(histogram, int64(index[k]), 1.0, weights, int64(kept_row(others, level, k)))
 
 
 @inner
@@ -265,7 +284,7 @@ def _solve(
         for k in range(uint64(count)):
             compatible[matches] = k
             matches += uint64(masks[0, k] & absent == 0)
-        _clear(total, 0, 1)
+        _clear(total, int64(0), int64(1))
         for match in range(matches):
             k = uint64(compatible[match])
             present, weight = masks[0, k], masks[1, k]
@@ -278,7 +297,7 @@ def _solve(
                 continue
             p = count_word_bits(present)
             _add_to_players(table, line, lines, present, value * beta[p - 1, q], histogram, weight)
-            _add(total, 0, -value * beta[p, q - 1], histogram, weight)
+            _add(total, int64(0), -value * beta[p, q - 1], histogram, weight)
             larger = present | absent if games.kind == INTERACTIONS else 0
             while larger:  # Each player is paired with those before it, in two sets.
                 i = int64(lowest_bit(larger))

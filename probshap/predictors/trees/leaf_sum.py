@@ -8,7 +8,7 @@ import numpy as np
 
 from probshap.predictors.trees.by_patterns import MOST_PLAYERS_ON_PATH
 from probshap.predictors.trees.ensemble import Ensemble
-from probshap.predictors.trees.leaf_games import VALUES, LeafGames, beta_table, quantities_on_path
+from probshap.predictors.trees.leaf_games import LeafGames, beta_table, quantities_on_path
 from probshap.predictors.trees.traversal import Nodes, find_directions
 
 _PROFILED_NODES = 2**14
@@ -122,8 +122,10 @@ class Profile(NamedTuple):
 
     def steps_by_pairs(self, kind: int, samples: int, weightings: int) -> float:
         terms = quantities_on_path(kind, self.width / 2) * self.is_leaf
-        each = 5 + terms * (0.3 if weightings == 1 and kind == VALUES else 1)
-        return self.scale * samples * float(self.reached @ each)
+        visits = samples * self.reached
+        lists = np.minimum(visits, self.patterns)
+        steps = visits * (4 + (terms if weightings > 1 else 0)) + lists * (25 + 2 * terms)
+        return self.scale * float(steps.sum())
 
     def steps_to_predict(self) -> float:
         """For one sample, by the faster of the two kernels that predict."""

@@ -11,6 +11,8 @@ from probshap.predictors.trees.traversal import Nodes, goes_right, split_at
 EXCLUDED = -1
 """The mask of a row that fails a split at which no coalition can replace it."""
 
+_DROPPED = 2**31
+_FEW_MASKS = 64
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # The multiplier of Fibonacci hashing.
 
 
@@ -23,9 +25,11 @@ class Patterns(NamedTuple):
         (inputs, rows).
     masks, counts
         The distinct masks at each level, and how many there are.
+    rows, sizes
+        The rows that are kept at each level, and their number. If all are, they are not listed.
     index
-        (levels, rows): each row's pattern, which is twice the number of its mask, plus one if it
-        goes right.
+        (levels, rows): each kept row's pattern, which is twice the number of its mask, plus one if
+        it goes right.
     occupied
         (levels, patterns): whether any row has the pattern.
     renumbered, buckets
@@ -35,6 +39,8 @@ class Patterns(NamedTuple):
     cells: np.ndarray
     masks: np.ndarray
     counts: np.ndarray
+    rows: np.ndarray
+    sizes: np.ndarray
     index: np.ndarray
     occupied: np.ndarray
     renumbered: np.ndarray
@@ -48,6 +54,8 @@ class Patterns(NamedTuple):
             cells=cells,
             masks=np.zeros((depth + 1, most), int64),
             counts=np.ones(depth + 1, int64),
+            rows=np.empty((depth + 1, cells.shape[1]), np.uint32),
+            sizes=np.full(depth + 1, cells.shape[1]),
             index=np.zeros((depth + 1, cells.shape[1]), np.uint32),
             occupied=np.tile(np.arange(2 * most) == 0, (depth + 1, 1)),
             renumbered=np.empty(2 * most, np.uint32),
@@ -62,12 +70,57 @@ def child_mask(patterns: Patterns, level: int, pattern: int, side: int, flag: in
 
 
 @inner
+def kept_row(patterns: Patterns, level: int, k: np.uint64) -> np.uint64:
+    """The number of the `k`-th row that is kept at a level."""
+    all_kept = patterns.sizes[uint64(level)] == patterns.cells.shape[1]
+    return k if all_kept else uint64(patterns.rows[uint64(level), k])
+
+
+@inner
 def descend(
-    nodes: Nodes, node: int, patterns: Patterns, level: int, side: int, flag: int
+    nodes: Nodes,
+    node: int,
+    patterns: Patterns,
+    level: int,
+    side: int,
+    flag: int,
+    partners: np.ndarray,
 ) -> np.uint64:
-    """Find the patterns at a split from those at its parent, and return the split's column."""
+    """Find the patterns at a split from those at its parent, and return the split's column.
+
+    If `partners` holds a few masks, rows whose mask overlaps all of them are dropped, since they
+    reach no leaf below together with any of those. That makes a call with few rows much faster.
+    """
+    all_kept = _find_masks(patterns, level, side, flag, partners)
+    column, threshold, test = split_at(nodes, node)
+    cells, occupied = patterns.cells[column], patterns.occupied[level]
+    above, here, renumbered = patterns.index[level - 1], patterns.index[level], patterns.renumbered
+    for pattern in range(2 * patterns.counts[level]):
+        occupied[pattern] = False
+    if all_kept and patterns.sizes[level - 1] == len(cells):
+        patterns.sizes[level] = len(cells)
+        for row in range(uint64(len(cells))):
+            right = goes_right(nodes, threshold, test, cells[row])
+            here[row] = found = uint64(renumbered[above[row]]) + uint64(right)
+            occupied[found] = True
+        return column
+
+    rows, size = patterns.rows[level], uint64(0)
+    for k in range(uint64(patterns.sizes[level - 1])):
+        rows[size], here[size] = kept_row(patterns, level - 1, k), renumbered[above[k]]
+        size += uint64(renumbered[above[k]] != _DROPPED)
+    for k in range(size):
+        here[k] += goes_right(nodes, threshold, test, cells[rows[k]])
+        occupied[here[k]] = True
+    patterns.sizes[level] = size
+    return column
+
+
+@inner
+def _find_masks(patterns: Patterns, level: int, side: int, flag: int, partners: np.ndarray) -> bool:
+    """Number a level's distinct masks through a hash table. Return whether none was dropped."""
     masks, buckets, renumbered = patterns.masks, patterns.buckets, patterns.renumbered
-    size, count = 4, 0
+    size, count, all_kept = 4, 0, True
     while size < 4 * patterns.counts[level - 1]:
         size *= 2
     for bucket in range(size):
@@ -76,6 +129,13 @@ def descend(
         if not patterns.occupied[level - 1, pattern]:
             continue
         mask = child_mask(patterns, level - 1, pattern, side, flag)
+        if 0 < len(partners) <= _FEW_MASKS:
+            compatible = False
+            for partner in partners:
+                compatible |= mask & partner == 0
+            if not compatible:
+                renumbered[pattern], all_kept = _DROPPED, False
+                continue
         bucket = int64(uint64(mask) * _GOLDEN_RATIO >> uint64(40)) & (size - 1)
         while buckets[bucket] >= 0 and masks[level, buckets[bucket]] != mask:
             bucket = (bucket + 1) & (size - 1)
@@ -84,14 +144,4 @@ def descend(
             count += 1
         renumbered[pattern] = 2 * buckets[bucket]
     patterns.counts[level] = count
-
-    column, threshold, test = split_at(nodes, node)
-    cells, occupied = patterns.cells[column], patterns.occupied[level]
-    above, here = patterns.index[level - 1], patterns.index[level]
-    for pattern in range(2 * count):
-        occupied[pattern] = False
-    for row in range(uint64(len(cells))):
-        right = goes_right(nodes, threshold, test, cells[row])
-        here[row] = found = uint64(renumbered[above[row]]) + uint64(right)
-        occupied[found] = True
-    return column
+    return all_kept

@@ -22,7 +22,7 @@ intrinsic: Any = numba.extending.intrinsic
 
 _BYTE, _LANE, _INDEX, _WORD = map(ir.IntType, (8, 16, 32, 64))
 
-
+# With reference counts, the kernels take three times as long. No public option turns them off.
 _OPTIONS: dict[str, Any] = {"no_cfunc_wrapper": True, "_nrt": False}
 
 kernel = kernels.kernel(**_OPTIONS)  # For functions that allocate nothing.
