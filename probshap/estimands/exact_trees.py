@@ -3,6 +3,7 @@
 import numpy as np
 
 from probshap.engine import Effort, Job
+from probshap.engine.cost import excess
 from probshap.engine.games import BackgroundGame
 from probshap.estimands.shapley import Shapley
 from probshap.predictors.draws import Members
@@ -23,6 +24,8 @@ def exact_where_possible(job: Job, effort: Effort) -> Job:
         return job
     if not all(hasattr(member, "leaf_sum") for member in members):
         return job
+    if excess(job, [], (effort,)):  # The engine will refuse it.
+        return job
     stage = _stages(case.before, shapley.players)
     if stage is None:
         return job
@@ -30,7 +33,7 @@ def exact_where_possible(job: Job, effort: Effort) -> Job:
     from probshap.estimands.tree_job import TreeJob  # This loads numba.
 
     exact = TreeJob.of(job, shapley, members, stage)
-    return job if exact is None or exact.enumeration_is_better(effort) else exact
+    return job if exact is None or exact.coalitions_are_better(effort) else exact
 
 
 def _stages(before: np.ndarray | None, players: int) -> np.ndarray | None:

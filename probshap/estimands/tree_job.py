@@ -1,14 +1,10 @@
-"""Exact marginal values of tree ensembles, as a job for the engine.
-
-The values are linear in the weights of the background's rows. So the kernels take the weights of
-each posterior draw, and those of the contrasts that measure the error of a sampled background.
-"""
+"""Exact marginal values of tree ensembles, as a job for the engine."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import ClassVar, NamedTuple, Self, cast
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
@@ -21,6 +17,7 @@ from probshap.engine.job import Accumulated, Task, Trial, Workload
 from probshap.engine.plan import Pattern
 from probshap.estimands.shapley import Shapley
 from probshap.estimands.tree_model import Progress, TreeModel
+from probshap.estimands.tree_weightings import Version, Weightings
 from probshap.predictors import Predictor
 from probshap.predictors.trees.by_patterns import MOST_ROWS
 from probshap.predictors.trees.leaf_games import (
@@ -29,39 +26,16 @@ from probshap.predictors.trees.leaf_games import (
     FROM_ROW,
     INTERACTIONS,
     VALUES,
+    Targets,
 )
 from probshap.weights.design import ENUMERATED_UP_TO
 from probshap.weights.interaction_index import cell_numbers
 
 MOST_STEPS = 2**32
-"""By default the background is sampled if one row would take more steps: a few seconds' worth."""
+"""By default the background is sampled if one row would take more steps, which is some seconds."""
 
 MOST_WEIGHTS = 2**25
 """It is also sampled if its rows times the posterior draws are more than this."""
-
-
-class _Weighting(NamedTuple):
-    """The weightings of the background that go with one version of the predictor.
-
-    `weights` is (background rows, weightings), and they lie at `span` among those of all versions.
-    `base` is the base value (outputs, weightings), and `share` the version's share of the draws.
-    `mean` (background rows, 1) is the mean weighting of its draws.
-    """
-
-    model: TreeModel
-    weights: np.ndarray
-    span: slice
-    base: np.ndarray
-    share: float
-    mean: np.ndarray
-
-
-class _Weightings(NamedTuple):
-    """All versions' weightings, the one of each draw, and the contrasts (versions, replicates)."""
-
-    versions: list[_Weighting]
-    of_draws: np.ndarray
-    contrasts: np.ndarray
 
 
 @dataclass(eq=False, kw_only=True)
@@ -98,8 +72,10 @@ class TreeJob(Job):
         common = job.estimand, job.cases, job.predictor, None, job.seed
         return cls(*common, shapley=shapley, models=models, stage=stage)
 
-    def enumeration_is_better(self, effort: Effort) -> bool:
-        """Whether the same values would come sooner from all coalitions."""
+    def coalitions_are_better(self, effort: Effort) -> bool:
+        """Whether they would give the same values sooner, or the weights would not fit in memory."""
+        if self._samples(effort) * (effort.draws or 1) > 4 * MOST_WEIGHTS and not effort.frozen:
+            return True
         sizes = np.bincount(self.stage[self._used]).tolist()
         if 2 ** max(sizes, default=0) > ENUMERATED_UP_TO:
             return False
@@ -144,7 +120,7 @@ class TreeJob(Job):
         """A later round starts afresh, so nothing is accumulated."""
         weightings, rows = self._weightings(task.efforts[-1]), np.ascontiguousarray(task.rows.T)
         coalitions, outputs = self._coalitions(task.pattern), len(self.predictor.outputs)
-        shape = outputs, self.estimand.quantities, len(task.rows), weightings.versions[-1].span.stop
+        shape = outputs, self.estimand.quantities, len(task.rows), weightings.total
         out, predictions = np.zeros(shape), np.zeros((outputs, len(task.rows)))
         values = np.zeros((outputs, len(coalitions), len(task.rows)))
         passes = len(weightings.versions) * (len(self._roles) + bool(len(coalitions)))
@@ -154,45 +130,35 @@ class TreeJob(Job):
             inputs, predicted = each.model.inputs(rows), each.model.predictor.predict(rows).T
             predictions += each.share * predicted
             for roles in self._roles:
-                games = each.model.leaves.games(roles, self._places, self._kind)
+                games = each.model.leaves.games(roles, self._targets)
                 each.model.add(games, inputs, each.weights, out, each.span.start, progress)
             self._complete(out[..., each.span], each, predicted, np.array(task.pattern.live))
             if len(coalitions):
-                found = self._coalition_values(each, inputs, predicted, progress)
+                found = each.model.coalition_values(
+                    self._used, inputs, predicted, each.mean, progress
+                )
                 values += each.share * found[:, self._bits(coalitions)]
         progress.finish()
         values[:, -1:] = predictions[:, None]
-        return self._estimate(out, weightings, predictions.T, values, task.efforts[-1]), {}
-
-    def _estimate(
-        self,
-        out: np.ndarray,
-        weightings: _Weightings,
-        predictions: np.ndarray,
-        values: np.ndarray,
-        effort: Effort,
-    ) -> Estimate:
-        out, values = out.transpose(2, 0, 3, 1), values.transpose(2, 0, 1)
-        in_order = np.array_equal(weightings.of_draws, np.arange(out.shape[2]))
-        draws = out if in_order else out[:, :, weightings.of_draws]
-        sampling = np.square(sum(out[:, :, where] for where in weightings.contrasts)).sum(axis=2)
-        variances = {"samples": sampling, "coalitions": np.zeros_like(sampling)}
-        noise = np.zeros_like(sampling)
-        estimate = Estimate(draws, noise, variances, predictions, values, _msev(values), {})
-        return self._finish(estimate, effort)
+        results, values = out.transpose(2, 0, 3, 1), values.transpose(2, 0, 1)
+        sampling = weightings.sampling_variance(results)
+        zeros, draws = np.zeros_like(sampling), weightings.draws(results)
+        variances = {"samples": sampling, "coalitions": zeros}
+        estimate = Estimate(draws, zeros, variances, predictions.T, values, _msev(values), {})
+        return self._finish(estimate, task.efforts[-1]), {}
 
     def _complete(
-        self, out: np.ndarray, weighting: _Weighting, predicted: np.ndarray, live: np.ndarray
+        self, out: np.ndarray, version: Version, predicted: np.ndarray, live: np.ndarray
     ) -> None:
         """Add the base value, what the leaves leave out, direct parts, and the matrix's diagonal.
 
         The leaves leave out any offset, and the rounding in the model's own predictions.
         """
         players = self.shapley.players
-        values, out[:, players] = out[:, :players], weighting.base[:, None]
-        rest = predicted[:, :, None] * weighting.weights.sum(axis=0).round()
+        values, out[:, players] = out[:, :players], version.base[:, None]
+        rest = predicted[:, :, None] * version.weights.sum(axis=0).round()
         rest -= out[:, : players + 1].sum(axis=1)
-        offset_player = weighting.model.offset_player
+        offset_player = version.model.offset_player
         if offset_player is not None and live[offset_player]:
             live = np.arange(players) == offset_player
         rest /= max(live.sum(), 1)
@@ -204,77 +170,42 @@ class TreeJob(Job):
             for position, line in enumerate(self._matrix):
                 out[:, line[position]] = values[:, position] - out[:, line].sum(axis=1)
 
-    def _coalition_values(
-        self,
-        weighting: _Weighting,
-        inputs: np.ndarray,
-        predicted: np.ndarray,
-        progress: Progress,
-    ) -> np.ndarray:
-        """(outputs, coalitions, rows), where a coalition has a bit for each player that is used."""
-        model, used = weighting.model, int(self._used.sum())
-        bit = np.where(self._used, np.cumsum(self._used) - 1, FROM_BACKGROUND)
-        games = model.leaves.games(bit[model.players], np.zeros((used, used)), DIVIDENDS)
-        dividends = np.zeros((len(predicted), 2**used, inputs.shape[1], 1))
-        model.add(games, inputs, weighting.mean, dividends, 0, progress)
-        values = dividends[..., 0]
-        values[:, 0] = model.base(weighting.mean)
-        if model.offset_player is not None:
-            values[:, 1 << bit[model.offset_player]] += predicted - values.sum(axis=1)
-        for k in range(used):
-            halves = values.reshape(len(values), -1, 2, 2**k * values.shape[2])
-            halves[:, :, 1] += halves[:, :, 0]
-        return values
-
     def _bits(self, coalitions: np.ndarray) -> np.ndarray:
+        """Coalitions in the result's order, as numbers with a bit for each player that is used."""
         by_player = coalitions[:, np.argsort(self.shapley.order)][:, self._used]
         return by_player @ (1 << np.arange(by_player.shape[1]))
 
     def _coalitions(self, pattern: Pattern) -> np.ndarray:
         """The coalitions whose values a result lists: all of them if they are few, or else none."""
-        if 2 ** int(self._used.sum()) > ENUMERATED_UP_TO:
+        if not self._lists_coalitions:
             return np.zeros((0, self.shapley.players), dtype=bool)
         pattern = pattern._replace(live=tuple((pattern.live & self._used).tolist()))
         return self._enumeration.workloads(pattern, (Effort(),))[0].coalitions
 
-    def _weightings(self, effort: Effort) -> _Weightings:
+    def _weightings(self, effort: Effort) -> Weightings:
         with self._lock:
-            if effort not in self._cache:
-                self._cache.clear()
-                self._cache[effort] = self._make_weightings(effort)
-            return self._cache[effort]
+            if effort not in self._cached_weightings:
+                self._cached_weightings.clear()
+                draws = None if effort.draws is None or effort.frozen else np.arange(effort.draws)
+                row_weights = self._game.row_weights(self._samples(effort), draws)
+                made = Weightings.of(self.models, self._version_of_draw(effort), row_weights)
+                self._cached_weightings[effort] = made
+            return self._cached_weightings[effort]
 
-    def _make_weightings(self, effort: Effort) -> _Weightings:
-        draws = None if effort.draws is None else np.arange(effort.draws)
-        shifted = draws is not None and not effort.frozen
-        plain, shifts, contrasts = self._game.row_weights(
-            self._samples(effort), draws if shifted else None
-        )
-        version_of = versions(self.predictor, draws)
-        found, of_draws, of_contrasts, start = [], np.zeros_like(version_of), [], 0
-        for version in np.unique(version_of):
-            model, chosen = self.models[version], version_of == version
-            drawn = plain + (shifts[chosen] if shifted else shifts)
-            weights = np.ascontiguousarray(np.vstack([drawn, contrasts * chosen.mean()]).T)
-            span = slice(start, start + weights.shape[1])
-            base, mean = model.base(weights), drawn.mean(axis=0)[:, None]
-            found.append(_Weighting(model, weights, span, base, chosen.mean(), mean))
-            of_draws[chosen] = start + np.arange(len(drawn))
-            of_contrasts.append(np.arange(start + len(drawn), span.stop))
-            start = span.stop
-        return _Weightings(found, of_draws, np.array(of_contrasts))
+    def _version_of_draw(self, effort: Effort) -> np.ndarray:
+        return versions(self.predictor, None if effort.draws is None else np.arange(effort.draws))
 
     def _sizes(self, effort: Effort) -> tuple[list[TreeModel], int]:
         """The versions that are used, and about how many weightings each has for its draws."""
-        draws = None if effort.draws is None else np.arange(effort.draws)
-        models = [self.models[v] for v in np.unique(versions(self.predictor, draws))]
+        models = [self.models[number] for number in np.unique(self._version_of_draw(effort))]
         return models, 1 if effort.frozen else math.ceil((effort.draws or 1) / len(models))
 
     def _steps(self, effort: Effort, samples: int) -> float:
         models, weightings = self._sizes(effort)
         weightings += self._game.replicates(samples)
         each = (min(model.steps(self._kind, samples, weightings)) for model in models)
-        return len(self._roles) * sum(each)
+        listing = (min(model.steps(DIVIDENDS, samples, 1)) for model in models)
+        return len(self._roles) * sum(each) + (sum(listing) if self._lists_coalitions else 0)
 
     def _samples(self, effort: Effort) -> int:
         """How many background rows are used: by default all, unless that is past a limit."""
@@ -295,11 +226,15 @@ class TreeJob(Job):
         return cast(BackgroundGame, self.cases[0].game)
 
     @property
+    def _lists_coalitions(self) -> bool:
+        return 2 ** int(self._used.sum()) <= ENUMERATED_UP_TO
+
+    @property
     def _kind(self) -> int:
         return VALUES if self.estimand is self.shapley else INTERACTIONS
 
     @cached_property
-    def _cache(self) -> dict[Effort, _Weightings]:
+    def _cached_weightings(self) -> dict[Effort, Weightings]:
         return {}
 
     @cached_property
@@ -336,9 +271,8 @@ class TreeJob(Job):
         return self.shapley.quantities + cell_numbers(self.shapley.players)
 
     @cached_property
-    def _places(self) -> np.ndarray:
-        """As `LeafGames.places`."""
-        position = np.argsort(self.shapley.order)
-        places = self._matrix[np.ix_(position, position)]
-        np.fill_diagonal(places, position)
-        return places
+    def _targets(self) -> Targets:
+        positions = np.argsort(self.shapley.order)
+        if self._kind == VALUES:
+            return Targets.of(VALUES, positions)
+        return Targets.of(INTERACTIONS, positions, self._matrix[np.ix_(positions, positions)])

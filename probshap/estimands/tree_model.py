@@ -11,7 +11,7 @@ from probshap.engine.games import Meter
 from probshap.predictors import Predictor
 from probshap.predictors.trees.by_pairs import add_by_pairs
 from probshap.predictors.trees.by_patterns import add_by_patterns
-from probshap.predictors.trees.leaf_games import LeafGames
+from probshap.predictors.trees.leaf_games import DIVIDENDS, FROM_BACKGROUND, LeafGames, Targets
 from probshap.predictors.trees.leaf_sum import LeafSum, Profile
 from probshap.predictors.trees.predictor import Trees
 
@@ -75,6 +75,32 @@ class TreeModel:
         sizes = kind, samples, weightings
         return self.profile.steps_by_patterns(*sizes), self.profile.steps_by_pairs(*sizes)
 
+    def coalition_values(
+        self,
+        used: np.ndarray,
+        rows: np.ndarray,
+        predictions: np.ndarray,
+        weights: np.ndarray,
+        progress: Progress,
+    ) -> np.ndarray:
+        """(outputs, coalitions, rows), where a coalition has a bit for each of the `used` players.
+
+        `predictions` is (outputs, rows), and `weights` has one weighting. A coalition's value is
+        the sum of the dividends of its subsets.
+        """
+        count, bit = int(used.sum()), np.where(used, np.cumsum(used) - 1, FROM_BACKGROUND)
+        games = self.leaves.games(bit[self.players], Targets.of(DIVIDENDS, 1 << np.arange(count)))
+        dividends = np.zeros((len(predictions), 2**count, rows.shape[1], 1))
+        self.add(games, rows, weights, dividends, 0, progress)
+        values = dividends[..., 0]
+        values[:, 0] = self.base(weights)
+        if self.offset_player is not None:
+            values[:, 1 << bit[self.offset_player]] += predictions - values.sum(axis=1)
+        for k in range(count):
+            halves = values.reshape(len(values), -1, 2, 2**k * values.shape[2])
+            halves[:, :, 1] += halves[:, :, 0]
+        return values
+
     def add(
         self,
         games: LeafGames,
@@ -100,7 +126,7 @@ class TreeModel:
             arguments = rows[:, row].copy(), background, weights, results
             add_by_pairs(*trees, *arguments, lambda others: progress.advance(others * share))
 
-        steps_by_patterns, steps_by_pairs = self.steps(games.kind, samples, weightings)
+        steps_by_patterns, steps_by_pairs = self.steps(games.targets.kind, samples, weightings)
         if steps_by_pairs < steps_by_patterns:
             meter.run(by_pairs, range(rows.shape[1]), parallel=True)
         else:

@@ -278,6 +278,38 @@ def test_draws_of_interactions_that_fit_nowhere_are_refused_before_any_work(solv
     assert not solved
 
 
+def test_cells_that_the_background_never_held_are_explained(table, booster, solved):
+    X = table[0]
+    rows = X[:2].assign(x=np.nan, kind=pd.Categorical(["new", "u"]))
+    explainer = marginal(booster, X)
+    assert_same(explainer(rows, draws=4), explainer(rows, draws=4, max_coalitions=32))
+    assert solved == [1]
+
+
+def test_a_path_with_more_players_than_a_mask_holds():
+    """Each flag is split off in turn, so the row of zeros passes them all."""
+    X = np.vstack([np.eye(70), np.zeros((1, 70))])
+    y = np.append(2.0 ** -(np.arange(70) ** 0.5), 0)
+    model = ensemble.RandomForestRegressor(1, bootstrap=False).fit(X, 1 + y * (-1) ** np.arange(71))
+    assert model.estimators_[0].get_depth() == 70
+    result = marginal(model, X)(X[-1:], posterior=False)
+    # This row differs from each background row in one column, which gets the whole difference.
+    expected = (model.predict(X[-1:]) - model.predict(X[:-1])) / len(X)
+    np.testing.assert_allclose(result.values[0], expected, atol=1e-14)
+    assert result.settings["coalitions"] == 0
+
+
+def test_a_wide_result_with_mediators_saves_and_says_that_it_is_exact(tmp_path):
+    X, y = wide_table(200, 20)
+    result = marginal(lgb.LGBMRegressor(**LGB).fit(X, y), X)(X[:3], through=["x1"], draws=4)
+    result.save(tmp_path / "result.nc")
+    loaded = ps.load(tmp_path / "result.nc")
+    np.testing.assert_array_equal(loaded.draw_array, result.draw_array)
+    assert not loaded.mc_error.any()
+    assert not loaded.through["x1"].values.any()
+    assert "exact" in str(loaded).lower()
+
+
 @pytest.mark.long
 def test_a_deep_wide_forest_agrees_with_shap(solved):
     shap = pytest.importorskip("shap")

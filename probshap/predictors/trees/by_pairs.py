@@ -1,9 +1,10 @@
 """Solve the leaves' games for each pair of an explained row and a background row.
 
-In a deep tree nearly every row has a pattern of its own, but a pair of rows reaches few leaves.
-So each explained row descends with a list of background rows. Those that part from it at a split
-follow both branches, one with the split's player present and one with it absent. The results for
-each background row are weighted afterwards, so posterior draws cost almost nothing more.
+This suits very deep trees, where nearly every row has a pattern of its own, and it allows any
+number of players on a path. An explained row descends with a list of background rows. Those that
+go the other way at a split follow both branches, one with the split's player present and one with
+it absent. The results for each background row are weighted afterwards, so posterior draws cost
+almost nothing more.
 """
 
 from collections.abc import Callable
@@ -58,12 +59,15 @@ def add_by_pairs(
 
     `report` is told how many background rows are done.
     """
-    width, cells = min(depth, len(games.places)), out.shape[0] * out.shape[1]
+    width, cells = min(depth, len(games.targets.of_players)), out.shape[0] * out.shape[1]
     # With one weighting, the kernel weights the background rows itself.
     pooled = weights.shape[1] == 1
     size = _BLOCK_ROWS if pooled else int(np.clip(_BLOCK_CELLS // cells, 1, _BLOCK_ROWS))
-    terms = quantities_on_path(games.kind, width)
-    stack, sources = np.empty((2 * depth + 3, 6), int64), np.zeros(len(games.places), int64)
+    terms = quantities_on_path(games.targets.kind, width)
+    stack, sources = (
+        np.empty((2 * depth + 3, 6), int64),
+        np.zeros(len(games.targets.of_players), int64),
+    )
     for start in range(0, len(weights), size):
         block = weights[start : start + size]
         order = np.arange(len(block), dtype=np.uint32)
@@ -148,10 +152,13 @@ def _find_terms(games: LeafGames, descent: _Descent, count: int) -> int:
     """List the quantities and factors of the game of `count` decided players; return how many."""
     players, sources = descent.decided, descent.sources
     quantities, factors = descent.quantities, descent.factors
-    if games.kind == DIVIDENDS:
+    if games.targets.kind == DIVIDENDS:
         quantities[0], factors[0], terms = 0, 1.0, 1
         for i in range(count):
-            bit, absent = uint64(1 << players[i]), sources[players[i]] != FROM_ROW
+            bit, absent = (
+                uint64(games.targets.of_players[players[i]]),
+                sources[players[i]] != FROM_ROW,
+            )
             for k in range(terms):
                 if absent:
                     quantities[terms + k], factors[terms + k] = quantities[k] | bit, -factors[k]
@@ -165,12 +172,12 @@ def _find_terms(games: LeafGames, descent: _Descent, count: int) -> int:
     q, terms = count - p, count
     gain, loss = games.beta[p - 1, q], -games.beta[p, q - 1]
     for i in range(count):
-        quantities[i] = games.places[players[i], players[i]]
+        quantities[i] = games.targets.of_players[players[i]]
         factors[i] = gain if sources[players[i]] == FROM_ROW else loss
-    for i in range(count if games.kind == INTERACTIONS else 0):
+    for i in range(count if games.targets.kind == INTERACTIONS else 0):
         for j in range(i):
             present = int64(sources[players[i]] == FROM_ROW) + (sources[players[j]] == FROM_ROW)
-            quantities[terms] = games.places[players[i], players[j]]
+            quantities[terms] = games.targets.of_pairs[players[i], players[j]]
             factors[terms] = half_index(games.beta, p, q, present)
             terms += 1
     return terms

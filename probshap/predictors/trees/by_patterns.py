@@ -29,8 +29,8 @@ from probshap.predictors.trees.simd import count_word_bits, inner, kernel, lowes
 MOST_ROWS = 2**13
 MOST_PLAYERS_ON_PATH = 62
 
-# Tables are looked up once they hold this many lines, splits or entries.
-_LINES, _SPLITS, _ENTRIES = 2**17, 256, 2**14
+# Tables are looked up once they hold this many lines, numbers, splits or entries.
+_LINES, _NUMBERS, _SPLITS, _ENTRIES = 2**17, 2**24, 256, 2**14
 _TOP, _VISITED, _LINE, _SPLIT, _ENTRY = range(5)
 
 
@@ -56,6 +56,7 @@ class _Tables(NamedTuple):
     from there on. The other arrays are working memory for one split.
     """
 
+    most_lines: int
     lines: np.ndarray
     entries: np.ndarray
     row_lines: np.ndarray
@@ -83,15 +84,20 @@ def add_by_patterns(
     `report` is told how many splits are done.
     """
     count, weightings = rows.shape[1], weights.shape[1]
-    width = min(depth, len(games.places))
+    width = min(depth, len(games.targets.of_players))
     explained, others = (Patterns.empty(cells, depth, width) for cells in (rows, background))
     stack = np.zeros((len(roots) + depth, 3), int64)
     stack[: len(roots), 0], stack[: len(roots), 1] = roots[::-1], 1
     counters, flags = np.array([len(roots), 0, 0, 0, 0]), np.zeros((depth + 1, 2), int64)
     search = _Search(counters, stack, np.zeros(depth + 1, int64), np.zeros(depth + 1, int64), flags)
-    entries, patterns = len(out) * quantities_on_path(games.kind, width), others.occupied.shape[1]
+    entries, patterns = (
+        len(out) * quantities_on_path(games.targets.kind, width),
+        others.occupied.shape[1],
+    )
+    most_lines = min(_LINES, _NUMBERS // weightings)
     tables = _Tables(
-        lines=np.empty((_LINES + entries * min(count, 2 ** (width + 1)), weightings)),
+        most_lines=most_lines,
+        lines=np.empty((most_lines + entries * min(count, 2 ** (width + 1)), weightings)),
         entries=np.empty((_ENTRIES + entries, 3), int64),
         row_lines=np.empty((_SPLITS, count), np.uint16),
         histogram=np.empty((patterns, weightings)),
@@ -128,7 +134,7 @@ def _tabulate(
         search.flags,
         games.nodes.records,
     )
-    while counters[_TOP] and counters[_LINE] < _LINES:
+    while counters[_TOP] and counters[_LINE] < tables.most_lines:
         if counters[_SPLIT] == _SPLITS or counters[_ENTRY] >= _ENTRIES:
             return
         top = counters[_TOP] - 1
@@ -233,19 +239,21 @@ def _reserve(
     """
     counters, players, entries = search.counters, search.players, tables.entries
     first = end = counters[_ENTRY]
-    if games.kind == DIVIDENDS:
+    if games.targets.kind == DIVIDENDS:
         entries[first, 0] = 0
         for bit in range(width):
             for mask in range(1 << bit):
-                entries[first + (1 << bit) + mask, 0] = entries[first + mask, 0] | 1 << players[bit]
+                entries[first + (1 << bit) + mask, 0] = (
+                    entries[first + mask, 0] | games.targets.of_players[players[bit]]
+                )
         end += 1 << width
     else:
         for i in range(width):
-            entries[end, 0] = games.places[players[i], players[i]]
+            entries[end, 0] = games.targets.of_players[players[i]]
             end += 1
-        for i in range(width if games.kind == INTERACTIONS else 0):
+        for i in range(width if games.targets.kind == INTERACTIONS else 0):
             for j in range(i):
-                entries[end, 0] = games.places[players[i], players[j]]
+                entries[end, 0] = games.targets.of_pairs[players[i], players[j]]
                 end += 1
     _clear(tables.lines, counters[_LINE], (end - first) * lines)
     for entry in range(first, end):
@@ -288,7 +296,7 @@ def _solve(
         for match in range(matches):
             k = uint64(compatible[match])
             present, weight = masks[0, k], masks[1, k]
-            if games.kind == DIVIDENDS:
+            if games.targets.kind == DIVIDENDS:
                 subset = absent
                 for _ in range(1 << q):
                     signed = -value if count_word_bits(subset) & 1 else value
@@ -298,7 +306,7 @@ def _solve(
             p = count_word_bits(present)
             _add_to_players(table, line, lines, present, value * beta[p - 1, q], histogram, weight)
             _add(total, int64(0), -value * beta[p, q - 1], histogram, weight)
-            larger = present | absent if games.kind == INTERACTIONS else 0
+            larger = present | absent if games.targets.kind == INTERACTIONS else 0
             while larger:  # Each player is paired with those before it, in two sets.
                 i = int64(lowest_bit(larger))
                 pairs = line + (search.widths[level] + i * (i - 1) // 2) * lines
@@ -310,7 +318,7 @@ def _solve(
                     earlier = partners & ((1 << i) - 1)
                     _add_to_players(table, pairs, lines, earlier, half, histogram, weight)
                 larger &= larger - 1
-        if games.kind != DIVIDENDS:
+        if games.targets.kind != DIVIDENDS:
             _add_to_players(table, line, lines, absent, 1.0, total, int64(0))
 
 

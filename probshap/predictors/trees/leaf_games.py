@@ -30,6 +30,23 @@ FROM_ROW, FROM_BACKGROUND = -1, -2
 """The roles of inputs that belong to no player, and always come from one of the two rows."""
 
 
+class Targets(NamedTuple):
+    """The `kind` of results to compute, and the numbers of the quantities that they add to.
+
+    `of_players` has the quantity of each player's value, and `of_pairs` that of each pair's
+    interaction. A dividend's quantity is the sum of its players'.
+    """
+
+    kind: int
+    of_players: np.ndarray
+    of_pairs: np.ndarray
+
+    @classmethod
+    def of(cls, kind: int, of_players: np.ndarray, of_pairs: np.ndarray | None = None) -> "Targets":
+        pairs = np.zeros((0, 0)) if of_pairs is None else of_pairs
+        return cls(kind, of_players.astype(np.int64), pairs.astype(np.int64, order="C"))
+
+
 class LeafGames(NamedTuple):
     """The games of all leaves, and where their results go.
 
@@ -39,9 +56,6 @@ class LeafGames(NamedTuple):
         (nodes, outputs).
     roles
         Each input's player, or FROM_ROW or FROM_BACKGROUND.
-    places
-        (players, players): the quantity that each pair's interaction adds to, with that of each
-        player's value on the diagonal. A dividend's quantity has a bit for each of its players.
     beta
         A table of B(p, q).
     """
@@ -49,9 +63,8 @@ class LeafGames(NamedTuple):
     nodes: Nodes
     leaf_values: np.ndarray
     roles: np.ndarray
-    places: np.ndarray
     beta: np.ndarray
-    kind: int
+    targets: Targets
 
 
 def beta_table(size: int) -> np.ndarray:

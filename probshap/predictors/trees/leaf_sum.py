@@ -8,7 +8,7 @@ import numpy as np
 
 from probshap.predictors.trees.by_patterns import MOST_PLAYERS_ON_PATH
 from probshap.predictors.trees.ensemble import Ensemble
-from probshap.predictors.trees.leaf_games import LeafGames, beta_table, quantities_on_path
+from probshap.predictors.trees.leaf_games import LeafGames, Targets, beta_table, quantities_on_path
 from probshap.predictors.trees.traversal import Nodes, find_directions
 
 _PROFILED_NODES = 2**14
@@ -43,13 +43,11 @@ class LeafSum:
         roots, splits = ensemble.roots[kept].astype(np.int64), int((sizes[kept] // 2).sum())
         return cls(Nodes.of(ensemble), values, roots, int(ensemble.depth.max()), splits, sources)
 
-    def games(self, roles: np.ndarray, places: np.ndarray, kind: int) -> LeafGames:
-        """`roles` is by encoded column. The other arguments are those of `LeafGames`."""
+    def games(self, roles: np.ndarray, targets: Targets) -> LeafGames:
+        """`roles` has the role of each encoded column."""
         by_input = roles[self.sources].astype(np.int64)
         beta = beta_table(self.depth + 1)
-        return LeafGames(
-            self.nodes, self.leaf_values, by_input, places.astype(np.int64), beta, kind
-        )
+        return LeafGames(self.nodes, self.leaf_values, by_input, beta, targets)
 
     def profile(self, players: np.ndarray, cells: np.ndarray) -> "Profile":
         """Follow a few background rows (inputs, rows) down every branch of some of the trees.
