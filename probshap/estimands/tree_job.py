@@ -15,6 +15,7 @@ from probshap.engine.games.background_table import FEWEST_ROWS
 from probshap.engine.games.base import versions
 from probshap.engine.job import Accumulated, Task, Trial, Workload
 from probshap.engine.plan import Pattern
+from probshap.estimands.interactions import WithInteractions
 from probshap.estimands.shapley import Shapley
 from probshap.estimands.tree_model import Progress, TreeModel
 from probshap.estimands.tree_weightings import Version, Weightings
@@ -45,7 +46,9 @@ class TreeJob(Job):
     Attributes
     ----------
     shapley
-        The estimand, or what it wraps if it adds interactions.
+        The estimand of the values, which `estimand` may wrap.
+    kind
+        VALUES, or INTERACTIONS if those follow the values. Any further quantities are zero.
     models
         One for each version of the predictor.
     stage
@@ -55,6 +58,7 @@ class TreeJob(Job):
     most_rows: ClassVar[int] = MOST_ROWS
 
     shapley: Shapley
+    kind: int
     models: Sequence[TreeModel]
     stage: np.ndarray
 
@@ -70,10 +74,11 @@ class TreeJob(Job):
                 return None
             models.append(model)
         common = job.estimand, job.cases, job.predictor, None, job.seed
-        return cls(*common, shapley=shapley, models=models, stage=stage)
+        kind = INTERACTIONS if isinstance(job.estimand, WithInteractions) else VALUES
+        return cls(*common, shapley=shapley, kind=kind, models=models, stage=stage)
 
     def coalitions_are_better(self, effort: Effort) -> bool:
-        """Whether they would give the same values sooner, or the weights would not fit in memory."""
+        """Whether they give the same values sooner, or the weights would not fit in memory."""
         if self._samples(effort) * (effort.draws or 1) > 4 * MOST_WEIGHTS and not effort.frozen:
             return True
         sizes = np.bincount(self.stage[self._used]).tolist()
@@ -166,7 +171,7 @@ class TreeJob(Job):
             values[:, position] += rest
         if self.shapley.decompose:
             out[:, players + 1 : 2 * players + 1] = values
-        if self._kind == INTERACTIONS:
+        if self.kind == INTERACTIONS:
             for position, line in enumerate(self._matrix):
                 out[:, line[position]] = values[:, position] - out[:, line].sum(axis=1)
 
@@ -203,7 +208,7 @@ class TreeJob(Job):
     def _steps(self, effort: Effort, samples: int) -> float:
         models, weightings = self._sizes(effort)
         weightings += self._game.replicates(samples)
-        each = (min(model.steps(self._kind, samples, weightings)) for model in models)
+        each = (min(model.steps(self.kind, samples, weightings)) for model in models)
         listing = (min(model.steps(DIVIDENDS, samples, 1)) for model in models)
         return len(self._roles) * sum(each) + (sum(listing) if self._lists_coalitions else 0)
 
@@ -228,10 +233,6 @@ class TreeJob(Job):
     @property
     def _lists_coalitions(self) -> bool:
         return 2 ** int(self._used.sum()) <= ENUMERATED_UP_TO
-
-    @property
-    def _kind(self) -> int:
-        return VALUES if self.estimand is self.shapley else INTERACTIONS
 
     @cached_property
     def _cached_weightings(self) -> dict[Effort, Weightings]:
@@ -273,6 +274,6 @@ class TreeJob(Job):
     @cached_property
     def _targets(self) -> Targets:
         positions = np.argsort(self.shapley.order)
-        if self._kind == VALUES:
+        if self.kind == VALUES:
             return Targets.of(VALUES, positions)
         return Targets.of(INTERACTIONS, positions, self._matrix[np.ix_(positions, positions)])

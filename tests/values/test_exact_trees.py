@@ -282,7 +282,8 @@ def test_cells_that_the_background_never_held_are_explained(table, booster, solv
     X = table[0]
     rows = X[:2].assign(x=np.nan, kind=pd.Categorical(["new", "u"]))
     explainer = marginal(booster, X)
-    assert_same(explainer(rows, draws=4), explainer(rows, draws=4, max_coalitions=32))
+    with pytest.warns(ps.ReliabilityWarning, match="never did"):
+        assert_same(explainer(rows, draws=4), explainer(rows, draws=4, max_coalitions=32))
     assert solved == [1]
 
 
@@ -299,7 +300,7 @@ def test_a_path_with_more_players_than_a_mask_holds():
     assert result.settings["coalitions"] == 0
 
 
-def test_a_wide_result_with_mediators_saves_and_says_that_it_is_exact(tmp_path):
+def test_a_wide_result_with_mediators_saves_and_loads(tmp_path):
     X, y = wide_table(200, 20)
     result = marginal(lgb.LGBMRegressor(**LGB).fit(X, y), X)(X[:3], through=["x1"], draws=4)
     result.save(tmp_path / "result.nc")
@@ -307,7 +308,7 @@ def test_a_wide_result_with_mediators_saves_and_says_that_it_is_exact(tmp_path):
     np.testing.assert_array_equal(loaded.draw_array, result.draw_array)
     assert not loaded.mc_error.any()
     assert not loaded.through["x1"].values.any()
-    assert "exact" in str(loaded).lower()
+    assert loaded.coalitions is None
 
 
 @pytest.mark.long

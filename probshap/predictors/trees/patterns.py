@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import int64, uint64
 
+from probshap.predictors.trees.leaf_games import FROM_BACKGROUND, FROM_ROW
 from probshap.predictors.trees.simd import inner
 from probshap.predictors.trees.traversal import Nodes, goes_right, split_at
 
@@ -33,7 +34,7 @@ class Patterns(NamedTuple):
     occupied
         (levels, patterns): whether any row has the pattern.
     renumbered, buckets
-        Working memory for `descend`.
+        Working memory for `_descend`.
     """
 
     cells: np.ndarray
@@ -63,6 +64,50 @@ class Patterns(NamedTuple):
         )
 
 
+class Path(NamedTuple):
+    """The splits from a root to the current one, and the patterns of both tables along them.
+
+    `players` lists the players on the path in the order of their bits, and `widths` counts them at
+    each level. `flags` has, for each level, what failing its split adds to the mask of an explained
+    row and to that of a background row.
+    """
+
+    explained: Patterns
+    background: Patterns
+    players: np.ndarray
+    widths: np.ndarray
+    flags: np.ndarray
+
+    @classmethod
+    def empty(cls, rows: np.ndarray, background: np.ndarray, depth: int, width: int) -> "Path":
+        patterns = Patterns.empty(rows, depth, width), Patterns.empty(background, depth, width)
+        players, widths = np.zeros((2, depth + 1), int64)
+        return cls(*patterns, players, widths, np.zeros((depth + 1, 2), int64))
+
+
+@inner
+def extend_path(
+    path: Path, nodes: Nodes, roles: np.ndarray, node: int, level: int, side: int
+) -> None:
+    """Move to a split, which is the child on this `side` of the split at the level above."""
+    explained, flags = path.explained, path.flags
+    _descend(nodes, node, explained, level, side, flags[level - 1, 0], explained.masks[level, :0])
+    partners = explained.masks[level, : explained.counts[level]]
+    _descend(nodes, node, path.background, level, side, flags[level - 1, 1], partners)
+
+    role, width = roles[split_at(nodes, node)[0]], path.widths[level - 1]
+    path.widths[level] = width
+    if role < 0:
+        flags[level, 0] = EXCLUDED if role == FROM_ROW else 0
+        flags[level, 1] = EXCLUDED if role == FROM_BACKGROUND else 0
+        return
+    path.players[width], bit = role, 0
+    while path.players[bit] != role:
+        bit += 1
+    path.widths[level] += bit == width
+    flags[level, 0] = flags[level, 1] = 1 << bit
+
+
 @inner
 def child_mask(patterns: Patterns, level: int, pattern: int, side: int, flag: int) -> int:
     """A pattern's mask at one child of its split. Going to the other child adds `flag`."""
@@ -77,7 +122,7 @@ def kept_row(patterns: Patterns, level: int, k: np.uint64) -> np.uint64:
 
 
 @inner
-def descend(
+def _descend(
     nodes: Nodes,
     node: int,
     patterns: Patterns,
@@ -85,8 +130,8 @@ def descend(
     side: int,
     flag: int,
     partners: np.ndarray,
-) -> np.uint64:
-    """Find the patterns at a split from those at its parent, and return the split's column.
+) -> None:
+    """Find the patterns at a split from those at its parent.
 
     If `partners` holds a few masks, rows whose mask overlaps all of them are dropped, since they
     reach no leaf below together with any of those. That makes a call with few rows much faster.
@@ -103,7 +148,7 @@ def descend(
             right = goes_right(nodes, threshold, test, cells[row])
             here[row] = found = uint64(renumbered[above[row]]) + uint64(right)
             occupied[found] = True
-        return column
+        return
 
     rows, size = patterns.rows[level], uint64(0)
     for k in range(uint64(patterns.sizes[level - 1])):
@@ -113,7 +158,6 @@ def descend(
         here[k] += goes_right(nodes, threshold, test, cells[rows[k]])
         occupied[here[k]] = True
     patterns.sizes[level] = size
-    return column
 
 
 @inner
