@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
 from probshap.plots import dependence, plot_data, style
-from probshap.results import Counterfactual, tables, words
+from probshap.results import Counterfactual, descriptions, tables, words
 from probshap.results.selecting import find_row
 
 _MOST_LISTED_ROWS = 25
@@ -29,7 +29,7 @@ def counterfactual(
         ax, note = _scattered(ax, some, prob), sampled or f"{words.rows(some)}."
         xlabel = style.plain(f"Factual {words.scale(some)}", lines=3)
     title = f"Counterfactual, with {result.condition}"
-    return style.finish(ax, title, xlabel, note, covers, result.assumption)
+    return style.finish(ax, title, xlabel, note, covers, descriptions.COUNTERFACTUAL)
 
 
 def _listed(ax: Axes | None, result: Counterfactual, prob: float) -> Axes:

@@ -8,7 +8,7 @@ import pandas as pd
 from probshap.report import elements, findings
 from probshap.report.disclosure import WITHHELD, Disclosure
 from probshap.report.elements import Element
-from probshap.results import Counterfactual, words
+from probshap.results import Counterfactual, descriptions, words
 from probshap.results.feature_values import as_levels, as_numbers
 from probshap.results.sampling import Sampling
 
@@ -22,7 +22,7 @@ def section(
 ) -> Iterator[Element]:
     """One counterfactual: its mean effects, and the rows that the report may show."""
     yield elements.heading(f"With {result.condition}")
-    yield elements.paragraph(result.assumption)
+    yield elements.paragraph(descriptions.COUNTERFACTUAL)
     yield elements.bullets(result.settings.get("cautions", []), "cautions")
     shown = disclosure.shown(result.table.index)
     changed = {name: _changed(result.factual[name], result.table[name]) for name in result.table}

@@ -122,7 +122,8 @@ def _interactions(result: Explanation) -> Iterator[str]:
 def _counterfactuals(analysis: Analysis) -> Iterator[str]:
     for each in analysis.counterfactuals:
         yield f"We computed counterfactuals for {words.rows(each)}, with {each.condition}."
-    yield from dict.fromkeys(each.assumption for each in analysis.counterfactuals)
+    if analysis.counterfactuals:
+        yield descriptions.COUNTERFACTUAL
 
 
 def _graph(result: Explanation) -> Iterator[str]:

@@ -35,7 +35,8 @@ class Counterfactual(Result):
     predictions
         The factual predictions.
     table, factual
-        The features as they would have been, and as they are.
+        The features as they would have been, and as they are. Where a counterfactual value is
+        uncertain, `table` holds a typical one.
     changes
         The features that were set, and their values.
     outputs, settings, versions
@@ -147,13 +148,6 @@ class Counterfactual(Result):
         ]
         return words.series(phrases) or "nothing changed"
 
-    @property
-    def assumption(self) -> str:
-        """What the numbers assume, in a sentence."""
-        if self.settings["kind"] == "marginal":
-            return "This assumes that the other features stay as they are."
-        return f"Beyond the graph, this assumes that a row {descriptions.KEEPS_NOISE}."
-
     def __repr__(self) -> str:
         heading, lines, table = self._overview()
         text = table.to_string(float_format="{:.4g}".format)
@@ -170,7 +164,11 @@ class Counterfactual(Result):
         heading = (
             f"Counterfactual {words.scale(self)} for {words.rows(self)}, with {self.condition}."
         )
-        lines = [self.assumption, *descriptions.models(self), descriptions.coverage(self)]
+        lines = [
+            descriptions.COUNTERFACTUAL,
+            *descriptions.models(self),
+            descriptions.coverage(self),
+        ]
         lines += self.settings.get("cautions", [])
         if len(self) > _PRINTED_ROWS:
             lines.append(f"The first {_PRINTED_ROWS} rows; `.average()` has the mean difference:")

@@ -25,6 +25,7 @@ MEDIATION = (
     f"The parts assume that a row {KEEPS_NOISE}. Parts through different mediators overlap where a "
     "path crosses both."
 )
+COUNTERFACTUAL = f"Beyond the causal structure, this assumes that a row {KEEPS_NOISE}."
 INTERACTIONS = (
     "As in shap, a pair's entry is half of its Shapley interaction index, and the other half is "
     "across the diagonal."

@@ -81,9 +81,10 @@ def _zone(zone: datetime.tzinfo | None) -> str | None:
     """A time zone's name, as pandas reads it."""
     if zone is None:
         return None
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # In zoneinfo, and in pytz.
     if file := re.fullmatch(r"tzfile\('(.*)'\)", repr(zone)):
-        return f"dateutil/{file[1]}"
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo, pytz
+        return f"dateutil/{name or file[1]}"
+    if name:
         return name
     offset = zone.utcoffset(None)
     return str(zone if offset is None else datetime.timezone(offset))
