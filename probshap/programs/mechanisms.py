@@ -1,5 +1,6 @@
 """Heskes' formula over the default family's mechanisms."""
 
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import numpyro
 
 from probshap.families.base import Params
-from probshap.families.mechanisms import Mechanisms, sampler
+from probshap.families.mechanisms import Mechanisms, sampler, tiled_sampler
 from probshap.families.mechanisms.distribution import ColumnDistribution, Turn
 from probshap.programs.chain import ChainProgram
 from probshap.programs.handlers import TRACING, interventions
@@ -28,7 +29,8 @@ class MechanismProgram(ChainProgram):
     """
 
     features: Mechanisms
-    chunk = 2**13
+    chunk = 2**14
+    shares_columns = True
     slot_size = 64
 
     def __call__(self, params: Params = None) -> dict[str, jax.Array]:
@@ -63,17 +65,20 @@ class MechanismProgram(ChainProgram):
         u = np.empty((max(self.uniforms, 2 * len(self.sites)), *block.u.shape[:2]))
         u[: self.uniforms], u[self.uniforms :] = np.moveaxis(block.u, -1, 0), 0.5
         run = 1 if self.features.assembly.abilities.variants else block.run
-        return parameters, sampler.prepare(
-            layout, parameters, block.draws + 1, block.present, u, run
+        slots = sampler.prepare(layout, parameters, block.draws + 1, block.present, u, run)
+        tiles = tiled_sampler.make_tiles(
+            self._members, block.labels(), block.present, self._drawn_columns(block.present)
         )
+        return parameters, slots, jax.device_put(tiles)
 
     def draw_block(self, state: Any, rows: np.ndarray) -> tuple[jax.Array, Notes]:
-        assembly = self.features.assembly
-        span = 0, assembly.spans[-1].stop
-        if not assembly.abilities.formulas:
-            return sampler.sample(assembly.abilities, self._layout, *state, rows, span), {}
-        with TRACING:  # The user's functions may use numpyro's handlers.
-            return sampler.sample(assembly.abilities, self._layout, *state, rows, span), {}
+        assembly, (parameters, slots, tiles) = self.features.assembly, state
+        arguments = assembly.abilities, self._layout, parameters, slots
+        # The user's functions may use numpyro's handlers.
+        with TRACING if assembly.abilities.formulas else nullcontext():
+            if rows.ndim == 2:
+                return tiled_sampler.sample(*arguments, tiles, rows), {}
+            return sampler.sample(*arguments, rows, (0, len(self._members.columns))), {}
 
     def coupled(self) -> Source:
         return self
@@ -83,27 +88,32 @@ class MechanismProgram(ChainProgram):
         return present & (~present @ self._dependence[0])
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
-        # A set member of a confounded component is drawn all the same, for the later ones to read.
-        return (~present | (~present @ self._dependence[1]))[:, self.features.assembly.owners]
+        return self._drawn_columns(present)[:, self.features.assembly.owners]
+
+    def _drawn_columns(self, present: np.ndarray) -> np.ndarray:
+        """A set member of a confounded component is drawn all the same, for later ones to read."""
+        return ~present | (~present @ self._dependence[1])
+
+    @cached_property
+    def _members(self) -> tiled_sampler.Dependence:
+        steps = [(c.step, member) for c in self.features.components for member in c.members]
+        reads, natural = np.zeros((2, len(steps), len(self.sites)), bool)
+        for i, (step, member) in enumerate(steps):
+            corrected = member.informants != member.watched
+            reads[i, [*step.parents, *step.columns] if corrected else list(member.reads)] = True
+            reads[i, member.column] = False
+            natural[i, list(step.columns)] = step.confounded
+        columns = np.array([member.column for _, member in steps], int)
+        return tiled_sampler.Dependence(columns, reads, natural)
 
     @cached_property
     def _dependence(self) -> tuple[np.ndarray, np.ndarray]:
-        """Masks whose entry (j, k) says that column j reads k's set value, or its natural one."""
-        reads, natural = np.zeros((2, len(self.sites), len(self.sites)), bool)
-        for component in self.features.components:
-            step = component.step
-            for member in component.members:
-                own = member.reads
-                if member.informants != member.watched:
-                    own = {*step.parents, *step.columns} - {member.column}
-                for k in own:
-                    if step.confounded and k in step.columns:
-                        reads[member.column] |= reads[k]
-                        natural[member.column] |= natural[k]
-                        natural[member.column, k] = True
-                    else:
-                        reads[member.column, k] = True
-        return reads, natural
+        """Masks whose entry (j, k) says that column j rests on k's set value, or its natural one."""
+        on_set, on_natural = np.zeros((2, len(self.sites), len(self.sites)), bool)
+        for j, reads, natural in zip(*self._members, strict=True):
+            on_set[j] = (reads & ~natural) | on_set[reads & natural].any(axis=0)
+            on_natural[j] = (reads & natural) | on_natural[reads & natural].any(axis=0)
+        return on_set, on_natural
 
     @cached_property
     def _turns(self) -> list[Turn]:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probshap.common.hashing import splitmix
 from probshap.families import FeatureModel, Stream
 from probshap.families.base import Params, repeat
 from probshap.programs.handlers import TRACING
@@ -51,6 +52,11 @@ class Block:
     draw_count: int = 0
     held_under: np.ndarray | None = None
 
+    def labels(self) -> np.ndarray:
+        """A hash that is the same for slots with the same random numbers and posterior draw."""
+        numbers = np.ascontiguousarray(self.u[:, 0]).view(np.uint64)
+        return splitmix(splitmix(numbers, np.arange(numbers.shape[1])).sum(axis=1), self.draws + 1)
+
     def by_run(self, array: np.ndarray) -> np.ndarray:
         """(slots, ...) -> (runs, slots of a run, ...)."""
         return array.reshape(len(array) // self.run, self.run, *array.shape[1:])
@@ -76,6 +82,9 @@ class Source(ABC):
         How many samples a slot needs, over all the rows of a call, to be drawn efficiently.
     fewest_per_draw
         The fewest samples that a row's posterior draw gets by default, however small the game.
+    shares_columns
+        Whether it saves work on slots with the same random numbers and draw, so that those should
+        lie in one block.
     """
 
     features: FeatureModel
@@ -84,7 +93,13 @@ class Source(ABC):
     least_block: int = 1
     slot_size: int = 16
     fewest_per_draw: int = 1024
+    shares_columns: bool = False
     _drawn: tuple[int, int, Params] = (0, 0, None)
+
+    @property
+    def may_be_missing(self) -> np.ndarray:
+        """A mask of the columns in which a sample may be NaN."""
+        return self.features.may_be_missing
 
     @abstractmethod
     def intervene(

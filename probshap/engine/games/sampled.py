@@ -24,7 +24,7 @@ from probshap.programs import Source
 from probshap.programs.handlers import TRACING
 from probshap.programs.mediators import MediatorSampler
 
-_NUMBERS_PER_CALL = 2**19
+_NUMBERS_PER_CALL = 2**20
 _FEWEST_ROWS = 4
 _WIDE, _ROWS_IF_WIDE = 12, 8
 _RUN = 8
@@ -192,7 +192,7 @@ class _Evaluation:
         cells = request.draw_count * request.schedule.replicates * len(request)
         self.sums = np.zeros((len(rows), len(predictor.outputs), cells))
         self.diagnostics: Diagnostics = {}
-        self.never_missing = ~game.source.features.may_be_missing
+        self.never_missing = ~game.source.may_be_missing
         self.lock = threading.Lock()
         self.finished: dict[int, list[tuple[np.ndarray, np.ndarray, slice]]] = {}
         self.added = 0

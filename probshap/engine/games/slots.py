@@ -78,7 +78,7 @@ class Slots:
         self.offset = offset[order][self.first]
         states = sobol.stream_states(request.streams, seed)[self.entry[self.first]]
         self.state = sobol.replicate_states(states, self.replicate[self.first], self.offset)
-        self.table, self.draw = self._runs()
+        self.table, self.draw = self._runs(source.shares_columns)
 
     def chunks(self) -> list[slice]:
         """The runs of each block."""
@@ -124,7 +124,7 @@ class Slots:
                 shown = np.ascontiguousarray(request.shown[entry[part]].T)
                 yield Piece(int(version[part[0]]), place[part], shown, cells[part])
 
-    def _runs(self) -> tuple[np.ndarray, np.ndarray]:
+    def _runs(self, by_draw: bool) -> tuple[np.ndarray, np.ndarray]:
         """The slots of each run, with -1 as padding, and each run's place among the draws."""
         count, run, slots = len(self.versions), self.shape.run, np.arange(len(self.first))
         if self.request.pooled:
@@ -136,8 +136,8 @@ class Slots:
         else:
             tables = [_in_runs(slots, run)] * count
         draw, rank = _expand(np.array([len(table) for table in tables]))
-        # A block then holds few versions of the predictor, and few masks under many draws.
-        order = np.lexsort([draw, rank, self.versions[draw]])
+        # A block then holds few versions of the predictor, and few draws or else few masks.
+        order = np.lexsort([*([rank, draw] if by_draw else [draw, rank]), self.versions[draw]])
         return np.concatenate(tables)[order], draw[order]
 
 

@@ -28,6 +28,11 @@ class Registers(NamedTuple):
     fraction: jax.Array
     line: jax.Array
 
+    @property
+    def choices(self) -> jax.Array:
+        """The state of the present member's choices."""
+        return self.entry[CHOICES]
+
     def read(self, register: jax.Array) -> "Registers":
         if not jnp.ndim(register):
             return Registers(*(lookup(array, register) for array in self))
@@ -129,7 +134,7 @@ class Evaluator:
             entries = (index + (fraction > 0.5) for index, fraction, _ in each)
             return self.table(term.offset, sum(e * term.strides[i] for i, e in enumerate(entries)))
 
-        total = jnp.broadcast_to(self.table(own.intercept_offset), registers.entry.shape[1:])
+        total = jnp.broadcast_to(self.table(own.intercept_offset), registers.choices.shape)
         for kind, evaluate in enumerate((lines, single, by_level, product, cells)):
 
             def add(t: Any, total: jax.Array, kind: int = kind, evaluate: Any = evaluate) -> Any:
@@ -158,7 +163,7 @@ class Evaluator:
             cutpoint = self.table(choice.cutpoint_offset, jnp.minimum(k, choice.cutpoints))
             return place + (latent > jnp.where(k < choice.cutpoints, cutpoint, jnp.inf))
 
-        place = choice.following + registers.entry[CHOICES] * (choice.cutpoints + 1)
+        place = choice.following + registers.choices * (choice.cutpoints + 1)
         place = lax.fori_loop(jnp.int32(0), choice.cutpoints.max(), count, place)
         return lookup(self.layout.following, place)
 

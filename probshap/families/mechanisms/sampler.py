@@ -135,7 +135,7 @@ class Run:
         self.cells = rows.T[:, None] if self.by_row else rows.reshape(len(rows), runs, -1)
         count = len(rows) if self.by_row else rows.shape[2]
         self.shape = (*slots.present.shape[1:], count, slots.z.shape[-1])
-        self.own = locate_all(layout, self.cells)
+        self.located = locate_all(layout, self.cells)
 
     def spread(self, by_row: jax.Array) -> jax.Array:
         """(..., 1, rows) -> (..., runs, samples of a run), unless cells are that already."""
@@ -148,29 +148,44 @@ class Run:
         on = lookup(self.slots.present, column)[..., None, None]
         return lax.collapse(jnp.broadcast_to(on, self.shape), 1)
 
+    def of_slots(self, array: jax.Array, index: jax.Array) -> jax.Array:
+        """One line of an array whose second axis is the slots."""
+        return lookup(array, index)
+
+    def scores(self, state: State) -> jax.Array:
+        assert state.scores is not None
+        return state.scores
+
+    def cell(self, j: int, natural: bool, state: State) -> jax.Array:
+        """Column `j` as a stated mechanism reads it."""
+        is_set = False if natural else self.is_set(j)
+        return jnp.where(is_set, self.spread(self.cells[j]), state.values[j])
+
     def noise(self, uniform: jax.Array) -> jax.Array:
-        z = lookup(self.slots.z, jnp.minimum(uniform, len(self.slots.z) - 1))
+        z = self.of_slots(self.slots.z, jnp.minimum(uniform, len(self.slots.z) - 1))
         z = z.reshape(*self.shape[:2], 1, -1)
         return apart(lax.collapse(jnp.broadcast_to(z, self.shape), 1))
 
     def start(self) -> State:
-        registers, scores = Registers(*map(self.spread, self.own)), None
+        registers, scores = Registers(*map(self.spread, self.located)), None
         if self.layout.corrections:
-            scores = self.spread(column_scores(self.layout, self.own)).swapaxes(0, 1)
+            scores = self.spread(column_scores(self.layout, self.located)).swapaxes(0, 1)
         return State(registers, self.spread(self.cells), scores)
 
-    def turn(self, i: jax.Array, state: State) -> State:
+    def draw_member(self, i: jax.Array, state: State) -> tuple[jax.Array, Any]:
+        """Member `i`'s natural values, and the registers after its choices."""
         layout, evaluator, member = self.layout, self.evaluator, row(self.layout.members, i)
         which = lookup(layout.variants, member.first_variant)
         if self.abilities.variants:
             which = variant(layout, member, self.slots)
         mechanism, shift = row(layout.mechanisms, which), None
-        if self.slots.slopes is not None and state.scores is not None:
-            shift = (lookup(self.slots.slopes, i)[:, None] @ state.scores)[:, 0]
+        if self.slots.slopes is not None and self.slots.sd is not None:
+            shift = (self.of_slots(self.slots.slopes, i)[:, None] @ self.scores(state))[:, 0]
+            sd = self.of_slots(self.slots.sd, i)
 
         def noise(k: jax.Array, last: Any) -> jax.Array:
             z = self.noise(member.uniform + k)
-            return z if shift is None else jnp.where(last, shift + lookup(self.slots.sd, i) * z, z)
+            return z if shift is None else jnp.where(last, shift + sd * z, z)
 
         def choose(k: jax.Array, registers: Registers) -> Registers:
             choice = jnp.where(k < mechanism.choices, mechanism.first_choice + k, 0)
@@ -183,8 +198,12 @@ class Run:
         if self.abilities.formulas:
             stated = [partial(self.stated, *own, member, state) for own in self.abilities.formulas]
             number = lax.switch(member.formula, [lambda: number, *stated])
-        chosen = lookup(layout.values, mechanism.values + registers.entry[CHOICES])
-        drawn = apart(self.value(i, chosen, number, state))
+        chosen = lookup(layout.values, mechanism.values + registers.choices)
+        return apart(self.value(i, chosen, number, state)), registers
+
+    def turn(self, i: jax.Array, state: State) -> State:
+        """Draw member `i`, and record its values for the later members."""
+        member, (drawn, registers) = row(self.layout.members, i), self.draw_member(i, state)
         values = store(state.values, member.column, drawn)
         both = lax.fori_loop(
             member.encoded[0],
@@ -207,7 +226,7 @@ class Run:
     def _overwrite(self, place: jax.Array, both: Any) -> Any:
         register = lookup(self.layout.updates, place)
         on = self.is_set(lookup(self.layout.registers.column, register))
-        pairs = zip(self.own.read(register), both[0].read(register), strict=True)
+        pairs = zip(self.located.read(register), both[0].read(register), strict=True)
         entry = Registers(*(jnp.where(on, self.spread(a), b) for a, b in pairs))
         return self._write(both, register, apart(entry))
 
@@ -224,14 +243,11 @@ class Run:
     def stated(
         self, formula: Any, natural: frozenset[int], member: ly.MemberRow, state: State
     ) -> jax.Array:
-        def cells(j: int) -> jax.Array:
-            on = False if j in natural else self.is_set(j)
-            return jnp.where(on, self.spread(self.cells[j]), state.values[j])
-
+        cells = [self.cell(j, j in natural, state) for j in formula.reads]
         u = ndtr(self.noise(member.uniform + member.depth).astype(float))
         parameters = self.evaluator.table(member.formula_offset, jnp.arange(formula.size))
         draw = jax.vmap(jax.vmap(formula.draw, (None, 0, 0)))
-        return draw(parameters.astype(float), [cells(j) for j in formula.reads], u)
+        return draw(parameters.astype(float), cells, u)
 
 
 def score(table: jax.Array, place: Registers) -> jax.Array:
