@@ -121,7 +121,7 @@ def _weigh(
         {"samples": from_samples, "coalitions": sampling},
         average[:, :, 0, 0],
         entries,
-        _msev(entries),
+        msev_of(entries),
         worst(part.diagnostics for part in values),
     )
 
@@ -149,12 +149,12 @@ def mix(estimates: Sequence[Estimate], shares: Sequence[float], draws: Sequence)
         },
         mean([estimate.predictions for estimate in estimates]),
         common,
-        _msev(common),
+        msev_of(common),
         worst(estimate.diagnostics for estimate in estimates),
     )
 
 
-def _msev(values: np.ndarray) -> np.ndarray:
+def msev_of(values: np.ndarray) -> np.ndarray:
     gaps = np.square(values[..., 1:-1] - values[..., -1:])
     return gaps.mean(axis=(1, 2)) if gaps.size else np.full(len(gaps), np.nan)
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from probshap.common.arithmetic import any_linked
 from probshap.common.checks import listing, suggestion
 from probshap.engine import Estimand, Job, Plan, Setting, WeightedSum
 from probshap.engine.denoise import denoise
@@ -240,19 +241,19 @@ class WithMediators(Estimand):
         return _Joins(design, players[kept], coalitions[kept], reaches[kept])
 
     def _columns(self, coalitions: np.ndarray) -> np.ndarray:
-        return (coalitions @ self.shapley.membership.astype(np.float32) > 0) | self.shapley.context
+        return any_linked(coalitions, self.shapley.membership) | self.shapley.context
 
     def _reaches(self, setting: Setting, players: np.ndarray, shown: np.ndarray) -> np.ndarray:
         """Whether each player has a path to each mediator through columns that are not set."""
         game, seen = setting.case.game, ~np.array(setting.pattern.unseen)
         assert isinstance(game, SampledGame)
-        children = parents_of(game.source).T.astype(np.float32)
+        children = parents_of(game.source).T
         front = self.shapley.membership[players] & seen
         absent, moved = ~(shown & seen | front), np.zeros_like(front)
         while front.any():
-            front = (front @ children > 0) & absent & ~moved
+            front = any_linked(front, children) & absent & ~moved
             moved |= front
-        return moved @ self.mediators.T.astype(np.float32) > 0
+        return any_linked(moved, self.mediators.T)
 
     def _requests(
         self,

@@ -9,7 +9,7 @@ from typing import ClassVar, Self, cast
 import numpy as np
 
 from probshap.engine import Effort, Job
-from probshap.engine.estimate import Estimate, _msev
+from probshap.engine.estimate import Estimate, msev_of
 from probshap.engine.games import BackgroundGame, Meter
 from probshap.engine.games.background_table import FEWEST_ROWS
 from probshap.engine.games.base import versions
@@ -149,7 +149,7 @@ class TreeJob(Job):
         sampling = weightings.sampling_variance(results)
         zeros, draws = np.zeros_like(sampling), weightings.draws(results)
         variances = {"samples": sampling, "coalitions": zeros}
-        estimate = Estimate(draws, zeros, variances, predictions.T, values, _msev(values), {})
+        estimate = Estimate(draws, zeros, variances, predictions.T, values, msev_of(values), {})
         return self._finish(estimate, task.efforts[-1]), {}
 
     def _complete(

@@ -6,6 +6,7 @@ import numpy as np
 
 from probshap.engine import Effort, Execution, Job, Outcome, RowSet, solve
 from probshap.engine.plan import Pattern
+from probshap.estimands.exact_trees import exact_where_possible
 from probshap.estimands.shapley import Shapley
 
 _MOST_POOLED = 2**16
@@ -41,12 +42,10 @@ def predictor_share(
         # A second pass through the predictor's draws would repeat the first exactly.
         models = job.predictor.draws or 1
         once = models if draws % models == 0 and models > 1 else draws
-        part = solve(
-            replace(job, estimand=replace(job.estimand, decompose=False), cases=(likeliest,)),
-            rows,
-            replace(effort, draws=once, frozen=True),
-            replace(execution, tolerance=None, checkpoint=None),
-        )
+        job = replace(job, estimand=replace(job.estimand, decompose=False), cases=(likeliest,))
+        effort = replace(effort, draws=once, frozen=True)
+        execution = replace(execution, tolerance=None, checkpoint=None)
+        part = solve(exact_where_possible(job, effort), rows, effort, execution)
         repeated = part.variance()[..., :-1] * (once - 1) / once * draws / (draws - 1)
         np.divide(repeated, variance, share, where=variance > 0)
     return _as_values(share)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
+from probshap.common.arithmetic import any_linked
 from probshap.families.base import Params
 from probshap.families.mechanisms import Mechanisms, sampler, tiled_sampler
 from probshap.families.mechanisms.distribution import ColumnDistribution, Turn
@@ -77,22 +78,28 @@ class MechanismProgram(ChainProgram):
         # The user's functions may use numpyro's handlers.
         with TRACING if assembly.abilities.formulas else nullcontext():
             if rows.ndim == 2:
-                return tiled_sampler.sample(*arguments, tiles, rows), {}
+                return tiled_sampler.sample(*arguments, tiles, self._with_constants(rows)), {}
             return sampler.sample(*arguments, rows, (0, len(self._members.columns))), {}
+
+    def _with_constants(self, rows: np.ndarray) -> np.ndarray:
+        """The sampler takes the columns that it does not draw from the rows."""
+        rows = rows.copy()
+        rows[:, self.undrawn] = [self.default(j) for j in self.undrawn]
+        return rows
 
     def coupled(self) -> Source:
         return self
 
     def informing(self, present: np.ndarray) -> np.ndarray:
         """A mechanism reads only the parents that have a term in it."""
-        return present & (~present @ self._dependence[0])
+        return present & any_linked(~present, self._dependence[0])
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
         return self._drawn_columns(present)[:, self.features.assembly.owners]
 
     def _drawn_columns(self, present: np.ndarray) -> np.ndarray:
         """A set member of a confounded component is drawn all the same, for later ones to read."""
-        return ~present | (~present @ self._dependence[1])
+        return ~present | any_linked(~present, self._dependence[1])
 
     @cached_property
     def _members(self) -> tiled_sampler.Dependence:
@@ -108,7 +115,7 @@ class MechanismProgram(ChainProgram):
 
     @cached_property
     def _dependence(self) -> tuple[np.ndarray, np.ndarray]:
-        """Masks whose entry (j, k) says that column j rests on k's set value, or its natural one."""
+        """Masks whose entry (j, k) says that j depends on the set or the natural value of k."""
         on_set, on_natural = np.zeros((2, len(self.sites), len(self.sites)), bool)
         for j, reads, natural in zip(*self._members, strict=True):
             on_set[j] = (reads & ~natural) | on_set[reads & natural].any(axis=0)

@@ -55,7 +55,8 @@ class Block:
     def labels(self) -> np.ndarray:
         """A hash that is the same for slots with the same random numbers and posterior draw."""
         numbers = np.ascontiguousarray(self.u[:, 0]).view(np.uint64)
-        return splitmix(splitmix(numbers, np.arange(numbers.shape[1])).sum(axis=1), self.draws + 1)
+        multipliers = splitmix(np.uint64(0), np.arange(numbers.shape[1])) | np.uint64(1)
+        return splitmix((numbers >> np.uint64(20)) @ multipliers, self.draws + 1)
 
     def by_run(self, array: np.ndarray) -> np.ndarray:
         """(slots, ...) -> (runs, slots of a run, ...)."""
