@@ -31,7 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
         "explain",
         help="explain a model's predictions for the rows of a table",
         description="Explain a model's predictions, and write values.csv, result.nc and "
-        "report.html.",
+        "report.html to a folder.",
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -55,6 +55,12 @@ def _inputs(add: AddArgument) -> None:
     table = {"required": True, "type": Path, "metavar": "TABLE"}
     add("--train", **table, help="the training features: CSV, Excel or Parquet")
     add("--rows", **table, help="the rows to explain")
+    add(
+        "--reference",
+        type=Path,
+        metavar="TABLE",
+        help="explain the difference from this row, or from this group of rows",
+    )
     add("--index", metavar="NAME", help="the column that labels the rows (default: 0, 1, 2, ...)")
     listed = {"type": names, "metavar": "NAMES", "action": "extend", "default": []}
     add("--columns", **listed, help="the features (default: the model's and the graph's)")
@@ -139,6 +145,16 @@ def _tables(add: AddArgument) -> None:
 def _results(add: AddArgument) -> None:
     add("--out", required=True, type=Path, metavar="FOLDER", help="where to write the study")
     add("--decompose", action="store_true", help="split values into direct and indirect parts")
+    add(
+        "--through",
+        type=mediators,
+        action="extend",
+        default=[],
+        metavar="MEDIATORS",
+        help="write the parts of the values that pass through each mediator to through.csv, as in "
+        '"bmi, sugar" or "blood = sugar, iron"; may be repeated',
+    )
+    add("--interactions", action="store_true", help="write each pair's value to interactions.csv")
     add("--sensitivity", action="store_true", help="also try other causal assumptions")
     add("--by", metavar="NAME", help="compare the groups in this column of --rows")
     add("--prob", type=float, default=0.95, help="each interval's probability (default: 0.95)")
@@ -195,6 +211,13 @@ def group(text: str) -> tuple[str, list[str]]:
     if len(parts) != 2 or len(names(parts[0])) != 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not like 'season = cosyear, sinyear'")
     return names(parts[0])[0], names(parts[1])
+
+
+def mediators(text: str) -> list[tuple[str, list[str]]]:
+    """Each mediator's name and members: one for `blood = sugar, iron`, two for `sugar, iron`."""
+    if len(split_outside_quotes(text, "=")) > 1:
+        return [group(text)]
+    return [(name, [name]) for name in names(text)]
 
 
 def confounding(text: str) -> bool | float | list[bool | float]:

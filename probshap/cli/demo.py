@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import pandas as pd
 
-from probshap.cli.output_folder import REPORT, check_folder, show, write_study
+from probshap.cli.output_folder import REPORT, check_folder, show, study_files, write_study
 from probshap.explainer import Explainer
 from probshap.graphs import ChainGraph
 
@@ -33,7 +33,7 @@ def run(options: Namespace) -> None:
 
     report = options.out / REPORT
     holds_demo = report.is_file() and TITLE.encode() in report.read_bytes()
-    check_folder(options.out, options.overwrite or holds_demo)
+    check_folder(options.out, study_files(), options.overwrite or holds_demo)
 
     patients, progression = _patients()
     rows = patients.sample(_HELD_OUT, random_state=0).sort_index()

@@ -12,7 +12,7 @@ import pandas as pd
 from probshap.cli.inputs import Tables, read_tables
 from probshap.cli.messages import deferring_messages, notify, with_option_names
 from probshap.cli.model_file import load_model, output_label
-from probshap.cli.output_folder import check_folder, show, write_study
+from probshap.cli.output_folder import check_folder, show, study_files, write_study
 from probshap.common.checks import listing, require_choice, require_share
 from probshap.estimands.options import read_effort, read_tolerance
 from probshap.explainer import Explainer
@@ -24,6 +24,7 @@ from probshap.results.sampling import read_sampling
 from probshap.tables import Training
 
 _EFFORT = ("posterior", "draws", "samples", "max_coalitions")
+_PRINTED_PAIRS = 10
 
 
 def run(options: Namespace) -> None:
@@ -38,20 +39,21 @@ def run(options: Namespace) -> None:
             TemporaryFile(dir=options.out).close()  # Fail early if the folder is read-only.
 
     effort = {name: getattr(options, name) for name in _EFFORT}
+    details = {
+        "decompose": options.decompose,
+        "through": _mediators(options, tables),
+        "interactions": options.interactions,
+    }
     if options.cost:
-        cost = explainer.cost(tables.rows, decompose=options.decompose, **effort)
+        cost = explainer.cost(tables.rows, **details, **effort)
         print(with_option_names(str(cost)))
         return
     effort["progress"] = options.progress
     sensitivity = explainer.sensitivity(tables.rows, **effort) if options.sensitivity else None
     result = explainer(
-        tables.rows,
-        tolerance=options.tolerance,
-        decompose=options.decompose,
-        checkpoint=options.checkpoint,
-        **effort,
+        tables.rows, tolerance=options.tolerance, checkpoint=options.checkpoint, **details, **effort
     )
-    check_folder(options.out, options.overwrite)  # Another run may have finished meanwhile.
+    _check_output(options)  # Another run may have finished meanwhile.
     _present(options, result, tables, sensitivity, report_rows)
 
 
@@ -71,6 +73,11 @@ def _present(
     show(f"{population}\nMean absolute value:", result.importance(prob, **sampling))
     if by is not None:
         show(f"By {by.name}:", result.importance(prob, by=by, **sampling))
+    for mediator in result.mediators:
+        show(f"Through {mediator}:", result.through[mediator].importance(prob, **sampling))
+    if result.has_interactions and len(result.players) > 1:
+        pairs = result.interactions.importance(prob, **sampling)
+        show("The strongest interactions:", _first_of_each_output(pairs, _PRINTED_PAIRS))
     write_study(
         options.out,
         result,
@@ -83,6 +90,12 @@ def _present(
     )
     if report_rows is False:
         notify("note", "The report shows no individual rows; --report-rows adds them.")
+
+
+def _first_of_each_output(table: pd.DataFrame, count: int) -> pd.DataFrame:
+    if "output" in table.index.names:
+        return table.groupby(level="output").head(count)
+    return table.head(count)
 
 
 def _check(options: Namespace) -> None:
@@ -101,25 +114,40 @@ def _check(options: Namespace) -> None:
         raise ValueError("--undirected needs --graph, whose edges it describes.")
     if options.family is not None:
         require_choice("family", options.family, FAMILIES)
-    names = pd.Index([name for name, _ in options.groups])
-    if names.has_duplicates:
-        raise ValueError(f"--groups repeats the name {listing(names[names.duplicated()])}.")
+    if options.interactions and options.asymmetric:
+        raise ValueError("Interactions are defined for symmetric values only; drop --asymmetric.")
+    for option, entries in (("--groups", options.groups), ("--through", options.through)):
+        names = pd.Index([name for name, _ in entries])
+        if names.has_duplicates:
+            raise ValueError(f"{option} repeats the name {listing(names[names.duplicated()])}.")
     read_effort(options.posterior, options.draws, options.samples, options.max_coalitions, None)
     read_tolerance(options.tolerance)
     require_share("prob", options.prob)
-    check_folder(options.out, options.overwrite)
+    _check_output(options)
+
+
+def _check_output(options: Namespace) -> None:
+    files = study_files(bool(options.through), options.interactions)
+    check_folder(options.out, files, options.overwrite)
+
+
+def _mediators(options: Namespace, tables: Tables) -> dict[str, list[str]]:
+    """The argument `through`. A mediator that is one column is named as the table spells it."""
+    mediators = {}
+    for name, members in options.through:
+        columns = tables.column_names(members)
+        mediators[columns[0] if members == [name] else name] = columns
+    return mediators
 
 
 def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
-    def column_names(names: list[str]) -> list[str]:
-        return [tables.spelling.get(name, name) for name in names]
 
     def column_or_number(text: str | None) -> str | float | None:
         return None if text is None else tables.spelling.get(text) or float(text)
 
     graph, times = None, options.times
     if options.ordering:
-        graph = ChainGraph(map(column_names, options.ordering), options.confounding)
+        graph = ChainGraph(map(tables.column_names, options.ordering), options.confounding)
     elif tables.graph is not None:
         edges = nx.relabel_nodes(tables.graph, tables.spelling)
         graph = ChainGraph.from_graph(edges, undirected=options.undirected)
@@ -128,7 +156,7 @@ def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
         model,
         graph=graph,
         asymmetric=options.asymmetric,
-        groups={name: column_names(members) for name, members in options.groups},
+        groups={name: tables.column_names(members) for name, members in options.groups},
         output=output_label(model, options.output),
         scale=options.scale,
         link=options.link,
@@ -136,6 +164,7 @@ def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
         exposure=column_or_number(options.exposure),
         offset=column_or_number(options.offset),
         times=times[0] if times and len(times) == 1 else times,
+        reference=tables.reference,
         seed=options.seed,
     )
     training = Training.read(tables.train, tables.weights, "data", tables.clusters)

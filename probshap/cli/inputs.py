@@ -30,6 +30,7 @@ class Tables:
 
     train: pd.DataFrame
     rows: pd.DataFrame
+    reference: pd.DataFrame | None
     weights: pd.Series | None
     clusters: np.ndarray | None
     row_clusters: np.ndarray | None
@@ -37,26 +38,28 @@ class Tables:
     graph: nx.MultiDiGraph | None
     spelling: dict[str, str]
 
+    def column_names(self, typed: list[str]) -> list[str]:
+        """Names from the options, as the tables spell them. A group's name is left as it is."""
+        return [self.spelling.get(name, name) for name in typed]
+
 
 def read_tables(options: Namespace, predictor: Any) -> Tables:
     model = signature(predictor)
-    train, rows, graph = _read_files(options, model)
+    train, rows, reference, graph = _read_files(options, model)
     named = _graph_columns(options, train, graph)
     inputs = _model_inputs(options, model, train, list(named.values()))
     extra_inputs = _exposure_and_offset(options, train)
     order = _feature_order(
         options, model, train, inputs, [*named.values()], [*extra_inputs.values()]
     )
-    row_columns = rows.require(
-        order, "the model" if model.names else f"{train.path} (see --columns)"
-    )
+    source = "the model" if model.names else f"{train.path} (see --columns)"
+    row_columns = rows.require(order, source)
     label = None if options.index is None else rows.require([options.index], "--index")[0]
     names = _model_spelling(model, inputs, order)
 
     numeric = [i for i, name in enumerate(order) if mostly_numbers(observed_text(train, name))]
     weights = train.require([options.weights] if options.weights else [], "--weights")
     train = with_decimal_mark(train, [*(order[i] for i in numeric), *weights])
-    rows = with_decimal_mark(rows, [row_columns[i] for i in numeric], like=train)
 
     categorical = train.require(options.categorical, "--categorical")
     required = _recorded_requirements(model, train, inputs, categorical)
@@ -71,10 +74,18 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
     train_features = _features(train, order, [required.get(name) for name in order])
     known = {name: found for name, found in required.items() if found != Requirement("category")}
     of_rows = [known.get(name) or Requirement.like(train_features[name]) for name in order]
-    row_features = _features(rows, row_columns, of_rows)
 
+    def read_like_train(raw: RawTable) -> pd.DataFrame:
+        columns = raw.require(order, source)
+        raw = with_decimal_mark(raw, [columns[i] for i in numeric], like=train)
+        return _features(raw, columns, of_rows)
+
+    def for_model(features: pd.DataFrame, raw: RawTable) -> pd.DataFrame:
+        index = _labels(raw, options.index and raw.find(options.index))
+        return features.set_axis(list(names.values()), axis=1).set_axis(index)
+
+    row_features = read_like_train(rows)
     labels, by = _labels(rows, label), _groups(rows, options.by, row_features)
-    train_label = options.index and train.find(options.index)  # Repeats may mark clusters.
     if labels.has_duplicates:
         repeated = listing(labels[labels.duplicated()].unique(), 3)
         notify(
@@ -89,8 +100,9 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
     }
     _note_unused(train.names + rows.names, used)
     return Tables(
-        train_features.set_axis(list(names.values()), axis=1).set_axis(_labels(train, train_label)),
-        row_features.set_axis(list(names.values()), axis=1).set_axis(labels),
+        for_model(train_features, train),  # Repeated labels in its index may mark clusters.
+        for_model(row_features, rows),
+        None if reference is None else for_model(read_like_train(reference), reference),
         convert(train, weights[0], Requirement("number")) if weights else None,
         _clusters(train, options.clusters),
         _clusters(rows, options.clusters and rows.find(options.clusters)),
@@ -114,14 +126,14 @@ def _feature_order(
         return [name for name in train.names if name in chosen]
     order = list(dict.fromkeys([*inputs, *extra_inputs]))
     if extra := [name for name in named if name not in order]:
-        raise ValueError(f"--columns omits {listing(extra)}, which the graph or --groups names.")
+        raise ValueError(f"--columns omits {listing(extra)}, which another option names.")
     return order
 
 
 def _read_files(
     options: Namespace, model: Signature
-) -> tuple[RawTable, RawTable, nx.MultiDiGraph | None]:
-    """The training table, the rows and the graph."""
+) -> tuple[RawTable, RawTable, RawTable | None, nx.MultiDiGraph | None]:
+    """The training table, the rows, the reference rows and the graph."""
     names = [*(model.names or ()), *options.columns, *options.categorical]
     names += [name for step in options.ordering or () for name in step]
     names += [name for _, members in options.groups for name in members]
@@ -129,7 +141,11 @@ def _read_files(
     graph = None if options.graph is None else read_graph(options.graph, words)
     train_format, rows_format = _formats(options)
     train = read_table_file(options.train, train_format, [*names, *(graph or ())], words)
-    return train, read_table_file(options.rows, rows_format, train.names, words), graph
+    rows = read_table_file(options.rows, rows_format, train.names, words)
+    reference = None
+    if options.reference is not None:
+        reference = read_table_file(options.reference, rows_format, train.names, words)
+    return train, rows, reference, graph
 
 
 def _recorded_requirements(
@@ -184,7 +200,7 @@ def _note_unused(names: list[str], used: set[str | None]) -> None:
 
 
 def _formats(options: Namespace) -> list[Format]:
-    """The format of the training table, and that of the rows."""
+    """The format of the training table, and that of the explained and the reference rows."""
     given = {f.name: getattr(options, f.name) for f in fields(Format) if f.name != "missing"}
     for name, values in given.items():
         if values and len(values) > 2:
@@ -202,7 +218,7 @@ def _formats(options: Namespace) -> list[Format]:
 def _graph_columns(
     options: Namespace, train: RawTable, graph: nx.MultiDiGraph | None
 ) -> dict[str, str]:
-    """The columns named by the ordering, the graph and the groups: from typed to actual names."""
+    """The columns in the ordering, graph, groups and mediators: from typed to actual names."""
     groups = dict(options.groups)
     if graph is not None:  # A DOT node may be named by its label.
         labels = {n: label for n, label in graph.nodes(data="label") if label and not train.find(n)}
@@ -213,6 +229,7 @@ def _graph_columns(
         "--ordering": [n for step in options.ordering or () for n in step if n not in groups],
         "--graph": [name for name in graph or () if name not in groups],
         "--groups": [name for members in groups.values() for name in members],
+        "--through": [n for _, members in options.through for n in members if n not in groups],
     }
     return {
         name: train.require([name], option)[0]

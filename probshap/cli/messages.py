@@ -10,9 +10,9 @@ from contextvars import ContextVar
 _RENAMED = {"data": "train", "X": "rows"}
 _SAME_NAME = {
     "asymmetric", "by", "checkpoint", "clusters", "confounding", "decompose", "draws", "exposure",
-    "family", "groups", "kind", "label", "link", "max_coalitions", "model", "offset", "ordering",
-    "output", "posterior", "prob", "samples", "scale", "seed", "times", "tolerance", "undirected",
-    "weights",
+    "family", "groups", "interactions", "kind", "label", "link", "max_coalitions", "model",
+    "offset", "ordering", "output", "posterior", "prob", "reference", "samples", "scale", "seed",
+    "through", "times", "tolerance", "undirected", "weights",
 }  # fmt: skip
 # Advice in the library's messages, and its wording for the command line.
 _ADVICE = {
