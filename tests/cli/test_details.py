@@ -52,6 +52,7 @@ def test_interactions_are_those_of_the_python_call(quick, shops, marginal):
     assert strongest.split()[:2] == ["staff", "growth"]
 
 
+@pytest.mark.long
 def test_cost_includes_the_details(quick):
     plain = quick(*CHAIN, "--cost", "--no-posterior").out
     with_mediator = quick(*CHAIN, "--cost", "--no-posterior", "--through", "staff").out
@@ -116,3 +117,21 @@ def test_causal_values_against_a_group_are_those_of_the_python_call(quick, shops
 def test_a_reference_needs_every_feature(quick, shops):
     shops[1][:1].drop(columns="growth").to_csv("reference.csv", index=False)
     assert "reference.csv lacks the column 'growth'" in quick("--reference", "reference.csv").error
+
+
+def test_each_output_has_its_own_lines(quick):
+    Path("own.py").write_text(
+        "import numpy as np\n"
+        "def predict(X):\n"
+        "    return np.c_[X['staff'] * X['growth'], X['staff'] * X['size']]\n"
+    )
+    options = ["--model", "own:predict", "--columns", ", ".join(FEATURES)]
+    run = quick(*options, "--interactions", "--through", "staff", "--no-posterior")
+    assert run.status == 0, run.err
+    pairs = pd.read_csv("study/interactions.csv").query("feature == 'growth' and other == 'staff'")
+    largest = pairs["mean"].abs().groupby(pairs["output"]).max()
+    assert largest[0] > 0.01
+    assert largest[1] < 1e-9
+    assert "output" in pd.read_csv("study/through.csv")
+    quick(*options)
+    assert len(list(Path("study").iterdir())) == 3
