@@ -118,7 +118,8 @@ def test_clusters_reach_the_fit_and_the_averages(quick, shops, monkeypatch):
 
 
 def test_cost_counts_the_predictions_and_writes_nothing(quick):
-    run = quick("--cost")
+    Path("own.py").write_text("def predict(X):\n    return X.prod(axis=1)\n")
+    run = quick("--cost", "--model", "own:predict", "--columns", ", ".join(FEATURES))
     assert f"{54 * (6 * 6 + 1):,} predictions" in run.out
     assert not Path("study").exists()
 
