@@ -57,7 +57,9 @@ def tree_terms(trees, scale):
     """Each leaf is its value times an indicator for each feature."""
     values, lows, highs = [], [], []
     for tree in (estimator.tree_ for estimator in np.ravel(trees)):
-        low, high = np.multiply.outer([-np.inf, np.inf], np.ones((tree.node_count, tree.n_features)))
+        low, high = np.multiply.outer(
+            [-np.inf, np.inf], np.ones((tree.node_count, tree.n_features))
+        )
         for node in np.flatnonzero(tree.children_left >= 0):
             children = [tree.children_left[node], tree.children_right[node]]
             low[children], high[children] = low[node], high[node]
@@ -84,7 +86,12 @@ def boosting(X, y):
 def support_vectors(X, y):
     gamma = 1 / X.shape[1]
     model = SVR(C=10, gamma=gamma).fit(X[:200], y[:200])
-    return model, model.dual_coef_[0], lambda x: np.exp(-gamma * (x - model.support_vectors_) ** 2), 8
+    return (
+        model,
+        model.dual_coef_[0],
+        lambda x: np.exp(-gamma * (x - model.support_vectors_) ** 2),
+        8,
+    )
 
 
 def network(X, y):
@@ -144,7 +151,11 @@ def with_shapiq(estimator, predict, background, row, budget, seed, known):
 def black_box(fit, features, budget):
     X, y = make_friedman1(1500, features, noise=0.5, random_state=features)
     X = (X - 0.5) * 12**0.5
-    y = y / y.std() + np.tanh(X[:, 5:10].sum(axis=1) / 2) * X[:, -1] + np.abs(X[:, 10:].mean(axis=1))
+    y = (
+        y / y.std()
+        + np.tanh(X[:, 5:10].sum(axis=1) / 2) * X[:, -1]
+        + np.abs(X[:, 10:].mean(axis=1))
+    )
     model, *terms = fit(X[:-ROWS], y[:-ROWS] - y.mean())
     background, rows, pairs = X[:BACKGROUND], X[-ROWS:], np.s_[:, *np.triu_indices(features, 1)]
     truth = np.array([true_indices(*terms, row, background) for row in rows])[pairs]

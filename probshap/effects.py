@@ -1,13 +1,13 @@
-"""The causal effect of moving one feature on the prediction."""
+"""The causal effect of changing one or more features on the prediction."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probshap.common.checks import listing, warn_of
+from probshap.common.checks import listing, shown, warn_of
 from probshap.engine import Effort, Execution, RowSet, solve
 from probshap.estimands import Problem
 from probshap.estimands.difference import Difference
@@ -29,6 +29,8 @@ class Effect:
 
     Attributes
     ----------
+    feature, low, high
+        The column and its two values, or a list of each if several were set at once.
     values, mc_error
         The posterior mean (or the plug-in estimate), and its numerical standard error.
     draws
@@ -36,14 +38,14 @@ class Effect:
     held
         The columns that keep each row's own values: those that the feature cannot affect.
     covers
-        Which uncertainties the draws hold.
+        The sources of uncertainty that the draws include.
     cautions
-        Reasons for a second look, such as a value far outside the training data.
+        Reasons to check the result, such as a value far outside the training data.
     """
 
-    feature: Hashable
-    low: Any
-    high: Any
+    feature: Hashable | list[Hashable]
+    low: object
+    high: object
     values: np.ndarray
     mc_error: np.ndarray
     draws: np.ndarray | None
@@ -55,15 +57,13 @@ class Effect:
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Each effect's `mean`, `sd`, equal-tailed `lower` and `upper`, and `mc_error`.
 
-        The bounds allow for `mc_error`, and `sd` is the posterior's own.
+        The bounds allow for `mc_error`, and `sd` does not include it.
         """
         sd = lower = upper = np.full(len(self.index), np.nan)
         if self.draws is not None:
             draws = self.draws.reshape(len(self.draws), -1)
-            sd, (lower, upper) = (
-                draws.std(axis=0, ddof=1),
-                interval(draws, prob, self.mc_error.ravel()),
-            )
+            sd = draws.std(axis=0, ddof=1)
+            lower, upper = interval(draws, prob, self.mc_error.ravel())
         columns = {"mean": self.values.ravel(), "sd": sd, "lower": lower, "upper": upper}
         return pd.DataFrame(columns | {"mc_error": self.mc_error.ravel()}, self.index)
 
@@ -78,9 +78,9 @@ class Effect:
 
 def find_effect(
     problem: Problem,
-    feature: Hashable,
-    low: Any,
-    high: Any,
+    feature: Hashable | list[Hashable],
+    low: object,
+    high: object,
     X: Any,
     posterior: bool,
     effort: Effort,
@@ -92,16 +92,16 @@ def find_effect(
             "Build one with kind='causal' and a graph, or with kind='do' and a `Program`."
         )
     features, schema = problem.features, problem.features.schema
-    column = schema.locate(feature, "feature")
+    names, lows, highs = _read_changes(feature, low, high)
+    columns = [schema.locate(name, "feature") for name in names]
     table = schema.frame(problem.probe[:1].T) if X is None else schema.read(X).frame
-    ends = {"low": low, "high": high}
-    pairs = pd.concat([_with_value(table, feature, *end) for end in ends.items()])
-    read, job, both = problem.prepare(pairs)
-    held = np.array([_unaffected(problem, g, column) for g in _graphs(problem)]) & (X is not None)
+    changed = pd.concat([_with_values(table, names, values) for values in (lows, highs)])
+    read, job, both = problem.prepare(changed)
+    held = np.array([_unaffected(problem, g, columns) for g in _graphs(problem)]) & (X is not None)
     difference = Difference(
-        column,
-        both.matrix[:: len(table), column],
-        both.unseen[:: len(table), column],
+        columns,
+        both.matrix[:: len(table), columns],
+        both.unseen[:: len(table), columns],
         dict(zip(job.cases, held, strict=True)),
         _SAMPLES["average" if X is None else "rows"],
         features if problem.kind == "do" and isinstance(features, Program) else None,
@@ -112,8 +112,8 @@ def find_effect(
     outcome = solve(replace(job, estimand=difference), rows, used, Execution(label="Effect"))
 
     cautions = features.cautions(outcome.diagnostics)
-    warn_of(cautions if outcome.diagnostics else [])  # Those of a fit came with the fit.
-    read_columns = held.any(axis=0) | (np.arange(len(schema)) == column)
+    warn_of(cautions if outcome.diagnostics else [])  # The fit has warned of its cautions.
+    read_columns = held.any(axis=0) | np.isin(np.arange(len(schema)), columns)
     cautions = [*cautions, *job.predictor.cautions]
     cautions += _far_outside(read, read_columns, features.training, X is None)
 
@@ -128,6 +128,8 @@ def find_effect(
     draws = outcome.draws
     if draws is None:
         draws = outcome.values[:, :, None].repeat(effort.draws or 1, axis=2)
+    if _is_list(feature):
+        feature, low, high = names, lows, highs
     return Effect(
         feature,
         low,
@@ -143,19 +145,53 @@ def find_effect(
 
 
 def _far_outside(
-    pairs: Rows, columns: np.ndarray, training: Training | None, average: bool
+    changed: Rows, columns: np.ndarray, training: Training | None, average: bool
 ) -> list[str]:
-    """The cautions of Shapley values, for the columns that an effect reads."""
-    frame = pairs.frame.set_axis(["low", "high"]) if average else pairs.frame
-    matrix = np.where(columns, pairs.matrix, np.nan)
-    return far_outside(replace(pairs, matrix=matrix, frame=frame), training)
+    """Cautions about values far outside the training data, in the columns that an effect reads."""
+    frame = changed.frame.set_axis(["low", "high"]) if average else changed.frame
+    matrix = np.where(columns, changed.matrix, np.nan)
+    return far_outside(replace(changed, matrix=matrix, frame=frame), training)
 
 
-def _with_value(table: pd.DataFrame, feature: Hashable, argument: str, value: Any) -> pd.DataFrame:
-    if np.ndim(value):
-        raise TypeError(f"`{argument}` must be one value of {feature!r}, not {value!r}.")
+def _is_list(feature: object) -> bool:
+    """A tuple is not one, since it can name a column."""
+    return isinstance(feature, list | np.ndarray | pd.Index)
+
+
+def _read_changes(
+    feature: Any, low: object, high: object
+) -> tuple[list[Hashable], list[object], list[object]]:
+    """The features to set, with the low and the high value of each."""
+    if not _is_list(feature):
+        for argument, value in ("low", low), ("high", high):
+            if pd.api.types.is_list_like(value):
+                raise TypeError(f"`{argument}` must be one value of {feature!r}, not {value!r}.")
+        return [feature], [low], [high]
+    names = np.array(feature).tolist() if isinstance(feature, np.ndarray) else list(feature)
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"`feature` must list one or more columns, each once, not {shown(names)}.")
+    return names, _one_for_each(names, "low", low), _one_for_each(names, "high", high)
+
+
+def _one_for_each(names: list[Hashable], argument: str, values: Any) -> list[object]:
+    """A mapping or Series is matched by name, and a single value serves all features."""
+    if isinstance(values, Mapping | pd.Series):
+        if missing := [name for name in names if name not in values]:
+            raise ValueError(f"`{argument}` has no value for {listing(missing)}; add one.")
+        values = [values[name] for name in names]
+    elif not pd.api.types.is_list_like(values):
+        values = [values] * len(names)
+    if len(values) != len(names) or any(map(pd.api.types.is_list_like, values)):
+        raise ValueError(
+            f"`{argument}` must list one value for each of {listing(names)}, not {shown(values)}."
+        )
+    return list(values)
+
+
+def _with_values(table: pd.DataFrame, names: list[Hashable], values: list[object]) -> pd.DataFrame:
     table = table.copy()
-    table[feature] = value
+    for name, value in zip(names, values, strict=True):
+        table[name] = value
     return table
 
 
@@ -167,18 +203,19 @@ def _graphs(problem: Problem) -> list[ChainGraph]:
     return [graph for _, graph in problem.graph.alternatives()]
 
 
-def _unaffected(problem: Problem, graph: ChainGraph, column: int) -> np.ndarray:
-    """A mask of the columns that setting `column` cannot move."""
-    moved = {column}
-    for members, confounded, parents in zip(
+def _unaffected(problem: Problem, graph: ChainGraph, columns: list[int]) -> np.ndarray:
+    """A mask of the other columns that setting these cannot move."""
+    changed, moved = set(columns), set(columns)
+    for names, confounded, parents in zip(
         graph.components, graph.confounding, graph.parents, strict=True
     ):
-        own, causes = (set(problem.players.expand(names)) for names in (members, parents))
-        if column in own and len(own) > 1 and confounded is None:
+        members, causes = set(problem.players.expand(names)), set(problem.players.expand(parents))
+        partly_set = bool(members & changed and members - changed)
+        if partly_set and confounded is None:
             raise ValueError(
-                f"The effect of one of {listing(members)} needs `confounding` for them: True if a "
+                f"The effect of some of {listing(names)} needs `confounding` for them: True if a "
                 "hidden cause links them, False if they interact."
             )
-        if moved & causes or (column in own and not confounded):
-            moved |= own
+        if moved & causes or (partly_set and not confounded):
+            moved |= members
     return ~np.isin(np.arange(len(problem.features.schema)), list(moved))

@@ -1,4 +1,4 @@
-"""The causal effect of one column: the difference between two interventions."""
+"""The causal effect of some columns: the difference between two interventions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,22 +18,25 @@ _FEWEST_SAMPLES = 16
 
 @dataclass(frozen=True, eq=False)
 class Difference(Estimand):
-    """The mean prediction with a column at its second end, less that at its first.
+    """The mean prediction with some columns set to their high values, less that at the low ones.
 
     Attributes
     ----------
-    ends, unseen
-        The two encoded values, and whether the feature model has never seen each.
+    columns
+        The positions of the columns that are set.
+    values, unseen
+        (2, columns): their encoded low and high values, and whether the feature model has never
+        seen each.
     held
         For each case, a mask of the columns that keep the row's own values.
     samples
-        The default for each row, over all draws.
+        The default number of samples for each row, over all draws.
     program
         The user's program, under `kind="do"`.
     """
 
-    column: int
-    ends: np.ndarray
+    columns: list[int]
+    values: np.ndarray
     unseen: np.ndarray
     held: Mapping[Case, np.ndarray]
     samples: int
@@ -42,40 +45,41 @@ class Difference(Estimand):
     quantities = players = 1
 
     def plan(self, setting: Setting) -> Plan:
-        """Both ends use the same random numbers, so that most of their noise cancels."""
+        """Both interventions use the same random numbers, so that most of their noise cancels."""
         held, draws, effort = self.held[setting.case], setting.draws, setting.effort
         game = self._game(setting, held & ~np.array(setting.pattern.unseen))
         assert isinstance(game, SampledGame)
         least = max(game.source.least_block, _FEWEST_SAMPLES)
         samples = effort.samples or self.samples / (effort.draws or 1)
-        each = floor_power(2 * max(samples / 2, least) - 1)
+        per_draw = floor_power(2 * max(samples / 2, least) - 1)
         total = samples * (1 if draws is None else len(draws))
         count = floor_power(2 * max(total / _REPLICATES, least) - 1)
         block = min(count, max(LARGEST_BLOCK, least))
-        block = (
-            block if draws is None else common_block(setting, np.array([count]), min(each, count))
-        )
+        if draws is not None:
+            block = common_block(setting, np.array([count]), min(per_draw, count))
         schedule = Schedule(_REPLICATES, block, _REPLICATES * count)
 
-        changed = np.arange(len(held)) == self.column
-        ends = []
-        for value, unseen in zip(self.ends.tolist(), self.unseen, strict=True):
-            hidden = np.where(changed, unseen, setting.pattern.unseen)
-            request = Request.of((held | changed)[None], hidden, np.array([count]), schedule)
+        shown, requests = held | np.isin(np.arange(len(held)), self.columns), []
+        for values, unseen_values in zip(self.values.tolist(), self.unseen, strict=True):
+            unseen = np.array(setting.pattern.unseen)
+            unseen[self.columns] = unseen_values
+            request = Request.of(shown[None], unseen, np.array([count]), schedule)
             request = replace(request, draws=draws, pooled=True, frozen=effort.frozen)
-            ends.append(replace(request, changes={self.column: value}))
-        centre = WeightedSum(tuple(ends), np.array([[-1.0, 1.0]]), np.zeros(1))
+            requests.append(replace(request, changes=dict(zip(self.columns, values, strict=True))))
+        centre = WeightedSum(tuple(requests), np.array([[-1.0, 1.0]]), np.zeros(1))
         departures = tuple(
-            replace(centre, requests=tuple(replicate_of(end, setting, half, each) for end in ends))
+            replace(
+                centre, requests=tuple(replicate_of(r, setting, half, per_draw) for r in requests)
+            )
             for half in range(0 if draws is None else 2)
         )
         return Plan(game, centre, departures, draws, samples, np.zeros((0, 1), bool))
 
     def _game(self, setting: Setting, held: np.ndarray) -> Game:
-        """In a program, held columns can tell of hidden causes, so they are seen and not set."""
+        """In a program, the held columns are observed, since they inform on hidden causes."""
         if self.program is None:
             return setting.case.game
         observed = np.flatnonzero(held).tolist()
-        rest = [j for j in range(len(held)) if not held[j] and j != self.column]
-        source = Intervention(self.program, [observed, [self.column], rest], observed)
+        rest = [j for j in range(len(held)) if not held[j] and j not in self.columns]
+        source = Intervention(self.program, [observed, self.columns, rest], observed)
         return SampledGame(source, setting.seed)

@@ -32,7 +32,7 @@ _SETS = 16  # Independent sets of blocks, whose spread gives the error.
 _SET_SPACING = 2**32  # Sets start far apart, since an entry is known by its coalition and start.
 _MAX_CENTRE_ENTRIES, _MAX_DEPARTURE_ENTRIES = 2**16, 2**12
 _COALITIONS_PER_PAIR = 5
-_MAX_STRATA, _MAX_STRATIFIED_WEIGHTS = 1, 2**24
+_MAX_STRATA, _MAX_STRATIFIED_WEIGHTS = 8, 2**24
 _NUGGET = 0.02
 
 
@@ -121,9 +121,10 @@ def _usable_strata(shapley: Shapley, setting: Setting) -> int:
 def _fixed_blocks(placement: Placement, setting: Setting) -> Plan:
     """Blocks on the same fixed samples as the values, so that a draw reweights both alike."""
     shapley, size = placement.shapley, block_size(len(placement.players))
-    samples = setting.effort.samples or setting.case.game.default_samples(size // 2)
+    samples = setting.effort.samples or setting.case.game.default_samples(size)
     setting = setting._replace(effort=replace(setting.effort, samples=samples))
-    plan, strata = shapley.plan(setting), _usable_strata(shapley, setting)
+    # The error comes from the spread within strata, which needs several sets in each.
+    plan, strata = shapley.plan(setting), min(_usable_strata(shapley, setting), _SETS // 4)
     blocks = max(round(_EFFORT * len(plan.coalitions) * strata / (_SETS * size)), 1)
     design = block_design(len(placement.players), _SETS, blocks, [setting.seed], strata)
     empty, parts = plan.centre.requests[0], np.split(design.coalitions, strata)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from probshap.engine import WeightedSum
 from probshap.engine.games import Request
+from probshap.engine.games.background_table import StratumRequest
 from probshap.engine.plan import Pattern
 from probshap.estimands.shapley import Shapley
 from probshap.weights.interaction_index import InteractionDesign, cell_count, cell_numbers
@@ -55,12 +56,12 @@ class Placement(NamedTuple):
         self, template: Request, coalitions: np.ndarray, stratum: int = 0, strata: int = 1
     ) -> Request:
         """The coalitions, each with the samples and the settings of the template's first entry."""
-        request, (shown, unseen) = (
-            template.take(np.zeros(len(coalitions), int)),
-            self.masks(coalitions),
-        )
+        shown, unseen = self.masks(coalitions)
+        request = template.take(np.zeros(len(coalitions), int))
         request = replace(request, present=shown & ~unseen, shown=shown)
-        return request
+        if strata == 1:
+            return request
+        return StratumRequest(**vars(request), stratum=stratum, strata=strata)
 
     def cells(self, design: InteractionDesign, requests: tuple[Request, ...]) -> WeightedSum:
         """The cells, from requests whose entries are the design's coalitions."""

@@ -42,6 +42,18 @@ def test_each_row_keeps_what_the_feature_cannot_move(confounded, held):
     assert list(effect.summary().index) == ["p", "q"]
 
 
+def test_several_features_are_set_at_once():
+    """`b` is set, so `a` moves `c` by its direct slope, which is zero, and `b` by 0.6."""
+    graph = ps.ChainGraph([["a"], ["b"], ["c"]])
+    explainer = ps.Explainer(lambda X: X["a"] * X["b"] + X["c"], FEATURES, graph)
+    effect = explainer.effect(["b", "a"], [1, 0], pd.Series({"a": 2, "b": 3}))
+    assert_close(effect, 6 + 0.6 * 2)
+    assert (effect.feature, effect.low, effect.high) == (["b", "a"], [1, 0], [3, 2])
+    for_rows = explainer.effect(["b", "c"], 0, [2, 1], ROWS)
+    assert_close(for_rows, 2 * ROWS["a"].to_numpy() + 1)
+    assert for_rows.held == ["a"]
+
+
 def test_an_unknown_direction_mixes_the_effect_with_none():
     graph = ps.ChainGraph.from_graph(nx.Graph([(0, 1)]), undirected="unknown")
     explainer = ps.Explainer(lambda X: X[:, 1], ps.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]), graph)
@@ -76,6 +88,7 @@ def test_in_a_program_the_held_columns_tell_of_hidden_causes():
     assert_close(effect, np.c_[1 + 2 * special.expit(ROWS["a"] - 0.5), [-1, -1]])
     assert list(effect.summary().index) == [("p", 0), ("p", 1), ("q", 0), ("q", 1)]
     assert_close(explainer.effect("b", 0, 1), [2, -1])
+    assert_close(explainer.effect(["a", "b"], [0, 0], [5, 1]), [2, -1])
 
 
 def test_mistakes_are_named(linear):
@@ -83,5 +96,11 @@ def test_mistakes_are_named(linear):
         linear.effect(7, 0, 1)
     with pytest.raises(TypeError, match="`high` must be one value"):
         linear.effect(0, 0, [1, 2])
+    with pytest.raises(ValueError, match="`high` must list one value for each of 0, 1"):
+        linear.effect([0, 1], [0, 0], [1])
+    with pytest.raises(ValueError, match="`low` has no value for 1"):
+        linear.effect([0, 1], {0: 0}, [1, 1])
+    with pytest.raises(ValueError, match="each once"):
+        linear.effect([0, 0], [0, 0], [1, 1])
     with pytest.raises(ValueError, match="needs causal assumptions"):
         ps.Explainer(lambda X: X["a"], FEATURES, kind="conditional").effect("a", 0, 1)

@@ -127,7 +127,6 @@ def test_the_posterior_matches_closed_forms_under_the_conjugate_posterior(linked
         for moments in zip(means, covs, strict=True)
     ]
     matrices, sd = result.interactions, np.std(truth, axis=0, ddof=1)
-    print(np.percentile(matrices.sd / sd,[5,25,50,75,95]), rms(matrices.values - np.mean(truth, axis=0)),rms(matrices.mc_error),rms(sd))
     assert rms(matrices.values - np.mean(truth, axis=0)) < 2 * rms(matrices.mc_error)
     assert 0.85 < np.median(matrices.sd / sd) < 1.18
     assert_lines_add_up(result)
