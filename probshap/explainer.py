@@ -18,7 +18,7 @@ from probshap.engine.games import SampledGame
 from probshap.estimands import Problem
 from probshap.estimands.cases import make_cases, make_source
 from probshap.estimands.counterfactual import find_counterfactual
-from probshap.estimands.loss_importance import Question, loss_importance
+from probshap.estimands.loss_importance import LossOptions, loss_importance
 from probshap.estimands.mediation import read_mediators
 from probshap.estimands.options import (
     check_graph,
@@ -344,7 +344,7 @@ class Explainer:
                 "`loss_importance` compares the model with knowing nothing, and not with "
                 "`reference`. Build an explainer without one."
             )
-        asked = Question(X, y, loss, weights, clusters, population, require_share("prob", prob))
+        asked = LossOptions(X, y, loss, weights, clusters, population, require_share("prob", prob))
         return loss_importance(self._problem, asked, effort, orders, progress)
 
     def effect(

@@ -18,10 +18,10 @@ from probshap.engine.games import BackgroundGame, Request
 from probshap.engine.games.allocation import floor_power
 from probshap.estimands.interaction_sums import Placement, append_cells, stratified_sums
 from probshap.estimands.shapley import Shapley
+from probshap.weights.complementary import complementary_coalitions
 from probshap.weights.design import ENUMERATED_UP_TO, MAX_WEIGHTS, SAMPLED
 from probshap.weights.interaction_index import InteractionDesign, cell_count, exact_interactions
 from probshap.weights.interaction_regression import fewest_coalitions, regressed_interactions
-from probshap.weights.paired import paired_coalitions
 from probshap.weights.second_differences import MAX_ENUMERATED_PLAYERS, block_design, block_size
 from probshap.weights.stage import Stage
 
@@ -105,7 +105,7 @@ def _regression(placement: Placement, setting: Setting) -> Plan:
 
 def _exchangeable_designs(players: int, count: int, seed: int) -> tuple[Stage, InteractionDesign]:
     """Weights whose prior treats all players alike, so that they hold for any order of them."""
-    stage = paired_coalitions(np.ones(players), _NUGGET, count, seed)
+    stage = complementary_coalitions(np.ones(players), _NUGGET, count, seed)
     return stage, regressed_interactions(stage.coalitions)
 
 

@@ -1,4 +1,4 @@
-"""What each player takes off some rows' loss, as the players become known one by one."""
+"""How much each player lowers the loss of a batch of rows, along random orders of the players."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,14 +12,15 @@ from probshap.estimands.losses import Loss
 from probshap.predictors import Predictor
 from probshap.weights import walk_design
 
-_STEP = 0.5  # Part of the way to a replicate, which keeps a probability away from zero.
+# A second difference steps this share of the way to a replicate, so probabilities stay above zero.
+_STEP = 0.5
 _REWEIGHTED_ROWS = 128
 
 
-class Batch(NamedTuple):
-    """Rows that share their orders and random numbers, which `key` chooses.
+class LossBatch(NamedTuple):
+    """Rows that share their orders and random numbers, for which `key` is the seed.
 
-    `samples` counts for each of two replicates, and `draws` is None for the plug-in estimate.
+    `samples` is the number in each of two replicates. `draws` is None for the plug-in estimate.
     """
 
     key: int
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(eq=False)
-class Walks:
+class LossWalks:
     """Evaluates batches, and keeps the worst `diagnostics` of their sampler."""
 
     rows: RowSet
@@ -43,7 +44,7 @@ class Walks:
     meter: Meter
     diagnostics: Diagnostics
 
-    def __call__(self, batch: Batch) -> np.ndarray:
+    def __call__(self, batch: LossBatch) -> np.ndarray:
         """Each row's Shapley values of the loss: (rows, draws, players)."""
         players, live = len(self.membership), self.rows.live.any(axis=0)
         found = np.zeros((len(batch.rows), 1 if batch.draws is None else len(batch.draws), players))
@@ -54,11 +55,14 @@ class Walks:
         design = walk_design(before, live, batch.orders, [self.seed, batch.key])
         shown = design.coalitions[:-1] @ self.membership.astype(np.float32) > 0
         unseen = self.rows.unseen[batch.rows]
-        for pattern, some in RowSet(unseen, unseen[:, :0], unseen).by_pattern():
-            rows, request = batch.rows[some], self._request(batch, shown, np.array(pattern.unseen))
+        for pattern, members in RowSet(unseen, unseen[:, :0], unseen).by_pattern():
+            rows, request = (
+                batch.rows[members],
+                self._request(batch, shown, np.array(pattern.unseen)),
+            )
             partial = self._losses(batch.case.game, rows, request, len(request) // len(shown))
             full = self.loss(rows, self.predict(rows, batch.draws))[..., None]
-            found[some] = -np.concatenate([partial, full], axis=-1) @ design.weights.T
+            found[members] = -np.concatenate([partial, full], axis=-1) @ design.weights.T
         return found
 
     def predict(self, rows: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
@@ -77,7 +81,7 @@ class Walks:
         """
         values = game.evaluate(self.predictor, self.rows.matrix[rows], request, self.meter)
         values = game.finish(values, request.stop - request.start)
-        figures = {name: own.max(keepdims=True) for name, own in values.diagnostics.items()}
+        figures = {name: by_row.max(keepdims=True) for name, by_row in values.diagnostics.items()}
         self.diagnostics = worst([self.diagnostics, figures])
         if replicates == 1:
             return self.loss(rows, values.mean)
@@ -88,7 +92,7 @@ class Walks:
         loss, above, below = (self.loss(rows, mean + sign * step * gap) for sign in (0, 1, -1))
         return loss - (above + below - 2 * loss) / np.square(step) / 8
 
-    def _request(self, batch: Batch, shown: np.ndarray, unseen: np.ndarray) -> Request:
+    def _request(self, batch: LossBatch, shown: np.ndarray, unseen: np.ndarray) -> Request:
         """All of an order's coalitions use the same samples, so most of their noise cancels."""
         start, stop = self._spans(batch)
         length, replicates = len(shown) // batch.orders, len(start) // batch.orders
@@ -106,7 +110,7 @@ class Walks:
             frozen=self.frozen,
         )
 
-    def _spans(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    def _spans(self, batch: LossBatch) -> tuple[np.ndarray, np.ndarray]:
         """Where the samples of each order start and stop, for one replicate after the other."""
         game, orders = batch.case.game, batch.orders
         if isinstance(game, SampledGame):

@@ -13,8 +13,11 @@ from probshap.predictors import Predictor
 from probshap.results.sampling import Sample, per_row
 
 LOSSES = ("squared_error", "log_loss")
-_LEAST_PROBABILITY = 1e-12
-_UNDO: dict[str, Any] = {"log_odds": special.expit, "log": np.exp}
+_MIN_PROBABILITY = 1e-12
+_INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "log_odds": special.expit,
+    "log": np.exp,
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Loss:
     Attributes
     ----------
     quadratic
-        Whether two replicates remove the bias from noise exactly, however few their samples.
+        Whether two replicates remove the bias from noise exactly, however few samples they have.
     """
 
     name: str
@@ -44,7 +47,8 @@ class Loss:
                 f"`loss` must return one number for each row, but for {len(flat):,} rows it gave "
                 f"the shape {found.shape}. Write it as `lambda y, prediction: abs(y - prediction)`."
             )
-        if not (finite := np.isfinite(found)).all():
+        finite = np.isfinite(found)
+        if not finite.all():
             at = finite.argmin()
             raise ValueError(
                 f"`loss` gives {found[at]} for the outcome {shown(outcomes[at])} and the "
@@ -53,33 +57,41 @@ class Loss:
         return found.reshape(len(rows), *values.shape[2:])
 
 
-def read_loss(loss: Any, y: Any, sample: Sample, predictor: Predictor) -> Loss:
-    """A named loss scores the model's own output, whichever scale the values are averaged on."""
+def read_loss(
+    loss: str | Callable[[np.ndarray, np.ndarray], Any] | None,
+    y: Any,
+    sample: Sample,
+    predictor: Predictor,
+) -> Loss:
+    """A named loss scores the model's output, whichever scale the values are averaged on."""
     outcomes = _outcomes(y, sample)
     if callable(loss):
         name = getattr(loss, "__name__", "loss").replace("<lambda>", "loss")
         return Loss(name, loss, outcomes if outcomes.shape[1] > 1 else outcomes[:, 0])
     if loss is None:
-        chances = predictor.classes or predictor.scale in ("probability", "log_odds")
-        loss = "log_loss" if chances else "squared_error"
+        is_probability = predictor.classes or predictor.scale in ("probability", "log_odds")
+        loss = "log_loss" if is_probability else "squared_error"
     require_choice("loss", loss, LOSSES)
     if predictor.classes:
         targets = _indicators(outcomes, predictor)
     else:
         targets = _numbers(outcomes, len(predictor.outputs), binary=loss == "log_loss")
-    undo = _UNDO.get(predictor.scale)
+    inverse = _INVERSES.get(predictor.scale)
     exclusive = bool(predictor.classes) and len(predictor.outputs) > 1
 
     def function(y: np.ndarray, values: np.ndarray) -> np.ndarray:
-        values = (undo(values) if undo else values).reshape(y.shape)
-        if exclusive and undo:  # Means of logs no longer add up to one.
+        values = (inverse(values) if inverse else values).reshape(y.shape)
+        if exclusive and inverse:  # Means of logs no longer add up to one.
             values = values / values.sum(axis=1, keepdims=True)
         if loss == "squared_error":
             return np.square(y - values).sum(axis=1)
-        chance = (y * values).sum(axis=1, keepdims=True) if exclusive else np.abs(1 - y - values)
-        return -np.log(np.maximum(chance, _LEAST_PROBABILITY)).sum(axis=1)
+        if exclusive:
+            likelihood = (y * values).sum(axis=1, keepdims=True)
+        else:
+            likelihood = np.abs(1 - y - values)
+        return -np.log(np.maximum(likelihood, _MIN_PROBABILITY)).sum(axis=1)
 
-    return Loss(loss, function, targets, loss == "squared_error" and undo is None)
+    return Loss(loss, function, targets, loss == "squared_error" and inverse is None)
 
 
 def require_probabilities(predictions: np.ndarray, loss: Loss, predictor: Predictor) -> None:
@@ -98,7 +110,8 @@ def _outcomes(y: Any, sample: Sample) -> np.ndarray:
     else:
         columns = list(np.asarray(y).T) if np.ndim(y) == 2 else [y]
     table = pd.concat([per_row(sample, column, "y") for column in columns], axis=1)
-    if (missing := table.isna().any(axis=1).to_numpy()).any():
+    missing = table.isna().any(axis=1).to_numpy()
+    if missing.any():
         raise ValueError(
             f"`y` is missing for the rows {listing(table.index[missing], 3)}; leave them out."
         )
@@ -110,9 +123,9 @@ def _indicators(outcomes: np.ndarray, predictor: Predictor) -> np.ndarray:
     labels = outcomes[:, 0].tolist()
     unknown = [label for label in dict.fromkeys(labels) if label not in predictor.classes]
     if unknown or outcomes.shape[1] > 1:
-        held = listing(unknown, 3) if outcomes.shape[1] == 1 else f"{outcomes.shape[1]} columns"
+        found = listing(unknown, 3) if outcomes.shape[1] == 1 else f"{outcomes.shape[1]} columns"
         raise ValueError(
-            f"`y` holds {held}, but must have one of the model's classes for each row: "
+            f"`y` holds {found}, but must have one of the model's classes for each row: "
             f"{listing(predictor.classes, 12)}."
         )
     return np.array([[label == output for output in predictor.outputs] for label in labels], float)
@@ -131,7 +144,8 @@ def _numbers(outcomes: np.ndarray, outputs: int, binary: bool) -> np.ndarray:
             f"`y` must be numbers, not {listing(outcomes.ravel()[:3])}, since `model` names no "
             "classes."
         ) from None
-    if (bad := ~np.isin(numbers, [0, 1]) if binary else ~np.isfinite(numbers)).any():
+    bad = ~np.isin(numbers, [0, 1]) if binary else ~np.isfinite(numbers)
+    if bad.any():
         wanted = "0 or 1 for the log loss" if binary else "finite"
         raise ValueError(f"`y` must be {wanted}, but holds {numbers[bad][0]:g}.")
     return numbers

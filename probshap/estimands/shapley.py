@@ -14,7 +14,7 @@ from probshap.engine.games import Request, SampledGame, Schedule
 from probshap.engine.games.allocation import floor_power
 from probshap.engine.plan import replicate_of
 from probshap.estimands.budget import MOST_WALKING, SETS, Budget, common_block
-from probshap.weights import Design, Prior, make_design, walk_design
+from probshap.weights import Design, KernelPrior, make_design, walk_design
 from probshap.weights.design import SAMPLED
 
 _QUIET_NUGGET, _NOISY_NUGGET = 0.02, 0.2
@@ -59,7 +59,7 @@ class Shapley(Estimand):
         """The coalitions and their weights."""
         case, live, most = setting.case, setting.pattern.live, setting.effort.coalitions
         strengths = partial(case.game.interactions, setting.predictor, self.membership)
-        prior = Prior(_QUIET_NUGGET if case.game.reweights else _NOISY_NUGGET, strengths)
+        prior = KernelPrior(_QUIET_NUGGET if case.game.reweights else _NOISY_NUGGET, strengths)
         # A posterior's centre has samples enough to share among more coalitions, at no cost.
         plain = case.game.reweights or setting.draws is None or self._walks_allowed(setting)
         usual = SAMPLED * (1 if plain else 2)

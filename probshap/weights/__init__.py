@@ -1,6 +1,6 @@
-"""Linear maps from coalition values to Shapley values: exact, asymmetric or sampled."""
+"""Linear maps from coalition values to Shapley values and interaction values."""
 
 from probshap.weights.design import Design, make_design, walk_design
-from probshap.weights.gaussian_process import Prior
+from probshap.weights.gaussian_process import KernelPrior
 
-__all__ = ["Design", "Prior", "make_design", "walk_design"]
+__all__ = ["Design", "KernelPrior", "make_design", "walk_design"]

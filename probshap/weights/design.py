@@ -2,30 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from probshap.weights.complementary import complementary_coalitions
 from probshap.weights.exact import all_coalitions, ordered_coalitions
-from probshap.weights.gaussian_process import Prior
-from probshap.weights.orders import draw_ranks, mirrored_ranks, sampled_orders
-from probshap.weights.paired import paired_coalitions
+from probshap.weights.gaussian_process import KernelPrior
+from probshap.weights.orders import antithetic_ranks, draw_ranks, sampled_orders
 from probshap.weights.stage import Stage
 
 ENUMERATED_UP_TO = 4096
+"""By default, a game with at most this many coalitions is enumerated."""
+
 SAMPLED = 1024
+"""The default number of coalitions that are sampled from a larger game."""
+
 MAX_WEIGHTS = 5 * 10**7
 
 
 @dataclass(frozen=True)
 class Design:
-    """The coalitions of a whole game, and their weights. The arrays are those of a `Stage`."""
+    """The coalitions of a whole game, and their weights.
+
+    The arrays have the meanings of a `Stage`'s. For each stage whose coalitions are a sample,
+    `sampled` holds its players, the positions of its coalitions, and its `variance`.
+    """
 
     coalitions: np.ndarray
     weights: np.ndarray
     joining: np.ndarray
     joining_variance: np.ndarray
-    sampled: tuple[tuple[np.ndarray, Any, Callable[[np.ndarray], np.ndarray]], ...]
+    sampled: tuple[tuple[np.ndarray, slice | np.ndarray, Callable[[np.ndarray], np.ndarray]], ...]
 
     def variance(self, values: np.ndarray) -> np.ndarray:
         """The error variance from sampling coalitions: (..., coalitions) -> (..., players)."""
@@ -40,7 +47,7 @@ def make_design(
     live: np.ndarray,
     most: int | None,
     seed: int,
-    prior: Prior,
+    prior: KernelPrior,
     usual: int = SAMPLED,
 ) -> Design:
     """Weights for the `live` players, averaged over the orders that respect `before`.
@@ -54,9 +61,9 @@ def make_design(
     most
         The most coalitions to use, or None to enumerate up to 4,096 and otherwise sample.
     usual
-        How many are then sampled, unless there are very many players.
+        The number of coalitions to sample if `most` is None. Very many players raise it.
     """
-    members = _split(before, live)
+    members = _split_into_stages(before, live)
     orders = [before[np.ix_(players, players)] for players in members]
 
     def sample(i: int, budget: int) -> Stage:
@@ -67,7 +74,7 @@ def make_design(
             )
         if orders[i].any():
             return sampled_orders(orders[i], budget, seed)
-        return paired_coalitions(prior.strengths()[members[i]], prior.nugget, budget, seed)
+        return complementary_coalitions(prior.strengths()[members[i]], prior.nugget, budget, seed)
 
     stages = _fit_budget(orders, most, usual, sample)
     count = 1 + sum(len(stage.coalitions) - 1 for stage in stages)
@@ -83,24 +90,24 @@ def make_design(
             sampled.append((players, span, stage.variance))
         start = span.stop - 1
     design = Design(coalitions, weights, joining, joining_variance, tuple(sampled))
-    return _without_idle(design, live) if coalitions[-1, ~live].any() else design
+    return _merge_null_players(design, live) if coalitions[-1, ~live].any() else design
 
 
 def walk_design(
     before: np.ndarray, live: np.ndarray, count: int, seed: list[int], sets: int = 1
 ) -> Design:
-    """The prefixes of `count` allowed orders, an even number, with one order's after another's.
+    """The prefixes of `count` random allowed orders, listed order by order. `count` is even.
 
-    A coalition that several orders pass is listed for each. Only the full one is listed once.
+    A coalition that is a prefix of several orders is listed for each, except for the full one.
     The orders are drawn in independent `sets`, each of the same even size.
     """
     place = np.zeros((count, len(live)), int)
-    for i, players in enumerate(_split(before, live)):
+    for i, players in enumerate(_split_into_stages(before, live)):
         if (order := before[np.ix_(players, players)]).any():
             ranks = draw_ranks(order, count, [*seed, i])
         else:
             seeds = ([*seed, i * sets + k] for k in range(sets))
-            ranks = np.vstack([mirrored_ranks(len(players), count // sets, s) for s in seeds])
+            ranks = np.vstack([antithetic_ranks(len(players), count // sets, s) for s in seeds])
         place[:, players] = i * len(live) + ranks
     players = np.flatnonzero(live)
     ranks, length = place[:, players].argsort(axis=1).argsort(axis=1), len(players)
@@ -113,8 +120,8 @@ def walk_design(
     return Design(coalitions, joined - joining, joining, np.zeros_like(joining), ())
 
 
-def _without_idle(design: Design, live: np.ndarray) -> Design:
-    """Merge the coalitions that differ only in idle players, whose values are then exactly zero."""
+def _merge_null_players(design: Design, live: np.ndarray) -> Design:
+    """Merge the coalitions that differ only in null players, whose values are then exactly zero."""
     coalitions = design.coalitions & live
     # Sorted masks run from the empty coalition to the full one.
     _, first, which = np.unique(coalitions, axis=0, return_index=True, return_inverse=True)
@@ -133,11 +140,11 @@ def _without_idle(design: Design, live: np.ndarray) -> Design:
     )
 
 
-def _split(before: np.ndarray, live: np.ndarray) -> list[np.ndarray]:
+def _split_into_stages(before: np.ndarray, live: np.ndarray) -> list[np.ndarray]:
     """Cut the players wherever all earlier ones must precede all later ones.
 
-    Each stage is then a game of its own, played with the earlier stages present. An idle player
-    is dropped only from a stage without an order, since elsewhere it changes how orders count.
+    Each stage is then a game of its own, played with the earlier stages present. A null player
+    is dropped only if no constraint involves it, since otherwise it changes the count of orders.
     """
     ranked = np.argsort(before.sum(axis=0), kind="stable")
     sorted_before = before[np.ix_(ranked, ranked)]
@@ -154,16 +161,17 @@ def _split(before: np.ndarray, live: np.ndarray) -> list[np.ndarray]:
 def _fit_budget(
     orders: list[np.ndarray], most: int | None, usual: int, sample: Callable[[int, int], Stage]
 ) -> list[Stage]:
-    """Enumerate the stages that are cheap, and share what is left among the others."""
+    """Enumerate the small stages, and divide the rest of the budget among the others."""
     if most is None:
         return [
-            _enumerate(order, ENUMERATED_UP_TO) or sample(i, max(usual, 3 * _least(order)))
+            _enumerate(order, ENUMERATED_UP_TO)
+            or sample(i, max(usual, 3 * _fewest_coalitions(order)))
             for i, order in enumerate(orders)
         ]
     least = []
     for order in orders:
-        cheap = _enumerate(order, _least(order))
-        least.append(len(cheap.coalitions) - 1 if cheap else _least(order) - 1)
+        cheap = _enumerate(order, _fewest_coalitions(order))
+        least.append(len(cheap.coalitions) - 1 if cheap else _fewest_coalitions(order) - 1)
     if most <= sum(least):
         raise ValueError(
             f"`max_coalitions={most}` is too few to estimate every value and its error; "
@@ -171,16 +179,16 @@ def _fit_budget(
         )
     exact = [_enumerate(order, most) for order in orders]
     wanted = [len(stage.coalitions) - 1 if stage else np.inf for stage in exact]
-    chosen, left, claims = {}, most - 1, sum(least)
+    chosen, left, still_needed = {}, most - 1, sum(least)
     for i in np.argsort(np.divide(wanted, least), kind="stable"):
-        share, stage = left * least[i] // claims, exact[i]
+        share, stage = left * least[i] // still_needed, exact[i]
         chosen[i] = stage if stage and wanted[i] <= share else sample(i, share + 1)
-        left, claims = left - len(chosen[i].coalitions) + 1, claims - least[i]
+        left, still_needed = left - len(chosen[i].coalitions) + 1, still_needed - least[i]
     return [chosen[i] for i in range(len(orders))]
 
 
-def _least(order: np.ndarray) -> int:
-    """The fewest sampled coalitions that leave an estimate of the error."""
+def _fewest_coalitions(order: np.ndarray) -> int:
+    """The fewest sampled coalitions from which the values and their error can be estimated."""
     return (8 if order.any() else 4) * len(order)
 
 

@@ -8,19 +8,20 @@ from probshap.weights.stage import Stage
 
 
 def all_coalitions(players: int) -> Stage:
-    """The ordinary Shapley weights."""
+    """Every coalition, with the ordinary Shapley weights."""
     coalitions = (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
     size = coalitions.sum(axis=1)
-    chance = np.array([1 / (players * comb(players - 1, s)) for s in range(players)] + [0])
-    joining = np.where(coalitions.T, 0, chance[size])
-    return Stage(coalitions, np.where(coalitions.T, chance[size - 1], -joining), joining)
+    probability = np.array([1 / (players * comb(players - 1, s)) for s in range(players)] + [0])
+    joining = np.where(coalitions.T, 0, probability[size])
+    return Stage(coalitions, np.where(coalitions.T, probability[size - 1], -joining), joining)
 
 
 def ordered_coalitions(before: np.ndarray, most: int) -> Stage | None:
     """Weights that average over the orders allowed by `before`, or None if too many are needed.
 
-    A coalition is allowed if it holds all its members' predecessors. The orders in which a player
-    joins it number the ways to reach it, times the ways to finish once the player is in.
+    A coalition is allowed if it holds all its members' predecessors. The number of orders in which
+    a player joins it is the number of ways to reach it, times the number of ways to complete it
+    once the player has joined.
     """
     players = len(before)
     needs = [sum(1 << int(i) for i in np.flatnonzero(before[:, j])) for j in range(players)]
@@ -40,7 +41,7 @@ def ordered_coalitions(before: np.ndarray, most: int) -> Stage | None:
     joining, joined = np.zeros((2, players, len(found)))
     for members, j, larger in reversed(moves):
         finish[members] = finish.get(members, 0) + finish[larger]
-        chance = reach[members] * finish[larger] / reach[found[-1]]
-        joining[j, index[members]] = joined[j, index[larger]] = chance
+        probability = reach[members] * finish[larger] / reach[found[-1]]
+        joining[j, index[members]] = joined[j, index[larger]] = probability
     coalitions = np.array([[members >> j & 1 for j in range(players)] for members in found], bool)
     return Stage(coalitions, joined - joining, joining)

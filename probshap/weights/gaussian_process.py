@@ -1,9 +1,10 @@
-"""A correction to the Shapley regression for interactions of three or more players.
+"""A Gaussian process prior on games, which improves the weights of the Shapley regression.
 
-The regression's residuals are such interactions. A Gaussian process over coalitions fits them,
-and its Shapley values, which have a closed form, serve as a control variate. The result is still
-linear in the coalition values. Its kernel gives a set of players the product of their strengths
-as prior variance, and keeps the odd-sized sets, since pairing has cancelled the even ones.
+The regression's residuals are interactions of three or more players. A Gaussian process over
+coalitions fits them, and its Shapley values, which have a closed form, serve as a control variate.
+The result is still linear in the coalition values. The prior variance of a set's interaction is the
+product of its players' strengths. Only sets of odd size appear, since the difference between
+complementary coalitions cancels the others.
 """
 
 from collections.abc import Callable
@@ -12,34 +13,34 @@ from dataclasses import dataclass
 import numpy as np
 
 MAX_KERNEL_SIZE = 3000
-"""Beyond this many pairs the correction, whose cost is cubic, is left out."""
+"""Past this many complementary pairs no Gaussian process is fitted, since its cost is cubic."""
 
-_FLAT = 1e4  # The prior variance of a main effect, against 1 for all interactions.
+_FLAT = 1e4  # The prior variance of a main effect, relative to that of all interactions.
 
 
 @dataclass(frozen=True)
-class Prior:
-    """What is expected of a game before it is played.
+class KernelPrior:
+    """The hyperparameters of the Gaussian process.
 
     Attributes
     ----------
     nugget
         The variance of a value's noise, as a share of that of the interactions.
     strengths
-        Gives how much each player interacts, up to a factor. It is called only if needed.
+        Returns how much each player interacts, up to a factor. It is called only if needed.
     """
 
     nugget: float
     strengths: Callable[[], np.ndarray]
 
 
-def correct(
+def corrected_weights(
     signs: np.ndarray, regression: np.ndarray, strengths: np.ndarray, nugget: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Better weights, and the matrix that gives each pair's leave-one-out residual.
+    """The corrected weights, and the matrix that gives each pair's leave-one-out residual.
 
     `signs` is pairs by players, +1 for members of the first side, with the full coalition last.
-    `regression` is players by pairs, and like the results it acts on half differences.
+    `regression` is players by pairs. It and both results act on each pair's half difference.
     """
     players = signs.shape[1]
     share = strengths / (strengths.mean() or 1) + 0.1

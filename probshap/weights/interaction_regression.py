@@ -29,7 +29,7 @@ def fewest_coalitions(players: int) -> int:
 
 
 def regressed_interactions(coalitions: np.ndarray) -> InteractionDesign:
-    """Weights on the coalitions of `paired_coalitions`, which must be in the same order."""
+    """Weights on the coalitions of `complementary_coalitions`, which must be in the same order."""
     players, half = coalitions.shape[1], coalitions[: len(coalitions) // 2]
     sizes = coalitions.sum(axis=1)
     sampled_share = (np.bincount(sizes)[sizes] / special.comb(players, sizes))[: len(half)]

@@ -1,9 +1,10 @@
-"""Asymmetric weights from sampled orders, for sparse graphs with too many coalitions to count."""
+"""Random orders of the players, and asymmetric weights from a sample of them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from probshap.common.arithmetic import ceil_div
 from probshap.weights.stage import Stage
 
 _ORDERS_PER_BATCH = 16
@@ -26,17 +27,17 @@ def sampled_orders(before: np.ndarray, budget: int, seed: int) -> Stage:
 
 
 def draw_ranks(before: np.ndarray, count: int, seed: list[int]) -> np.ndarray:
-    """Each player's place in `count` orders, drawn uniformly from those allowed."""
-    batches = range(-(-count // _ORDERS_PER_BATCH))
+    """Each player's rank in `count` orders, drawn uniformly from those allowed."""
+    batches = range(ceil_div(count, _ORDERS_PER_BATCH))
     ranks = [_gibbs_ranks(before, np.random.default_rng([*seed, b])) for b in batches]
     return np.vstack(ranks)[:count]
 
 
-def mirrored_ranks(players: int, count: int, seed: list[int]) -> np.ndarray:
-    """Places in free orders, each followed by its reverse, with each player's spread evenly."""
+def antithetic_ranks(players: int, count: int, seed: list[int]) -> np.ndarray:
+    """Ranks in unconstrained orders from a Latin hypercube, each followed by its reverse."""
     rng, half = np.random.default_rng(seed), count // 2
     strata = rng.permuted(np.tile(np.arange(half), (players, 1)), axis=1).T
-    # A point and its mirror image are one pair, so only the distance from the middle is spread.
+    # A point and its mirror image are one pair, so only the distance from zero is stratified.
     points = (strata + rng.random(strata.shape)) * rng.choice([-1, 1], strata.shape)
     both = np.stack([points, -points], axis=1).reshape(count, players)
     return both.argsort(axis=1).argsort(axis=1)
@@ -44,6 +45,8 @@ def mirrored_ranks(players: int, count: int, seed: list[int]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _BetweenOrders:
+    """The variance of each player's mean contribution over the orders."""
+
     without: np.ndarray
     with_: np.ndarray
 
@@ -53,10 +56,10 @@ class _BetweenOrders:
 
 
 def _gibbs_ranks(before: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each player's place in a batch of independent orders.
+    """Each player's rank in a batch of independent orders.
 
     A uniform point of the unit cube whose coordinates respect `before` has uniformly random
-    ranks. Gibbs sampling redraws a whole generation of players between their neighbours at once.
+    ranks. Gibbs sampling updates all players of one depth at once, between their neighbours.
     """
     depth = np.zeros(len(before), dtype=int)
     for j in np.argsort(before.sum(axis=0), kind="stable"):

@@ -17,12 +17,12 @@ class Stage:
     weights
         Players by coalitions: the Shapley values are `weights @ values`.
     joining
-        Players by coalitions: the chance that the player joins just this coalition.
+        Players by coalitions: the probability that this coalition is the one that the player joins.
     joining_variance
-        Where coalitions were sampled, what a contribution's squared deviation adds to the
+        If coalitions were sampled, the weight of each contribution's squared deviation in the
         variance of a mean under `joining`.
     variance
-        Where coalitions were sampled, the error variance of each Shapley value, as a quadratic
+        If coalitions were sampled, the error variance of each Shapley value, as a quadratic
         form in the values: (..., coalitions) -> (..., players).
     """
 

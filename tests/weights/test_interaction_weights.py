@@ -4,17 +4,19 @@ import numpy as np
 import pytest
 
 from probshap.weights import interaction_regression
+from probshap.weights.complementary import complementary_coalitions
 from probshap.weights.exact import all_coalitions
 from probshap.weights.interaction_index import exact_interactions
 from probshap.weights.interaction_regression import fewest_coalitions, regressed_interactions
-from probshap.weights.paired import paired_coalitions
 from probshap.weights.second_differences import block_design, block_size
 from tests.interaction_truth import brute_force_matrix
 from tests.truth import rms
 
 
 def regressed(players, count, seed):
-    return regressed_interactions(paired_coalitions(np.ones(players), 0.02, count, seed).coalitions)
+    return regressed_interactions(
+        complementary_coalitions(np.ones(players), 0.02, count, seed).coalitions
+    )
 
 
 def test_exact_weights_match_brute_force():

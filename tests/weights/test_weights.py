@@ -4,14 +4,14 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from probshap.weights import Prior, make_design
+from probshap.weights import KernelPrior, make_design
 from tests.truth import brute_force, rms
 
 
 def design(before, most=None, seed=0, live=None):
     before = np.zeros((before, before), bool) if isinstance(before, int) else before
     live = np.ones(len(before), bool) if live is None else live
-    return make_design(before, live, most, seed, Prior(0.02, lambda: np.ones(len(before))))
+    return make_design(before, live, most, seed, KernelPrior(0.02, lambda: np.ones(len(before))))
 
 
 def random_order(rng, players, density):

@@ -11,18 +11,18 @@ from math import comb
 
 import numpy as np
 
-from probshap.weights.gaussian_process import MAX_KERNEL_SIZE, correct
+from probshap.weights.gaussian_process import MAX_KERNEL_SIZE, corrected_weights
 from probshap.weights.stage import Stage
 
 
-def paired_coalitions(strengths: np.ndarray, nugget: float, budget: int, seed: int) -> Stage:
+def complementary_coalitions(strengths: np.ndarray, nugget: float, budget: int, seed: int) -> Stage:
     """At most `budget` coalitions. A larger budget keeps those of a smaller one."""
     players = len(strengths)
     counts = _pairs_by_size(players, (budget - 2) // 2)
     small = np.vstack([_sample_size(players, s, count, seed) for s, count in counts.items()])
     size = small.sum(axis=1)
     of_size = np.array([counts[s] for s in size]) * np.where(2 * size == players, 2, 1)
-    unsampled = 1 - np.array([counts[s] / _capacity(players, s) for s in size.tolist()])
+    unsampled = 1 - np.array([counts[s] / _possible_pairs(players, s) for s in size.tolist()])
     ends = np.zeros((1, players), dtype=bool)
     coalitions = np.vstack([ends, small, ~small, ~ends])
 
@@ -30,22 +30,24 @@ def paired_coalitions(strengths: np.ndarray, nugget: float, budget: int, seed: i
     on_pairs, leverage = _regression(small, 1 / (size * (players - size) * of_size))
     left_out, inflation = None, 1 / np.square(1 - np.minimum(leverage, 0.99))
     if len(small) <= MAX_KERNEL_SIZE:
-        on_pairs, left_out = correct(signs, on_pairs, strengths, nugget)
+        on_pairs, left_out = corrected_weights(signs, on_pairs, strengths, nugget)
         inflation = np.ones(len(small))
-    own, of_total = on_pairs[:, :-1] / 2, on_pairs[:, -1:] / 2
+    on_small, of_total = on_pairs[:, :-1] / 2, on_pairs[:, -1:] / 2
     influence = np.square(on_pairs[:, :-1]) * unsampled * inflation
     variance = _Jackknife(on_pairs, signs, left_out, influence)
 
-    chance = np.concatenate([[1], of_size, of_size, [1]]) * np.maximum((~coalitions).sum(1), 1)
-    joining = ~coalitions.T / chance
+    inverse_weight = np.concatenate([[1], of_size, of_size, [1]]) * np.maximum(
+        (~coalitions).sum(1), 1
+    )
+    joining = ~coalitions.T / inverse_weight
     joining /= joining.sum(axis=1, keepdims=True)
-    doubt = np.concatenate([[0], unsampled, unsampled, [0]])
-    weights = np.hstack([-of_total, own, -own, of_total])
-    return Stage(coalitions, weights, joining, np.square(joining) * doubt, variance)
+    population_correction = np.concatenate([[0], unsampled, unsampled, [0]])
+    weights = np.hstack([-of_total, on_small, -on_small, of_total])
+    return Stage(coalitions, weights, joining, np.square(joining) * population_correction, variance)
 
 
 def _regression(small: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Weights on each pair's half difference, the full coalition's last, and the leverages."""
+    """The weights on each pair's half difference (the full coalition's last), and the leverages."""
     share = small.mean(axis=1)
     centred = small - share[:, None]
     weighted = centred.T * weight
@@ -57,7 +59,7 @@ def _regression(small: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.n
 
 @dataclass(frozen=True)
 class _Jackknife:
-    """How much the values would move if each pair in turn were left out."""
+    """The jackknife variance of the values, from leaving out each pair in turn."""
 
     on_pairs: np.ndarray
     signs: np.ndarray
@@ -77,20 +79,20 @@ class _Jackknife:
         )
 
 
-def _capacity(players: int, size: int) -> int:
+def _possible_pairs(players: int, size: int) -> int:
     return comb(players, size) // (2 if 2 * size == players else 1)
 
 
 def _pairs_by_size(players: int, pairs: int) -> dict[int, int]:
-    """Deal out pairs by the size of their smaller side, passing over sizes that are used up."""
+    """The number of pairs for each size of the smaller side: equal, until a size is exhausted."""
     sizes = range(1, players // 2 + 1)
     # A pair of the middle size holds two coalitions of that size, so it comes half as often.
     turns = [
-        (np.arange(min(_capacity(players, s), pairs)) + 0.5) * (2 if 2 * s == players else 1)
+        (np.arange(min(_possible_pairs(players, s), pairs)) + 0.5) * (2 if 2 * s == players else 1)
         for s in sizes
     ]
-    owners = np.repeat(sizes, list(map(len, turns)))
-    chosen = owners[np.argsort(np.concatenate(turns), kind="stable")[:pairs]]
+    size_of_turn = np.repeat(sizes, list(map(len, turns)))
+    chosen = size_of_turn[np.argsort(np.concatenate(turns), kind="stable")[:pairs]]
     return {s: int(count) for s, count in enumerate(np.bincount(chosen)) if count}
 
 
@@ -98,7 +100,7 @@ def _sample_size(players: int, size: int, count: int, seed: int) -> np.ndarray:
     """Distinct pairs, each given by its smaller side (or the side without the last player)."""
     rng = np.random.default_rng([seed, players, size])
     pool = players - 1 if 2 * size == players else players
-    if _capacity(players, size) <= 1024:
+    if _possible_pairs(players, size) <= 1024:
         members = rng.permutation(np.array(list(combinations(range(pool), size))))[:count]
     else:
         found: dict[tuple[int, ...], None] = {}
