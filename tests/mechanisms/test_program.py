@@ -115,7 +115,9 @@ def test_nuts_on_a_mechanism_agrees_with_its_laplace_posterior(kind):
     sampler.run(jax.random.key(0))
     part, posterior = next(iter(features.member(2)[1].variants[0].parts.items()))
     ours = features.to_arviz(2000).posterior
-    strong = [term_name(t, features.schema) for t, p in posterior.priors.items() if p.strength > 20]
+    strong = [
+        term_name(t, features.schema) for t, p in posterior.priors.items() if p.chi_squared > 20
+    ]
     assert len(strong) >= 3
     for name in ["intercept", *strong]:
         exact, fast = np.asarray(sampler.get_samples()[name]), ours[f"y: {part}: {name}"][0].values

@@ -83,7 +83,7 @@ def share_effects(
             for term, coefficients in posterior.split(posterior.mode)[1].items()
             if len(term) == 1 and term[0].input is own
         }
-        if sum(posterior.priors[term].strength for term in effect) > _LEAST_STRENGTH:
+        if sum(posterior.priors[term].chi_squared for term in effect) > _LEAST_STRENGTH:
             shares.append(_share(effect, partners, slopes, sample))
     for change, offset, information, gradient in shares:
         if information < _SETTLED:

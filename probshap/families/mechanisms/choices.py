@@ -6,11 +6,12 @@ splits at one depth are one regression, in which the earlier choices are a furth
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from probshap.families.mechanisms.inputs import Input
-from probshap.families.mechanisms.likelihoods import Ordinal
+from probshap.families.mechanisms.likelihoods import Binary, Ordinal
 from probshap.families.mechanisms.posterior import Posterior, Sample
 from probshap.families.mechanisms.regression import Regression, Start
 
@@ -24,6 +25,8 @@ CHOICES = 0
 """The register that holds the choices so far."""
 
 _CERTAIN = 40.0
+# A logistic regression's coefficients are about this many times a probit regression's.
+_LOGIT_RATIO = 1.7
 # An outcome is ruled out if chance would hide it with less than this log probability...
 _IMPLAUSIBLE = -10.0
 # ...and in this many rows, unless the input is a missing cell or settles nearly every row.
@@ -135,10 +138,11 @@ def fit_choice(
         return Choice(stage, Posterior.known(cutpoint, sample.groups), True, rules, 0.0), None
     inputs = [*inputs, stage.earlier] if stage.earlier.bases else inputs
     logistic = binary if start is None or start.logistic is None else start.logistic
-    fit = Regression(Ordinal(outcome, sample.weights, logistic), inputs, sample, start=start).fit()
+    likelihood = partial(Binary if binary else Ordinal, outcome, sample.weights)
+    fit = Regression(likelihood(logistic), inputs, sample, start=start).fit()
     if start is None and fit.active():
         other = fit.with_link(
-            Ordinal(outcome, sample.weights, not logistic), 1.7 ** (1 - 2 * logistic)
+            likelihood(not logistic), 1 / _LOGIT_RATIO if logistic else _LOGIT_RATIO
         )
         if other.held_out_score() > fit.held_out_score() + 1:
             fit, logistic = other, not logistic

@@ -96,7 +96,7 @@ class Mechanism:
         for posterior in self.parts.values():
             for term, prior in posterior.priors.items():
                 for basis in term:
-                    found[basis.input.column] += max(prior.strength - 2 * prior.dof, 0)
+                    found[basis.input.column] += max(prior.chi_squared - 2 * prior.dof, 0)
         for choice in self.choices:
             for _, own in choice.rules:
                 found[own.column] += len(self.form.state) / 4

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -15,102 +16,143 @@ _LEAST_SPARSITY = 6
 
 @dataclass(frozen=True)
 class Design:
-    """Functions by rows. `is_sparse` says which of the two parts holds each function."""
+    """The values of basis functions at the training rows.
+
+    Attributes
+    ----------
+    dense
+        The dense functions by rows.
+    places, values
+        Rows by entries. A sparse term has the same number of entries in every row, and each entry
+        has a value and a place among the sparse functions.
+    is_sparse
+        Which of all the functions are sparse.
+    """
 
     dense: np.ndarray
-    indicators: sparse.csr_array
+    places: np.ndarray
+    values: np.ndarray
     is_sparse: np.ndarray
 
     @classmethod
     def of(cls, terms: Sequence[Term], rows: Rows, count: int) -> "Design":
-        flags = [_is_sparse(term) for term in terms]
-        blocks = [_sparse_block(t, rows, count) for t, on in zip(terms, flags, strict=True) if on]
+        places, values, start = [np.zeros((count, 0), np.uint32)], [np.zeros((count, 0))], 0
+        for term in filter(_is_sparse, terms):
+            term_places, term_values = _sparse_entries(term, rows, count)
+            places.append((start + term_places.T).astype(np.uint32))
+            values.append(term_values.T)
+            start += tm.width(term)
         return cls(
-            tm.design([t for t, on in zip(terms, flags, strict=True) if not on], rows, count),
-            sparse.vstack(blocks, "csr") if blocks else sparse.csr_array((0, count)),
-            np.repeat(np.array(flags, bool), list(map(tm.width, terms))),
+            tm.design([term for term in terms if not _is_sparse(term)], rows, count),
+            np.ascontiguousarray(np.hstack(places)),
+            np.ascontiguousarray(np.hstack(values)),
+            np.repeat(np.array(list(map(_is_sparse, terms)), bool), list(map(tm.width, terms))),
         )
 
     def __len__(self) -> int:
         return len(self.is_sparse)
 
     def joined(self, other: "Design") -> "Design":
-        indicators = self.indicators
-        if other.is_sparse.any():
-            indicators = sparse.vstack([indicators, other.indicators], "csr")
-        dense = np.vstack([self.dense, other.dense]) if len(self.dense) else other.dense
-        return Design(dense, indicators, np.r_[self.is_sparse, other.is_sparse])
+        if not len(self):
+            return other
+        places, values = self.places, self.values
+        if other._sparse_width:
+            places = np.hstack([places, other.places + self._sparse_width])
+            values = np.hstack([values, other.values])
+        dense = np.vstack([self.dense, other.dense]) if len(other.dense) else self.dense
+        return Design(dense, places, values, np.r_[self.is_sparse, other.is_sparse])
 
     def take(self, kept: np.ndarray) -> "Design":
-        indicators = self.indicators
-        if not (own := kept[self.is_sparse]).all():
-            indicators = indicators[np.flatnonzero(own)]
-        return Design(self.dense[kept[~self.is_sparse]], indicators, self.is_sparse[kept])
+        """The design of the functions in the mask `kept`, which must hold whole terms."""
+        places, values, kept_sparse = self.places, self.values, kept[self.is_sparse]
+        if not kept_sparse.all():
+            entries = kept_sparse[places[0]]
+            dropped_before = np.cumsum(~kept_sparse)[places[0, entries]].astype(np.uint32)
+            places = places.compress(entries, axis=1) - dropped_before
+            values = values.compress(entries, axis=1)
+        return Design(self.dense[kept[~self.is_sparse]], places, values, self.is_sparse[kept])
 
     def combine(self, coefficients: np.ndarray) -> np.ndarray:
-        """`coefficients @ design`, for coefficients along the last axis."""
-        total = coefficients[..., ~self.is_sparse] @ self.dense
-        if self.is_sparse.any():
-            total += coefficients[..., self.is_sparse] @ self.indicators
+        """The linear predictor of each row."""
+        total = coefficients[~self.is_sparse] @ self.dense
+        if self._sparse_width:
+            total += self._by_row @ coefficients[self.is_sparse]
         return total
 
     def sums(self, weights: np.ndarray | sparse.csr_array) -> np.ndarray:
-        """`weights @ design.T`, for weights of rows along the last axis."""
-        found = np.empty((*weights.shape[:-1], len(self)))
-        found[..., ~self.is_sparse] = weights @ self.dense.T
-        if self.is_sparse.any():
-            own = (self.indicators @ weights.T).T
-            found[..., self.is_sparse] = own.toarray() if sparse.issparse(own) else own
-        return found
+        """Each function's weighted sum over the rows, which lie along the last axis of `weights`."""
+        dense_sums = weights @ self.dense.T
+        if not self._sparse_width:
+            return dense_sums
+        sums, sparse_sums = np.empty((*weights.shape[:-1], len(self))), weights @ self._by_row
+        sums[..., ~self.is_sparse] = dense_sums
+        sums[..., self.is_sparse] = (
+            sparse_sums.toarray() if sparse.issparse(sparse_sums) else sparse_sums
+        )
+        return sums
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
+        """The weighted sums of the products of all pairs of functions."""
         rooted = self.dense * np.sqrt(weights)
-        if not self.is_sparse.any():
+        if not self._sparse_width:
             return rooted @ rooted.T
-        own, indicators = self.is_sparse, (self.indicators * np.sqrt(weights)).tocsr()
-        gram, cross = np.empty((len(self), len(self))), indicators @ rooted.T
-        gram[np.ix_(~own, ~own)] = rooted @ rooted.T
-        gram[np.ix_(own, own)] = (indicators @ indicators.T).toarray()
-        gram[np.ix_(own, ~own)], gram[np.ix_(~own, own)] = cross, cross.T
-        return gram
+        from probshap.families.mechanisms.sparse_products import weighted_products
+
+        cross, upper = weighted_products(
+            self.dense, self.places, self.values, weights, self._sparse_width
+        )
+        inner = upper + upper.T
+        np.fill_diagonal(inner, np.diag(upper))
+        gram = np.block([[rooted @ rooted.T, cross.T], [cross, inner]])
+        position = np.argsort(np.argsort(self.is_sparse, kind="stable"))
+        return gram.take(position, axis=0).take(position, axis=1)
 
     def quadratic_forms(self, matrix: np.ndarray) -> np.ndarray:
-        """`x @ matrix @ x` for the functions `x` of each row."""
-        own = self.is_sparse
-        left = matrix[np.ix_(~own, ~own)] @ self.dense
-        if not own.any():
-            return (left * self.dense).sum(axis=0)
-        left += 2 * matrix[np.ix_(~own, own)] @ self.indicators
-        by_row, inner = self.indicators.T.tocsr(), matrix[np.ix_(own, own)]
-        parts = (by_row[start : start + 4096] for start in range(0, by_row.shape[0], 4096))
-        within = np.concatenate([(part * (part @ inner)).sum(axis=1) for part in parts])
-        return (left * self.dense).sum(axis=0) + within
+        """`x @ matrix @ x` for the functions `x` of each row, and a symmetric `matrix`."""
+        is_sparse, is_dense = self.is_sparse, ~self.is_sparse
+        forms = np.einsum("fr,fr->r", matrix[np.ix_(is_dense, is_dense)] @ self.dense, self.dense)
+        if not self._sparse_width:
+            return forms
+        from probshap.families.mechanisms.sparse_products import quadratic_forms
+
+        cross, inner = matrix[np.ix_(is_sparse, is_dense)], matrix[np.ix_(is_sparse, is_sparse)]
+        return forms + quadratic_forms(self.dense, self.places, self.values, cross, inner)
 
     def squares(self) -> np.ndarray:
         """Each function's sum of squares."""
-        found = np.empty(len(self))
-        found[~self.is_sparse] = np.einsum("fr,fr->f", self.dense, self.dense)
-        found[self.is_sparse] = self.indicators.power(2).sum(axis=1)
-        return found
+        sums = np.empty(len(self))
+        sums[~self.is_sparse] = np.einsum("fr,fr->f", self.dense, self.dense)
+        squared = np.square(self.values).ravel()
+        sums[self.is_sparse] = np.bincount(self.places.ravel(), squared, self._sparse_width)
+        return sums
+
+    @cached_property
+    def _sparse_width(self) -> int:
+        return int(self.is_sparse.sum())
+
+    @cached_property
+    def _by_row(self) -> sparse.csr_array:
+        """The sparse part, as rows by functions."""
+        count, entries = self.places.shape
+        starts = np.arange(count + 1) * entries
+        arrays = self.values.ravel(), self.places.ravel(), starts
+        return sparse.csr_array(arrays, (count, self._sparse_width))
 
 
 def _is_sparse(term: Term) -> bool:
-    return np.prod([basis.width for basis in term if basis.is_indicator]) >= _LEAST_SPARSITY
+    return tm.width(tuple(basis for basis in term if basis.is_indicator)) >= _LEAST_SPARSITY
 
 
-def _sparse_block(term: Term, rows: Rows, count: int) -> sparse.csr_array:
-    places, values = np.zeros((1, count), np.int32), np.ones((1, count))
+def _sparse_entries(term: Term, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places and values of a term's functions that are not zero: (entries, rows)."""
+    places, values = np.zeros((1, count), int), np.ones((1, count))
     for basis in term:
         if basis.is_indicator:
             entry = basis.input.entry[rows]
-            place, value = (
-                basis.table.argmax(axis=1)[entry][None],
-                basis.table.max(axis=1)[entry][None],
-            )
+            place = basis.table.argmax(axis=1)[entry][None]
+            value = basis.table.max(axis=1)[entry][None]
         else:
             place, value = np.arange(basis.width)[:, None], basis.at(rows)
         places = (places[:, None] * basis.width + place).reshape(-1, count)
         values = tm.product([values, value])
-    starts = np.arange(count + 1) * len(places)
-    shape = tm.width(term), count
-    return sparse.csc_array((values.T.ravel(), places.T.ravel(), starts), shape).tocsr()
+    return places, values

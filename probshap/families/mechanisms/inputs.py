@@ -31,7 +31,7 @@ class Basis:
     name: str
     table: np.ndarray
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.table.shape[1]
 
@@ -152,7 +152,13 @@ class Input:
             if table.size and spreads[name] > 1e-9
         }
 
-    @property
+    @cached_property
+    def all_functions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The tables of all bases side by side, and the position at which each starts."""
+        starts = np.cumsum([0, *(basis.width for basis in self.bases.values())])[:-1]
+        return np.hstack([basis.table for basis in self.bases.values()]), starts
+
+    @cached_property
     def line(self) -> Basis | None:
         """The one function that the sampler keeps ready: the line, or a flag's contrast."""
         basis = self.bases.get("linear") or self.bases.get("levels")

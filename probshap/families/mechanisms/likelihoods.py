@@ -182,3 +182,29 @@ class Ordinal(Likelihood):
             return np.exp(-np.square(x) / 2) / np.sqrt(2 * np.pi), -x
         tail = special.expit(-np.abs(x))
         return tail * (1 - tail), np.sign(x) * (2 * tail - 1)
+
+
+class Binary(Ordinal):
+    """An ordinal likelihood with two outcomes, whose formulas take a third of the work."""
+
+    def __init__(self, outcome: np.ndarray, weights: np.ndarray, logistic: bool) -> None:
+        super().__init__(outcome, weights, logistic)
+        self.sign = 2.0 * outcome - 1
+
+    def value(self, intercepts: np.ndarray, predictor: np.ndarray) -> float:
+        chance = self._cdf(self.sign * (predictor - intercepts[0]))
+        return self.weights @ np.log(np.maximum(chance, 1e-300))
+
+    def derivatives(self, intercepts: np.ndarray, predictor: np.ndarray) -> Derivatives:
+        margin = self.sign * (predictor - intercepts[0])
+        if self.logistic:
+            slope = special.expit(-margin)
+            curvature = slope * (1 - slope)
+        else:
+            slope = self._density(margin)[0] / np.maximum(special.ndtr(margin), 1e-300)
+            curvature = np.maximum(slope * (slope + margin), 0)
+        gradient, information = self.weights * self.sign * slope, self.weights * curvature
+        total = np.full((1, 1), information.sum())
+        return Derivatives(
+            gradient, np.maximum(information, 1e-12), -gradient[None], -information[None], total
+        )

@@ -187,7 +187,7 @@ def laplace(
     covariance, ends = root @ root.T, np.cumsum(widths)
     for prior, span in zip(priors.values(), map(slice, ends[:-1], ends[1:]), strict=True):
         direction = covariance[:, span] @ np.linalg.solve(covariance[span, span], mode[span])
-        rest.append(prior.spread * direction)
+        rest.append(prior.shrinkage_sd * direction)
     return Posterior(
         dict(priors), mode, 0 * mode, (scores @ root.T).astype(np.float32), np.vstack(rest)
     )

@@ -31,9 +31,11 @@ type Priors = dict[Term, TermPrior]
 
 
 class Start(NamedTuple):
-    """The terms that a similar regression kept, from these inputs."""
+    """The terms that a similar regression kept from these inputs, and its coefficients."""
 
     priors: Priors
+    offsets: np.ndarray
+    coefficients: np.ndarray
     inputs: Sequence[Input]
     logistic: bool | None
 
@@ -62,6 +64,7 @@ class Regression:
         self.coefficients = likelihood.start()
         self.intercepts = len(self.coefficients)
         self.priors: Priors = {}
+        self._widths: list[int] = []
         self.design = Design.of([], sample.rows, len(sample))
         self.predictor = np.zeros(len(sample))
         self.dof = float(self.intercepts)
@@ -74,8 +77,18 @@ class Regression:
             self.add(list(start.priors))
             for term, prior in start.priors.items():
                 self.priors[term] = replace(prior, inclusion=self.priors[term].inclusion)
+            if not likelihood.constant_information:
+                self._try_coefficients(start)
             new = [own for own in self.inputs if own not in start.inputs]
             self.add(tm.first_terms(new, len(sample), pairs=False))
+
+    def _try_coefficients(self, start: Start) -> None:
+        """Begin at the other regression's mode if that fits better, which saves Newton steps."""
+        if len(start.offsets) != self.intercepts:
+            return
+        value, predictor = self.likelihood.value, self.design.combine(start.coefficients)
+        if value(start.offsets, predictor) > value(self.offsets, self.predictor):
+            self.coefficients, self.predictor = np.r_[start.offsets, start.coefficients], predictor
 
     def fit(self, rounds: int = _MOST_ROUNDS) -> "Regression":
         """Alternate between fitting the terms and adding those that the residuals call for."""
@@ -120,7 +133,9 @@ class Regression:
         return self.likelihood.value(self.offsets, self.predictor) - 1.25 * self.dof
 
     def as_start(self) -> Start:
-        return Start(dict(self.priors), self.inputs, getattr(self.likelihood, "logistic", None))
+        coefficients = self.coefficients[self.intercepts :]
+        logistic = getattr(self.likelihood, "logistic", None)
+        return Start(dict(self.priors), self.offsets, coefficients, self.inputs, logistic)
 
     def refit(self, likelihood: Likelihood, rounds: int = _MOST_ROUNDS) -> "Regression":
         self.likelihood, self._information = likelihood, None
@@ -128,8 +143,8 @@ class Regression:
 
     def active(self) -> list[Term]:
         """The terms that clearly matter, the strongest first."""
-        strong = [term for term, prior in self.priors.items() if prior.strength > _STRONG]
-        return sorted(strong, key=lambda term: -self.priors[term].strength)
+        strong = [term for term, prior in self.priors.items() if prior.chi_squared > _STRONG]
+        return sorted(strong, key=lambda term: -self.priors[term].chi_squared)
 
     def add(self, terms: Sequence[Term]) -> None:
         terms = [term for term in terms if term not in self.priors]
@@ -140,6 +155,7 @@ class Regression:
             chance = tm.inclusion(term, len(self.inputs))
             variance = 0.2 * self.likelihood.slab[1] * max(spare**2, chance / 10)
             self.priors[term] = TermPrior(chance, variance)
+        self._widths = list(map(tm.width, self.priors))
         self.design = self.design.joined(Design.of(terms, self.sample.rows, len(self.sample)))
         self.coefficients, self._information = np.r_[self.coefficients, np.zeros(width)], None
 
@@ -148,17 +164,20 @@ class Regression:
         self._allow_for_clusters()
         for step in range(_MOST_STEPS):
             slopes = self.derivatives()
-            information, gradient = self._system(slopes)
-            covariance = invert(information + np.diag(self.penalty))
-            mode = self.coefficients + covariance @ (gradient - self.penalty * self.coefficients)
-            before = self.dof, self.likelihood.dispersion
+            information, penalty, spans = self._information_matrix(slopes), self.penalty, self.spans
+            covariance = invert(information + np.diag(penalty))
+            gradient = np.concatenate(
+                [slopes.intercept_gradient.sum(axis=1), self.design.sums(slopes.gradient)]
+            )
+            mode = self.coefficients + covariance @ (gradient - penalty * self.coefficients)
+            variances, before = covariance.diagonal(), (self.dof, self.likelihood.dispersion)
             if step:
                 priors = list(self.priors.values())
-                sweep(covariance, mode, priors, self.spans, self.likelihood.slab)
-            each = 1 - np.diag(covariance) * self.penalty
+                mode, variances = sweep(covariance, mode, priors, spans, self.likelihood.slab)
+            each = 1 - variances * self.penalty
             self.dof, change = float(each.sum()), self._move_towards(mode)
             # A term's figures are out of date if later terms of the sweep changed its share.
-            pairs = zip(self.priors.values(), self.spans, strict=True)
+            pairs = zip(self.priors.values(), spans, strict=True)
             current = all(abs(each[span].sum() - p.dof) < 0.2 + 0.1 * p.dof for p, span in pairs)
             self.likelihood.estimate_dispersion(self.offsets, self.predictor, self.dof)
             steady = abs(np.log(self.likelihood.dispersion / before[1])) < 0.1
@@ -177,18 +196,18 @@ class Regression:
 
     @property
     def spans(self) -> list[slice]:
-        ends = np.cumsum([self.intercepts, *map(tm.width, self.priors)]).tolist()
+        ends = np.cumsum([self.intercepts, *self._widths]).tolist()
         return list(map(slice, ends[:-1], ends[1:]))
 
     @property
     def penalty(self) -> np.ndarray:
         """The prior precision of each coefficient."""
         precisions = [1e-4, *(prior.precision for prior in self.priors.values())]
-        return np.repeat(precisions, [self.intercepts, *map(tm.width, self.priors)])
+        return np.repeat(precisions, [self.intercepts, *self._widths])
 
     def leverages(self) -> np.ndarray:
         slopes = self.derivatives()
-        covariance = invert(self._system(slopes)[0] + np.diag(self.penalty))
+        covariance = invert(self._information_matrix(slopes) + np.diag(self.penalty))
         return self._variances(covariance, slopes) * slopes.information
 
     def _variances(self, covariance: np.ndarray, slopes: Derivatives) -> np.ndarray:
@@ -209,15 +228,15 @@ class Regression:
 
     def posterior(self) -> Posterior:
         slopes = self.derivatives()
-        precision = self._system(slopes, exact=True)[0] + np.diag(self.penalty)
+        precision = self._information_matrix(slopes, exact=True) + np.diag(self.penalty)
         found = laplace(self.priors, self.coefficients, precision, self.design, slopes, self.sample)
         found = replace(found, skew=self._mean_less_mode(precision, slopes))
         found = share_effects(found, slopes, self.sample, self.sample.aliases)
         found = allow_for_roughness(found, slopes, self.sample) if self.pairs else found
         return replace(found, likelihood=self.likelihood, sample=self.sample)
 
-    def _system(self, slopes: Derivatives, exact: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The information matrix, which is kept while it changes little, and the gradient."""
+    def _information_matrix(self, slopes: Derivatives, exact: bool = False) -> np.ndarray:
+        """The information matrix. Unless `exact`, it is cached while it changes little."""
         dispersion = self.likelihood.dispersion
         weights, stale = slopes.information * dispersion, self._information is None
         if not stale and not self.likelihood.constant_information:
@@ -228,8 +247,7 @@ class Regression:
             cross = self.design.sums(slopes.cross_information) * dispersion
             corner, gram = slopes.intercept_information * dispersion, self.design.gram(weights)
             self._information, self._weights = np.block([[corner, cross], [cross.T, gram]]), weights
-        gradient = np.r_[slopes.intercept_gradient.sum(axis=1), self.design.sums(slopes.gradient)]
-        return self._information / dispersion, gradient
+        return self._information / dispersion
 
     def _move_towards(self, mode: np.ndarray) -> np.ndarray:
         """Take the longest of ever shorter steps that raises the posterior density."""
@@ -254,17 +272,18 @@ class Regression:
 
         def negligible(term: Term, prior: TermPrior) -> bool:
             if not self.pairs:
-                return prior.dof < _NEGLIGIBLE_DOF[1] and prior.strength < 3
+                return prior.dof < _NEGLIGIBLE_DOF[1] and prior.chi_squared < 3
             if len(term) > 1 and len(self.inputs) > 4 and tm.width(term) > 16:
-                return prior.strength < 3 + tm.width(term) / 30
+                return prior.chi_squared < 3 + tm.width(term) / 30
             cheap = len(term) == 1 and term[0] is term[0].input.line
-            return prior.dof < (_NEGLIGIBLE_DOF[0] if cheap else least) and prior.strength < 2
+            return prior.dof < (_NEGLIGIBLE_DOF[0] if cheap else least) and prior.chi_squared < 2
 
         dropped = [term for term, prior in self.priors.items() if negligible(term, prior)]
         if not dropped:
             return
-        kept = np.repeat([t not in dropped for t in self.priors], list(map(tm.width, self.priors)))
+        kept = np.repeat([t not in dropped for t in self.priors], self._widths)
         self.priors = {term: prior for term, prior in self.priors.items() if term not in dropped}
+        self._widths = list(map(tm.width, self.priors))
         self.coefficients = np.r_[self.offsets, self.coefficients[self.intercepts :][kept]]
         self.design = self.design.take(kept)
         self.predictor = self.design.combine(self.coefficients[self.intercepts :])

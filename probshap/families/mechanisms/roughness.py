@@ -27,7 +27,9 @@ _WIDEST, _MOST_ROWS = 40, 2000
 def allow_for_roughness(posterior: Posterior, slopes: Derivatives, sample: Sample) -> Posterior:
     total = float(slopes.information.sum())
     least = max(_LEAST_STRENGTH, _LEAST_EFFECT * sample.size)
-    effects = {t: p.strength / total for t, p in posterior.priors.items() if p.strength > least}
+    effects = {
+        t: p.chi_squared / total for t, p in posterior.priors.items() if p.chi_squared > least
+    }
     variances: dict[Term, float] = {}
     for term, effect in effects.items():
         for finer in _finer(term):

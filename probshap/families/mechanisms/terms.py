@@ -21,12 +21,14 @@ _EXPECTED_PAIRS = 5
 _MOST_ADDED = 12
 _LEAST_EVIDENCE = 1.5
 _ROWS_AT_ONCE = 16384
+# The prior variances that a score test tries, in units of a coefficient's sampling variance.
+_TESTED_VARIANCES = np.geomspace(0.3, 3000, 6)
 _SIMPLE = ("linear", "levels", "missing", "point masses")
 _ROUGHNESS = {"curve": 1, "fine curve": 2, "detail": 3}
 
 
 def width(term: Term) -> int:
-    return prod(basis.width for basis in term)
+    return prod([basis.width for basis in term])
 
 
 def key(term: Term) -> tuple[tuple[int, str], ...]:
@@ -128,7 +130,7 @@ def strongest_evidence(
 
 def _evidence(score: np.ndarray, information: np.ndarray) -> np.ndarray:
     """Each coefficient's log Bayes factor under several prior variances, along a first axis."""
-    variances = np.geomspace(0.3, 3000, 6) / max(float(information.mean()), 1e-300)
+    variances = _TESTED_VARIANCES / max(float(information.mean()), 1e-300)
     variances = variances.reshape(-1, *[1] * score.ndim)
     gain = 1 + variances * information
     return (np.square(score) * variances / gain - np.log(gain)) / 2
@@ -146,9 +148,8 @@ def _main_evidence(
             total -= (upper := np.bincount(index, gradient * own.fraction[rows], length))
             total[1:] += upper[:-1]
         mass = np.bincount(own.entry[rows], information, length)
-        table = np.hstack([basis.table for basis in own.bases.values()])
+        table, starts = own.all_functions
         table = table - mass @ table / mass.sum()
-        starts = np.cumsum([0, *(basis.width for basis in own.bases.values())])[:-1]
         each = _evidence(total @ table, mass @ np.square(table))
         best = np.add.reduceat(each, starts, axis=1).max(axis=0)
         yield from ((e, (basis,)) for e, basis in zip(best, own.bases.values(), strict=True))
@@ -192,10 +193,13 @@ def _cell_evidence(
     leading: Sequence[Input], rows: Rows, gradient: np.ndarray, information: np.ndarray
 ) -> Iterable[tuple[float, Term]]:
     discrete = sorted([i for i in leading if i.is_discrete][:6], key=lambda i: i.register)
+    entries = {i: i.entry[rows] for i in discrete}
     for size in (2, 3, 4):
         for some in combinations(discrete, size):
             shape = [i.size for i in some]
             if 4 < prod(shape) <= _WIDEST_TERM:
-                cell = np.ravel_multi_index([i.entry[rows] for i in some], shape)
+                cell = entries[some[0]]
+                for other in some[1:]:
+                    cell = cell * other.size + entries[other]
                 each = _evidence(np.bincount(cell, gradient), np.bincount(cell, information))
                 yield float(each.sum(axis=1).max()), tuple(i.cells for i in some)

@@ -58,7 +58,7 @@ def summary(features: "Mechanisms") -> pd.DataFrame:
                 prior.inclusion,
                 prior.variance**0.5,
                 prior.dof,
-                prior.strength,
+                prior.chi_squared,
             )
             rows[column, part, term_name(term, features.schema)] = form, *figures
     index = pd.MultiIndex.from_tuples(rows, names=["column", "part", "term"])
