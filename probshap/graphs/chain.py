@@ -6,7 +6,7 @@ from copy import copy
 from itertools import combinations, product
 from math import prod
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -21,7 +21,17 @@ type Component = tuple[Hashable, ...]
 type Flag = bool | float | None
 type Part = tuple[Component, Flag, Component]
 
-MOST_ALTERNATIVES = 256
+_MOST_ALTERNATIVES = 256
+_MOST_ORIENTATIONS = 1024
+# Components mostly have 2, 3, 4 or 6 orientations, all of which divide this number.
+_MOST_DAGS = 24
+
+
+class _Option(NamedTuple):
+    """One definite structure of a component: each part's members, flag and parents."""
+
+    probability: float
+    parts: list[Part]
 
 
 class ChainGraph:
@@ -73,7 +83,7 @@ class ChainGraph:
             Its nodes are columns or groups. Arrows both ways are one undirected edge.
         undirected
             What undirected edges mean: "interaction", "confounding", or "unknown" for a direction
-            that is not identified. The last mixes all DAGs that the graph stands for, equally.
+            that is not identified. The last mixes the DAGs that the graph stands for, equally.
 
         Examples
         --------
@@ -82,11 +92,11 @@ class ChainGraph:
         <ChainGraph {age}; {bmi} given age; {sugar} given bmi>
         """
         structure = read_graph(graph, undirected)
-        own = cls(structure.components, structure.confounding).with_parents(structure.parents)
-        own._edges = structure.edges
-        flagged = zip(own.components, own.confounding, strict=True)
-        own._unoriented = frozenset(members[0] for members, flag in flagged if flag is None)
-        return own
+        chain = cls(structure.components, structure.confounding).with_parents(structure.parents)
+        chain._edges = structure.edges
+        flagged = zip(chain.components, chain.confounding, strict=True)
+        chain._unoriented = frozenset(members[0] for members, flag in flagged if flag is None)
+        return chain
 
     @property
     def names(self) -> Component:
@@ -120,18 +130,28 @@ class ChainGraph:
         return other
 
     def alternatives(self) -> list[tuple[float, "ChainGraph"]]:
-        """The definite graphs that this one stands for, with their probabilities."""
+        """The definite graphs that this one stands for, with their probabilities.
+
+        If edges of unknown direction allow more than 24 DAGs, these are a fixed sample of 24, in
+        which each component's orientations occur as evenly as they can.
+        """
         options = [self._options(i) for i in range(len(self.components))]
-        if prod(map(len, options)) > MOST_ALTERNATIVES:
+        unoriented = [i for i in range(len(options)) if self._is_unoriented(i)]
+        flagged = [i for i in range(len(options)) if i not in unoriented]
+        directions = _balanced_sample([len(options[i]) for i in unoriented], _MOST_DAGS)
+        if len(directions) * prod(len(options[i]) for i in flagged) > _MOST_ALTERNATIVES:
             raise ValueError(
-                f"`graph` mixes more than {MOST_ALTERNATIVES} graphs. Replace some probabilities "
-                "in `confounding` with True or False, or direct some edges of unknown direction."
+                f"`graph` mixes more than {_MOST_ALTERNATIVES} graphs. Replace some probabilities "
+                "in `confounding` with True or False."
             )
         mixed = []
-        for choice in product(*options):
-            members, flags, parents = zip(*(part for _, own in choice for part in own), strict=True)
-            definite = ChainGraph(members, flags).with_parents(parents)
-            mixed.append((prod(probability for probability, _ in choice), definite))
+        for picks, cases in product(directions, product(*(options[i] for i in flagged))):
+            chosen = dict(zip(flagged, cases, strict=True))
+            chosen |= {i: options[i][pick] for i, pick in zip(unoriented, picks, strict=True)}
+            parts = (part for i in sorted(chosen) for part in chosen[i].parts)
+            members, flags, parents = zip(*parts, strict=True)
+            probability = prod(case.probability for case in cases) / len(directions)
+            mixed.append((probability, ChainGraph(members, flags).with_parents(parents)))
         return mixed
 
     def check(self, X: Any, *, test: Any = None, alpha: float = 0.05) -> pd.DataFrame:
@@ -145,7 +165,7 @@ class ChainGraph:
         X
             A table with a column for each of the graph's names. Each test skips incomplete rows.
         test
-            The name of a pgmpy test, such as "pearsonr" or "chi_square". By default its
+            The name of a pgmpy test, such as "pearsonr" or "chi_square". By default the
             generalised covariance measure, with a regression that follows curves and categories.
         alpha
             The chance of any false rejection among all tests.
@@ -156,25 +176,33 @@ class ChainGraph:
             A row for each claim that `feature` is independent of `other` when `given` is known,
             with its `p_value`, that value `adjusted` by Holm's method, and whether `rejected`.
         """
-        # The DAGs behind edges of unknown direction all imply the same.
-        parts = [part for i in range(len(self.components)) for part in self._options(i, 1)[0][1]]
+        # The DAGs behind edges of unknown direction all imply the same independences.
+        parts = [part for i in range(len(self.components)) for part in self._options(i, 1)[0].parts]
         members, _, parents = zip(*parts, strict=True)
         return check_claims(list(claims(members, parents)), self.names, X, test, alpha)
 
-    def _options(self, i: int, most: int = MOST_ALTERNATIVES + 1) -> list[tuple[float, list[Part]]]:
-        """What a component may stand for, with probabilities."""
+    def _options(self, i: int, most: int = _MOST_ORIENTATIONS + 1) -> list[_Option]:
+        """The definite structures that component `i` may have."""
         members, flag, parents = self.components[i], self.confounding[i], self.parents[i]
         if isinstance(flag, float):
-            return [(1 - flag, [(members, False, parents)]), (flag, [(members, True, parents)])]
+            return [
+                _Option(1 - flag, [(members, False, parents)]),
+                _Option(flag, [(members, True, parents)]),
+            ]
         if not self._is_unoriented(i):
-            return [(1.0, [(members, flag, parents)])]
+            return [_Option(1.0, [(members, flag, parents)])]
         dags = orientations(self._edges, members, most)
+        if len(dags) > _MOST_ORIENTATIONS:
+            raise ValueError(
+                f"`graph` leaves more than {_MOST_ORIENTATIONS:,} ways to direct the edges among "
+                f"{listing(members)}. Direct some of them, or use `undirected='interaction'`."
+            )
 
         def parts(dag: nx.DiGraph) -> list[Part]:
             order = in_order(dag.subgraph(members))
             return [((name,), False, tuple(by_name(dag.pred[name]))) for (name,) in order]
 
-        return [(1 / len(dags), parts(dag)) for dag in dags]
+        return [_Option(1 / len(dags), parts(dag)) for dag in dags]
 
     def _is_unoriented(self, i: int) -> bool:
         return self.confounding[i] is None and self.components[i][0] in self._unoriented
@@ -212,6 +240,15 @@ class ChainGraph:
 
     def __repr__(self) -> str:
         return f"<ChainGraph {self}>"
+
+
+def _balanced_sample(counts: list[int], size: int) -> list[tuple[int, ...]]:
+    """All ways to pick one of `counts[i]` options for each i, or a Latin hypercube of `size`."""
+    if prod(counts) <= size:
+        return list(product(*map(range, counts)))
+    rng = np.random.default_rng(0)
+    picks = ((rng.permutation(size) + rng.random()) * count // size for count in counts)
+    return list(zip(*(pick.astype(int).tolist() for pick in picks), strict=True))
 
 
 def _is_list(value: Any) -> bool:

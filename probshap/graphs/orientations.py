@@ -11,15 +11,15 @@ from probshap.graphs.reading import Edge, by_name
 def orientations(edges: Sequence[Edge], members: Sequence[Hashable], most: int) -> list[nx.DiGraph]:
     """Up to `most` ways to direct the edges among `members`, each with all edges into them.
 
-    They add no cycle and no collider of unlinked parents, which data would have revealed. A learnt
-    graph can leave no such way, and then those with the fewest new colliders stand for it.
+    They add no cycle, and no unshielded collider, which the data would have revealed. If a learnt
+    graph has no such orientation, those with the fewest new colliders are returned.
     """
     whole = nx.DiGraph(list(edges))
-    lines = nx.Graph((a, b) for a, b in edges if a in members and whole.has_edge(b, a))
+    undirected = nx.Graph((a, b) for a, b in edges if a in members and whole.has_edge(b, a))
     known = nx.DiGraph((a, b) for a, b in edges if b in members and not whole.has_edge(b, a))
     known.add_nodes_from(members)
     # Neighbouring edges constrain each other, so in this order a dead end shows early.
-    open_edges = list(nx.edge_bfs(lines, by_name(lines)))
+    open_edges = list(nx.edge_bfs(undirected, by_name(undirected)))
     skeleton = whole.to_undirected()
     searches = (_extend(known.copy(), skeleton, open_edges, allowed) for allowed in count())
     return next(filter(None, (list(islice(search, most)) for search in searches)))

@@ -18,7 +18,10 @@ UNDIRECTED = {
 
 
 class Structure(NamedTuple):
-    """A chain graph's parts. `edges` holds all edges, undirected ones both ways, if any is open."""
+    """A chain graph's parts.
+
+    If some edge's direction is unknown, `edges` holds all edges, the undirected ones both ways.
+    """
 
     components: list[list[Hashable]]
     confounding: list[bool | None]
@@ -35,19 +38,25 @@ def read_graph(graph: Any, undirected: str | None) -> Structure:
     if undirected is not None:
         require_choice("undirected", undirected, UNDIRECTED)
     arrows, hidden = _edges(graph)
-    lines = nx.Graph((a, b) for a, b in arrows.edges if arrows.has_edge(b, a))
-    if lines and undirected is None:
+    undirected_edges = nx.Graph((a, b) for a, b in arrows.edges if arrows.has_edge(b, a))
+    if undirected_edges and undirected is None:
         choices = "".join(f"\n  {name!r}: {meaning}." for name, meaning in UNDIRECTED.items())
-        a, b = next(iter(lines.edges))
+        a, b = next(iter(undirected_edges.edges))
         raise ValueError(
             f"`graph` has undirected edges, such as {a!r} - {b!r}. Say what they mean with "
             f"`undirected`:{choices}"
         )
     links = nx.compose(arrows, hidden.to_directed())
     components = in_order(links)
-    flags = [_flag(own, links, lines, hidden, arrows, undirected) for own in components]
-    parents = [by_name({p for n in own for p in arrows.pred[n]} - set(own)) for own in components]
-    edges = tuple(by_name(arrows.edges)) if lines and undirected == "unknown" else ()
+    flags = [
+        _flag(members, links, undirected_edges, hidden, arrows, undirected)
+        for members in components
+    ]
+    parents = [
+        by_name({p for n in members for p in arrows.pred[n]} - set(members))
+        for members in components
+    ]
+    edges = tuple(by_name(arrows.edges)) if undirected_edges and undirected == "unknown" else ()
     return Structure(components, flags, parents, edges)
 
 
@@ -57,9 +66,9 @@ def by_name[T](names: Iterable[T]) -> list[T]:
 
 
 def in_order(graph: nx.DiGraph) -> list[list[Hashable]]:
-    """The sets of nodes that reach each other, causes first."""
+    """The strongly connected components, causes first."""
     condensed = nx.condensation(graph)
-    members = {i: by_name(own) for i, own in condensed.nodes(data="members")}
+    members = {i: by_name(nodes) for i, nodes in condensed.nodes(data="members")}
     order = nx.lexicographical_topological_sort(condensed, key=lambda i: str(members[i][0]))
     return [members[i] for i in order]
 
@@ -112,21 +121,23 @@ def _arrowheads(
 def _flag(
     members: list[Hashable],
     links: nx.DiGraph,
-    lines: nx.Graph,
+    undirected_edges: nx.Graph,
     hidden: nx.Graph,
     arrows: nx.DiGraph,
     undirected: str | None,
 ) -> bool | None:
     """Whether a component is confounded, or None if its directions are unknown."""
     inside = arrows.subgraph(members)
-    directed = nx.DiGraph(edge for edge in inside.edges if not lines.has_edge(*edge))
+    directed = nx.DiGraph(edge for edge in inside.edges if not undirected_edges.has_edge(*edge))
     if not nx.is_directed_acyclic_graph(directed):
         cycle = " -> ".join(repr(a) for a, _ in nx.find_cycle(directed))
         raise ValueError(
             f"`graph` has the cycle {cycle} and back. Remove an edge; or if these features all "
             "affect each other, join them by undirected edges with `undirected='interaction'`."
         )
-    confounded, joined = (bool(own.subgraph(members).edges) for own in (hidden, lines))
+    confounded, joined = (
+        bool(edges.subgraph(members).edges) for edges in (hidden, undirected_edges)
+    )
     if confounded and joined and undirected != "confounding":
         raise ValueError(
             f"`graph` links {listing(members)} by both bidirected and undirected edges, but a "

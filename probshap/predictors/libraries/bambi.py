@@ -1,14 +1,18 @@
 """bambi models, one posterior draw at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from probshap.common.checks import listing, shown
 from probshap.predictors.calls import Call, Request, real_labels
 from probshap.predictors.consistency import prefer
 from probshap.predictors.inputs import Inputs
+from probshap.tables import Schema
 
 _PARENT_IS_MEAN = {"gaussian", "t", "laplace", "gamma", "beta", "wald", "exponential", "weibull"}
 _PARENT_IS_MEAN |= {"poisson", "negativebinomial"}
@@ -24,7 +28,10 @@ def bambi_call(model: Any, idata: Any, request: Request) -> tuple[Call, dict[str
     posterior = idata["posterior"].to_dataset().drop_dims("__obs__", errors="ignore")
     parent, response = model.family.likelihood.parent, model.response_term
     name = model.parameters[parent].alias or parent
-    function = partial(_predict, model, posterior, name)
+    factors = _grouping_factors(model)
+    absent = _absent_factors(factors, request.schema)
+    grouped = not absent
+    function = partial(_predict, model, posterior, name, grouped)
     inputs = replace(Inputs.whole(request.schema), container="pandas")
     call = Call(f"bambi model of {response.name}", function, inputs)
     outcome = model.data[response.name].unique() if response.name in model.data else ()
@@ -40,13 +47,51 @@ def bambi_call(model: Any, idata: Any, request: Request) -> tuple[Call, dict[str
     else:
         what = "mean" if family in _PARENT_IS_MEAN else f"parameter {parent}"
         call = replace(call, quantity=f"{what} of {response.name}")
+    if absent:
+        call = replace(call, name=f"{call.name}, without the effects of {listing(absent)}")
     draws = np.arange(posterior.sizes["chain"] * posterior.sizes["draw"])
-    direct = Linear(model.parameters[parent], model.family.link[parent], posterior)
+    direct = Linear(model.parameters[parent], model.family.link[parent], posterior, grouped)
     last = {"draw": draws[-1]}
-    fast, own = (replace(call, function=partial(each, last)) for each in (direct, function))
-    if prefer(fast, own, request) is fast:
+    fast, reference = (replace(call, function=partial(each, last)) for each in (direct, function))
+    if prefer(fast, reference, request) is fast:
         call = replace(call, function=direct, path="bambi's design matrices")
+    if grouped:
+        levels = {name: model.data[name].unique() for name in factors}
+        call = replace(call, function=partial(_with_known_groups, call.function, levels))
     return call, {"draw": draws}
+
+
+def _grouping_factors(model: Any) -> list[str]:
+    """The columns to the right of a bar in the model's formulas."""
+    parts = (getattr(parameter, "design", None) for parameter in model.parameters.values())
+    terms = (term for part in parts if part and part.group for term in part.group.terms.values())
+    return sorted({name for term in terms for name in term.factor.var_names} & set(model.data))
+
+
+def _absent_factors(factors: list[str], schema: Schema) -> list[str]:
+    """bambi can leave out all group-specific effects or none, so the table must do the same."""
+    absent = [name for name in factors if name not in schema.position]
+    if absent and absent != factors:
+        raise ValueError(
+            f"`model` has effects for each of {listing(factors)}, but `data` lacks "
+            f"{listing(absent)}. Pass all of these columns, or none to explain the prediction "
+            "without group-specific effects."
+        )
+    return absent
+
+
+def _with_known_groups(
+    function: Callable[..., np.ndarray], levels: dict[str, Any], params: Any, table: pd.DataFrame
+) -> np.ndarray:
+    for name, known in levels.items():
+        new = table[name][~table[name].isin(known)]
+        if len(new):
+            raise ValueError(
+                f"`model` has no effect for the group {shown(new.iloc[0])} of {name!r}. If that "
+                f"is a sample between two labels, make {name!r} a `category` column of `data`. To "
+                "explain rows of new groups, leave the column out of `data` and the graph."
+            )
+    return function(params, table)
 
 
 @dataclass(frozen=True)
@@ -60,22 +105,23 @@ class Linear:
     component: Any
     link: Any
     posterior: Any
+    grouped: bool
 
-    def __call__(self, params: Any, table: Any) -> np.ndarray:
-        design, total = self.component.design, np.zeros(len(table))
-        for part, coefficients in zip((design.common, design.group), self._parts, strict=True):
-            if part:
-                matrix = part.evaluate_new_data(table).design_matrix
-                total += matrix @ coefficients[int(params["draw"])]
+    def __call__(self, params: Any, table: pd.DataFrame) -> np.ndarray:
+        total = np.zeros(len(table))
+        for part, coefficients in self._parts:
+            total += part.evaluate_new_data(table).design_matrix @ coefficients[int(params["draw"])]
         return self.link.linkinv(total)
 
     @cached_property
-    def _parts(self) -> list[Any]:
-        """The common and the group-specific coefficients, as draws by columns of the design."""
+    def _parts(self) -> list[tuple[Any, np.ndarray]]:
+        """The common and the group-specific design, each with its coefficients' draws."""
         design = self.component.design
+        parts = (design.common, design.group) if self.grouped else (design.common,)
         return [
-            np.hstack([self._coefficients(name) for name in part.terms]) if part else None
-            for part in (design.common, design.group)
+            (part, np.hstack([self._coefficients(name) for name in part.terms]))
+            for part in parts
+            if part
         ]
 
     def _coefficients(self, name: str) -> np.ndarray:
@@ -87,10 +133,12 @@ class Linear:
         return draws.transpose("chain", "draw", *groups, ...).to_numpy().reshape(count, -1)
 
 
-def _predict(model: Any, posterior: Any, name: str, params: Any, table: Any) -> np.ndarray:
+def _predict(
+    model: Any, posterior: Any, name: str, grouped: bool, params: Any, table: pd.DataFrame
+) -> np.ndarray:
     import xarray as xr
 
     chain, draw = divmod(int(params["draw"]), posterior.sizes["draw"])
     one = xr.DataTree.from_dict({"posterior": posterior.isel(chain=[chain], draw=[draw])})
-    model.predict(one, data=table)
+    model.predict(one, data=table, include_group_specific=grouped)
     return one["posterior"][name].transpose("chain", "draw", "__obs__", ...).to_numpy()[0, 0]
