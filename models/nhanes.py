@@ -1,4 +1,4 @@
-"""Mortality in the follow-up of NHANES I: 18 measurements of 9,932 adults, some with blanks.
+"""Mortality in the follow-up of NHANES I: 18 measurements of 9,932 adults, some of them missing.
 
 The survey is the US National Center for Health Statistics', in the subset that the shap project
 distributes. `Pulse pressure` is systolic less diastolic pressure, and `TS` is the percentage of the

@@ -124,9 +124,9 @@ def fit_lstm(
 def _cell(params: Any, state: Any, features: jax.Array) -> tuple[Any, jax.Array]:
     output, memory = state
     gates = jnp.hstack([features, output]) @ params["gates"] + params["gate_bias"]
-    enter, keep, show, news = jnp.split(gates, 4, axis=1)
-    memory = jax.nn.sigmoid(keep) * memory + jax.nn.sigmoid(enter) * jnp.tanh(news)
-    output = jax.nn.sigmoid(show) * jnp.tanh(memory)
+    input_gate, forget_gate, output_gate, candidate = jnp.split(gates, 4, axis=1)
+    memory = jax.nn.sigmoid(forget_gate) * memory + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
+    output = jax.nn.sigmoid(output_gate) * jnp.tanh(memory)
     return (output, memory), output @ params["out"] + params["out_bias"]
 
 

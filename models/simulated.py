@@ -49,18 +49,18 @@ class Modes(NamedTuple):
 
 
 class Flagged(NamedTuple):
-    """A yes-or-no `e` that shifts a normal `d`, which is `blank` at random."""
+    """A yes-or-no `e` that shifts a normal `d`, which is missing at random."""
 
     chance: Array
     centre: Array
-    blank: Array
+    missing_rate: Array
 
     def draw(self, u: Array, d: Array | None, e: Array | None) -> tuple[Array, Array]:
         odds = self.chance / (1 - self.chance)
         if d is not None:
             odds = odds * np.exp(np.nan_to_num(d - self.centre - 0.5) / 0.6**2)
         e = (u[0] * (1 + odds) < odds).astype(float) if e is None else e
-        drawn = np.where(u[2] < self.blank, np.nan, self.centre + e + 0.6 * ndtri(u[1]))
+        drawn = np.where(u[2] < self.missing_rate, np.nan, self.centre + e + 0.6 * ndtri(u[1]))
         return drawn if d is None else d, e
 
 
@@ -93,16 +93,16 @@ class Simulation:
 
     def true_values(self, table: pd.DataFrame, samples: int = 2**12) -> Array:
         """Symmetric causal Shapley values, rows by features."""
-        columns, worth = [column[:, None] for column in _numbers(table)], []
+        columns, game = [column[:, None] for column in _numbers(table)], []
         for coalition in range(32):
             u = qmc.Sobol(_UNIFORMS, bits=52, rng=coalition).random(samples).T
             held = [column if coalition >> j & 1 else None for j, column in enumerate(columns)]
-            worth.append(_predict(*self._draw(u, held)).mean(axis=-1))
+            game.append(_predict(*self._draw(u, held)).mean(axis=-1))
         values = np.zeros((len(table), 5))
         for order in permutations(range(5)):
             coalition = 0
             for j in order:
-                values[:, j] += (worth[coalition | 1 << j] - worth[coalition]) / 120
+                values[:, j] += (game[coalition | 1 << j] - game[coalition]) / 120
                 coalition |= 1 << j
         return values
 
@@ -188,6 +188,6 @@ SIMULATIONS = {
     "mixed": Simulation(_category_root, _count_middle, _flagged_last, mixed_types=True),
     # `b` all but copies `a`, so setting one without the other makes parents that no row had.
     "deterministic": Simulation(_normal_root, partial(_linear_middle, slack=0.03), _curved_last),
-    # The same, but for the slack, to compare it with.
+    # The same with much noise in `b`, for comparison.
     "loose": Simulation(_normal_root, _linear_middle, _curved_last),
 }

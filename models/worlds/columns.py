@@ -38,12 +38,12 @@ def make_column(
 
 
 def with_missing_cells(made: Made, signals: Signals, parents: Parents) -> Made:
-    """The same column, blank with a chance that depends on a parent."""
+    """The same column, missing with a probability that depends on a parent."""
     (column, mechanism), mean, chance = made, signals.mean(parents[:1]), signals.forms.chance
     level = signals.rng.uniform(-2.8, -1.2)
     dtype = column.dtype if isinstance(column.dtype, pd.CategoricalDtype) else float
-    blanked = m.Altered(mechanism, lambda x: chance(level + 0.8 * mean(x)), lambda cells: np.nan)
-    return replace(column, kind=f"{column.kind}, missing", dtype=dtype), blanked
+    incomplete = m.Altered(mechanism, lambda x: chance(level + 0.8 * mean(x)), lambda cells: np.nan)
+    return replace(column, kind=f"{column.kind}, missing", dtype=dtype), incomplete
 
 
 def _latent(signals: Signals, parents: Parents, shape: m.Curve, varying: bool = False) -> m.Latent:

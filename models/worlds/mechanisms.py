@@ -219,8 +219,8 @@ class Interacting:
         patterns = (1 << np.arange(len(held))) @ held
         for pattern in np.unique(patterns):
             at = np.flatnonzero(patterns == pattern)
-            own = {j: column[at] for j, column in x.items()}
-            cells[:, at] = self._draw_given(z[:, at], own, held[:, at[0]])
+            given = {j: column[at] for j, column in x.items()}
+            cells[:, at] = self._draw_given(z[:, at], given, held[:, at[0]])
         return cells
 
     def _draw_given(self, z: Array, x: Cells, held: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Forms of mechanism with kinks, steps and twisted pairs, for development."""
+"""Forms of mechanism with kinks, steps and non-additive pairs, for development."""
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri

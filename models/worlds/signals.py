@@ -58,12 +58,14 @@ class Signals:
         if column.kind.startswith("category"):
             effects = self.rng.normal(size=column.levels + 1)
             return self.standard(lambda x: effects[level_index(x[j], column.levels)])
-        centre, sd, blank = np.nanmean(cells), np.nanstd(cells) or 1.0, self.rng.normal(0, 0.7)
+        centre, sd, if_missing = np.nanmean(cells), np.nanstd(cells) or 1.0, self.rng.normal(0, 0.7)
         if self.linear:
             return lambda x: (x[j] - centre) / sd
         if "missing" not in column.kind:
             return lambda x: 4 * np.tanh((x[j] - centre) / (4 * sd))
-        return lambda x: np.where(np.isnan(x[j]), blank, 4 * np.tanh((x[j] - centre) / (4 * sd)))
+        return lambda x: np.where(
+            np.isnan(x[j]), if_missing, 4 * np.tanh((x[j] - centre) / (4 * sd))
+        )
 
     def curve(self, j: int) -> Signal:
         score = self.score(j)

@@ -30,9 +30,9 @@ class Column:
     def encode(self, cells: pd.Series) -> Array:
         if not isinstance(self.dtype, pd.CategoricalDtype):
             return cells.to_numpy(dtype=float, na_value=np.nan)
-        own = cells.astype("category").array
-        positions = self.dtype.categories.get_indexer(own.categories)
-        return np.r_[np.where(positions < 0, np.nan, positions), np.nan][own.codes]
+        category = cells.astype("category").array
+        positions = self.dtype.categories.get_indexer(category.categories)
+        return np.r_[np.where(positions < 0, np.nan, positions), np.nan][category.codes]
 
     def decode(self, cells: Array) -> Any:
         if not isinstance(self.dtype, pd.CategoricalDtype):
@@ -85,7 +85,7 @@ class World:
         members, confounded = zip(*self.components, strict=True)
         graph = ps.ChainGraph(map(names, members), confounded)
         parents = {j: equation.parents for equation in self.equations for j in equation.members}
-        given = [names({p for j in own for p in parents[j]}) for own in members]
+        given = [names({p for j in component for p in parents[j]}) for component in members]
         return graph.with_parents(given) if self.sparse else graph
 
     def sample(self, rows: int, seed: int = 0) -> pd.DataFrame:
@@ -110,7 +110,7 @@ class World:
         sequences, whose spread gives the error, so `walks` is rounded up to a power of two.
         """
         equations = self._upstream()
-        players = np.array([j for own in equations for j in own.members if self.columns[j].name])
+        players = np.array([j for each in equations for j in each.members if self.columns[j].name])
         cells = np.zeros((len(self.columns), len(rows)))
         for name, j in self.positions.items():
             cells[j] = self.columns[j].encode(rows[name])
@@ -118,13 +118,15 @@ class World:
         ends = np.cumsum([equation.noises for equation in equations])
         batch = max(_WALKS_AT_ONCE >> power, 1)
         values = np.zeros((_REPLICATES, *cells.shape))
-        for own, rng in zip(values, np.random.default_rng(seed).spawn(_REPLICATES), strict=True):
+        for replicate, rng in zip(
+            values, np.random.default_rng(seed).spawn(_REPLICATES), strict=True
+        ):
             u = qmc.Sobol(ends[-1] + len(players), bits=40, rng=rng).random_base2(power).T
             *noise, _ = np.split(ndtri(u), ends)
             orders = players[np.argsort(u[ends[-1] :], axis=0)]
             for start in range(0, len(rows), batch):
                 part = slice(start, start + batch)
-                own[:, part] = self._walk(equations, noise, orders, cells[:, part])
+                replicate[:, part] = self._walk(equations, noise, orders, cells[:, part])
         errors = values.std(axis=0, ddof=1) / np.sqrt(_REPLICATES)
 
         def table(array: Array) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from probshap.cli.column_types import Requirement, holds_numbers
 from probshap.predictors.calls import extends, library_of
-from probshap.predictors.libraries.records import booster_of, xgboost_levels
+from probshap.predictors.libraries.recorded_columns import booster_of, xgboost_levels
 from probshap.predictors.libraries.wrappers import is_pipeline, receivers
 
 

@@ -30,10 +30,10 @@ class Step:
 
     def without(self, columns: Collection[int]) -> "Step":
         """This component with some columns, such as the constant ones, left out."""
-        own, parents = (
+        members, parents = (
             tuple(j for j in js if j not in columns) for js in (self.columns, self.parents)
         )
-        return Step(own, parents, self.confounded)
+        return Step(members, parents, self.confounded)
 
     @property
     def interacts(self) -> bool:
@@ -101,11 +101,13 @@ class Query:
         """The mask, over the whole row, of the columns to draw."""
         return self._spread(jnp.zeros(len(self.step.parents), bool), self.absent)
 
-    def _spread(self, parents: jax.Array, own: jax.Array) -> jax.Array:
+    def _spread(self, parents: jax.Array, members: jax.Array) -> jax.Array:
         known = [*self.step.parents, *self.step.columns]
         source = np.full(self.width, len(known))
         source[known] = np.arange(len(known))
-        return jnp.concatenate([parents.astype(own.dtype), own, jnp.zeros(1, own.dtype)])[source]
+        return jnp.concatenate(
+            [parents.astype(members.dtype), members, jnp.zeros(1, members.dtype)]
+        )[source]
 
 
 class FeatureModel(ABC):
@@ -113,8 +115,8 @@ class FeatureModel(ABC):
 
     A subclass sets `schema` and implements `draws`, `plug_in` and `draw`. It works on encoded
     values (see `probshap.tables.Column`), and knows nothing of graphs or coalitions. It is never
-    asked to draw or condition on a constant column, nor given a category or a blank that the
-    training table did not hold.
+    asked to draw or condition on a constant column, nor given a category or a missing cell that
+    the training table did not hold.
 
     Attributes
     ----------
@@ -126,8 +128,8 @@ class FeatureModel(ABC):
     training, fitted_by
         The rows that it was fitted to, if any, and the family and seed. `fit` sets them.
     effort
-        Scales a posterior's default samples. Raise it if the same uniform numbers give unlike
-        samples under two draws, since less of the noise then cancels between them.
+        Scales a posterior's default samples. Raise it if the same uniform numbers give very
+        different samples under two draws, since less of the noise then cancels between them.
     convergence
         Figures of an iterative fit, among them "converged".
     conditions
@@ -183,14 +185,14 @@ class FeatureModel(ABC):
         """
 
         def one(parents: jax.Array, u: jax.Array, index: jax.Array) -> jax.Array:
-            own = replace(query, parent_values=parents if query.step.parents else jnp.zeros(0))
-            drawn = self.draw(params, own, Stream(u, key, index, len(prepared)))
+            single = replace(query, parent_values=parents if query.step.parents else jnp.zeros(0))
+            drawn = self.draw(params, single, Stream(u, key, index, len(prepared)))
             return jnp.broadcast_to(drawn, query.fixed.shape).astype(float)
 
         return jax.vmap(one, (1, 0, 0), 1)(query.parent_values, prepared, jnp.arange(len(prepared)))
 
     def along(self, steps: Sequence[Step]) -> "FeatureModel":
-        """The model that serves these components. A family that ignores graphs returns itself."""
+        """The model fitted along these components. A family that ignores graphs returns itself."""
         return self
 
     def uniforms(self, step: Step) -> int:
@@ -261,7 +263,7 @@ class FeatureModel(ABC):
     def check(self, X: Any = None, *, max_rows: int = 1000, seed: int = 0) -> pd.DataFrame:
         """How well the model predicts each column of held-out rows from the other columns.
 
-        Mechanisms that were fitted along a graph predict a column from those that it gives them.
+        Mechanisms that were fitted along a graph predict a column from its inputs in that graph.
 
         Parameters
         ----------
@@ -302,7 +304,7 @@ class FeatureModel(ABC):
         return check(self, X, max_rows, require_count("seed", seed, least=0))
 
     def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
-        """Sentences for a result to carry, given its sampler's worst figures for each row."""
+        """The cautions for a result, given its sampler's worst diagnostics for each row."""
         if self.convergence.get("converged", True):
             return []
         return [f"The fit of the {self.name} family has not converged; see `features.check`."]
@@ -331,7 +333,8 @@ def varying_columns(training: Training) -> list[int]:
 
 def require_rows(training: Training) -> None:
     """Refuse a table too short to say anything about how its columns depend on each other."""
-    if training.effective_size < (width := len(varying_columns(training))) + 3:
+    width = len(varying_columns(training))
+    if training.effective_size < width + 3:
         raise ValueError(
             f"{int(training.effective_size)} rows cannot show how {width} columns vary "
             f"together; pass at least {width + 3} rows, or fewer columns."

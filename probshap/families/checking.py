@@ -14,13 +14,13 @@ from probshap.common.checks import ReliabilityWarning, warn_of
 from probshap.common.precision import float64
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.fitting import fit_training
-from probshap.families.mechanisms import Mechanisms
+from probshap.families.mechanisms import Mechanisms, predictive
 from probshap.families.missed_dependence import forest_residuals, missed_share
 
 _DRAWS, _BLOCK, _ROWS_PER_CALL = 16, 8, 32
 _MARGIN_SAMPLES = 4000
 _FOLDS = 5
-# What is tolerated of a gap in probability, and of a share of variance or of skill.
+# The tolerances for a gap in probability, a missed share of variance, and a negative skill.
 _SMALL_GAP, _SMALL_SHARE, _SMALL_LOSS = 0.1, 0.02, 0.05
 # The chance of a false alarm for a whole table.
 _LEVEL = 0.01
@@ -40,8 +40,8 @@ def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFr
     matrix = np.vstack([rows for _, rows in folds])
     if len(matrix) < 2:
         raise ValueError("`X` has one row; a check needs many, which the model was not fitted to.")
-    if trouble := _trouble(None if X is None else features, matrix):
-        warn_of([trouble])
+    if caution := _caution(None if X is None else features, matrix):
+        warn_of([caution])
     typical = features.typical_rows(_MARGIN_SAMPLES, seed)
     table = pd.DataFrame(np.nan, range(len(schema)), [*_FIGURES, "skill_error", "missed_z"])
     table["margin_gap"] = list(map(_gap, typical.T, matrix.T))
@@ -50,13 +50,16 @@ def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFr
         predictors = [_predictor(model, rows, rng) for model, rows in folds]
         for j in varying:
             parts, cells = [predict(j) for predict in predictors], matrix[:, j]
-            samples = np.vstack([own for own, _ in parts])
+            samples = np.vstack([drawn for drawn, _ in parts])
             table.loc[j, ["coverage", "miscalibration"]] = _calibration(samples, cells, rng)
             nominal = schema.columns[j].kind == "categorical"
             table.loc[j, ["skill", "skill_error"]] = _skill(samples, cells, nominal)
-            if (training := features.training) is not None:
+            if features.training is not None:
                 each = zip(folds, parts, strict=True)
-                found = [forest_residuals(training, *fold, j, *part, seed) for fold, part in each]
+                found = [
+                    forest_residuals(features.training, *fold, j, *part, seed)
+                    for fold, part in each
+                ]
                 table.loc[j, ["missed", "missed_z"]] = missed_share(np.concatenate(found, axis=1))
     table = _judge(table, len(matrix), bool(features.convergence.get("converged", True)))
     table = table.iloc[schema.table_order].set_axis(pd.Index(schema.table_names, name="column"))
@@ -66,7 +69,8 @@ def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFr
 
 def _cross_validate(features: FeatureModel, most: int, rng: np.random.Generator) -> Iterator[Fold]:
     """Refits without each fold in turn, until they have held out `most` rows."""
-    if (training := features.training) is None or features.fitted_by is None:
+    training = features.training
+    if training is None or features.fitted_by is None:
         raise ValueError("This model was not fitted to a table, so `check` needs rows in `X`.")
     fold = rng.permutation(training.units.max() + 1)[training.units] % _FOLDS
     for k in range(_FOLDS):
@@ -84,15 +88,15 @@ def _cross_validate(features: FeatureModel, most: int, rng: np.random.Generator)
 def _predictor(
     features: FeatureModel, matrix: np.ndarray, rng: np.random.Generator
 ) -> Callable[[int], tuple[np.ndarray, list[int]]]:
-    """A function from a column to its samples (rows, samples) and the columns that they heed."""
+    """A function from a column to its samples (rows, samples) and the columns that are given."""
     varying = [j for j in range(matrix.shape[1]) if j not in features.constants]
     if isinstance(features, Mechanisms):
         parameters = features.draws(_DRAWS, int(rng.integers(2**31)))
-        # A level that the fit never saw gives way to one that it did.
+        # A level that the fit never saw is replaced by that of a random training row.
         stand_ins = features.training.matrix[rng.integers(len(features.training), size=len(matrix))]
         rows = np.where(features.unseen(matrix), stand_ins, matrix)
-    else:
-        from_others = _predictive(features, Step(tuple(varying)), matrix, rng)
+    elif varying:
+        from_others = _family_predictive(features, Step(tuple(varying)), matrix, rng)
 
     def predict(j: int) -> tuple[np.ndarray, list[int]]:
         if j not in varying:  # It varies in the held-out rows alone.
@@ -100,14 +104,21 @@ def _predictor(
         if not isinstance(features, Mechanisms):
             return from_others(varying.index(j)), [k for k in varying if k != j]
         u = rng.random((len(features.assembly.owners), _DRAWS, _BLOCK))
-        samples = features.predictive(j, rows, parameters, u)
-        return samples.reshape(len(matrix), -1), features.given(j)
+        samples = predictive(features, j, rows, parameters, u)
+        return samples.reshape(len(matrix), -1), _given_columns(features, j)
 
     return predict
 
 
-def _trouble(features: FeatureModel | None, matrix: np.ndarray) -> str | None:
-    """Why these rows would let a poor fit pass, if they would."""
+def _given_columns(features: Mechanisms, j: int) -> list[int]:
+    """The columns that the mechanism of column `j` is conditioned on."""
+    component, member = features.member(j)
+    later = component.step.columns if component.step.interacts else ()
+    return sorted({*(each.column for each in member.variants[0].inputs), *later} - {j})
+
+
+def _caution(features: FeatureModel | None, matrix: np.ndarray) -> str | None:
+    """A caution if these rows would let a poor fit pass."""
     if features is not None and features.training is not None:
         fitted, checked = (
             pd.util.hash_pandas_object(pd.DataFrame(rows), index=False)
@@ -132,7 +143,7 @@ def _judge(table: pd.DataFrame, rows: int, converged: bool) -> pd.DataFrame:
     return table.assign(converged=converged, ok=converged & ~off & ~misleading)
 
 
-def _predictive(
+def _family_predictive(
     features: FeatureModel, step: Step, matrix: np.ndarray, rng: np.random.Generator
 ) -> Callable[[int], np.ndarray]:
     """A function from a member to its samples (rows, samples), given each row's other cells."""
@@ -147,8 +158,8 @@ def _predictive(
         samples, shape = np.empty((len(cells), _DRAWS * _BLOCK)), (_ROWS_PER_CALL, _DRAWS)
         absent = np.arange(len(step.columns)) == member
         for i, unseen in enumerate(patterns):
-            own, fixed = np.flatnonzero(label == i), ~absent & ~unseen
-            for rows in np.split(own, range(_ROWS_PER_CALL, len(own), _ROWS_PER_CALL)):
+            matching, fixed = np.flatnonzero(label == i), ~absent & ~unseen
+            for rows in np.split(matching, range(_ROWS_PER_CALL, len(matching), _ROWS_PER_CALL)):
                 values = np.where(fixed, cells[np.resize(rows, _ROWS_PER_CALL)], 0)
                 u = rng.uniform(1e-12, 1, (*shape, _BLOCK, features.uniforms(step)))
                 seeds = rng.integers(2**31, size=shape)
@@ -171,15 +182,17 @@ def _sampler(features: FeatureModel, step: Step) -> Callable[..., jax.Array]:
     return jax.jit(lambda *arguments: mapped(*arguments, jnp.arange(_BLOCK)))
 
 
-def _last(cells: np.ndarray) -> np.ndarray:
-    """Blanks as one value that sorts after all others."""
+def _missing_last(cells: np.ndarray) -> np.ndarray:
+    """Missing cells as one value that sorts after all others."""
     return np.nan_to_num(cells, nan=np.inf)
 
 
 def _gap(first: np.ndarray, second: np.ndarray) -> float:
     """The greatest distance between two samples' distribution functions."""
-    both = [np.sort(_last(first)), np.sort(_last(second))]
-    below = [np.searchsorted(own, np.concatenate(both), "right") / len(own) for own in both]
+    both = [np.sort(_missing_last(first)), np.sort(_missing_last(second))]
+    below = [
+        np.searchsorted(values, np.concatenate(both), "right") / len(values) for values in both
+    ]
     return float(np.abs(below[0] - below[1]).max())
 
 
@@ -187,7 +200,7 @@ def _calibration(
     samples: np.ndarray, cells: np.ndarray, rng: np.random.Generator
 ) -> tuple[float, float]:
     """With ties broken at random, a cell's rank among its samples is uniform if they are right."""
-    samples, cells = _last(samples), _last(cells)[:, None]
+    samples, cells = _missing_last(samples), _missing_last(cells)[:, None]
     below, tied = (samples < cells).sum(axis=1), (samples == cells).sum(axis=1)
     ranks = (below + (tied + 1) * rng.random(len(cells))) / (samples.shape[1] + 1)
     return float(np.mean(np.abs(ranks - 0.5) < 0.45)), _gap(ranks, np.linspace(0, 1, 2001))
@@ -196,15 +209,17 @@ def _calibration(
 def _skill(samples: np.ndarray, cells: np.ndarray, nominal: bool) -> tuple[float, float]:
     """The skill and its standard error, by the energy score E d(X, y) - E d(X, X') / 2.
 
-    Categories are at distance 1. A blank is one standard deviation from every number.
+    Categories are at distance 1. A missing cell is one standard deviation from every number.
     """
     filled = cells[~np.isnan(cells)]
-    blank = 1.0 if nominal or not len(filled) else filled.std() or 1.0
+    missing_distance = 1.0 if nominal or not len(filled) else filled.std() or 1.0
 
     def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         gap = np.abs(first - second)
         apart = np.isnan(first) != np.isnan(second)
-        return np.where(np.isnan(gap), blank * apart, np.minimum(gap, 1) if nominal else gap)
+        return np.where(
+            np.isnan(gap), missing_distance * apart, np.minimum(gap, 1) if nominal else gap
+        )
 
     def spread(values: np.ndarray) -> np.ndarray:
         shifts = range(1, min(values.shape[-1], 33))
@@ -213,6 +228,7 @@ def _skill(samples: np.ndarray, cells: np.ndarray, nominal: bool) -> tuple[float
     # Neighbouring samples then come from different posterior draws.
     samples = samples.reshape(-1, _DRAWS, _BLOCK).mT.reshape(samples.shape)
     scores = distance(samples, cells[:, None]).mean(axis=1) - spread(samples)
-    if not (alone := float(spread(cells))):
+    alone = float(spread(cells))
+    if not alone:
         return np.nan, np.nan
     return 1 - scores.mean() / alone, scores.std() / alone / np.sqrt(len(cells))

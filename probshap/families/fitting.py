@@ -104,7 +104,7 @@ def read_family(family: str | Family) -> Family:
 
 
 def _is_default(family: Family) -> bool:
-    return type(family).__module__.startswith("probshap.families.mechanisms")
+    return isinstance(family, family_class("auto"))
 
 
 def family_class(name: str) -> type[Family]:

@@ -1,4 +1,4 @@
-"""Measure the dependence that a feature model misses, with a random forest as a second opinion."""
+"""Measure the dependence that a feature model misses, by comparison with a random forest."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ def forest_residuals(
     given: list[int],
     seed: int,
 ) -> np.ndarray:
-    """What the model's mean leaves of the held-out cells, and of a forest's predictions of them.
+    """The held-out cells, and a forest's predictions of them, each less the model's mean.
 
     Returns (2, rows, outputs). The two use different samples, so that they share no noise.
     """
@@ -34,12 +34,9 @@ def forest_residuals(
         forest = RandomForestRegressor(
             24, min_samples_leaf=8, max_features=0.4, max_samples=0.6, random_state=seed
         )
-        inputs = [
-            np.column_stack([_input(whole, fitted, own, k, j) for k in given])
-            for own in (fitted, rows)
-        ]
-        forest.fit(inputs[0], outputs(fitted[:, j]))
-        predictions = forest.predict(inputs[1])
+        targets, both = outputs(fitted[:, j]), np.vstack([fitted, rows])
+        inputs = np.column_stack([_input(whole, k, both[:, k], targets[:, 0]) for k in given])
+        predictions = forest.fit(inputs[: len(fitted)], targets).predict(inputs[len(fitted) :])
     return np.stack([outputs(rows[:, j]) - left, predictions - right])
 
 
@@ -47,7 +44,8 @@ def missed_share(residuals: np.ndarray) -> tuple[float, float]:
     """The share of the variance that the forest adds, and its z statistic."""
     left, added = residuals - residuals.mean(axis=1, keepdims=True)
     products = (left * added).sum(axis=1)
-    if (mean := products.mean()) <= 1e-12:
+    mean = products.mean()
+    if mean <= 1e-12:
         return 0.0, 0.0
     share = mean**2 / np.square(added).sum(axis=1).mean()
     return float(share), float(mean / (products.std() + 1e-300) * np.sqrt(len(products)))
@@ -63,26 +61,26 @@ def _outputs(training: Training, j: int) -> Callable[[np.ndarray], np.ndarray]:
     common = values[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
     ranks = (np.cumsum(counts) - counts / 2) / len(cells)
 
-    def plain(own: np.ndarray) -> np.ndarray:
+    def plain(sampled: np.ndarray) -> np.ndarray:
         if training.schema.columns[j].kind == "categorical":
-            return 1.0 * (np.nan_to_num(own, nan=np.inf)[..., None] == common)
+            return 1.0 * (np.nan_to_num(sampled, nan=np.inf)[..., None] == common)
         known = np.isfinite(values)
-        rank = np.nan_to_num(np.interp(own, values[known], ranks[known]), nan=0.5)
-        return np.stack([rank, np.isnan(own) / 2], axis=-1)
+        rank = np.nan_to_num(np.interp(sampled, values[known], ranks[known]), nan=0.5)
+        return np.stack([rank, np.isnan(sampled) / 2], axis=-1)
 
     spread = np.sqrt(plain(cells).var(axis=0).sum()) or 1.0
-    return lambda own: plain(own) / spread
+    return lambda sampled: plain(sampled) / spread
 
 
-def _input(whole: Training, fitted: np.ndarray, rows: np.ndarray, k: int, j: int) -> np.ndarray:
-    """A category's levels are sorted by the outcome's mean, so that a few splits can use them."""
-    column = whole.schema.columns[k]
+def _input(training: Training, k: int, cells: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Cells of column `k` as numbers for the forest. `target` belongs to the first of them.
+
+    A category's levels are replaced by the target's shrunken mean, so that few splits can use them.
+    """
+    column, values = training.schema.columns[k], training.matrix[:, k]
     if column.kind != "categorical":
-        return (rows[:, k] - np.nanmedian(whole.matrix[:, k])) / (
-            np.nanstd(whole.matrix[:, k]) or 1
-        )
+        return (cells - np.nanmedian(values)) / (np.nanstd(values) or 1)
     count = len(column.levels)
-    known, new = (np.fmin(own[:, k], count).astype(int) for own in (fitted, rows))
-    outcome = _outputs(whole, j)(fitted[:, j])[:, 0]
-    sums = np.bincount(known, outcome - outcome.mean(), count + 1)
-    return (sums / (np.bincount(known, minlength=count + 1) + 5))[new]
+    codes = np.fmin(cells, count).astype(int)
+    sums = np.bincount(codes[: len(target)], target - target.mean(), count + 1)
+    return (sums / (np.bincount(codes[: len(target)], minlength=count + 1) + 5))[codes]

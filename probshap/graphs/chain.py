@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing
+from probshap.graphs.from_networkx import Edge, by_name, in_order, read_graph
 from probshap.graphs.independence import check_claims, claims
 from probshap.graphs.orientations import orientations
-from probshap.graphs.reading import Edge, by_name, in_order, read_graph
 
 type Component = tuple[Hashable, ...]
 type Flag = bool | float | None

@@ -5,7 +5,7 @@ from itertools import count, islice
 
 import networkx as nx
 
-from probshap.graphs.reading import Edge, by_name
+from probshap.graphs.from_networkx import Edge, by_name
 
 
 def orientations(edges: Sequence[Edge], members: Sequence[Hashable], most: int) -> list[nx.DiGraph]:

@@ -16,7 +16,7 @@ from probshap.tables import Schema
 
 @dataclass(frozen=True)
 class Players:
-    """The columns and groups that get a Shapley value, in the order of the schema's sorted columns."""
+    """The columns and groups that get a Shapley value, in the schema's sorted order."""
 
     schema: Schema
     names: tuple[Hashable, ...]

@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probshap.families.mechanisms import Mechanisms
+from probshap.families.mechanisms import Mechanisms, predictive
 from probshap.plots import style
 from probshap.tables import Column
 
@@ -67,7 +67,7 @@ def _panel(ax: Axes, features: Mechanisms, parameters: np.ndarray, j: int, k: in
 
     def means(rows: np.ndarray) -> np.ndarray:
         """(rows, draws). Missing samples are left out."""
-        drawn = features.predictive(j, rows, parameters, u, later=False)
+        drawn = predictive(features, j, rows, parameters, u, later=False)
         return np.ma.masked_invalid(measure(drawn)).mean(axis=2)
 
     known = training.matrix[~np.isnan(training.matrix[:, k]), k]

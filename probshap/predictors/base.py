@@ -28,12 +28,12 @@ class Predictor(ABC):
     path
         How samples are predicted, and why if a faster way could not be used.
     cautions
-        Sentences for a result to repeat, as about a posterior that has not converged.
+        Cautions for the result, such as that a posterior has not converged.
     draws
         How many versions of an uncertain predictor there are, or None if it is certain.
         Methods then take `draw`, a number below it.
     origin
-        What those versions are, in the plural.
+        What those versions are, such as "fitted models".
     threadsafe
         Whether several threads may call it at once. If so, each call uses one core.
     batch

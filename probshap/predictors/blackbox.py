@@ -17,7 +17,7 @@ _ROUNDING = 1e-6
 
 
 class BlackBox(Predictor):
-    """A model that is called on whole tables, which are its own to change.
+    """A model that is called on whole tables, which it may modify.
 
     With a `posterior`, it takes one draw of the parameters before the table.
     """
@@ -65,14 +65,17 @@ class BlackBox(Predictor):
         if self.choice.needs_probabilities:
             self._require_probabilities(values, samples)
         outputs = self.choice.of_values(values)
-        if self.scale == "log" and not (finite := np.isfinite(outputs).all(axis=0)).all():
+        if self.scale not in ("log", "log_odds"):
+            return outputs.T
+        finite = np.isfinite(outputs).all(axis=0)
+        if self.scale == "log" and not finite.all():
             first = finite.argmin()
             raise ValueError(
                 f"`scale='log'` needs positive outputs, but `model` returned "
                 f"{values[list(self.choice.picked), first].min():.6g} for "
                 f"{self._show(samples, first)}. Leave `scale` out to explain the output as it is."
             )
-        if self.scale == "log_odds" and not (finite := np.isfinite(outputs).all(axis=0)).all():
+        if not finite.all():
             raise ValueError(
                 "`scale='log_odds'` is infinite where `model` gives a probability of exactly 0 "
                 f"or 1, as for {self._show(samples, finite.argmin())}. Use `link='logit'`, which "
@@ -99,13 +102,15 @@ class BlackBox(Predictor):
         return widened
 
     def require_same_without_zeros(self, schema: Schema) -> None:
-        """Samples store no zeros, so the model must not mind those of the user's sparse matrix."""
+        """Samples store no zeros, so the model must treat stored zeros as absent cells."""
         stored = schema.container.with_stored_zeros
         if stored is None or self.traced or self.call.inputs.container == "numbers":
             return
         samples, table = stored.toarray().T.astype(float), stored[:, self.call.inputs.columns]
-        own = self._checked(self._on_table(self.call.function, table, samples, 0), samples, 0)
-        if differ(self._numbers(self.call.function, samples, 0), own, own).any():
+        with_zeros = self._checked(
+            self._on_table(self.call.function, table, samples, 0), samples, 0
+        )
+        if differ(self._numbers(self.call.function, samples, 0), with_zeros, with_zeros).any():
             raise ValueError(
                 "The sparse matrix stores some zeros, and `model` tells these from absent cells. "
                 "Pass a dense array with NaN for the absent cells, as XGBoost reads them."
@@ -132,7 +137,8 @@ class BlackBox(Predictor):
         if values.ndim not in (1, 2) or len(values) != count or not values.size:
             self._refuse_shape(values.shape, samples, draw)
         values = values.reshape(count, -1).T
-        if not (finite := np.isfinite(values)).all():
+        finite = np.isfinite(values)
+        if not finite.all():
             first = finite.all(axis=0).argmin()
             raise ValueError(
                 f"`model` returned {values[:, first][~finite[:, first]][0]} for "
@@ -186,6 +192,7 @@ class BlackBox(Predictor):
             )
 
     def _refuse_shape(self, shape: tuple[int, ...], samples: np.ndarray, draw: int) -> NoReturn:
+        """Bisect the samples to find one for which the model drops or adds a row, and raise."""
         count = samples.shape[1]
         while len(shape) in (1, 2) and samples.shape[1] > 3:
             first, second = np.array_split(samples, 2, axis=1)

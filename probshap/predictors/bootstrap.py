@@ -52,14 +52,14 @@ class Bootstrap:
         return cls(estimator, X, y, None if weights is None else np.asarray(weights), units)
 
     def refits(self, n: int, seed: int, n_jobs: int, progress: bool | None) -> list[Any]:
-        """The first runs here, so that a mistake shows at once. Quick ones all do."""
+        """The first refit runs in this process, so that errors show at once. Quick ones all do."""
         seeds = np.random.SeedSequence(seed).spawn(n)
         with progress_bar("Refitting", "models", progress, total=n) as bar:
             started, models = time.perf_counter(), [self.refit(seeds[0])]
             quick = (time.perf_counter() - started) * n < 2 * _START_SECONDS
             bar.update()
             run = Parallel(1 if quick and n_jobs == -1 else n_jobs, return_as="generator")
-            for model in run(delayed(self.refit)(own) for own in seeds[1:]):
+            for model in run(delayed(self.refit)(child) for child in seeds[1:]):
                 models.append(model)
                 bar.update()
         return models
@@ -77,7 +77,8 @@ class Bootstrap:
                 exclude=["floating", "datetime", "datetimetz"]
             )
             rows = _absent(frame, repeats, rng)
-            if len(rows) and len(refused := self._refused(model, rows)):
+            refused = self._refused(model, rows) if len(rows) else rows
+            if len(refused):
                 repeats[refused] = 1
                 model = self._fit(repeats, rng)
         return model

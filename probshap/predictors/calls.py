@@ -17,14 +17,14 @@ _LIBRARIES = (*BOOSTERS, "statsmodels", "sklearn", "sksurv", "lifelines", "torch
 
 
 @dataclass(frozen=True)
-class Term:
-    """An encoded column, or else one number for all rows."""
+class OffsetTerm:
+    """An exposure or an offset: an encoded column, or else one number for all rows."""
 
     column: int | None
     number: float = 0.0
 
     @classmethod
-    def read(cls, argument: str, given: Any, schema: Schema) -> "Term":
+    def read(cls, argument: str, given: Any, schema: Schema) -> "OffsetTerm":
         if not isinstance(given, Hashable):
             raise TypeError(
                 f"`{argument}` must name a column of `data`, not be a {type(given).__name__}. "
@@ -49,16 +49,16 @@ class Term:
 class Offset:
     """What is added to a model's margin: an offset, plus the log of an exposure."""
 
-    exposure: Term | None
-    offset: Term | None
+    exposure: OffsetTerm | None
+    offset: OffsetTerm | None
 
     @classmethod
     def read(cls, exposure: Any, offset: Any, schema: Schema) -> "Offset | None":
         if exposure is None and offset is None:
             return None
         return cls(
-            None if exposure is None else Term.read("exposure", exposure, schema),
-            None if offset is None else Term.read("offset", offset, schema),
+            None if exposure is None else OffsetTerm.read("exposure", exposure, schema),
+            None if offset is None else OffsetTerm.read("offset", offset, schema),
         )
 
     @property
@@ -72,7 +72,8 @@ class Offset:
         if self.exposure is None:
             return total
         exposure = self.exposure(schema, samples)
-        if not (valid := exposure >= 0).all():
+        valid = exposure >= 0
+        if not valid.all():
             raise ValueError(
                 f"`exposure` is {exposure[~valid][0]:.6g} in a row or a sample, but cannot be "
                 "negative or missing. If the data hold no such cell, use a family that keeps to "
@@ -127,8 +128,8 @@ class Times:
 
 
 @dataclass(frozen=True)
-class Request:
-    """What an adapter is told. `probe` holds typical rows (rows, columns), if there are any."""
+class CallRequest:
+    """The table's schema and the user's options. `probe` holds typical rows, if there are any."""
 
     schema: Schema
     probe: np.ndarray | None = None
@@ -153,7 +154,7 @@ class Call:
     classes
         A classifier's labels. `function` gives a probability for each, or for the second of two.
     margins
-        May give the scores that a link maps to the outputs.
+        A function for the scores that a link maps to the outputs, if the model may have them.
     estimator
         The fitted object whose trees or steps may give the same outputs, if there is one.
     labels, noun

@@ -5,14 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from probshap.predictors.calls import Call, Request
+from probshap.common.arithmetic import ceil_div
+from probshap.predictors.calls import Call, CallRequest
 
 _CHECKED_ROWS = 256
 
 
 def checked_rows(rows: np.ndarray) -> np.ndarray:
     """The explained rows on which a shortcut is compared with the model itself."""
-    return rows[:: -(-len(rows) // _CHECKED_ROWS)]
+    return rows[:: ceil_div(len(rows), _CHECKED_ROWS)]
 
 
 def mixtures(probe: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -37,12 +38,13 @@ def require_function_of_row(
     samples: np.ndarray,
     show: Callable[[np.ndarray, int], str],
 ) -> None:
-    """Refuse `values` (samples -> outputs by samples) if a sample does not fix its outputs."""
+    """Refuse `values` (samples -> outputs by samples) unless a sample determines its outputs."""
     first = values(samples)
 
     def compare(chosen: np.ndarray, fault: str, fix: str) -> None:
         again = values(samples[:, chosen])
-        if (wrong := np.argwhere(differ(first[:, chosen], again, first))).size:
+        wrong = np.argwhere(differ(first[:, chosen], again, first))
+        if wrong.size:
             output, place = wrong[0]
             raise ValueError(
                 f"The outputs of `model` {fault}: it gave {first[output, chosen[place]]:.6g} and "
@@ -65,23 +67,24 @@ def require_function_of_row(
         )
 
 
-def prefer(fast: Call, own: Call, request: Request) -> Call:
-    """`fast`, unless it fails or differs on rows for which the model's `own` call works."""
+def prefer(fast: Call, reference: Call, request: CallRequest) -> Call:
+    """`fast`, unless it fails or differs on rows for which the `reference` call works."""
     if request.probe is None:
-        return own
+        return reference
     mixed = mixtures(request.probe, 64, np.random.default_rng(0))
     for samples in (np.hstack([request.probe.T, mixed]), request.probe.T):
-        if (ours := _attempt(fast, request, samples)) is not None:
-            truth = _attempt(own, request, samples)
+        ours = _attempt(fast, request, samples)
+        if ours is not None:
+            truth = _attempt(reference, request, samples)
             if truth is None or (
                 ours.shape == truth.shape and not differ(ours, truth, truth).any()
             ):
                 return fast
             break
-    return own
+    return reference
 
 
-def _attempt(call: Call, request: Request, samples: np.ndarray) -> np.ndarray | None:
+def _attempt(call: Call, request: CallRequest, samples: np.ndarray) -> np.ndarray | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return np.asarray(call.run(request.schema, samples), dtype=np.float64)

@@ -16,7 +16,7 @@ SCALES = ("prediction", "probability", "log_odds", "log")
 
 @dataclass(frozen=True)
 class Outputs:
-    """The `picked` ones among a model's `labels`; `classes` says that they are a classifier's."""
+    """The explained outputs, as positions in a model's `labels`, which may be `classes`."""
 
     labels: tuple[Hashable, ...]
     picked: tuple[int, ...]
@@ -102,7 +102,7 @@ class Outputs:
 
 
 def from_margins(margins: np.ndarray, link: str) -> np.ndarray:
-    """A model's outputs. An unknown link counts as none, and is found out by comparison."""
+    """A model's outputs. An unknown link is taken as the identity; callers verify the result."""
     with np.errstate(over="ignore"):
         if link in ("sigmoid", "multiclass_ova"):
             return 1 / (1 + np.exp(-margins))

@@ -57,13 +57,16 @@ class Steps:
         if type(first).__name__ != "ColumnTransformer" or (first.sparse_output_ and steps[1:]):
             return whole
         with suppress(TypeError, ValueError):  # It passes on something other than numbers.
-            parted = replace(whole, parts=_parts(first, whole.inputs))
-            own = first.transform(whole.inputs.table(box.schema, samples))
-            numbers = own.shape[1] <= _WIDEST and not (
-                isinstance(own, pd.DataFrame) and len(own.select_dtypes("category").columns)
+            in_parts = replace(whole, parts=_parts(first, whole.inputs))
+            expected = first.transform(whole.inputs.table(box.schema, samples))
+            numbers = expected.shape[1] <= _WIDEST and not (
+                isinstance(expected, pd.DataFrame)
+                and len(expected.select_dtypes("category").columns)
             )
-            if numbers and np.array_equal(parted._first(box.schema, samples), _dense(own), True):
-                return parted
+            if numbers and np.array_equal(
+                in_parts._first(box.schema, samples), _dense(expected), True
+            ):
+                return in_parts
         return whole
 
     @property
@@ -98,17 +101,19 @@ class Steps:
 
 
 class Piped(BlackBox):
-    """A Pipeline that is not one of trees. Small tables, such as explained rows, go to it whole."""
+    """A Pipeline that does not end in trees. Small tables go through the whole Pipeline."""
 
     steps: Steps | None = None
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Self:
-        """It is taken apart at each call, which notices a refit."""
+        """The Pipeline is taken apart again at each call, in case it has been refitted."""
         piped = copy(super().for_rows(rows, schema))
         piped.steps, piped.path = None, self.call.path
-        if (found := take_apart(self.call.estimator)) and found[1]:
+        found = take_apart(self.call.estimator)
+        if found and found[1]:
             samples = np.vstack([checked_rows(rows), self.probe]).T
-            if (steps := Steps.of(*found, piped, samples)).parts and piped._agrees(steps, samples):
+            steps = Steps.of(*found, piped, samples)
+            if steps.parts and piped._agrees(steps, samples):
                 width = max(output.stop for output in steps.steps[0].output_indices_.values())
                 piped.steps, piped.batch = steps, min(self.batch, BATCH_CELLS // width)
                 piped.path = "the Pipeline in parts"
@@ -120,13 +125,13 @@ class Piped(BlackBox):
         return getattr(self.steps.last, function.__name__)(self.steps(self.schema, samples))
 
     def _agrees(self, steps: Steps, samples: np.ndarray) -> bool:
-        """The last step may mind the table's form: XGBoost takes what is unstored for missing."""
+        """Whether the parts give the Pipeline's outputs. To XGBoost, unstored cells are missing."""
         if steps.filled_in and "xgboost" in map(library_of, steps.last.get_params().values()):
             return False
         with suppress(AttributeError, KeyError, TypeError, ValueError):
             ours = getattr(steps.last, self.call.function.__name__)(steps(self.schema, samples))
-            own = np.asarray(self._returned(self.call.function, samples, 0))
-            return bool(np.abs(np.asarray(ours) - own).max() <= 1e-9 * np.abs(own).max())
+            expected = np.asarray(self._returned(self.call.function, samples, 0))
+            return bool(np.abs(np.asarray(ours) - expected).max() <= 1e-9 * np.abs(expected).max())
         return False
 
 
@@ -138,10 +143,11 @@ def _parts(step: Any, inputs: Inputs) -> tuple[tuple[Any, Inputs], ...]:
     place = {str(name): i for i, name in enumerate(inputs.names)}
     places, parts = pd.DataFrame([[place.get(str(n)) for n in fitted]], columns=fitted), []
     for name, transformer, chosen in step.transformers_:
-        if (output := step.output_indices_[name]).stop > output.start:
-            own = np.ravel(_safe_indexing(places, chosen, axis=1))
+        output = step.output_indices_[name]
+        if output.stop > output.start:
+            positions = np.ravel(_safe_indexing(places, chosen, axis=1))
             columns, names = (
-                tuple(each[i] for i in own) for each in (inputs.columns, inputs.names)
+                tuple(each[i] for i in positions) for each in (inputs.columns, inputs.names)
             )
             parts.append((transformer, replace(inputs, columns=columns, names=names, casts=())))
     return tuple(parts)
@@ -150,7 +156,7 @@ def _parts(step: Any, inputs: Inputs) -> tuple[tuple[Any, Inputs], ...]:
 def _distinct(
     samples: np.ndarray, columns: tuple[int, ...], schema: Schema
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Samples that differ in these columns, and which stands for each; or all, and None."""
+    """The distinct samples in these columns, and each sample's index among them (or None)."""
     if any(schema.columns[j].kind == "continuous" for j in columns):
         return samples, None
     cells = pd.DataFrame(samples[list(columns)].T, copy=False)

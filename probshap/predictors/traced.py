@@ -23,7 +23,7 @@ def is_jitted(function: Any) -> bool:
 class Jitted(BlackBox):
     """A JAX function of an array, whose columns come in the training table's order.
 
-    A category stands for itself if all of its column's are numbers, and else for its code.
+    A category appears as its value if all the column's levels are numbers, and else as its code.
     """
 
     def __init__(self, call: Call, *arguments: Any) -> None:
@@ -53,7 +53,7 @@ class Jitted(BlackBox):
         return function({name: xp.asarray(d)[draw] for name, d in self.posterior.items()}, table)
 
     def _array(self, samples: Any) -> Any:
-        """From NumPy to NumPy, which spares compiling each step, or from JAX to JAX."""
+        """The function's input. NumPy samples stay NumPy, which avoids compiling each step."""
         xp, columns = samples.__array_namespace__(), self.schema.columns
         cells = []
         for j in self.schema.table_order:

@@ -1,6 +1,6 @@
 """Choose how to call a user's model."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,8 +12,8 @@ from probshap.predictors.blackbox import BlackBox
 from probshap.predictors.calls import (
     BOOSTERS,
     Call,
+    CallRequest,
     Offset,
-    Request,
     Times,
     extends,
     function_name,
@@ -54,7 +54,7 @@ def wrap(
         raise TypeError(f"`label` must be text, such as 'log hazard', not {label!r}.")
     options = {"output": output, "scale": scale, "label": label, "times": times}
     again: Any = partial(wrap, exposure=exposure, offset=offset, **options)
-    request = Request(schema, probe, Offset.read(exposure, offset, schema), Times.read(times))
+    request = CallRequest(schema, probe, Offset.read(exposure, offset, schema), Times.read(times))
     model = PredictorDraws(model) if is_mcmc(model) else model
     if not isinstance(model, PredictorDraws):
         call = find_call(model, schema, probe, request.offset, request.times)
@@ -70,7 +70,9 @@ def wrap(
     return box
 
 
-def _posterior_call(model: PredictorDraws, request: Request, output: Any) -> tuple[Call, Any, Any]:
+def _posterior_call(
+    model: PredictorDraws, request: CallRequest, output: Hashable | None
+) -> tuple[Call, Any, Any]:
     assert model.posterior is not None
     assert request.probe is not None
     if library_of(model.function) == "bambi":
@@ -86,7 +88,11 @@ def _posterior_call(model: PredictorDraws, request: Request, output: Any) -> tup
 
 
 def _box(
-    call: Call, request: Request, output: Any, scale: str | None, posterior: Any = None
+    call: Call,
+    request: CallRequest,
+    output: Hashable | None,
+    scale: str | None,
+    posterior: Any = None,
 ) -> BlackBox:
     assert request.probe is not None
     arguments = call, request.schema, request.probe, output, scale, posterior
@@ -100,7 +106,7 @@ def _box(
     return (Jitted if is_jitted(call.function) else BlackBox)(*arguments)
 
 
-def _accelerated(box: BlackBox, rewrap: Any) -> Predictor:
+def _accelerated(box: BlackBox, rewrap: Callable[..., Predictor]) -> Predictor:
     if not _has_trees(final_estimator(box.call.estimator)):
         return box
     from probshap.predictors.trees.predictor import accelerate

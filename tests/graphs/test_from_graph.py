@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import combinations, permutations
 
 import networkx as nx
@@ -95,13 +96,32 @@ def test_unknown_directions_stand_for_the_markov_equivalence_class(seed):
     essential = nx.empty_graph(5, nx.DiGraph)
     essential.add_edges_from(frozenset.union(*equivalent))
     mixed = read(essential, undirected="unknown").alternatives()
-    assert {edges(graph) for _, graph in mixed} == equivalent
-    np.testing.assert_allclose([chance for chance, _ in mixed], 1 / len(equivalent))
+    found = {edges(graph) for _, graph in mixed}
+    assert found <= equivalent
+    assert len(found) == len(mixed) == min(len(equivalent), 24)
+    np.testing.assert_allclose([chance for chance, _ in mixed], 1 / len(mixed))
 
 
 def test_a_learnt_graph_that_no_dag_fits_takes_the_nearest():
     mixed = read(nx.cycle_graph("abcd"), undirected="unknown").alternatives()
     assert [len(colliders(nx.DiGraph(list(edges(g))))) for _, g in mixed] == [1] * 12
+
+
+def test_many_dags_are_sampled_with_each_components_orientations_equally_often():
+    shapes = [nx.path_graph(2)] * 10 + [nx.path_graph(3), nx.path_graph(4), nx.complete_graph(3)]
+    skeleton = nx.disjoint_union_all(shapes)
+    mixed = read(skeleton, undirected="unknown").alternatives()
+    assert [chance for chance, _ in mixed] == [1 / 24] * 24
+    dags = [edges(graph) for _, graph in mixed]
+    assert len(set(dags)) == 24
+    for nodes, count in zip(nx.connected_components(skeleton), [2] * 10 + [3, 4, 6], strict=True):
+        seen = Counter(frozenset(edge for edge in dag if edge[0] in nodes) for dag in dags)
+        assert list(seen.values()) == [24 // count] * count
+
+
+def test_a_component_with_too_many_orientations_is_refused():
+    with pytest.raises(ValueError, match="more than 1,024 ways"):
+        read(nx.complete_graph(7), undirected="unknown").alternatives()
 
 
 def test_a_flag_settles_a_component_of_unknown_directions():

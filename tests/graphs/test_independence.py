@@ -2,6 +2,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from pgmpy.ci_tests import GCM
 from scipy import special, stats
 from statsmodels.stats.multitest import multipletests
 
@@ -31,7 +32,7 @@ def test_curved_effects_are_not_taken_for_edges():
 
 
 @pytest.mark.parametrize("edge", [0, 1.5])
-def test_categories_and_blanks_are_tested_too(edge):
+def test_categories_and_missing_cells_are_tested_too(edge):
     rng = np.random.default_rng(0)
     a = rng.integers(3, size=1000)
     b = rng.random(1000) < special.expit(2 * (a == 1) - 1)
@@ -39,6 +40,16 @@ def test_categories_and_blanks_are_tested_too(edge):
     table = pd.DataFrame({"a": np.array(list("xyz"))[a], "b": b, "c": np.array(list("pqr"))[c]})
     table.loc[:20, "c"] = None
     assert FORK.check(table, alpha=0.001)["rejected"].item() == bool(edge)
+
+
+def test_p_values_are_those_of_pgmpys_generalised_covariance_measure():
+    table = curved(1).assign(d=np.random.default_rng(2).normal(size=400))
+    table.loc[:50, "d"] = np.nan
+    found = ps.ChainGraph.from_graph(nx.empty_graph(list(table))).check(table)
+    for claim in found.itertuples():
+        rows = table[[claim.feature, claim.other]].dropna()
+        expected = GCM(rows).run_test(claim.feature, claim.other, [])[1]
+        assert claim.p_value == pytest.approx(expected, rel=1e-6)
 
 
 def test_p_values_are_adjusted_by_holms_method():

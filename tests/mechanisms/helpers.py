@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.stats import qmc
 
 import probshap as ps
+from probshap.families.mechanisms import predictive
 from probshap.graphs import Players
 from probshap.programs import steps_of
 
@@ -31,7 +32,7 @@ def samples(features, column, rows, draws=64, size=256):
     u = qmc.Sobol(len(features.assembly.owners), rng=0).random(size).T
     u = np.repeat(u[:, None], draws, axis=1)
     j = features.schema.position[column]
-    return features.predictive(j, matrix, features.draws(draws, 0), u)
+    return predictive(features, j, matrix, features.draws(draws, 0), u)
 
 
 def assert_near(draws, truth, margin):

@@ -6,6 +6,7 @@ import pytest
 
 import probshap as ps
 from probshap.families import Step
+from probshap.families.mechanisms import predictive
 
 KINDS = {
     "normal": lambda rng, x: x + rng.normal(size=len(x)),
@@ -59,9 +60,27 @@ def test_samples_are_valid_under_any_intervention(seed):
     rows = np.column_stack([rng.choice(cells, 16) for cells in matrix.T])
     u = rng.random((64, 8, 16))
     for j in set(range(5)) - set(features.constants):
-        drawn, cells = features.predictive(j, rows, parameters, u).ravel(), matrix[:, j]
+        drawn, cells = predictive(features, j, rows, parameters, u).ravel(), matrix[:, j]
         assert not np.isinf(drawn).any()
         assert np.isnan(cells).any() or not np.isnan(drawn).any()
         if features.schema.columns[j].kind == "categorical":
             assert np.isin(drawn[~np.isnan(drawn)], cells).all()
         features.schema.columns[j].decode(drawn)
+
+
+@pytest.mark.parametrize("kind", ["causal", "conditional"])
+def test_a_table_of_constant_columns_is_explained(kind, tmp_path):
+    table = pd.DataFrame({"a": np.full(200, 2.0), "b": 3, "c": "x"})
+    features = ps.fit(table)
+    assert features.check()["ok"].all()
+    features.save(tmp_path / "model.nc")
+    pd.testing.assert_frame_equal(ps.load(tmp_path / "model.nc").sample(3), table.head(3))
+    graph = ps.ChainGraph([["a"], ["b", "c"]], confounding=False)
+    explainer = ps.Explainer(lambda X: X["a"] * X["b"], features, graph, kind=kind)
+    result = explainer(table.head(2).assign(a=[2.0, 4.0], b=[3, 5]))
+    np.testing.assert_allclose(result.values, [[0, 0, 0], [8, 6, 0]])
+
+
+def test_a_check_survives_a_fold_in_which_nothing_varies():
+    table = pd.DataFrame({"a": 1.0 * (np.arange(100) == 0), "b": 3})
+    assert ps.fit(table).check()["rows"].tolist() == [100, 100]

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from probshap.families.mechanisms import terms as tm
-from probshap.families.mechanisms.design import Design
+from probshap.families.mechanisms.design import DesignMatrix
 from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Binary, Ordinal
 from probshap.families.mechanisms.shrinkage import TermPrior, invert, sweep
@@ -21,7 +21,7 @@ def test_a_partly_sparse_design_gives_the_products_of_the_dense_matrix():
     )
     age = Input(3, 2, rng.normal(size=300)).bases
     terms = [(town,), (age["linear"],), (job, age["curve"]), (age["curve"],), (town, job), (job,)]
-    design = Design.of(terms[:3], rows, 150).joined(Design.of(terms[3:], rows, 150))
+    design = DesignMatrix.of(terms[:3], rows, 150).joined(DesignMatrix.of(terms[3:], rows, 150))
     kept = np.repeat([False, True, True, True, False, True], list(map(tm.width, terms)))
     whole, weights = tm.design(terms, rows, 150), rng.random((4, 150))
     for fast, matrix in ((design, whole), (design.take(kept), whole[kept])):

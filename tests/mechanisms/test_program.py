@@ -13,7 +13,7 @@ from scipy import stats
 from scipy.special import expit
 
 import probshap as ps
-from probshap.families.mechanisms.views import term_name
+from probshap.families.mechanisms.summaries import term_name
 from tests.mechanisms.helpers import last
 
 pytestmark = pytest.mark.long

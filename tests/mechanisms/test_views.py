@@ -19,11 +19,13 @@ def towns(rows=600):
     return table.assign(flag=table["b"] + rng.logistic(size=rows) > 1)
 
 
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
 def test_the_summary_names_the_terms_that_made_the_data():
     terms = along(towns(), GRAPH).summary().loc[("b", "mean")]
     strongest = terms["chi_squared"].nlargest(2).index
     assert set(strongest) == {"curve(a)", "levels(town)"}
     assert terms.loc["curve(a)", "inclusion"] == 0.6
+    assert terms.index[0] == "intercept"
 
 
 @pytest.mark.long

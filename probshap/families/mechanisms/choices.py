@@ -19,17 +19,18 @@ type Split = Callable[[np.ndarray], list[np.ndarray]]
 """Divides some classes into ordered parts, or returns them whole."""
 
 type Rules = dict[tuple[Input, Input], np.ndarray]
-"""For the earlier choices and one input, a fixed table of their cells that rules outcomes out."""
+"""Structural zeros: for the earlier choices and one input, a table of fixed, extreme log-odds."""
 
 CHOICES = 0
 """The register that holds the choices so far."""
 
+# Log-odds at which an outcome is certain.
 _CERTAIN = 40.0
 # A logistic regression's coefficients are about this many times a probit regression's.
 _LOGIT_RATIO = 1.7
-# An outcome is ruled out if chance would hide it with less than this log probability...
+# An outcome is ruled out where its absence by chance has a log probability below this.
 _IMPLAUSIBLE = -10.0
-# ...and in this many rows, unless the input is a missing cell or settles nearly every row.
+# That also takes this many rows, unless the input is missing or determines nearly every row.
 _MANY_ROWS = 150
 _MOST_RULES = 4
 _MOST_CELLS = 20_000
@@ -56,7 +57,7 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """A fitted stage."""
+    """A fitted stage. `score` estimates its log score on held-out rows."""
 
     stage: Stage
     posterior: Posterior
@@ -68,10 +69,13 @@ class Choice:
 def grow(
     classes: np.ndarray, states: list[np.ndarray], split: Split
 ) -> tuple[list[Stage], list[np.ndarray]]:
-    """The stages that `split` makes of these sets of classes, and the sets that it ends with."""
+    """Split sets of classes repeatedly, and return the stages and the final sets."""
     stages = []
-    while max(map(len, divided := list(map(split, states)))) > 1:
+    while True:
+        divided = list(map(split, states))
         counts = np.array(list(map(len, divided)))
+        if counts.max() == 1:
+            return stages, states
         after = [part for parts in divided for part in parts]
         first = np.cumsum(counts) - counts
         following = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
@@ -79,7 +83,6 @@ def grow(
         outcome = np.where(counts[now] > 1, later - first[now], -1)
         stages.append(Stage(choices_input(now, outcome >= 0, len(states)), following, outcome))
         states = after
-    return stages, states
 
 
 def state_of(classes: np.ndarray, states: Sequence[np.ndarray]) -> np.ndarray:
@@ -90,12 +93,16 @@ def state_of(classes: np.ndarray, states: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def choices_input(state: np.ndarray, used: np.ndarray, states: int) -> Input:
-    """Rows that the regression does not use must not bring in levels of their own."""
+    """The earlier choices as a categorical input, whose levels are those of the `used` rows."""
     return Input(CHOICES, -1, np.where(used, state, state[used][0]).astype(float), states)
 
 
 def halves(members: np.ndarray) -> list[np.ndarray]:
     return np.array_split(members, min(len(members), 2))
+
+
+def singletons(members: np.ndarray) -> list[np.ndarray]:
+    return list(members[:, None])
 
 
 def by_similarity(classes: np.ndarray, inputs: Sequence[Input]) -> Split:
@@ -126,7 +133,7 @@ def by_similarity(classes: np.ndarray, inputs: Sequence[Input]) -> Split:
 def fit_choice(
     stage: Stage, inputs: Sequence[Input], sample: Sample, start: Start | None
 ) -> tuple[Choice, Regression | None]:
-    """The fitted stage, and its regression unless rules settle every row."""
+    """The fitted stage, and its regression unless rules determine every row."""
     used = stage.outcome >= 0
     rules: Rules = {}
     binary = stage.following.shape[1] == 2
@@ -152,36 +159,43 @@ def fit_choice(
 def _find_rules(
     stage: Stage, inputs: Sequence[Input], used: np.ndarray
 ) -> tuple[np.ndarray, Rules]:
-    """Values of an input at which one outcome never occurs, and the rows that they leave open."""
+    """Values of an input at which one outcome never occurs, and the rows left to the regression."""
     rules: Rules = {}
-    candidates = [own for own in inputs if len(own.mass_entries)]
-    candidates = [own for own in candidates if own.size * stage.earlier.size <= _MOST_CELLS]
+    candidates = [regressor for regressor in inputs if len(regressor.mass_entries)]
+    candidates = [
+        regressor for regressor in candidates if regressor.size * stage.earlier.size <= _MOST_CELLS
+    ]
     while candidates and used.any() and len(rules) < _MOST_RULES:
-        found = [(*_rule(stage, own, used), own) for own in candidates]
-        evidence, table, own = max(found, key=lambda each: each[0])
+        found = [(*_rule(stage, regressor, used), regressor) for regressor in candidates]
+        evidence, table, regressor = max(found, key=lambda each: each[0])
         if not evidence:
             break
         # The rule with more evidence prevails where two conflict.
-        rules[stage.earlier, own] = table.ravel() * 2 ** (_MOST_RULES - len(rules))
-        used = used & (table[stage.earlier.entry, own.entry] == 0)
-        candidates.remove(own)
+        rules[stage.earlier, regressor] = table.ravel() * 2 ** (_MOST_RULES - len(rules))
+        used = used & (table[stage.earlier.entry, regressor.entry] == 0)
+        candidates.remove(regressor)
     return used, rules
 
 
-def _rule(stage: Stage, own: Input, used: np.ndarray) -> tuple[float, np.ndarray]:
-    shape = (stage.earlier.size, own.size, 2)
+def _rule(stage: Stage, regressor: Input, used: np.ndarray) -> tuple[float, np.ndarray]:
+    """The evidence for structural zeros in one input, and their table of log-odds."""
+    shape = (stage.earlier.size, regressor.size, 2)
     cell = np.ravel_multi_index(
-        (stage.earlier.entry[used], own.entry[used], stage.outcome[used]), shape
+        (stage.earlier.entry[used], regressor.entry[used], stage.outcome[used]), shape
     )
     counts = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
     rows, by_state = counts.sum(axis=2), counts.sum(axis=1, keepdims=True)
     rate = np.maximum(by_state, 0.5) / np.maximum(by_state.sum(axis=2, keepdims=True), 1)
-    pure = (counts.min(axis=2) == 0) & (rows > 0) & np.isin(np.arange(own.size), own.mass_entries)
+    pure = (
+        (counts.min(axis=2) == 0)
+        & (rows > 0)
+        & np.isin(np.arange(regressor.size), regressor.mass_entries)
+    )
     chance = np.where(pure, (counts * np.log(rate)).sum(axis=2), 0)
     repeated = rows >= 3
     if rows[pure & repeated].sum() >= 0.9 * rows.sum() and (pure | (rows == 0)).all():
         ruled = pure & (chance.sum() < 3 * _IMPLAUSIBLE)
     else:
-        missing = np.arange(own.size) == own.missing_entry
+        missing = np.arange(regressor.size) == regressor.missing_entry
         ruled = (chance < _IMPLAUSIBLE) & (missing | (rows >= _MANY_ROWS))
     return -float(chance[ruled].sum()), ruled * _CERTAIN * np.sign(counts[..., 1] - counts[..., 0])

@@ -14,7 +14,7 @@ from probshap.families.mechanisms import terms as tm
 from probshap.families.mechanisms.choices import Choice, Stage
 from probshap.families.mechanisms.inputs import Input, point_masses
 from probshap.families.mechanisms.likelihoods import Ordinal
-from probshap.families.mechanisms.numeric import Numeric, fit_numeric
+from probshap.families.mechanisms.numeric import DERIVED, Numeric, fit_numeric
 from probshap.families.mechanisms.posterior import Posterior, Sample
 from probshap.families.mechanisms.transforms import Support
 from probshap.tables import Column
@@ -23,7 +23,7 @@ MOST_OUTCOMES = 32
 """An ordinal regression has at most this many outcomes."""
 
 DRAWN = np.inf
-"""Among the values of a mechanism's final states, it marks those that go on to draw a number."""
+"""The value of a final state in which a continuous number is drawn next."""
 
 # A richer form is tried if inputs predict the residuals' ranks with this log Bayes factor.
 _MISFIT = 6.0
@@ -57,10 +57,10 @@ class Mechanism:
     Attributes
     ----------
     innovation
-        For the training rows, an estimate of the normal number behind the last choice or the drawn
-        number, scaled so that its covariances with other columns are that number's own.
+        For each training row, an estimate of the standard normal noise behind the last choice or
+        the drawn number. It is scaled to have that noise's covariances with other columns.
     starts
-        For each form and part, what a fit on similar inputs can begin with.
+        Warm starts for a fit on similar inputs, by stage of choices or by name of form.
     """
 
     column: int
@@ -69,10 +69,11 @@ class Mechanism:
     choices: list[Choice]
     numeric: Numeric | None
     innovation: np.ndarray | None = None
-    starts: dict[Any, Any] = field(default_factory=dict)
+    starts: dict[Stage | str, Any] = field(default_factory=dict)
 
     @property
     def score(self) -> float:
+        """An estimate of the log score on held-out rows."""
         return sum(part.score for part in (*self.choices, self.numeric) if part is not None)
 
     @property
@@ -84,10 +85,10 @@ class Mechanism:
 
     @cached_property
     def registers(self) -> set[int]:
-        """The inputs that its terms read."""
+        """The sampler's registers of the inputs that its terms read."""
         terms = [term for posterior in self.parts.values() for term in posterior.priors]
-        ruling = (own for choice in self.choices for pair in choice.rules for own in pair)
-        return {own.register for own in (*(b.input for term in terms for b in term), *ruling)}
+        ruling = (each for choice in self.choices for pair in choice.rules for each in pair)
+        return {each.register for each in (*(b.input for term in terms for b in term), *ruling)}
 
     @cached_property
     def strengths(self) -> dict[int, float]:
@@ -98,13 +99,13 @@ class Mechanism:
                 for basis in term:
                     found[basis.input.column] += max(prior.chi_squared - 2 * prior.dof, 0)
         for choice in self.choices:
-            for _, own in choice.rules:
-                found[own.column] += len(self.form.state) / 4
+            for _, regressor in choice.rules:
+                found[regressor.column] += len(self.form.state) / 4
         return {j: found[j] for j in sorted(found, key=lambda j: -found[j]) if j >= 0}
 
 
 class ColumnModel:
-    """The forms that suit one column. `related` inputs decide which of its levels are alike."""
+    """Fits one column's mechanisms. The `related` inputs decide which of its levels are alike."""
 
     def __init__(
         self, j: int, column: Column, cells: np.ndarray, sample: Sample, related: Sequence[Input]
@@ -128,7 +129,7 @@ class ColumnModel:
         if not self.column.has_levels and self._is_linear_in(inputs):
             return self._fit("derived", inputs, starts)[0]
         simple, rows, ranks = self._fit("ordinal" if self.ordinal else "numeric", inputs, starts)
-        exact = simple.numeric is not None and simple.numeric.unexplained < 1e-3
+        exact = simple.numeric is not None and simple.numeric.unexplained < DERIVED
         if exact or len(ranks) < 100 or not self._misfits(inputs, rows, ranks):
             return simple
         richer = self._fit("nested" if self.ordinal else "segments", inputs, starts, simple)[0]
@@ -140,15 +141,21 @@ class ColumnModel:
         return self._fit("declared", inputs, {})[0]
 
     def _fit(
-        self, name: str, inputs: Sequence[Input], starts: dict[Any, Any], like: Any = None
+        self,
+        name: str,
+        inputs: Sequence[Input],
+        starts: dict[Stage | str, Any],
+        simpler: "Mechanism | None" = None,
     ) -> tuple[Mechanism, np.ndarray, np.ndarray]:
-        """The mechanism, the rows of its last part, and their ranks in its predictions."""
+        """The mechanism, the rows of its last part, and their probability integral transforms."""
         if name not in self._forms:
             self._forms[name] = self._form(name)
         form, choices, last = self._forms[name], [], None
         for stage in form.stages:
             # Forms of one column share the stage for missing cells.
-            found = next((c for c in like.choices if c.stage is stage), None) if like else None
+            found = (
+                next((c for c in simpler.choices if c.stage is stage), None) if simpler else None
+            )
             if found is None:
                 found, last = ch.fit_choice(stage, inputs, self.sample, starts.get(stage))
                 starts[stage] = last and last.as_start()
@@ -159,10 +166,10 @@ class ColumnModel:
             rows, cells = np.flatnonzero(form.drawn), self.cells[form.drawn]
             masses = form.values[np.isfinite(form.values)]
             support = Support.of(cells, masses, self.limits)
-            own = [*inputs, form.chosen] if form.chosen.bases else inputs
+            regressors = [*inputs, form.chosen] if form.chosen.bases else inputs
             sample = self.sample.where(form.drawn)
             mechanism.numeric, starts[name], ranks = fit_numeric(
-                cells, support, self.limits, own, sample, starts.get(name)
+                cells, support, self.limits, regressors, sample, starts.get(name)
             )
             scores = special.ndtri(ranks) if name != "segments" else None
         elif last is not None and (name == "ordinal" or len(self.values) == 2):
@@ -179,6 +186,7 @@ class ColumnModel:
         return mechanism, rows, ranks
 
     def _misfits(self, inputs: Sequence[Input], rows: np.ndarray, ranks: np.ndarray) -> bool:
+        """Whether inputs predict the first four cosines of the ranks, as in Neyman's test."""
         weights = self.sample.weights[rows]
         waves = (np.sqrt(2) * np.cos(k * np.pi * ranks) * weights for k in range(1, 5))
         found = sum(max(tm.strongest_evidence(inputs, rows, w, weights), default=0) for w in waves)
@@ -189,7 +197,8 @@ class ColumnModel:
         rows = np.flatnonzero(self.known)
         rows = rows[:: len(rows) // 1000 + 1]
         names = ("linear", "levels")
-        lines = [(b,) for i in inputs for n in names if (b := i.bases.get(n)) and b.width == 1]
+        bases = (i.bases[name] for i in inputs for name in names if name in i.bases)
+        lines = [(basis,) for basis in bases if basis.width == 1]
         if not lines or len(rows) < 2 * len(lines) + 8 or not np.ptp(self.cells[rows]):
             return False
         design = np.c_[tm.design(lines, rows, len(rows)).T, np.ones(len(rows))]
@@ -205,7 +214,7 @@ class ColumnModel:
         values, classes = self._classes(name)
         split: ch.Split = ch.halves
         if name == "ordinal":
-            split = lambda members: list(members[:, None])  # noqa: E731
+            split = ch.singletons
         elif name == "nominal" and len(values) > 2:
             split = ch.by_similarity(classes, self.related)
         states, first = [np.arange(len(values))], []
@@ -252,7 +261,7 @@ def _segment_edges(cells: np.ndarray) -> np.ndarray:
 
 
 def _expected_scores(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The mean of a normal number between two of its quantiles, divided by that mean's variance."""
+    """The mean of a standard normal between two quantiles, over the variance of such means."""
     low, high = np.clip(low, 0, 1 - 1e-9), np.clip(np.maximum(high, low + 1e-9), 1e-9, 1)
     lower, upper = (np.exp(-np.square(special.ndtri(p)) / 2) for p in (low, high))
     scores = (lower - upper) / np.sqrt(2 * np.pi) / (high - low)

@@ -1,11 +1,10 @@
-"""The linear correction for set members that an absent member has no mechanism of its own for.
+"""Condition a member linearly on the set members that none of its mechanisms takes as inputs.
 
-The normal number behind a member's sample is taken to be jointly normal with the other columns'
-scores. Given the set ones, its mean shifts and its variance falls. For Gaussian data this is exact.
+The standard normal noise of the member is taken to be jointly normal with the other columns' normal
+scores. Conditioning shifts its mean and lowers its variance. For Gaussian data this is exact.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +31,7 @@ class ScoreCovariances:
 
     @classmethod
     def of(cls, fitter: Fitter, component: FittedComponent) -> "ScoreCovariances | None":
-        """None if the members' own mechanisms cover all that matters."""
+        """None if every member's variants already condition on all of its informants."""
         if all(member.informants == member.watched for member in component.members):
             return None
         columns = [*component.step.parents, *(member.column for member in component.members)]
@@ -44,16 +43,18 @@ class ScoreCovariances:
         return member.informants != member.watched and mechanism.innovation is not None
 
     def draws(self, member: Member, mechanism: Mechanism, randomness: Randomness) -> np.ndarray:
-        """Each score's covariance with the mechanism's normal number, given its inputs."""
-        used = np.isin(self.columns, [own.column for own in mechanism.inputs])
-        told = np.isin(self.columns, member.informants) & ~used
-        slopes = np.linalg.solve(self.matrix[np.ix_(used, used)], self.matrix[np.ix_(used, told)])
-        residuals = self.scores[told] - slopes.T @ self.scores[used]
+        """Each score's covariance with the mechanism's noise, given its inputs."""
+        used = np.isin(self.columns, [regressor.column for regressor in mechanism.inputs])
+        informing = np.isin(self.columns, member.informants) & ~used
+        slopes = np.linalg.solve(
+            self.matrix[np.ix_(used, used)], self.matrix[np.ix_(used, informing)]
+        )
+        residuals = self.scores[informing] - slopes.T @ self.scores[used]
         sample = self.sample
         sums = (sample.members * (sample.weights * mechanism.innovation)).tocsr() @ residuals.T
         weights = np.vstack([np.ones(sample.groups), randomness.weights])
         covariances = np.zeros((len(weights), len(self.columns)))
-        covariances[:, told] = (
+        covariances[:, informing] = (
             weights @ sums / (weights @ (sample.members @ sample.weights))[:, None]
         )
         return covariances
@@ -61,8 +62,8 @@ class ScoreCovariances:
 
 def regression(
     correction: Correction, present: jax.Array, covariances: jax.Array
-) -> tuple[Any, Any]:
-    """For one slot, each member's slopes (members, columns) and the sd that they leave.
+) -> tuple[jax.Array, jax.Array]:
+    """For one slot, each member's slopes (members, columns) and its residual sd.
 
     With the set members first, every member's known columns are a leading block of one Cholesky
     factor. `covariances` is members by columns.

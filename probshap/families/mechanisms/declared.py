@@ -33,7 +33,8 @@ class Category:
         self.column, self.codes = column, jnp.nan_to_num(cells, nan=-1).astype(int)
 
     def isin(self, labels: Iterable[Hashable]) -> jax.Array:
-        for label in (labels := list(labels)):
+        labels = list(labels)
+        for label in labels:
             require_choice(f"x[{self.column.name!r}]", label, self.column.levels)
         return jnp.isin(self.codes, jnp.array([self.column.levels.index(v) for v in labels]))
 
@@ -45,21 +46,25 @@ class Category:
 
 
 class _Parents(Mapping[Any, Any]):
-    """The values that a function may read. It lists the parents, and notes what was read."""
+    """The values that a function may read. It lists the parents, and records what is read."""
 
-    def __init__(self, schema: Schema, j: int, cells: Mapping[int, Any], parents: Any) -> None:
+    def __init__(
+        self, schema: Schema, j: int, cells: Mapping[int, Any], parents: tuple[int, ...]
+    ) -> None:
         self.schema, self.j, self.cells, self.parents = schema, j, cells, parents
         self.read: set[int] = set()
 
     def __getitem__(self, name: Any) -> Any:
-        schema, own = self.schema, self.schema.names[self.j]
+        schema, child = self.schema, self.schema.names[self.j]
         if name not in schema.position:
             hint = suggestion(name, schema.names)
-            raise ValueError(f"The mechanism of {own!r} reads {name!r}, which is no column. {hint}")
+            raise ValueError(
+                f"The mechanism of {child!r} reads {name!r}, which is no column. {hint}"
+            )
         if (k := schema.position[name]) not in self.cells:
             raise ValueError(
-                f"The mechanism of {own!r} reads {name!r}, which the graph does not put before "
-                f"it. Make {name!r} a parent of {own!r}, or a member of its component."
+                f"The mechanism of {child!r} reads {name!r}, which the graph does not put before "
+                f"it. Make {name!r} a parent of {child!r}, or a member of its component."
             )
         self.read.add(k)
         column, cells = schema.columns[k], jnp.asarray(self.cells[k])
@@ -76,7 +81,7 @@ class _Parents(Mapping[Any, Any]):
 
 @dataclass(frozen=True)
 class Formula:
-    """A stated mechanism apart from its posterior. Equal ones share a compiled sampler."""
+    """A stated mechanism without its posterior. Equal ones share a compiled sampler."""
 
     function: Function
     schema: Schema
@@ -93,8 +98,9 @@ class Formula:
         """Each site's values, from the last axis."""
         named, start = {}, 0
         for name, shape in self.shapes:
-            own = parameters[..., start : (start := start + int(np.prod(shape)))]
-            named[name] = own.reshape((*own.shape[:-1], *shape))
+            stop = start + int(np.prod(shape))
+            named[name] = parameters[..., start:stop].reshape((*parameters.shape[:-1], *shape))
+            start = stop
         return named
 
     def log_prob(self, parameters: jax.Array, cells: Any, value: jax.Array) -> jax.Array:
@@ -137,11 +143,9 @@ class Formula:
     def decode(self, cells: Any) -> Any:
         column = self.schema.columns[self.column]
         numbers = column.level_numbers
-        return (
-            cells
-            if numbers is None
-            else jnp.append(numbers, jnp.nan)[Category(column, cells).codes]
-        )
+        if numbers is None:
+            return cells
+        return jnp.append(numbers, jnp.nan)[Category(column, cells).codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +180,7 @@ class Declaration:
 
     @property
     def cautions(self) -> list[str]:
-        return [caution for own in self._fitted.values() for caution in own.cautions]
+        return [caution for declared in self._fitted.values() for caution in declared.cautions]
 
     def along(self, step: Step) -> Declared:
         schema, matrix, j = self.training.schema, self.training.matrix, self.column
@@ -187,7 +191,8 @@ class Declaration:
         with float64(), numpyro.validation_enabled(False), handlers.block():
             with handlers.seed(rng_seed=0), handlers.trace() as trace:
                 result = self.function(cells)
-            if (reads := tuple(sorted(cells.read))) not in self._fitted:
+            reads = tuple(sorted(cells.read))
+            if reads not in self._fitted:
                 sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
                 shapes = tuple((name, jnp.shape(sites[name]["value"])) for name in sorted(sites))
                 listed = tuple(k for k in parents if k in reads)
@@ -210,7 +215,7 @@ class Declaration:
             if formula.shapes:
                 raise ValueError(
                     f"The mechanism of {name!r} has the parameters {listing(dict(formula.shapes))} "
-                    "but returns a value, so data cannot tell of them. Return a distribution."
+                    "but returns a value, so data cannot estimate them. Return a distribution."
                 )
             return Declared(formula, False, {}, self._compare(formula, result))
         if not formula.shapes:

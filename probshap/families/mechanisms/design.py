@@ -15,7 +15,7 @@ _LEAST_SPARSITY = 6
 
 
 @dataclass(frozen=True)
-class Design:
+class DesignMatrix:
     """The values of basis functions at the training rows.
 
     Attributes
@@ -35,7 +35,7 @@ class Design:
     is_sparse: np.ndarray
 
     @classmethod
-    def of(cls, terms: Sequence[Term], rows: Rows, count: int) -> "Design":
+    def of(cls, terms: Sequence[Term], rows: Rows, count: int) -> "DesignMatrix":
         places, values, start = [np.zeros((count, 0), np.uint32)], [np.zeros((count, 0))], 0
         for term in filter(_is_sparse, terms):
             term_places, term_values = _sparse_entries(term, rows, count)
@@ -52,7 +52,7 @@ class Design:
     def __len__(self) -> int:
         return len(self.is_sparse)
 
-    def joined(self, other: "Design") -> "Design":
+    def joined(self, other: "DesignMatrix") -> "DesignMatrix":
         if not len(self):
             return other
         places, values = self.places, self.values
@@ -60,9 +60,9 @@ class Design:
             places = np.hstack([places, other.places + self._sparse_width])
             values = np.hstack([values, other.values])
         dense = np.vstack([self.dense, other.dense]) if len(other.dense) else self.dense
-        return Design(dense, places, values, np.r_[self.is_sparse, other.is_sparse])
+        return DesignMatrix(dense, places, values, np.r_[self.is_sparse, other.is_sparse])
 
-    def take(self, kept: np.ndarray) -> "Design":
+    def take(self, kept: np.ndarray) -> "DesignMatrix":
         """The design of the functions in the mask `kept`, which must hold whole terms."""
         places, values, kept_sparse = self.places, self.values, kept[self.is_sparse]
         if not kept_sparse.all():
@@ -70,7 +70,7 @@ class Design:
             dropped_before = np.cumsum(~kept_sparse)[places[0, entries]].astype(np.uint32)
             places = places.compress(entries, axis=1) - dropped_before
             values = values.compress(entries, axis=1)
-        return Design(self.dense[kept[~self.is_sparse]], places, values, self.is_sparse[kept])
+        return DesignMatrix(self.dense[kept[~self.is_sparse]], places, values, self.is_sparse[kept])
 
     def combine(self, coefficients: np.ndarray) -> np.ndarray:
         """The linear predictor of each row."""
@@ -80,7 +80,7 @@ class Design:
         return total
 
     def sums(self, weights: np.ndarray | sparse.csr_array) -> np.ndarray:
-        """Each function's weighted sum over the rows, which lie along the last axis of `weights`."""
+        """Each function's weighted sum over the rows, which are the last axis of `weights`."""
         dense_sums = weights @ self.dense.T
         if not self._sparse_width:
             return dense_sums

@@ -24,7 +24,7 @@ from probshap.families.base import (
     require_rows,
     varying_columns,
 )
-from probshap.families.mechanisms import sampler, views
+from probshap.families.mechanisms import sampler, summaries
 from probshap.families.mechanisms.assembly import Assembly
 from probshap.families.mechanisms.declared import Function, read_mechanisms
 from probshap.families.mechanisms.fitting import FittedComponent, Fitter, Member
@@ -58,13 +58,33 @@ class AutoFamily:
     def fit(self, training: Training, seed: int) -> FeatureModel:
         features = Mechanisms(training, self.mechanisms, seed)
         warn_of(training.cautions)
-        return features
+        return features if varying_columns(training) else _Constants(training)
+
+
+class _Constants(FeatureModel):
+    """The model of a table in which no column varies, so that nothing is ever drawn."""
+
+    name = "constants"
+    inference = None
+
+    def __init__(self, training: Training) -> None:
+        self.schema, self.training = training.schema, training
+
+    def draws(self, count: int, seed: int) -> Params:
+        return np.zeros((count, 1))
+
+    def plug_in(self) -> Params:
+        return np.zeros(1)
+
+    def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
+        return query.values
 
 
 class Mechanisms(FeatureModel):
-    """Mechanisms for the components in `steps`. Until `along` says otherwise, all columns interact.
+    """The default family's model: a mechanism for each column, along the components of a graph.
 
-    A component is fitted when it is first needed, and is then kept for every graph that has it.
+    Without a graph, all columns form one interacting component. A component is fitted when it is
+    first needed, and is then cached for every graph that has it.
     """
 
     name = "mechanisms"
@@ -81,7 +101,8 @@ class Mechanisms(FeatureModel):
         self.steps: tuple[Step, ...] = (Step(tuple(varying_columns(training))),)
 
     def along(self, steps: Sequence[Step]) -> "Mechanisms":
-        if (steps := tuple(step for step in steps if step.columns)) == self.steps:
+        steps = tuple(step for step in steps if step.columns)
+        if steps == self.steps:
             return self
         other = copy(self)
         other.steps = steps
@@ -112,8 +133,8 @@ class Mechanisms(FeatureModel):
         return len(self._uniforms(step))
 
     def draw(self, params: Params, query: Query, stream: Stream) -> jax.Array:
-        assembly, own, span = self.assembly, self._uniforms(query.step), self._span(query.step)
-        u = jnp.full(len(assembly.owners), 0.5).at[own].set(stream.u)
+        assembly, uniforms, span = self.assembly, self._uniforms(query.step), self._span(query.step)
+        u = jnp.full(len(assembly.owners), 0.5).at[uniforms].set(stream.u)
         parameters, first = jnp.asarray(params, jnp.float32)[None], jnp.zeros(1, jnp.int32)
         slots = sampler.prepare(
             assembly.layout, parameters, first, query.given[None], u[:, None, None]
@@ -135,50 +156,33 @@ class Mechanisms(FeatureModel):
         return np.flatnonzero(np.isin(self.assembly.owners, drawn))
 
     def typical_rows(self, count: int, seed: int = 0) -> np.ndarray:
-        """Rows from the joint distribution, with none of the graph's independences imposed."""
         row = np.array([self.constants.get(j, 0.0) for j in range(len(self.schema))])
-        if not (varying := tuple(varying_columns(self.training))):
-            return np.tile(row, (count, 1))
-        assembly = self.along([Step(varying, confounded=True)]).assembly
+        # One component of all columns imposes none of the graph's independences.
+        assembly = self.along(
+            [Step(tuple(varying_columns(self.training)), confounded=True)]
+        ).assembly
         u = np.random.default_rng(seed).random((len(assembly.owners), 1, count))
         drawn = _sample(assembly, assembly.parameters(0, 0), row[None], [], u, assembly.spans[0])
         return drawn[:, 0, 0].T
 
-    def given(self, j: int) -> list[int]:
-        """The columns that column `j` is predicted from."""
-        component, member = self.member(j)
-        later = component.step.columns if component.step.interacts else ()
-        return sorted({*(own.column for own in member.variants[0].inputs), *later} - {j})
-
     def member(self, j: int) -> tuple[FittedComponent, Member]:
         return next((c, m) for c in self.components for m in c.members if m.column == j)
 
-    def predictive(
-        self, j: int, rows: np.ndarray, parameters: np.ndarray, u: np.ndarray, later: bool = True
-    ) -> np.ndarray:
-        """Samples of column `j` given the other cells of encoded rows: (rows, draws, samples).
-
-        `u` is (uniforms of all columns, draws, samples). Later members of an interacting component
-        are given only if `later`.
-        """
-        turn = self.assembly.layout.members.column.tolist().index(j)
-        present = [k for k in range(len(self.schema)) if k != j and later]
-        drawn = _sample(self.assembly, parameters, rows, present, u, range(turn, turn + 1))
-        return drawn[j].swapaxes(0, 1)
-
     def summary(self) -> pd.DataFrame:
-        """A row for each term of each mechanism: its prior, and what the data made of it.
+        """A row for each term of each mechanism: its prior, and a summary of its posterior.
 
-        The index is the column, the part of its mechanism and the term.
+        The index is the column, the part of its mechanism and the term. The parts "choice 1",
+        "choice 2" and so on decide first whether the cell is missing, and then among its levels or
+        point masses. "mean" and "spread" describe a continuous value.
 
         - `form`: the kind of mechanism, with the scale of a numeric one.
         - `coefficients`: how many the term has.
         - `inclusion`: the prior probability that they are not all zero.
-        - `prior_sd`: the sd of the normal prior that stands in for that spike and slab.
+        - `prior_sd`: the sd of the normal prior that approximates that spike and slab.
         - `dof`: the term's effective degrees of freedom.
-        - `chi_squared`: how strongly the data call for it.
+        - `chi_squared`: its chi-squared statistic, after shrinkage.
         """
-        return views.summary(self)
+        return summaries.summary(self)
 
     def model(self, column: Hashable, part: str | None = None) -> Callable[[], None]:
         """One regression as a numpyro model of the training rows, with a site for each term.
@@ -186,11 +190,13 @@ class Mechanisms(FeatureModel):
         `part` is named as in `summary`, and is by default the mean or else the last choice. The
         priors are the normal ones of `summary`, and the mechanism's other parts are held fixed.
         """
-        return views.numpyro_model(self, column, part)
+        return summaries.numpyro_model(self, column, part)
 
     def to_arviz(self, draws: int = 400, *, seed: int = 0) -> "xarray.DataTree":
         """Posterior draws of every term's coefficients, named "column: part: term"."""
-        return views.to_arviz(self, require_count("draws", draws), require_count("seed", seed, 0))
+        return summaries.to_arviz(
+            self, require_count("draws", draws), require_count("seed", seed, 0)
+        )
 
     def plot(self, columns: Hashable | Sequence[Hashable] | None = None) -> "Figure":
         """Each mechanism against the parents that matter most, with 95% bands and the data.
@@ -202,8 +208,27 @@ class Mechanisms(FeatureModel):
         return plot_mechanisms(self, columns)
 
     def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
-        stated = (own.cautions for own in self.fitter.declarations.values())
-        return [*self.training.cautions, *(caution for own in stated for caution in own)]
+        stated = (each.cautions for each in self.fitter.declarations.values())
+        return [*self.training.cautions, *(caution for each in stated for caution in each)]
+
+
+def predictive(
+    features: Mechanisms,
+    j: int,
+    rows: np.ndarray,
+    parameters: np.ndarray,
+    u: np.ndarray,
+    later: bool = True,
+) -> np.ndarray:
+    """Samples of column `j` given the other cells of encoded rows: (rows, draws, samples).
+
+    `u` is (uniforms of all columns, draws, samples). Later members of an interacting component
+    are given only if `later`.
+    """
+    turn = features.assembly.layout.members.column.tolist().index(j)
+    present = [k for k in range(len(features.schema)) if k != j and later]
+    drawn = _sample(features.assembly, parameters, rows, present, u, range(turn, turn + 1))
+    return drawn[j].swapaxes(0, 1)
 
 
 def _sample(

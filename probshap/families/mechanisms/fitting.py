@@ -1,11 +1,12 @@
 """Fit the mechanisms of one component of a chain graph.
 
 Members are drawn one by one, each given the parents and the earlier members. Where members
-interact, an absent one must also heed the later members that are set. It has one mechanism for
-each subset of the most telling of them, and a linear correction takes in the others.
+interact, an absent one is also conditioned on the later members that are set. It has a mechanism,
+called a variant, for each subset of the most informative of them. A linear correction conditions
+on the others.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -23,7 +24,7 @@ from probshap.tables import Training
 
 MOST_WATCHED = 7
 _MOST_LEVELS = 10_000
-# The mechanisms that one interacting component may have, up to 3,000 rows.
+# The variants that one interacting component may have, in a table of up to 3,000 rows.
 _MOST_VARIANTS = 256
 
 
@@ -34,9 +35,9 @@ class Member:
     Attributes
     ----------
     watched
-        Later members. Which of them are set, read as binary digits, indexes `variants`.
+        The most informative later members. Their mask, as a binary number, indexes `variants`.
     informants
-        All the later members that tell of this one.
+        All the later members that depend on this one, given the earlier ones.
     """
 
     column: int
@@ -48,9 +49,9 @@ class Member:
     @property
     def reads(self) -> set[int]:
         """The columns that any of its terms, or the user's formula, read."""
-        inputs = (own for v in self.variants for own in v.inputs if own.register in v.registers)
+        inputs = (i for v in self.variants for i in v.inputs if i.register in v.registers)
         stated = self.declared.reads if self.declared else ()
-        return {*(own.column for own in inputs), *stated, *self.watched}
+        return {*(i.column for i in inputs), *stated, *self.watched}
 
 
 @dataclass(eq=False)
@@ -60,7 +61,7 @@ class FittedComponent:
 
 
 class Fitter:
-    """Fits components to one training table, and keeps them for every graph that has them."""
+    """Fits components to one training table, and caches them for every graph that has them."""
 
     def __init__(self, training: Training, declarations: Mapping[int, Declaration]) -> None:
         self.training, self.declarations = training, declarations
@@ -84,11 +85,11 @@ class Fitter:
         self._components: dict[Step, FittedComponent] = {}
         self._models: dict[tuple[Step, int], ColumnModel] = {}
 
-    def inputs_of(self, columns: tuple[int, ...] | list[int]) -> list[Input]:
-        return [own for j in columns for own in self.inputs[j]]
+    def inputs_of(self, columns: Sequence[int]) -> list[Input]:
+        return [regressor for j in columns for regressor in self.inputs[j]]
 
     def component(self, step: Step, report: Callable[[int], object]) -> FittedComponent:
-        """`report` is told of each fitted mechanism."""
+        """Fit a component, and call `report(1)` after each of its mechanisms."""
         alone = len(step.columns) == 1
         step = Step(
             tuple(sorted(step.columns)), tuple(sorted(step.parents)), step.confounded or alone
@@ -130,7 +131,7 @@ class Fitter:
 
     def _declared_order(self, declared: Mapping[int, Declared]) -> list[int]:
         reads = nx.DiGraph(
-            (k, j) for j, own in declared.items() for k in own.reads if k in declared
+            (k, j) for j, stated in declared.items() for k in stated.reads if k in declared
         )
         reads.add_nodes_from(declared)
         if not nx.is_directed_acyclic_graph(reads):
@@ -148,26 +149,22 @@ class Fitter:
                 self._require_last(member, plain)
         graph = ordering.dependence_graph(strengths, rows)
         later = {j: order[i + 1 :] for i, j in enumerate(order)}
-        told = {
-            m.column: []
-            if m.declared
-            else ordering.informants(graph, m.column, later[m.column], rows)
-            for m in plain
-        }
+        informants = {j: ordering.informants(graph, j, later[j], rows) for j in order}
+        informants |= {member.column: [] for member in plain if member.declared}
 
         def subsets(j: int, most: int) -> list[tuple[int, ...]]:
-            watched = told[j][:most]
+            watched = informants[j][:most]
             each = (
                 [k for bit, k in enumerate(watched) if number >> bit & 1]
                 for number in range(2 ** len(watched))
             )
             return [ordering.unblocked(graph, j, later[j], given) for given in each]
 
-        room, most = _MOST_VARIANTS * min(3000 / len(self.sample), 1) ** 0.5, 1
+        budget, most = _MOST_VARIANTS * min(3000 / len(self.sample), 1) ** 0.5, 1
         needed = {j: subsets(j, most) for j in order}
-        while most < min(MOST_WATCHED, max(map(len, told.values()))):
+        while most < min(MOST_WATCHED, max(map(len, informants.values()))):
             more = {j: subsets(j, most + 1) for j in order}
-            if sum(len(set(own)) - 1 for own in more.values()) > room:
+            if sum(len(set(sets)) - 1 for sets in more.values()) > budget:
                 break
             needed, most = more, most + 1
         return [
@@ -175,8 +172,8 @@ class Fitter:
                 m.column,
                 self._variants(step, m.variants[0], needed[m.column], report),
                 m.declared,
-                told[m.column][:most],
-                told[m.column],
+                informants[m.column][:most],
+                informants[m.column],
             )
             for m in plain
         ]

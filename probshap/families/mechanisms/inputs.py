@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 MOST_KNOTS = 64
 FEW_VALUES = 8
-"""An input with at most this many values can index a table of cells."""
+"""An input with at most this many values counts as discrete."""
 
 _MOST_LEVELS = 600
 _SPLINE_BLOCKS = {"curve": slice(0, 3), "fine curve": slice(3, 10), "detail": slice(10, None)}
@@ -64,7 +64,7 @@ class Input:
     Attributes
     ----------
     register
-        Where the sampler keeps it.
+        Its position among the sampler's inputs.
     column, period
         The column that it reads (-1 for the choices), modulo `period` if that is not zero.
     knots
@@ -115,7 +115,7 @@ class Input:
 
     @cached_property
     def mass_entries(self) -> np.ndarray:
-        """The entries that stand for one value exactly."""
+        """The entries that hold exactly one value: levels, point masses and missing cells."""
         if self.knots is None or not self.continuous:
             return np.arange(self.size)
         masses = np.searchsorted(self.knots, self.masses)
@@ -123,7 +123,7 @@ class Input:
 
     @cached_property
     def bases(self) -> dict[str, Basis]:
-        """The blocks of this input's own effect, by name."""
+        """The bases of this input's main effect, by name."""
         share = np.bincount(self.index, 1 - self.fraction, self.size + 1)
         share += np.bincount(self.index + 1, self.fraction, self.size + 1)
         share /= share.sum()
@@ -160,7 +160,7 @@ class Input:
 
     @cached_property
     def line(self) -> Basis | None:
-        """The one function that the sampler keeps ready: the line, or a flag's contrast."""
+        """The linear function or binary contrast, which the sampler computes once per sample."""
         basis = self.bases.get("linear") or self.bases.get("levels")
         small = self.column >= 0 and self.size < MOST_KNOTS - 1
         return basis if basis and basis.width == 1 and small else None
@@ -172,7 +172,7 @@ class Input:
 
     @cached_property
     def score(self) -> Basis:
-        """One standardised number that stands for the input. A missing cell scores zero."""
+        """The input as one standardised, roughly normal score. A missing cell scores zero."""
         table = np.zeros(self.size + 1)
         if self.knots is not None:
             inner = self.knots[1:-1] if self.continuous else self.knots
@@ -180,13 +180,12 @@ class Input:
             if self.continuous:
                 place = self._continued(place[:, None], sloping=True)[:, 0]
             table[: len(place)] = place
-        elif len(seen := np.unique(self._known)) == 2:
-            table[int(seen[1])] = 1
+        elif len(np.unique(self._known)) == 2:
+            table[int(self._known.max())] = 1
         values = Basis(self, "score", table[:, None]).at(slice(None))[0]
         known = values[self.index != self.missing_entry]
-        table[: self.missing_entry] = (table[: self.missing_entry] - known.mean()) / (
-            known.std() or 1
-        )
+        table[: self.missing_entry] -= known.mean()
+        table[: self.missing_entry] /= known.std() or 1
         return Basis(self, "score", table[:, None])
 
     def _spline(self, share: np.ndarray) -> dict[str, np.ndarray]:
@@ -199,10 +198,9 @@ class Input:
         distance = np.sqrt(5) * np.abs(place[:, None] - place) / _LENGTH_SCALE
         kernel = (1 + distance + distance**2 / 3) * np.exp(-distance)
         lines = np.c_[np.ones(len(place)), line[inner]]
-        project = np.eye(len(place)) - lines @ np.linalg.pinv(lines * weight[:, None] ** 0.5) * (
-            weight**0.5
-        )
-        kernel, root = project @ kernel @ project.T, np.sqrt(weight)
+        root = np.sqrt(weight)
+        project = np.eye(len(place)) - lines @ np.linalg.pinv(lines * root[:, None]) * root
+        kernel = project @ kernel @ project.T
         variances, vectors = np.linalg.eigh(kernel * root * root[:, None])
         kept = np.flatnonzero(variances > 1e-13)[::-1][: len(place) - 2]
         functions = vectors[:, kept] / root[:, None]
@@ -263,7 +261,7 @@ def _knots(cells: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 def _spline_scale(values: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """The scale on which curves are smooth: between the values and their normal scores."""
+    """The scale of a spline's kernel: the mean of normal scores and softly clipped z-scores."""
     ordered = np.sort(cells)
     rank = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
     scores = ndtri((rank / 2 + 0.5) / (len(cells) + 1))
@@ -276,9 +274,10 @@ def _level_contrasts(share: np.ndarray) -> np.ndarray:
     seen = np.argsort(-share, kind="stable")[: np.count_nonzero(share)]
     if len(seen) == 2:
         return np.sqrt(2) * (np.arange(len(share)) == seen.max())[:, None]
-    table = np.zeros((len(share), min(len(seen), _MOST_LEVELS) * (len(seen) > 1)))
-    if table.size:
-        table[seen, np.minimum(np.arange(len(seen)), _MOST_LEVELS - 1)] = 1
+    if len(seen) < 2:
+        return np.zeros((len(share), 0))
+    table = np.zeros((len(share), min(len(seen), _MOST_LEVELS)))
+    table[seen, np.minimum(np.arange(len(seen)), _MOST_LEVELS - 1)] = 1
     return table
 
 

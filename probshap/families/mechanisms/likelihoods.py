@@ -11,7 +11,7 @@ LEAST_VARIANCE = 1e-12
 
 
 class Derivatives(NamedTuple):
-    """Of each row's log likelihood, in the linear predictor and in the unpenalised intercepts."""
+    """Each row's derivatives of the log likelihood, in the linear predictor and the intercepts."""
 
     gradient: np.ndarray
     information: np.ndarray
@@ -26,7 +26,7 @@ class Derivatives(NamedTuple):
 
 
 class Likelihood(ABC):
-    """`dispersion` divides the log likelihood. If it is `quadratic`, one Newton step solves it."""
+    """A log likelihood, divided by `dispersion`. One Newton step maximises a `quadratic` one."""
 
     weights: np.ndarray
     dispersion: float = 1.0
@@ -51,7 +51,7 @@ class Likelihood(ABC):
     def estimate_dispersion(
         self, intercepts: np.ndarray, predictor: np.ndarray, dof: float
     ) -> None:
-        """Nothing, unless the likelihood has a dispersion."""
+        """Update the dispersion from the residuals, if the likelihood has one."""
         return
 
 
@@ -124,7 +124,7 @@ class LogScale(_QuasiLikelihood):
 
 
 class Ordinal(Likelihood):
-    """The outcome counts the cutpoints that the predictor plus logistic or normal noise passes."""
+    """A cumulative link model: ordered logit if `logistic`, and else ordered probit."""
 
     def __init__(self, outcome: np.ndarray, weights: np.ndarray, logistic: bool) -> None:
         self.outcome, self.weights, self.logistic = outcome, weights, logistic
@@ -142,13 +142,13 @@ class Ordinal(Likelihood):
     def value(self, intercepts: np.ndarray, predictor: np.ndarray) -> float:
         if (np.diff(intercepts) <= 0).any():
             return -np.inf
-        return self.weights @ np.log(self._chance(*self._bounds(intercepts, predictor)))
+        return self.weights @ np.log(self._probability(*self._bounds(intercepts, predictor)))
 
     def derivatives(self, intercepts: np.ndarray, predictor: np.ndarray) -> Derivatives:
         low, high = self._bounds(intercepts, predictor)
-        chance = self._chance(low, high)
+        probability = self._probability(low, high)
         (lower, lower_slope), (upper, upper_slope) = self._density(low), self._density(high)
-        lower, upper = lower / chance, upper / chance
+        lower, upper = lower / probability, upper / probability
         both = -self.weights * lower * upper
         at_upper = self.weights * np.maximum(upper * (upper - upper_slope), 0)
         at_lower = self.weights * np.maximum(lower * (lower + lower_slope), 0)
@@ -172,7 +172,7 @@ class Ordinal(Likelihood):
     def _cdf(self, x: np.ndarray) -> np.ndarray:
         return (special.expit if self.logistic else special.ndtr)(x)
 
-    def _chance(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    def _probability(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         side = np.where(low + high > 0, -1, 1)  # The lower tail keeps its precision.
         return np.maximum(np.abs(self._cdf(side * high) - self._cdf(side * low)), 1e-300)
 
@@ -192,8 +192,8 @@ class Binary(Ordinal):
         self.sign = 2.0 * outcome - 1
 
     def value(self, intercepts: np.ndarray, predictor: np.ndarray) -> float:
-        chance = self._cdf(self.sign * (predictor - intercepts[0]))
-        return self.weights @ np.log(np.maximum(chance, 1e-300))
+        probability = self._cdf(self.sign * (predictor - intercepts[0]))
+        return self.weights @ np.log(np.maximum(probability, 1e-300))
 
     def derivatives(self, intercepts: np.ndarray, predictor: np.ndarray) -> Derivatives:
         margin = self.sign * (predictor - intercepts[0])

@@ -1,4 +1,4 @@
-"""A numeric outcome: on some scale, a mean plus a spread times a residual of any shape."""
+"""A location-scale regression of a transformed numeric column, with residuals of any shape."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from probshap.families.mechanisms.residuals import OUTLIER, ResidualShape, outli
 from probshap.families.mechanisms.transforms import Support, Transform, candidates
 
 DERIVED = 1e-3
-"""A column follows from its inputs if they leave less than this share of its variance."""
+"""A column is derived if its inputs leave less than this share of its variance unexplained."""
 
 _EXACT = 1e-10
 _ROWS_FOR_TRANSFORM = 4000
@@ -29,9 +29,9 @@ class Numeric:
     Attributes
     ----------
     log_scale_range, transformed_range
-        Where the two are held, however far the inputs lie outside the data.
+        The limits at which the two are clipped, however far the inputs lie outside the data.
     unexplained
-        The share of the transformed column's variance that its mean leaves.
+        The share of the transformed column's variance that its mean leaves unexplained.
     """
 
     transform: Transform
@@ -46,7 +46,7 @@ class Numeric:
 
 
 class NumericStart(NamedTuple):
-    """What a fit on more inputs begins with. It keeps the scale unless they explain much more."""
+    """A warm start for a fit on more inputs. The transform stays unless they explain much more."""
 
     transform: Transform
     unexplained: float
@@ -73,9 +73,8 @@ class _Fit:
 
     def _fit_scale(self, start: Start | None, most: np.ndarray | float = np.inf) -> None:
         fitted = self.mean.predictor + self.mean.offsets[0]
-        self.residuals = (self.target - fitted) / np.sqrt(
-            1 - np.minimum(self.mean.leverages(), 0.9)
-        )
+        leverages = np.minimum(self.mean.leverages(), 0.9)
+        self.residuals = (self.target - fitted) / np.sqrt(1 - leverages)
         self.unexplained = float(np.average(np.square(self.residuals), weights=self.sample.weights))
         sizes = np.minimum(np.abs(self.residuals), most)
         sizes = np.maximum(sizes, 1e-3 * sizes.mean() + 1e-12)
@@ -85,25 +84,27 @@ class _Fit:
         self.log_scale = self.scale.predictor + self.scale.offsets[0]
 
     def finish(self) -> "_Fit":
-        """Weigh the rows by their precision, outliers less, and search for further terms."""
+        """Refit with weights for each row's precision and for outliers, and search for terms."""
         used = np.ones(len(self.cells))
-        for turn in range(_MOST_REWEIGHTINGS if self.scale.inputs else 0):
-            trust = outlier_weights(self.standardised)
+        for iteration in range(_MOST_REWEIGHTINGS if self.scale.inputs else 0):
+            robust = outlier_weights(self.standardised)
             # What the outliers would add to the residuals' variance, as a share of it.
-            changed = np.abs(trust - used) @ np.square(self.standardised)
-            changed /= np.minimum(trust, used) @ np.square(self.standardised) + 1e-300
-            if changed < 0.1 and (turn or (self.mean.settled and not self.scale.active())):
+            changed = np.abs(robust - used) @ np.square(self.standardised)
+            changed /= np.minimum(robust, used) @ np.square(self.standardised) + 1e-300
+            if changed < 0.1 and (
+                iteration or (self.mean.search_complete and not self.scale.active())
+            ):
                 break
-            # No row may count for so much that the mean neglects the others.
+            # The floor keeps a few precise rows from taking all the weight.
             floor = np.quantile(self.log_scale, 0.9) - np.log(30)
-            weights = self.sample.weights * trust * np.exp(-2 * np.maximum(self.log_scale, floor))
+            weights = self.sample.weights * robust * np.exp(-2 * np.maximum(self.log_scale, floor))
             location = Location(
                 self.target, weights / weights.sum() * self.sample.size, self.sample.size
             )
             location.estimate_dispersion(self.mean.offsets, self.mean.predictor, self.mean.dof)
             self.mean.refit(location)
             self._fit_scale(self.scale.as_start(), 2 * OUTLIER * np.exp(self.log_scale))
-            used = trust
+            used = robust
         return self
 
     @property
@@ -140,17 +141,15 @@ def fit_numeric(
     """The fit, a start for similar ones, and the rank of each row's standardised residual."""
     fit = None if start is None else _Fit(start.transform, cells, inputs, sample, start)
     if fit is None or (start is not None and _EXACT < fit.unexplained < 0.6 * start.unexplained):
-        fit, start = (
-            _best_transform(cells, support, inputs, sample, fit.as_start() if fit else None),
-            None,
-        )
+        fit = _best_transform(cells, support, inputs, sample, fit.as_start() if fit else None)
+        start = None
     fit.finish()
     if fit.unexplained < DERIVED and len(cells) > 5 * fit.mean.dof:
         support = replace(support, low=limits[0], high=limits[1])
     scales = fit.log_scale.min() - 1.5, fit.log_scale.max() + 1
-    misses = np.abs(fit.residuals) * np.exp(-fit.transform.log_slope(cells))
-    if inputs and np.quantile(misses, 0.99) < 0.6 * support.resolution:
-        scales = (scales[0] - 5,) * 2  # The residuals are rounding, which samples get once.
+    errors = np.abs(fit.residuals) * np.exp(-fit.transform.log_slope(cells))
+    if inputs and np.quantile(errors, 0.99) < 0.6 * support.resolution:
+        scales = (scales[0] - 5,) * 2  # The residuals are only rounding, which samples get anyway.
     reach = np.ptp(fit.target) + 3 if fit.transform.link else np.inf
     numeric = Numeric(
         fit.transform,
@@ -163,8 +162,8 @@ def fit_numeric(
         fit.unexplained,
         fit.score(support.resolution),
     )
-    following = fit.as_start()._replace(unexplained=(start or fit).unexplained)
-    return numeric, following, (stats.rankdata(fit.standardised) - 0.5) / len(cells)
+    next_start = fit.as_start()._replace(unexplained=(start or fit).unexplained)
+    return numeric, next_start, (stats.rankdata(fit.standardised) - 0.5) / len(cells)
 
 
 def _best_transform(

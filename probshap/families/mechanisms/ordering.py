@@ -13,7 +13,7 @@ _SMOOTH = ("linear", "levels", "curve")
 
 
 def member_order(members: Sequence[Input], parents: Sequence[Input]) -> list[int]:
-    """The members' columns, so that each is as simple a function of the earlier ones as may be.
+    """The members' columns, ordered to make each a simple function of the earlier ones.
 
     Any order gives the same joint distribution, but regressions fit some far better: `b` is a
     curve in `a` where `a` given `b` has two modes. Categories of many levels come first.
@@ -24,8 +24,8 @@ def member_order(members: Sequence[Input], parents: Sequence[Input]) -> list[int
     rows = np.random.default_rng(0).permutation(count)[:_MOST_ROWS]
     gain = _gains(members, parents, rows)
     ahead = np.maximum(gain - gain.T - 0.1 * gain - 8 / len(rows), 0)
-    levels = np.array([own.size if own.knots is None else 0 for own in members])
-    forced, discrete = levels * (levels > FEW_VALUES), [own.is_discrete for own in members]
+    levels = np.array([member.size if member.knots is None else 0 for member in members])
+    forced, discrete = levels * (levels > FEW_VALUES), [member.is_discrete for member in members]
     left, order = list(range(len(members))), []
     while left:
         first = min(left, key=lambda k: (-forced[k], ahead[left, k].sum().round(6), -discrete[k]))
@@ -38,7 +38,7 @@ def _gains(members: Sequence[Input], parents: Sequence[Input], rows: np.ndarray)
     """Entry (j, k) is the log score that member k gains in each row from a regression on j."""
 
     def functions(inputs: Sequence[Input]) -> np.ndarray:
-        bases = (own.bases.get(name) for own in inputs for name in _SMOOTH)
+        bases = (each.bases.get(name) for each in inputs for name in _SMOOTH)
         return tm.design([(b,) for b in bases if b and b.width <= 32], rows, len(rows)).T
 
     known = np.c_[np.ones(len(rows)), functions(parents)][:, : len(rows) // 5 + 1]
@@ -48,16 +48,17 @@ def _gains(members: Sequence[Input], parents: Sequence[Input], rows: np.ndarray)
         left = matrix - known @ (projection @ matrix)
         return left / np.maximum(np.linalg.norm(left, axis=0), 1e-6)
 
-    scores = np.column_stack([own.score.at(rows)[0] for own in members])
+    scores = np.column_stack([each.score.at(rows)[0] for each in members])
     targets = residuals(scores)
     explained = np.zeros((len(members), len(members)))
-    for j, own in enumerate(members):
-        if (matrix := functions([own])).size:
+    for j, each in enumerate(members):
+        matrix = functions([each])
+        if matrix.size:
             axes, sizes, _ = np.linalg.svd(residuals(matrix), full_matrices=False)
             explained[j] = np.square(axes[:, sizes > 1e-4].T @ targets).sum(axis=0)
     gain = -np.log(np.maximum(1 - explained, 1e-3)) / 2
     # A discrete member's regression on a numeric one cannot be compared with the reverse.
-    numeric = np.array([not own.is_discrete for own in members])
+    numeric = np.array([not each.is_discrete for each in members])
     gain *= numeric & numeric[:, None]
     # A member that is a product of two others comes after both.
     for j in np.flatnonzero(numeric).tolist():
@@ -85,8 +86,8 @@ def dependence_graph(strengths: Mapping[int, Mapping[int, float]], rows: float) 
             old = graph.get_edge_data(a, b, {"length": np.inf})["length"]
             graph.add_edge(a, b, length=min(old, -np.log(share)))
 
-    for child, own in strengths.items():
-        shares = {j: s / (s + rows) for j, s in own.items() if j in strengths and s > 6}
+    for child, statistics in strengths.items():
+        shares = {j: s / (s + rows) for j, s in statistics.items() if j in strengths and s > 6}
         for j, share in shares.items():
             link(j, child, share)
             for k in shares:
@@ -96,9 +97,9 @@ def dependence_graph(strengths: Mapping[int, Mapping[int, float]], rows: float) 
 
 
 def informants(graph: nx.Graph, member: int, later: Sequence[int], rows: float) -> list[int]:
-    """The later members that tell of this one given the earlier ones, the most telling first."""
-    own = graph.subgraph([member, *later])
-    lengths = nx.single_source_dijkstra_path_length(own, member, np.log(rows / 4), "length")
+    """The later members that depend on this one given the earlier ones, the strongest first."""
+    remaining = graph.subgraph([member, *later])
+    lengths = nx.single_source_dijkstra_path_length(remaining, member, np.log(rows / 4), "length")
     return sorted(set(lengths) - {member}, key=lambda j: (round(lengths[j], 6), j))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from probshap.families.mechanisms import terms as tm
-from probshap.families.mechanisms.design import Design
+from probshap.families.mechanisms.design import DesignMatrix
 from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Derivatives, Likelihood
 from probshap.families.mechanisms.shrinkage import TermPrior
@@ -34,7 +34,7 @@ class Sample:
     group, groups
         The independent groups that the bootstrap reweights: clusters, rows, or random sets of them.
     aliases
-        The parents that others fix in these rows, and those others.
+        Each aliased parent, and the other parents that determine it.
     """
 
     rows: Rows
@@ -100,10 +100,10 @@ class Posterior:
     bootstrap
         Groups by coefficients: the influence of each group's weight.
     rest
-        What the Laplace approximation and the terms' uncertain inclusion add. It has a row for each
-        coefficient, then one for each term, and then any further ones.
+        A square root of the remaining covariance. It has a row for each coefficient (Laplace), then
+        one for each term (uncertain inclusion), and then any for aliasing and smoothing bias.
     likelihood, sample
-        What it was fitted to, unless rules settle every row.
+        What it was fitted to, unless rules determine every row.
     """
 
     priors: dict[Term, TermPrior]
@@ -138,7 +138,7 @@ class Posterior:
         return np.vstack([self.mode, self.mode + self.skew + randomness.scale * change])
 
     def with_terms(self, terms: Sequence[Term]) -> "Posterior":
-        """Further terms, whose coefficients are zero for certain."""
+        """The same posterior with further terms, whose coefficients are exactly zero."""
         width, count = sum(map(tm.width, terms)), len(self.mode)
         rest = np.pad(self.rest, [(0, 0), (0, width)])
         places = [count] * width + [count + len(self.priors)] * len(terms)
@@ -162,23 +162,26 @@ def laplace(
     priors: dict[Term, TermPrior],
     mode: np.ndarray,
     precision: np.ndarray,
-    design: Design,
-    slopes: Derivatives,
+    design: DesignMatrix,
+    derivatives: Derivatives,
     sample: Sample,
 ) -> Posterior:
+    """The posterior around `mode`: the larger of the Laplace and the sandwich covariance."""
     scale = 1 / np.sqrt(np.diag(precision))
     root = _power(precision * scale * scale[:, None], -0.5) * scale[:, None]
     first = len(mode) - len(design)
 
     def by_group(of_intercepts: np.ndarray, of_predictor: np.ndarray) -> np.ndarray:
-        own = design.sums((sample.members * of_predictor).tocsr())
-        return np.hstack([sample.members @ of_intercepts.T, own]) @ root
+        sums = design.sums((sample.members * of_predictor).tocsr())
+        return np.hstack([sample.members @ of_intercepts.T, sums]) @ root
 
-    scores = by_group(slopes.intercept_gradient, slopes.gradient)
+    scores = by_group(derivatives.intercept_gradient, derivatives.gradient)
     if sample.clustered:
-        # A cluster pulls the fit towards itself, which hides part of its residual.
-        pull = np.square(by_group(slopes.cross_information, slopes.information)).sum(axis=1)
-        leverage = pull / np.maximum(sample.members @ slopes.information, 1e-300)
+        # A cluster's leverage shrinks its residual, so its score is scaled up, as in HC3.
+        pull = np.square(by_group(derivatives.cross_information, derivatives.information)).sum(
+            axis=1
+        )
+        leverage = pull / np.maximum(sample.members @ derivatives.information, 1e-300)
         scores /= 1 - np.minimum(leverage, 0.5)[:, None]
     widths = [first, *map(tm.width, priors)]
     hidden = [0, *(p.precision * (p.design_effect - 1) for p in priors.values())]

@@ -9,12 +9,12 @@ import numpy as np
 
 from probshap.families.mechanisms import terms as tm
 from probshap.families.mechanisms.aliasing import share_effects
-from probshap.families.mechanisms.design import Design
+from probshap.families.mechanisms.design import DesignMatrix
 from probshap.families.mechanisms.inputs import Input
 from probshap.families.mechanisms.likelihoods import Derivatives, Likelihood
 from probshap.families.mechanisms.posterior import Posterior, Sample, laplace
-from probshap.families.mechanisms.roughness import allow_for_roughness
 from probshap.families.mechanisms.shrinkage import TermPrior, invert, sweep
+from probshap.families.mechanisms.smoothing_bias import allow_for_smoothing_bias
 from probshap.families.mechanisms.terms import Term
 
 _MOST_ROUNDS = 6
@@ -23,8 +23,8 @@ _WIDEST = 1500
 # A term is dropped if its effective degrees of freedom are below this share of the regression's,
 # within these limits. It then changes neither the mean nor its uncertainty.
 _NEGLIGIBLE_SHARE, _NEGLIGIBLE_DOF = 0.02, (0.03, 0.4)
-_STRONG = 6.0
-# The relative change in the rows' information at which the information matrix is made anew.
+_CLEAR_CHI_SQUARED = 6.0
+# The relative change in the rows' information at which the information matrix is recomputed.
 _STALE = 0.15
 
 type Priors = dict[Term, TermPrior]
@@ -60,15 +60,15 @@ class Regression:
         start: Start | None = None,
     ) -> None:
         self.likelihood, self.sample, self.pairs = likelihood, sample, pairs
-        self.inputs = sorted(inputs, key=lambda own: own.register)
+        self.inputs = sorted(inputs, key=lambda regressor: regressor.register)
         self.coefficients = likelihood.start()
         self.intercepts = len(self.coefficients)
         self.priors: Priors = {}
         self._widths: list[int] = []
-        self.design = Design.of([], sample.rows, len(sample))
+        self.design = DesignMatrix.of([], sample.rows, len(sample))
         self.predictor = np.zeros(len(sample))
         self.dof = float(self.intercepts)
-        self.settled = False
+        self.search_complete = False
         self._information: np.ndarray | None = None
         self._weights = np.zeros(0)
         if start is None:
@@ -79,7 +79,7 @@ class Regression:
                 self.priors[term] = replace(prior, inclusion=self.priors[term].inclusion)
             if not likelihood.constant_information:
                 self._try_coefficients(start)
-            new = [own for own in self.inputs if own not in start.inputs]
+            new = [regressor for regressor in self.inputs if regressor not in start.inputs]
             self.add(tm.first_terms(new, len(sample), pairs=False))
 
     def _try_coefficients(self, start: Start) -> None:
@@ -91,19 +91,19 @@ class Regression:
             self.coefficients, self.predictor = np.r_[start.offsets, start.coefficients], predictor
 
     def fit(self, rounds: int = _MOST_ROUNDS) -> "Regression":
-        """Alternate between fitting the terms and adding those that the residuals call for."""
+        """Alternate between fitting the terms and adding those that score tests favour."""
         tried = set(map(tm.key, self.priors))
         self.optimise()
-        self.settled = True
+        self.search_complete = True
         for _ in range(rounds if self.inputs else 0):
-            slopes, active = self.derivatives(), self.active()
+            derivatives, active = self.derivatives(), self.active()
             new = tm.propose(
                 self.inputs,
                 active,
                 tried,
                 self.sample.rows,
-                slopes.gradient,
-                slopes.information,
+                derivatives.gradient,
+                derivatives.information,
                 self.pairs,
             )
             if not new or len(self.design) + sum(map(tm.width, new)) > _WIDEST:
@@ -114,7 +114,7 @@ class Regression:
             if not any(term in new for term in self.active()):
                 break
         else:
-            self.settled = not self.inputs
+            self.search_complete = not self.inputs
         return self
 
     def with_link(self, likelihood: Likelihood, ratio: float) -> "Regression":
@@ -129,7 +129,7 @@ class Regression:
         return other
 
     def held_out_score(self) -> float:
-        """Akaike's estimate of the log score on new rows, with a margin for the search."""
+        """Akaike's estimate of the log score on new rows, with 25% more penalty for the search."""
         return self.likelihood.value(self.offsets, self.predictor) - 1.25 * self.dof
 
     def as_start(self) -> Start:
@@ -143,48 +143,55 @@ class Regression:
 
     def active(self) -> list[Term]:
         """The terms that clearly matter, the strongest first."""
-        strong = [term for term, prior in self.priors.items() if prior.chi_squared > _STRONG]
+        strong = [
+            term for term, prior in self.priors.items() if prior.chi_squared > _CLEAR_CHI_SQUARED
+        ]
         return sorted(strong, key=lambda term: -self.priors[term].chi_squared)
 
     def add(self, terms: Sequence[Term]) -> None:
         terms = [term for term in terms if term not in self.priors]
         width = sum(map(tm.width, terms))
-        # With rows to spare, all terms start free, so that none takes another's effect unopposed.
+        # With many rows per coefficient, all terms start with wide priors and compete equally.
         spare = min(self.sample.size / (10 * (width + len(self.design)) + 1), 1)
         for term in terms:
             chance = tm.inclusion(term, len(self.inputs))
             variance = 0.2 * self.likelihood.slab[1] * max(spare**2, chance / 10)
             self.priors[term] = TermPrior(chance, variance)
         self._widths = list(map(tm.width, self.priors))
-        self.design = self.design.joined(Design.of(terms, self.sample.rows, len(self.sample)))
+        self.design = self.design.joined(DesignMatrix.of(terms, self.sample.rows, len(self.sample)))
         self.coefficients, self._information = np.r_[self.coefficients, np.zeros(width)], None
 
     def optimise(self) -> None:
         """Newton steps for the coefficients, each followed by a sweep over the prior variances."""
         self._allow_for_clusters()
         for step in range(_MOST_STEPS):
-            slopes = self.derivatives()
-            information, penalty, spans = self._information_matrix(slopes), self.penalty, self.spans
+            derivatives = self.derivatives()
+            information, penalty, spans = (
+                self._information_matrix(derivatives),
+                self.penalty,
+                self.spans,
+            )
             covariance = invert(information + np.diag(penalty))
             gradient = np.concatenate(
-                [slopes.intercept_gradient.sum(axis=1), self.design.sums(slopes.gradient)]
+                [derivatives.intercept_gradient.sum(axis=1), self.design.sums(derivatives.gradient)]
             )
             mode = self.coefficients + covariance @ (gradient - penalty * self.coefficients)
             variances, before = covariance.diagonal(), (self.dof, self.likelihood.dispersion)
             if step:
                 priors = list(self.priors.values())
                 mode, variances = sweep(covariance, mode, priors, spans, self.likelihood.slab)
-            each = 1 - variances * self.penalty
-            self.dof, change = float(each.sum()), self._move_towards(mode)
+            dofs = 1 - variances * self.penalty
+            self.dof, change = float(dofs.sum()), self._move_towards(mode)
             # A term's figures are out of date if later terms of the sweep changed its share.
             pairs = zip(self.priors.values(), spans, strict=True)
-            current = all(abs(each[span].sum() - p.dof) < 0.2 + 0.1 * p.dof for p, span in pairs)
+            current = all(abs(dofs[span].sum() - p.dof) < 0.2 + 0.1 * p.dof for p, span in pairs)
             self.likelihood.estimate_dispersion(self.offsets, self.predictor, self.dof)
             steady = abs(np.log(self.likelihood.dispersion / before[1])) < 0.1
             moved = max(change @ information @ change, abs(self.dof - before[0]))
-            if step > 1 or (step and steady and (self.likelihood.quadratic or moved < 1)):
+            if step > 1 or (step == 1 and steady and (self.likelihood.quadratic or moved < 1)):
                 self._drop_negligible()
-            if (step and moved < 1 and steady and current) or not (step or self.priors):
+            converged = (moved < 1 and steady and current) if step else not self.priors
+            if converged:
                 break
 
     def derivatives(self) -> Derivatives:
@@ -206,51 +213,56 @@ class Regression:
         return np.repeat(precisions, [self.intercepts, *self._widths])
 
     def leverages(self) -> np.ndarray:
-        slopes = self.derivatives()
-        covariance = invert(self._information_matrix(slopes) + np.diag(self.penalty))
-        return self._variances(covariance, slopes) * slopes.information
+        derivatives = self.derivatives()
+        covariance = invert(self._information_matrix(derivatives) + np.diag(self.penalty))
+        return self._variances(covariance, derivatives) * derivatives.information
 
-    def _variances(self, covariance: np.ndarray, slopes: Derivatives) -> np.ndarray:
+    def _variances(self, covariance: np.ndarray, derivatives: Derivatives) -> np.ndarray:
         """The posterior variance of each row's predictor, in a regression with one intercept."""
-        cross = slopes.intercept_sign * self.design.combine(covariance[0, 1:])
+        cross = derivatives.intercept_sign * self.design.combine(covariance[0, 1:])
         return self.design.quadratic_forms(covariance[1:, 1:]) + 2 * cross + covariance[0, 0]
 
-    def _mean_less_mode(self, precision: np.ndarray, slopes: Derivatives) -> np.ndarray:
+    def _mean_less_mode(self, precision: np.ndarray, derivatives: Derivatives) -> np.ndarray:
         """Tierney and Kadane's correction, without which draws overstate rare events."""
         if self.intercepts > 1 or self.likelihood.constant_information:
             return np.zeros(len(precision))
         covariance = invert(precision)
         nudged = self.likelihood.derivatives(self.offsets, self.predictor + 1e-3)
-        third = (
-            (nudged.information - slopes.information) / 1e-3 * self._variances(covariance, slopes)
+        third = (nudged.information - derivatives.information) / 1e-3
+        third *= self._variances(covariance, derivatives)
+        return (
+            -covariance
+            @ np.r_[derivatives.intercept_sign * third.sum(), self.design.sums(third)]
+            / 2
         )
-        return -covariance @ np.r_[slopes.intercept_sign * third.sum(), self.design.sums(third)] / 2
 
     def posterior(self) -> Posterior:
-        slopes = self.derivatives()
-        precision = self._information_matrix(slopes, exact=True) + np.diag(self.penalty)
-        found = laplace(self.priors, self.coefficients, precision, self.design, slopes, self.sample)
-        found = replace(found, skew=self._mean_less_mode(precision, slopes))
-        found = share_effects(found, slopes, self.sample, self.sample.aliases)
-        found = allow_for_roughness(found, slopes, self.sample) if self.pairs else found
+        derivatives = self.derivatives()
+        precision = self._information_matrix(derivatives, exact=True) + np.diag(self.penalty)
+        found = laplace(
+            self.priors, self.coefficients, precision, self.design, derivatives, self.sample
+        )
+        found = replace(found, skew=self._mean_less_mode(precision, derivatives))
+        found = share_effects(found, derivatives, self.sample, self.sample.aliases)
+        found = allow_for_smoothing_bias(found, derivatives, self.sample) if self.pairs else found
         return replace(found, likelihood=self.likelihood, sample=self.sample)
 
-    def _information_matrix(self, slopes: Derivatives, exact: bool = False) -> np.ndarray:
+    def _information_matrix(self, derivatives: Derivatives, exact: bool = False) -> np.ndarray:
         """The information matrix. Unless `exact`, it is cached while it changes little."""
         dispersion = self.likelihood.dispersion
-        weights, stale = slopes.information * dispersion, self._information is None
+        weights, stale = derivatives.information * dispersion, self._information is None
         if not stale and not self.likelihood.constant_information:
             # Unlike a weighted mean, this sees the rare levels whose rows count for little.
             change = np.abs(np.log((weights + 1e-4) / (self._weights + 1e-4)))
             stale = np.square(change).mean() > (0 if exact else _STALE) ** 2
         if stale or self._information is None:
-            cross = self.design.sums(slopes.cross_information) * dispersion
-            corner, gram = slopes.intercept_information * dispersion, self.design.gram(weights)
+            cross = self.design.sums(derivatives.cross_information) * dispersion
+            corner, gram = derivatives.intercept_information * dispersion, self.design.gram(weights)
             self._information, self._weights = np.block([[corner, cross], [cross.T, gram]]), weights
         return self._information / dispersion
 
     def _move_towards(self, mode: np.ndarray) -> np.ndarray:
-        """Take the longest of ever shorter steps that raises the posterior density."""
+        """Step towards `mode`, halving the step until the posterior density does not fall."""
         change, penalty, first = mode - self.coefficients, self.penalty, self.intercepts
         shift = self.design.combine(change[first:])
 
@@ -297,11 +309,11 @@ class Regression:
             return
         gradient, members = self.derivatives().gradient, self.sample.members
         sizes = members.sum(axis=1)
-        together = np.square(members @ gradient).sum() / max(gradient @ gradient, 1e-300) - 1
-        correlation = np.clip(together / max(sizes @ sizes / sizes.sum() - 1, 1e-9), 0, 1)
+        excess = np.square(members @ gradient).sum() / max(gradient @ gradient, 1e-300) - 1
+        correlation = np.clip(excess / max(sizes @ sizes / sizes.sum() - 1, 1e-9), 0, 1)
         sums = np.square(self.design.sums(members)).sum(axis=0)
         squares = self.design.squares()
         for prior, span in zip(self.priors.values(), self.spans, strict=True):
-            own = slice(span.start - self.intercepts, span.stop - self.intercepts)
-            ratio = sums[own].sum() / max(squares[own].sum(), 1e-300)
+            functions = slice(span.start - self.intercepts, span.stop - self.intercepts)
+            ratio = sums[functions].sum() / max(squares[functions].sum(), 1e-300)
             prior.design_effect = max(1 + correlation * (ratio - 1), 1)

@@ -11,10 +11,10 @@ NORMAL_GRID = np.linspace(-4, 4, 257)
 """The normal scores at which the quantiles are tabulated."""
 
 OUTLIER = 4.0
-"""A residual beyond this many mean absolute residuals, or 3.2 normal sds, counts for less."""
+"""A residual beyond this many mean absolute residuals, or 3.2 normal sds, is downweighted."""
 
 _GRID_WEIGHTS = special.softmax(-np.square(NORMAL_GRID) / 2)
-# The bootstrap moves every fourth quantile, and the others with them.
+# The bootstrap is applied to every fourth quantile, and the others are interpolated.
 _COARSE = 4
 # The shape is shrunk towards the normal, which counts as this many rows.
 _NORMAL_ROWS = 10
@@ -51,15 +51,15 @@ class ResidualShape:
     def draws(self, randomness: Randomness) -> np.ndarray:
         """The estimate, and then the draws.
 
-        Their bulk has one centre and one spread, since the regressions' own draws vary those.
+        All have the same robust centre and spread, since the regressions' draws vary those.
         """
         below = np.vstack([self.below.sum(axis=0, dtype=float), randomness.weights @ self.below])
         levels = below[:, :-1] / below[:, -1:] + 1e-9 * np.arange(below.shape[1] - 1)
         coarse = NORMAL_GRID[::_COARSE]
         scores = (
-            np.interp(NORMAL_GRID, coarse, np.interp(levels[0], own, coarse)) for own in levels
+            np.interp(NORMAL_GRID, coarse, np.interp(levels[0], row, coarse)) for row in levels
         )
-        tables = np.array([np.interp(own, NORMAL_GRID, self.quantiles) for own in scores])
+        tables = np.array([np.interp(z, NORMAL_GRID, self.quantiles) for z in scores])
         bulk = _GRID_WEIGHTS * outlier_weights(self.quantiles)
         centres = (tables @ bulk / bulk.sum())[:, None]
         spreads = np.maximum(np.abs(tables - centres) @ bulk, 1e-100)[:, None]

@@ -12,7 +12,7 @@ from probshap.common.kernels import kernel
 def weighted_products(
     dense: np.ndarray, places: np.ndarray, values: np.ndarray, weights: np.ndarray, width: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Two blocks of the Gram matrix: sparse by dense, and the upper triangle of sparse by sparse."""
+    """The Gram matrix's sparse-by-dense block, and the upper half of its sparse block."""
     cross, upper = np.zeros((width, len(dense))), np.zeros((width, width))
     functions = np.empty(len(dense))
     for row in range(len(places)):

@@ -52,7 +52,7 @@ def product(factors: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def inclusion(term: Term, inputs: int) -> float:
-    """The prior probability that a term is there at all: lower, the more inputs compete."""
+    """The prior probability that a term is not zero. It falls as the inputs grow in number."""
     if len(term) == 1 and term[0].input.column < 0:
         return 1.0
     main = min(1.0, 3 / inputs)
@@ -64,7 +64,7 @@ def inclusion(term: Term, inputs: int) -> float:
 
 
 def first_terms(inputs: Sequence[Input], rows: int, pairs: bool) -> list[Term]:
-    """The terms that are weighed whether or not the residuals point to them."""
+    """The terms of the first fit, which need no score test."""
     terms: list[Term] = []
     room = _FIRST_WIDTH
     for names in (_SIMPLE, ("curve",), ("fine curve",)):
@@ -98,7 +98,7 @@ def propose(
     pairs: bool,
 ) -> list[Term]:
     """Terms that score tests favour. `active` holds the terms that matter, the strongest first."""
-    # Half of it is empirical, so that a few outliers cannot call for a term.
+    # Half of it is the empirical information, so that a few outliers cannot add a term.
     information = (information + np.square(gradient)) / 2
     scored = list(_main_evidence(inputs, rows, gradient, information))
     if pairs and len(inputs) > 1:
@@ -108,7 +108,7 @@ def propose(
     odds = [
         (evidence + 0.5 * np.log(inclusion(term, len(inputs))), term)
         for evidence, term in scored
-        if evidence > _LEAST_EVIDENCE + (len(term) > 1) * width(term) / 40
+        if evidence > _LEAST_EVIDENCE + (width(term) / 40 if len(term) > 1 else 0)
         and key(term) not in tried
     ]
     chosen: list[Term] = []
@@ -121,7 +121,7 @@ def propose(
 def strongest_evidence(
     inputs: Sequence[Input], rows: Rows, gradient: np.ndarray, information: np.ndarray
 ) -> list[float]:
-    """For each input, the log Bayes factor for any effect of its own on what has this gradient."""
+    """For each input, the log Bayes factor of a score test for any main effect."""
     found = dict.fromkeys(inputs, 0.0)
     for evidence, (basis,) in _main_evidence(inputs, rows, gradient, information):
         found[basis.input] += max(evidence, 0)
@@ -139,20 +139,21 @@ def _evidence(score: np.ndarray, information: np.ndarray) -> np.ndarray:
 def _main_evidence(
     inputs: Sequence[Input], rows: Rows, gradient: np.ndarray, information: np.ndarray
 ) -> Iterable[tuple[float, Term]]:
-    for own in inputs:
-        if not own.bases:
+    for regressor in inputs:
+        if not regressor.bases:
             continue
-        index, length = own.index[rows], own.size + 1
+        index, length = regressor.index[rows], regressor.size + 1
         total = np.bincount(index, gradient, length)
-        if own.knots is not None:
-            total -= (upper := np.bincount(index, gradient * own.fraction[rows], length))
+        if regressor.knots is not None:
+            upper = np.bincount(index, gradient * regressor.fraction[rows], length)
+            total -= upper
             total[1:] += upper[:-1]
-        mass = np.bincount(own.entry[rows], information, length)
-        table, starts = own.all_functions
+        mass = np.bincount(regressor.entry[rows], information, length)
+        table, starts = regressor.all_functions
         table = table - mass @ table / mass.sum()
         each = _evidence(total @ table, mass @ np.square(table))
         best = np.add.reduceat(each, starts, axis=1).max(axis=0)
-        yield from ((e, (basis,)) for e, basis in zip(best, own.bases.values(), strict=True))
+        yield from ((e, (basis,)) for e, basis in zip(best, regressor.bases.values(), strict=True))
 
 
 def _paired(inputs: Sequence[Input], leading: list[Input], active: Sequence[Term]) -> list[Basis]:

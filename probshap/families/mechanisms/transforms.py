@@ -50,7 +50,7 @@ class Support:
 
     @classmethod
     def of(cls, cells: np.ndarray, masses: np.ndarray, limits: tuple[float, float]) -> "Support":
-        """Samples keep the column's sign, and pass no end at which the data stop abruptly."""
+        """Samples keep the column's sign, and any bound at which the data stop abruptly."""
         step, per = _grid(cells)
         low, high = _lower_end(cells, masses, step / per), -_lower_end(-cells, -masses, step / per)
         if low >= 0 and high == np.inf and 0.5 < cells.max() <= 1:
@@ -89,12 +89,11 @@ def candidates(cells: np.ndarray, support: Support) -> list[Transform]:
 def _grid(cells: np.ndarray) -> tuple[float, float]:
     """The coarsest decimal grid that holds every cell, in double or in single precision."""
     values = np.unique(cells)
-    single = (
-        bool((values.astype(np.float32) == values).all()) if abs(values).max() < 1e38 else False
-    )
+    single = abs(values).max() < 1e38 and (values.astype(np.float32) == values).all()
+    largest = 1e5 if single else 1e11
     for per in 10.0 ** np.arange(5):
         whole = np.rint(values * per)
-        if not 0 < np.abs(whole).max() < (2**53 if per == 1 else 1e5 if single else 1e11):
+        if not 0 < np.abs(whole).max() < (2**53 if per == 1 else largest):
             continue
         if np.allclose(values * per, whole, rtol=2e-7 if single else 1e-14, atol=0):
             common = float(np.gcd.reduce(whole.astype(np.int64))) if len(values) > 10 else 1.0
@@ -106,10 +105,10 @@ def _lower_end(cells: np.ndarray, masses: np.ndarray, resolution: float) -> floa
     low = float(cells.min())
     if len(masses) and masses.min() < low:
         return float(masses.min()) + resolution
-    second, first_quartile, third_quartile = np.quantile(cells, [0.02, 0.25, 0.75])
+    second_percentile, first_quartile, third_quartile = np.quantile(cells, [0.02, 0.25, 0.75])
     spread = third_quartile - first_quartile
-    # A positive column that thins out towards zero has no end of its own.
+    # A positive column that thins out towards zero has no bound above zero.
     nears_zero = not resolution and 0 < low < 0.1 * spread
-    if len(cells) >= 200 and second - low < 0.06 * spread and not nears_zero:
+    if len(cells) >= 200 and second_percentile - low < 0.06 * spread and not nears_zero:
         return low
     return -np.inf if low < 0 else min(resolution or low * 1e-3, low)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from probshap.predictors.calls import Call, Offset, Request, Times, function_name, library_of
+from probshap.predictors.calls import Call, CallRequest, Offset, Times, function_name, library_of
 from probshap.predictors.inputs import Inputs
 from probshap.predictors.libraries.boosters import booster_call, is_booster
 from probshap.predictors.libraries.estimators import estimator_call, method_call
@@ -25,11 +25,11 @@ def find_call(
     times: Times | None = None,
 ) -> Call:
     """How to call a fitted model, one of its methods, or any function."""
-    request = Request(schema, probe, offset, times)
+    request = CallRequest(schema, probe, offset, times)
     return require_taken(_adapt(model, request), request)
 
 
-def require_taken(call: Call, request: Request) -> Call:
+def require_taken(call: Call, request: CallRequest) -> Call:
     """Refuse options that the call would ignore."""
     if request.offset and not call.offset:
         raise ValueError(
@@ -44,7 +44,7 @@ def require_taken(call: Call, request: Request) -> Call:
     return call
 
 
-def _adapt(model: Any, request: Request) -> Call:
+def _adapt(model: Any, request: CallRequest) -> Call:
     owner = getattr(model, "__self__", None)
     if library_of(owner) not in (None, "torch", "bambi"):
         call = method_call(owner, model, request)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing, shown
-from probshap.predictors.calls import Call, Request, real_labels
+from probshap.predictors.calls import Call, CallRequest, real_labels
 from probshap.predictors.consistency import prefer
 from probshap.predictors.inputs import Inputs
 from probshap.tables import Schema
@@ -18,7 +18,7 @@ _PARENT_IS_MEAN = {"gaussian", "t", "laplace", "gamma", "beta", "wald", "exponen
 _PARENT_IS_MEAN |= {"poisson", "negativebinomial"}
 
 
-def bambi_call(model: Any, idata: Any, request: Request) -> tuple[Call, dict[str, np.ndarray]]:
+def bambi_call(model: Any, idata: Any, request: CallRequest) -> tuple[Call, dict[str, np.ndarray]]:
     """The family's main parameter, as `Model.predict` gives it, and the numbers of the draws."""
     if "posterior" not in getattr(idata, "children", ()):
         raise TypeError(

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from probshap.predictors.calls import BOOSTERS, LOG_HAZARD_RATIO, Call, Request, library_of
+from probshap.predictors.calls import BOOSTERS, LOG_HAZARD_RATIO, Call, CallRequest, library_of
 from probshap.predictors.inputs import Inputs
-from probshap.predictors.libraries.records import booster_of, with_inputs
+from probshap.predictors.libraries.recorded_columns import booster_of, with_inputs
 from probshap.predictors.libraries.wrappers import final_estimator, searched
 from probshap.predictors.outputs import from_margins
 
@@ -38,7 +38,7 @@ def is_booster(model: Any) -> bool:
     return library_of(model) in ("xgboost", "lightgbm") and not hasattr(model, "fit")
 
 
-def booster_call(booster: Any, request: Request) -> Call:
+def booster_call(booster: Any, request: CallRequest) -> Call:
     objective, whole = _objective(booster), Inputs.whole(request.schema)
     if library_of(booster) == "lightgbm":
         call = Call("LightGBM Booster", booster.predict, whole)
@@ -60,7 +60,7 @@ def booster_call(booster: Any, request: Request) -> Call:
     return with_inputs(call, booster, request)
 
 
-def with_objective(call: Call, model: Any, request: Request) -> Call:
+def with_objective(call: Call, model: Any, request: CallRequest) -> Call:
     """Add the quantity, margins and offset of the booster that `model` ends in, if it does."""
     final = final_estimator(model)
     if (library := library_of(final)) not in BOOSTERS:
@@ -84,7 +84,7 @@ def with_objective(call: Call, model: Any, request: Request) -> Call:
     return call
 
 
-def with_offset(call: Call, margins: Any, link: str, request: Request) -> Call:
+def with_offset(call: Call, margins: Any, link: str, request: CallRequest) -> Call:
     """For a model whose own `predict` leaves the offset to its caller."""
     return replace(
         call,

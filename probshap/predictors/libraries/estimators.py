@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probshap.predictors.calls import Call, Request, extends, library_of
+from probshap.predictors.calls import Call, CallRequest, extends, library_of
 from probshap.predictors.inputs import Inputs
 from probshap.predictors.libraries.boosters import with_objective, with_offset
-from probshap.predictors.libraries.records import with_inputs
+from probshap.predictors.libraries.recorded_columns import with_inputs
 from probshap.predictors.libraries.wrappers import final_estimator
 
 _ANOMALY = "anomaly score (lower is more anomalous)"
@@ -27,7 +27,7 @@ _METHODS = {
 }
 
 
-def estimator_call(model: Any, request: Request) -> Call:
+def estimator_call(model: Any, request: CallRequest) -> Call:
     final = final_estimator(model)
     if library_of(final) == "catboost" and not final.is_fitted():
         raise ValueError("`model` is a CatBoost model that is not fitted; call its `fit` first.")
@@ -52,8 +52,8 @@ def estimator_call(model: Any, request: Request) -> Call:
     return call if call.classes is None else _with_labels(call, model, request)
 
 
-def method_call(owner: Any, method: Any, request: Request) -> Call | None:
-    """How to call a library's method; None if it gives what the model itself stands for."""
+def method_call(owner: Any, method: Any, request: CallRequest) -> Call | None:
+    """How to call a library's method; None if it is the model's default method anyway."""
     name, detector = method.__name__, _detects_outliers(owner)
     usual = ("predict", "inplace_predict")
     if library_of(owner) != "lifelines":
@@ -66,17 +66,15 @@ def method_call(owner: Any, method: Any, request: Request) -> Call | None:
     return call if library_of(owner) == "lifelines" else with_inputs(call, owner, request)
 
 
-def _regressor_call(call: Call, final: Any, request: Request) -> Call:
+def _regressor_call(call: Call, final: Any, request: CallRequest) -> Call:
     """scikit-learn's models with a log link are fitted to rates, which an exposure multiplies."""
     if library_of(final) != "sklearn":
         return call
     loss = getattr(final, "loss", None) if extends(final, "BaseHistGradientBoosting") else None
     if extends(final, "PoissonRegressor") or loss == "poisson":
         call = replace(call, quantity="expected count")
-    logarithmic = extends(final, "PoissonRegressor", "GammaRegressor") or loss in (
-        "poisson",
-        "gamma",
-    )
+    logarithmic = extends(final, "PoissonRegressor", "GammaRegressor")
+    logarithmic |= loss in ("poisson", "gamma")
     if extends(final, "TweedieRegressor"):
         logarithmic = final.link == "log" or (final.link == "auto" and final.power > 0)
     if request.offset and logarithmic:
@@ -108,12 +106,12 @@ def _for_each_target(classes: Any) -> bool:
     return any(np.ndim(label) for label in classes)
 
 
-def _with_labels(call: Call, model: Any, request: Request) -> Call:
+def _with_labels(call: Call, model: Any, request: CallRequest) -> Call:
     """A multi-label classifier has a probability for each label, and these are not classes."""
     classes = getattr(model, "classes_", None)
     several = replace(call, classes=None, probabilities=True, noun="label")
     if classes is not None and _for_each_target(classes):
-        if any(len(own) != 2 for own in classes):
+        if any(len(labels) != 2 for labels in classes):
             raise TypeError(
                 "`model` classifies several targets, not all of which have two classes. Pass a "
                 "function for one of them, such as `lambda X: model.predict_proba(X)[0]`."

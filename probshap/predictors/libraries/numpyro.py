@@ -28,7 +28,7 @@ _CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OutcomeModel:
     """A model whose arguments are filled from a table.
 
     An argument with a column's name gets that column. The first other one gets the remaining
@@ -60,7 +60,8 @@ class Outcome:
         found = self.trace(params, table, seed)[site]
         if found["type"] == "deterministic":
             return found["value"]
-        if isinstance(core := _core(found["fn"]), _BERNOULLI):
+        core = _core(found["fn"])
+        if isinstance(core, _BERNOULLI):
             return jnp.stack([1 - core.probs, core.probs], axis=-1)
         return core.probs if isinstance(core, _CATEGORICAL) else found["fn"].mean
 
@@ -125,11 +126,11 @@ def numpyro_call(
 
 def _first_trace(
     model: Callable[..., Any], params: Any, schema: Schema, probe: np.ndarray
-) -> tuple[Outcome, Trace] | None:
+) -> tuple[OutcomeModel, Trace] | None:
     """The first form of table that the model runs on. None if it has no site in any."""
     errors, has_sites = [], False
     for form in ("matrix", "mapping", "frame"):
-        outcome, recorder = Outcome(model, schema, form), handlers.trace()
+        outcome, recorder = OutcomeModel(model, schema, form), handlers.trace()
         try:
             trace = outcome.trace(params, outcome.inputs.table(schema, probe.T), into=recorder)
         except Exception as error:
@@ -194,7 +195,7 @@ def _require_fixed(mean: Callable[[int], jax.Array], site: str, lacking: list[st
         )
 
 
-def _require_codes(outcome: Outcome) -> None:
+def _require_codes(outcome: OutcomeModel) -> None:
     for column in outcome.schema.columns:
         text = column.has_levels and column.level_numbers is None
         coded = isinstance(column.dtype, pd.CategoricalDtype)

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing
-from probshap.predictors.calls import Call, Request, extends, real_labels
+from probshap.predictors.calls import Call, CallRequest, extends, real_labels
 from probshap.predictors.inputs import Inputs, require_numbers
 
 _LEVEL = re.compile(r"(?P<outcome>.+?)\[(?P<level>.*)\]")
 
 
-def statsmodels_call(results: Any, request: Request) -> Call:
+def statsmodels_call(results: Any, request: CallRequest) -> Call:
     if not hasattr(results, "params"):
         raise TypeError("`model` is a statsmodels model that is not fitted; pass `model.fit()`.")
     model = results.model
@@ -46,7 +46,7 @@ def _predict(results: Any, table: Any, offset: np.ndarray | None = None, **optio
     return getattr(found, "predicted_values", found)
 
 
-def _cox_call(call: Call, results: Any, request: Request) -> Call:
+def _cox_call(call: Call, results: Any, request: CallRequest) -> Call:
     if (times := request.times) is None:
         function = partial(_predict, results, pred_type="hr")
         return replace(call, function=function, quantity="hazard ratio")
@@ -55,7 +55,7 @@ def _cox_call(call: Call, results: Any, request: Request) -> Call:
             "`times` cannot be used with a stratified PHReg, which does not record the column of "
             "its strata. Pass a function that calls `predict` with `strata`."
         )
-    times.require_within(max(own.max() for own in results.model.surv.time_s))
+    times.require_within(max(stratum.max() for stratum in results.model.surv.time_s))
     return replace(call, function=partial(_survival, results, times.values), **times.description)
 
 
@@ -99,7 +99,7 @@ def _levels(model: Any, names: list[Any]) -> tuple[Hashable, ...]:
     return real_labels(names, () if outcome is None else pd.unique(np.ravel(outcome)))
 
 
-def _with_offset(call: Call, model: Any, request: Request) -> Call:
+def _with_offset(call: Call, model: Any, request: CallRequest) -> Call:
     """`predict` leaves out the exposure and offset of the fit, unless it is given new ones."""
     fitted = [name for name in ("exposure", "offset") if np.any(getattr(model, name, None))]
     given = request.offset
@@ -117,7 +117,7 @@ def _with_offset(call: Call, model: Any, request: Request) -> Call:
     return replace(call, offset=given)
 
 
-def _with_design(call: Call, results: Any, request: Request) -> Call:
+def _with_design(call: Call, results: Any, request: CallRequest) -> Call:
     """Without a formula, the model takes its design matrix, whose constant `data` may lack."""
     schema, model = request.schema, results.model
     count, place = _width(results), model.data.const_idx
@@ -154,7 +154,7 @@ def _design_names(data: Any, count: int, known: set[str]) -> list[str] | None:
     return names if extends(data, "PandasData") and not made_up else None
 
 
-def _holds_constant(request: Request, count: int, place: int, value: float) -> bool:
+def _holds_constant(request: CallRequest, count: int, place: int, value: float) -> bool:
     """Whether `data`, taken by position, is the whole design with its constant."""
     columns = [j for j in request.schema.table_order if j not in request.spare]
     if len(columns) != count:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from probshap.predictors.calls import LOG_HAZARD_RATIO, Call, Request, extends
+from probshap.predictors.calls import LOG_HAZARD_RATIO, Call, CallRequest, extends
 from probshap.predictors.consistency import prefer
 from probshap.predictors.inputs import Inputs
-from probshap.predictors.libraries.records import with_inputs
+from probshap.predictors.libraries.recorded_columns import with_inputs
 from probshap.predictors.libraries.wrappers import final_estimator, searched
 
 _CURVE_CELLS = 2**22
 
 
-def lifelines_call(model: Any, request: Request) -> Call:
+def lifelines_call(model: Any, request: CallRequest) -> Call:
     name, times = type(model).__name__, request.times
     if not extends(model, "RegressionFitter"):
         raise TypeError(f"`model` ({name}) has no covariates; pass one of lifelines' regressions.")
@@ -39,12 +39,12 @@ def lifelines_call(model: Any, request: Request) -> Call:
 
 
 def _lifelines_survival(model: Any, times: np.ndarray, table: Any) -> np.ndarray:
-    """Strata come back grouped, and the additive model gives its whole timeline."""
+    """Reindex, since lifelines groups rows by stratum and may return its whole timeline."""
     curves = model.predict_survival_function(table, times=np.sort(times))
     return curves.reindex(times, method="ffill", fill_value=1.0)[table.index].to_numpy().T
 
 
-def sksurv_call(model: Any, request: Request) -> Call:
+def sksurv_call(model: Any, request: CallRequest) -> Call:
     final, times = final_estimator(model), request.times
     call = Call(type(model).__name__, model.predict, Inputs.whole(request.schema), estimator=model)
     call = with_inputs(replace(call, quantity=_risk_name(final)), model, request)

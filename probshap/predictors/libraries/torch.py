@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from probshap.predictors.calls import Call, Request
+from probshap.predictors.calls import Call, CallRequest
 from probshap.predictors.inputs import Inputs, require_numbers
 
 _BATCH = 2**14  # Hidden layers are wider than the table, and should stay in the cache.
 
 
-def module_call(module: Any, request: Request) -> Call:
+def module_call(module: Any, request: CallRequest) -> Call:
     import torch
 
     inputs = replace(Inputs.whole(request.schema), container="numbers")
@@ -25,11 +25,11 @@ def module_call(module: Any, request: Request) -> Call:
 
 
 def _forward(module: Any, indices: bool, table: np.ndarray) -> Any:
-    """The module's modes are put back, and training statistics are not touched."""
+    """Run in evaluation mode, and restore each submodule's mode afterwards."""
     import torch
 
     tensors = chain(module.parameters(), module.buffers())
-    like = next((own for own in tensors if own.is_floating_point()), torch.empty(0))
+    like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
     rows = torch.as_tensor(table, dtype=torch.long if indices else like.dtype, device=like.device)
     modes = [(part, part.training) for part in module.modules()]
     module.eval()

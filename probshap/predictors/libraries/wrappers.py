@@ -36,8 +36,8 @@ def receivers(model: Any) -> Iterator[Any]:
         members = [inner]
     elif is_pipeline(model):
         members = [step for _, step in model.steps if step not in (None, "passthrough")][:1]
-    elif isinstance(listed := getattr(model, "estimators_", None), list):
-        members = listed[:_MEMBERS_READ]
+    elif isinstance(getattr(model, "estimators_", None), list):
+        members = model.estimators_[:_MEMBERS_READ]
     elif calibrated := getattr(model, "calibrated_classifiers_", None):
         members = [calibrated[0].estimator]
     else:

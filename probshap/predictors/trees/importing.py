@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from probshap.predictors.calls import Times, library_of
-from probshap.predictors.libraries.records import xgboost_levels
+from probshap.predictors.libraries.recorded_columns import xgboost_levels
 from probshap.predictors.libraries.survival import is_survival_forest, steps_at
 from probshap.predictors.trees.ensemble import Ensemble, Tree, before_rounding
 

@@ -13,7 +13,8 @@ from jax.scipy.special import expit, ndtr
 from probshap.common.checks import require_choice
 from probshap.families.mechanisms import terms as tm
 from probshap.families.mechanisms.column import Mechanism
-from probshap.families.mechanisms.likelihoods import Location, LogScale, Ordinal
+from probshap.families.mechanisms.inputs import Input
+from probshap.families.mechanisms.likelihoods import Likelihood, Location, LogScale, Ordinal
 from probshap.families.mechanisms.posterior import Posterior, Randomness
 from probshap.families.mechanisms.terms import Term
 from probshap.tables import Schema
@@ -28,11 +29,11 @@ _FIGURES = ["form", "coefficients", "inclusion", "prior_sd", "dof", "chi_squared
 
 
 def term_name(term: Term, schema: Schema) -> str:
-    def name(own: Any) -> str:
-        if own.column < 0:
+    def name(regressor: Input) -> str:
+        if regressor.column < 0:
             return "earlier choices"
-        column = schema.names[own.column]
-        return f"{_CYCLES[own.period]} of {column}" if own.period else str(column)
+        column = schema.names[regressor.column]
+        return f"{_CYCLES[regressor.period]} of {column}" if regressor.period else str(column)
 
     return " * ".join(f"{basis.name}({name(basis.input)})" for basis in term)
 
@@ -62,28 +63,27 @@ def summary(features: "Mechanisms") -> pd.DataFrame:
             )
             rows[column, part, term_name(term, features.schema)] = form, *figures
     index = pd.MultiIndex.from_tuples(rows, names=["column", "part", "term"])
-    return pd.DataFrame(list(rows.values()), index, _FIGURES)
+    table = pd.DataFrame(list(rows.values()), index, _FIGURES)
+    return table.sort_index(level=["column", "part"], sort_remaining=False)
 
 
 def to_arviz(features: "Mechanisms", count: int, seed: int) -> "xarray.DataTree":
     import arviz
 
-    randomness, names = (
-        Randomness(features.fitter.sample.groups, count, seed),
-        features.schema.names,
-    )
-    found = {}
+    randomness = Randomness(features.fitter.sample.groups, count, seed)
+    names, found = features.schema.names, {}
     for mechanism, part, posterior in _parts(features):
         drawn = posterior.draws(randomness, (mechanism.column, part))[None, 1:]
         intercepts, by_term = posterior.split(drawn)
-        named = {term_name(term, features.schema): own for term, own in by_term.items()}
-        for name, own in ({"intercept": intercepts} | named).items():
-            found[f"{names[mechanism.column]}: {part}: {name}"] = own
+        named = {term_name(term, features.schema): draws for term, draws in by_term.items()}
+        for name, draws in ({"intercept": intercepts} | named).items():
+            found[f"{names[mechanism.column]}: {part}: {name}"] = draws
     for component in features.components:
         for member in component.members:
-            if (declared := member.declared) is not None:
+            declared = member.declared
+            if declared is not None:
                 named = declared.formula.unflatten(declared.draws(count)[None, 1:])
-                found |= {f"{names[member.column]}: {site}": own for site, own in named.items()}
+                found |= {f"{names[member.column]}: {site}": draws for site, draws in named.items()}
     # A tree takes a slash in a name for a path.
     return arviz.from_dict({"posterior": {k.replace("/", " per "): v for k, v in found.items()}})
 
@@ -91,7 +91,7 @@ def to_arviz(features: "Mechanisms", count: int, seed: int) -> "xarray.DataTree"
 def numpyro_model(features: "Mechanisms", column: Hashable, part: str | None) -> Callable[[], None]:
     j = features.schema.locate(column, "column")
     parts = {} if j in features.constants else features.member(j)[1].variants[0].parts
-    parts = {name: own for name, own in parts.items() if own.likelihood is not None}
+    parts = {name: fit for name, fit in parts.items() if fit.likelihood is not None}
     if not parts:
         raise ValueError(f"Column {column!r} has no fitted regression.")
     part = part or ("mean" if "mean" in parts else list(parts)[-1])
@@ -120,7 +120,7 @@ def numpyro_model(features: "Mechanisms", column: Hashable, part: str | None) ->
     return model
 
 
-def _log_likelihood(likelihood: Any, intercepts: Any, predictor: Any) -> Any:
+def _log_likelihood(likelihood: Likelihood | None, intercepts: Any, predictor: Any) -> Any:
     if isinstance(likelihood, Location):
         rows = dist.Normal(intercepts[0] + predictor, likelihood.dispersion**0.5)
         return likelihood.weights @ rows.log_prob(likelihood.target)

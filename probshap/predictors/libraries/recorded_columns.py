@@ -4,12 +4,12 @@ import json
 from collections.abc import Hashable
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from probshap.predictors.calls import BOOSTERS, Call, Request, library_of
+from probshap.predictors.calls import BOOSTERS, Call, CallRequest, library_of
 from probshap.predictors.consistency import prefer
 from probshap.predictors.inputs import Inputs, generated, require_numbers
 from probshap.predictors.libraries.wrappers import final_estimator, receivers
@@ -18,14 +18,15 @@ from probshap.tables import Column, Schema
 type Categories = dict[int, list[Hashable] | None]
 
 
-def with_inputs(call: Call, model: Any, request: Request) -> Call:
+def with_inputs(call: Call, model: Any, request: CallRequest) -> Call:
     """`call`, on the columns that `model` was fitted with, and on an array if that is the same."""
     schema, library = request.schema, library_of(model)
     names, holder = _names(model), model
     if library not in BOOSTERS:
         inner = ((_names(each), each) for each in receivers(model))
         names, holder = next(
-            ((own, each) for own, each in inner if own and not generated(own)), (names, model)
+            ((known, each) for known, each in inner if known and not generated(known)),
+            (names, model),
         )
     count = len(names) if names else _count(model)
     if count is None:
@@ -37,7 +38,8 @@ def with_inputs(call: Call, model: Any, request: Request) -> Call:
     if len(inputs.columns) == count:
         inputs = _with_recorded_types(inputs, model, names, schema)
     call = replace(call, inputs=inputs)
-    if (container := _array_form(model, names, inputs, schema)) is None:
+    container = _array_form(model, names, inputs, schema)
+    if container is None:
         return call
     return prefer(replace(call, inputs=replace(inputs, container=container)), call, request)
 
@@ -86,7 +88,9 @@ def _count(model: Any) -> int | None:
     return None
 
 
-def _array_form(model: Any, names: list[str] | None, inputs: Inputs, schema: Schema) -> Any:
+def _array_form(
+    model: Any, names: list[str] | None, inputs: Inputs, schema: Schema
+) -> Literal["numbers", "array"] | None:
     """The kind of array that the model may take faster than a table, or without a warning."""
     if schema.container.kind == "sparse" or inputs.casts:
         return None
@@ -107,10 +111,12 @@ def _with_recorded_types(
         for each in boosters
         if each is final_estimator(model) or (names and _spelt(_names(each)) == _spelt(names))
     )
-    if not schema.container.named or (booster := next(alike, None)) is None:
+    booster = next(alike, None) if schema.container.named else None
+    if booster is None:
         return inputs
     columns = [schema.columns[j] for j in inputs.columns]
-    if (categories := _categories(booster, columns)) is None:
+    categories = _categories(booster, columns)
+    if categories is None:
         return inputs
     casts: list[tuple[int, Any]] = []
     for place, column in enumerate(columns):
@@ -142,7 +148,7 @@ def _categories(model: Any, columns: list[Column]) -> Categories | None:
     levels = booster.pandas_categorical or []
     given = [j for j, column in enumerate(columns) if _is_category(column)]
     if len(given) == len(levels) and all(
-        set(own) & set(columns[j].levels) for j, own in zip(given, levels, strict=True)
+        set(known) & set(columns[j].levels) for j, known in zip(given, levels, strict=True)
     ):
         return dict.fromkeys(given)
     marked = booster.params.get("categorical_feature") or booster.params.get("categorical_column")
@@ -155,7 +161,7 @@ def _is_category(column: Column) -> bool:
 
 
 def _holds_codes(column: Column, levels: list[Hashable]) -> bool:
-    """Numbers can stand for levels that are text only as their codes, which the model reads."""
+    """Whether a numeric column holds the codes of text levels, which the model can read."""
     return not column.has_levels and any(isinstance(level, str) for level in levels)
 
 

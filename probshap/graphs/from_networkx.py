@@ -103,7 +103,8 @@ def _arrowheads(
     a: Hashable, b: Hashable, attributes: Mapping[str, Any], directed: bool
 ) -> tuple[bool, bool]:
     """Whether an edge points into each of its ends."""
-    if isinstance(marks := attributes.get("marks"), Mapping):  # pgmpy's ancestral graphs.
+    marks = attributes.get("marks")
+    if isinstance(marks, Mapping):  # pgmpy's ancestral graphs.
         if "o" in marks.values():
             raise ValueError(
                 f"`graph` has a circle on the edge between {a!r} and {b!r}, which leaves open "
@@ -135,9 +136,7 @@ def _flag(
             f"`graph` has the cycle {cycle} and back. Remove an edge; or if these features all "
             "affect each other, join them by undirected edges with `undirected='interaction'`."
         )
-    confounded, joined = (
-        bool(edges.subgraph(members).edges) for edges in (hidden, undirected_edges)
-    )
+    confounded, joined = (bool(kind.subgraph(members).edges) for kind in (hidden, undirected_edges))
     if confounded and joined and undirected != "confounding":
         raise ValueError(
             f"`graph` links {listing(members)} by both bidirected and undirected edges, but a "

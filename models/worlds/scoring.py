@@ -55,7 +55,7 @@ def score(
         table = table[truth.columns] if isinstance(table, pd.DataFrame) else table
         return np.broadcast_to(np.asarray(table, dtype=float), truth.shape).ravel()
 
-    table = np.stack([cells(own) for own in (truth, values, lower, upper, errors)])
+    table = np.stack([cells(each) for each in (truth, values, lower, upper, errors)])
     zero = ~(np.abs(table) > 1e-9 * np.abs(table[0]).max()).any(axis=0) & ~np.isnan(table[1])
     true, value, low, high, error = table[:, ~zero]
     scale, allowance = _rms(true), ndtri((1 + prob) / 2) * error
