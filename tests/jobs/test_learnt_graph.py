@@ -66,17 +66,7 @@ def test_values_on_a_learnt_graph_are_nearer_the_truth_than_marginal_ones():
     steps = contributions(lambda m: model.predict(as_table(m)), simulate, rows, noise, rng)
     truth, truth_error = steps.mean(axis=1), steps.std(axis=1) / np.sqrt(600)
     errors = [np.sqrt(np.square(result.values - truth).mean()) for result in (causal, marginal)]
-    covered = np.abs(causal.values - truth) < 2 * np.sqrt(
-        causal.sd**2 + causal.mc_error**2 + truth_error**2
-    )
-    print(
-        "FIG",
-        errors,
-        np.sqrt(np.square(truth).mean()),
-        np.sqrt(np.square(truth_error).mean()),
-        covered.mean(),
-        len(graph.alternatives()),
-    )
     assert "graph" in causal.settings["covers"]
-    # The learner misses some edges, so the values cannot be exact.
-    assert errors[0] + 4 * np.sqrt(np.square(truth_error).mean()) < errors[1]
+    # The learner misses some edges, so the values cannot be exact. By the triangle inequality, the
+    # truth's noise moves each of the two errors by at most its own root mean square.
+    assert errors[0] + 2 * np.sqrt(np.square(truth_error).mean()) < errors[1]

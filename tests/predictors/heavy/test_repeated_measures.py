@@ -50,7 +50,6 @@ def test_effects_and_their_errors_are_those_of_statsmodels(pigs, predictor):
     variance = change @ mixed.cov_params().loc[names, names] @ change
     error = np.sqrt(variance + (mixed.params["Feed"] * eaten.sd.item()) ** 2)
     effect = explainer.effect("Time", 4, 10).summary().iloc[0]
-    print("FIG", effect, change @ mixed.params[names], error)
     assert effect["mean"] == pytest.approx(change @ mixed.params[names], abs=2 * error)
     assert effect["sd"] == pytest.approx(error, rel=0.28)
 
