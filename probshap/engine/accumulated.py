@@ -46,7 +46,7 @@ def extend(
     start = np.where(source >= 0, old.stop[source], request.start)
     request = replace(request, stop=np.maximum(request.stop, start))
 
-    values = old.values.blank(len(keys))
+    values = old.values.zeros(len(keys))
     values.add(np.flatnonzero(source >= 0), old.values.take(source[source >= 0]))
     earlier, later = (request.for_draws(part) for part in (np.s_[: old.draws], np.s_[old.draws :]))
     if len(more := np.flatnonzero(request.stop > start)):

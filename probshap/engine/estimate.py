@@ -99,7 +99,7 @@ def _weigh(
     if moves:
         halves = zip(plan.departures, moves, strict=True)
         departures, within = pairing.combine(
-            *(half.apply(own) + full * half.on_prediction for half, own in halves)
+            *(half.apply(move) + full * half.on_prediction for half, move in halves)
         )
         draws = draws + departures
 

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,8 @@ from probshap.engine.games import Game, Request
 from probshap.engine.games.base import labels
 from probshap.engine.pairing import groups_of
 from probshap.predictors import Predictor
+
+type Weights = np.ndarray | sparse.csr_array
 
 _KEPT_DESIGNS = 8
 
@@ -36,7 +38,7 @@ class Pattern(NamedTuple):
     unseen: tuple[bool, ...]
 
 
-def _one(_: Any) -> int:
+def _one(_: object) -> int:
     return 1
 
 
@@ -77,7 +79,7 @@ class WeightedSum:
     """
 
     requests: tuple[Request, ...]
-    weights: Any
+    weights: Weights
     on_prediction: np.ndarray
     sampling: Callable[[np.ndarray], np.ndarray] | None = None
 
@@ -93,7 +95,7 @@ class WeightedSum:
         return _times(np.square(_times(noise, within)).sum(axis=-2), across)
 
     @cached_property
-    def _by_stream(self) -> tuple[Any, Any] | None:
+    def _by_stream(self) -> tuple[sparse.csr_array, sparse.csr_array] | None:
         """Weights for each pair of a stream and a quantity, and a map that adds up the pairs."""
         stream = labels(np.vstack([request.streams for request in self.requests]))
         if stream.max() + 1 == len(stream):
@@ -129,7 +131,7 @@ class Plan:
     coalition_weights
         The weights that those entries would have, if the centre rests on others.
     further
-        The plan of further quantities, which rest on entries of their own.
+        The plan of further quantities, which rest on other entries.
     """
 
     game: Game
@@ -146,7 +148,7 @@ class Plan:
         return self.centre, *self.departures, *(self.further.sums if self.further else ())
 
     def requests(self) -> Iterator[tuple[tuple[int, int], Request]]:
-        """Each request, with the number of its sum and its own number in that."""
+        """Each request, with the number of its sum and its place in that sum."""
         for i, weighted in enumerate(self.sums):
             yield from (((i, k), request) for k, request in enumerate(weighted.requests))
 
@@ -203,7 +205,7 @@ class Estimand(ABC):
 
 
 def replicate_of(request: Request, setting: Setting, half: int, count: int) -> Request:
-    """A request's entries under each draw, with `count` samples from streams of this half's own."""
+    """A request's entries under each draw, with `count` samples from this half's streams."""
     assert setting.draws is not None
     mark = np.full((len(request), 1), half, np.uint8)
     return replace(
@@ -217,7 +219,22 @@ def replicate_of(request: Request, setting: Setting, half: int, count: int) -> R
     )
 
 
-def _times(values: np.ndarray, weights: Any) -> np.ndarray:
+def variance_between_sets(
+    weights: Weights, sets: np.ndarray, count: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A sum's `sampling`, if each entry belongs to one of `count` independent, equal sets."""
+    cells, shape = sparse.coo_array(weights), (count * weights.shape[0], weights.shape[1] + 1)
+    by_set = sparse.csr_array((cells.data, (cells.row * count + sets[cells.col], cells.col)), shape)
+    return partial(_between_sets, by_set, count)
+
+
+def _between_sets(by_set: sparse.csr_array, count: int, values: np.ndarray) -> np.ndarray:
+    # A set's weight on the prediction balances its other weights, so it is enough to subtract it.
+    sums = _times(values - values[..., -1:], by_set)
+    return count * sums.reshape(*sums.shape[:-1], sums.shape[-1] // count, count).var(-1, ddof=1)
+
+
+def _times(values: np.ndarray, weights: Weights) -> np.ndarray:
     """`values @ weights.T` as one matrix product."""
     flat = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
     return (flat @ weights.T).reshape(*values.shape[:-1], weights.shape[0])

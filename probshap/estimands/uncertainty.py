@@ -55,8 +55,8 @@ def graph_share(job: Job, whole: Outcome) -> np.ndarray:
     """The share of each variance that lies between the cases, rather than within them."""
     assert whole.draws is not None
     count, players = whole.draws.shape[2], job.estimand.players
-    cases = [own for own in job.draws_by_case(count) if own is not None and len(own)]
-    squares = [sum(len(own) * row[:, own].var(axis=1) for own in cases) for row in whole.draws]
+    cases = [draws for draws in job.draws_by_case(count) if draws is not None and len(draws)]
+    squares = [sum(len(d) * row[:, d].var(axis=1) for d in cases) for row in whole.draws]
     within, variance = np.array(squares) / max(count - len(cases), 1), whole.variance()
     share = 1 - np.divide(within, variance, np.ones_like(within), where=variance > 0)
     return _as_values(share[..., :players])

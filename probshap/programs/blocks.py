@@ -1,5 +1,6 @@
 """Heskes' formula for a block of samples at a time, through a family's own block methods."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -29,8 +30,8 @@ class FamilyProgram(_BlockProgram):
     def prepare_slot(self, params: Params, present: jax.Array, u: jax.Array) -> Any:
         ends = np.cumsum([self.features.uniforms(step) for step in self.steps], dtype=int)
         prepared = [
-            self.features.prepare(params, _without_values(step, present), own)
-            for step, own in zip(self.steps, jnp.split(u, ends, axis=1), strict=False)
+            self.features.prepare(params, _without_values(step, present), uniforms)
+            for step, uniforms in zip(self.steps, jnp.split(u, ends, axis=1), strict=False)
         ]
         return prepared, u[:, :0]  # The second only tells the number of samples.
 
@@ -78,21 +79,24 @@ def _without_values(step: Step, present: jax.Array) -> Query:
 
 
 def _through_chain(
-    steps: tuple[Step, ...], present: jax.Array, start: jax.Array, members: Any
+    steps: tuple[Step, ...],
+    present: jax.Array,
+    start: jax.Array,
+    members: Callable[[int, jax.Array], jax.Array],
 ) -> jax.Array:
     """`start` (columns, ...) with each step's absent columns taken from `members(i, parents)`."""
     known = np.setdiff1d(np.arange(len(start)), [j for step in steps for j in step.columns])
     x = take(start, known)
     for i, step in enumerate(steps):
-        own, place = np.array(step.columns), {j: k for k, j in enumerate(known.tolist())}
+        columns, place = np.array(step.columns), {j: k for k, j in enumerate(known.tolist())}
         drawn = members(i, take(x, np.array([place[j] for j in step.parents], dtype=int)))
-        drawn = jnp.where(take(present, own)[:, None], take(start, own), drawn)
-        x, known = jnp.concatenate([x, jax.lax.optimization_barrier(drawn)]), np.r_[known, own]
+        drawn = jnp.where(take(present, columns)[:, None], take(start, columns), drawn)
+        x, known = jnp.concatenate([x, jax.lax.optimization_barrier(drawn)]), np.r_[known, columns]
     return take(x, np.argsort(known))
 
 
 @partial(jax.jit, static_argnums=0)
-def _prepare_normal(steps: tuple[Step, ...], moments: Any, present: Any, u: Any) -> Any:
+def _prepare_normal(steps: tuple[Step, ...], moments: Any, present: jax.Array, u: jax.Array) -> Any:
     """For each slot its mask and its components' conditionals, and all the deviations."""
     ends = np.cumsum([0, *(len(step.columns) for step in steps)])
 
@@ -103,7 +107,7 @@ def _prepare_normal(steps: tuple[Step, ...], moments: Any, present: Any, u: Any)
             return each[i].noise(z.T[ends[i] : ends[i + 1]]) + each[i].inherited(parents)
 
         deviations = _through_chain(steps, present, jnp.zeros((len(present), len(z))), deviation)
-        return present, [own.without_noise() for own in each], deviations
+        return present, [affine.without_noise() for affine in each], deviations
 
     found = over_slots(slot, 2)(moments, present, standard_normal(u))
     present, each, deviations = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), found)
@@ -111,7 +115,9 @@ def _prepare_normal(steps: tuple[Step, ...], moments: Any, present: Any, u: Any)
 
 
 @partial(jax.jit, static_argnums=0)
-def _draw_normal(steps: tuple[Step, ...], prepared: Any, defaults: Any, rows: Any) -> jax.Array:
+def _draw_normal(
+    steps: tuple[Step, ...], prepared: Any, defaults: jax.Array, rows: jax.Array
+) -> jax.Array:
     def slot(present: jax.Array, each: list[Affine]) -> jax.Array:
         start = jnp.where(present[:, None], rows.T, defaults[:, None])
 

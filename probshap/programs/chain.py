@@ -28,7 +28,7 @@ def steps_of(kind: str, graph: ChainGraph | None, players: Players) -> tuple[Ste
         graph.components, graph.confounding, graph.parents, strict=True
     ):
         columns = players.expand(members)
-        one_player = any(set(columns) <= set(own) for own in players.columns)
+        one_player = any(set(columns) <= set(player) for player in players.columns)
         if flag is None and not one_player:
             raise ValueError(
                 f"Causal values need `confounding` for the component {listing(members)}: pass "
@@ -68,9 +68,11 @@ class ChainProgram(Source):
 
         def record(columns: Sequence[int], values: jax.Array) -> jax.Array:
             """Give each column its site, at which a handler may put another value."""
-            own = dict(zip(columns, jnp.unstack(values), strict=True))
-            x.update({j: numpyro.deterministic(self.sites[j], own[j]) for j in own})
-            return values if all(x[j] is own[j] for j in own) else jnp.array([x[j] for j in own])
+            drawn = dict(zip(columns, jnp.unstack(values), strict=True))
+            x.update({j: numpyro.deterministic(self.sites[j], drawn[j]) for j in drawn})
+            return (
+                values if all(x[j] is drawn[j] for j in drawn) else jnp.array([x[j] for j in drawn])
+            )
 
         constants = [self.default(j) for j in self.undrawn]
         known = record(self.undrawn, jnp.array(constants))  # `x` as one vector, for speed.

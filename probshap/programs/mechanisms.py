@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from probshap.common.arithmetic import any_linked
+from probshap.common.arithmetic import any_linked, ceil_div
 from probshap.families.base import Params
 from probshap.families.mechanisms import Mechanisms, sampler, tiled_sampler
 from probshap.families.mechanisms.distribution import ColumnDistribution, Turn
+from probshap.families.mechanisms.layout import Layout
 from probshap.programs.chain import ChainProgram
 from probshap.programs.handlers import TRACING, interventions
 from probshap.programs.source import Block, Notes, Source
@@ -60,7 +61,7 @@ class MechanismProgram(ChainProgram):
                     read[j] = _natural(site, distribution, x[j], present[j])
         return {self.sites[j]: jnp.asarray(x[j]) for j in schema.table_order}
 
-    def prepare(self, block: Block) -> Any:
+    def prepare(self, block: Block) -> tuple[jax.Array, sampler.Slots, tiled_sampler.Tiles]:
         layout, parameters = self._layout, self._parameters(block)
         # Spare uniforms keep the shape, and so the compilation, when a refit changes a form.
         u = np.empty((max(self.uniforms, 2 * len(self.sites)), *block.u.shape[:2]))
@@ -132,7 +133,7 @@ class MechanismProgram(ChainProgram):
         return self.features.plug_in()
 
     @cached_property
-    def _layout(self) -> Any:
+    def _layout(self) -> Layout:
         return jax.device_put(self.features.assembly.layout)
 
     def _parameters(self, block: Block) -> jax.Array:
@@ -141,7 +142,7 @@ class MechanismProgram(ChainProgram):
         with TRACING:
             seed, count, stack = self._drawn
             if stack is None or seed != block.seed or count < needed:
-                count = max(-(-needed // _DRAWS_AT_ONCE), 1) * _DRAWS_AT_ONCE
+                count = max(ceil_div(needed, _DRAWS_AT_ONCE), 1) * _DRAWS_AT_ONCE
                 if (count + 1) * assembly.size > _MOST_PARAMETERS:
                     most = _MOST_PARAMETERS // assembly.size - _DRAWS_AT_ONCE
                     raise ValueError(f"`draws={needed}` is past this fit's limit of {most:,}.")

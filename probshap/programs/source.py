@@ -76,7 +76,7 @@ class Source(ABC):
     uniforms
         How many uniform numbers one sample takes.
     chunk
-        How many samples one compiled call should make, at most. Lower it if samples are dear.
+        How many samples one compiled call should make, at most. Lower it if samples are expensive.
     least_block
         The fewest samples that may share a slot, and so a key.
     slot_size
@@ -142,7 +142,7 @@ class Source(ABC):
     ) -> tuple[jax.Array, Notes]:
         """The part of `draw_block` for one slot and row: (columns, samples). It is traced."""
 
-        def one(row: jax.Array, u: jax.Array, index: jax.Array) -> Any:
+        def one(row: jax.Array, u: jax.Array, index: jax.Array) -> tuple[Any, Notes]:
             return self.intervene(params, row, present, Stream(u, key, index, len(prepared)))
 
         axes = 0 if row.ndim > 1 else None, 0, 0

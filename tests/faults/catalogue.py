@@ -84,7 +84,7 @@ def clusters_ignored(original, cls, training):
     return original(cls, replace(training, clusters=None))
 
 
-@fault("probshap.estimands.shapley:_Parts._gains", "values/test_closed_forms.py")
+@fault("probshap.estimands.direct_parts:DirectParts.gains", "values/test_closed_forms.py")
 def wrong_direct_part(original, self):
     """A tenth of each direct part is counted as indirect."""
     return 0.9 * original(self)

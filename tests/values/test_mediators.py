@@ -231,3 +231,23 @@ def test_a_group_is_a_mediator_and_a_tolerance_keeps_the_parts():
 def test_a_wrong_mediator_is_refused(through, error, message):
     with pytest.raises(error, match=message):
         ps.Explainer(WORLD.model, NORMAL, GRAPH)(ROW, through=through)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["marginal", "causal"])
+def test_mediators_leave_values_parts_and_interactions_as_they_were(kind):
+    from sklearn.ensemble import GradientBoostingRegressor
+
+    table = WORLD.run({})
+    trees = GradientBoostingRegressor(n_estimators=10, random_state=0).fit(
+        table, WORLD.model(table)
+    )
+    data = table if kind == "marginal" else ps.fit(table, "gaussian")
+    explainer, options = (
+        ps.Explainer(trees, data, GRAPH, kind=kind),
+        {"decompose": True, "interactions": True},
+    )
+    plain, result = explainer(ROW, **options), explainer(ROW, through=[1], **options)
+    np.testing.assert_allclose(result.indirect.draws, plain.indirect.draws, atol=1e-9)
+    np.testing.assert_allclose(result.interactions.draws, plain.interactions.draws, atol=1e-9)
+    assert result.through[1].values.any() == (kind == "causal")

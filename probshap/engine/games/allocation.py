@@ -24,11 +24,12 @@ def allocate(
     importance = (np.square(weights).sum(axis=0) * absent) ** _POWER
     counts = np.full(len(absent), least)
     # The empty coalition is computed once for all rows, so it stands outside their budget.
-    if (own := absent < 1).any():
-        counts[own] = _double_up(importance[own], least, each * own.sum())
-    per_row = int(counts[own].sum())
+    by_row = absent < 1
+    if by_row.any():
+        counts[by_row] = _double_up(importance[by_row], least, each * by_row.sum())
+    per_row = int(counts[by_row].sum())
     shared = max(min(per_row, _ENOUGH_SHARED), per_row / 8, 2 * each)
-    counts[~own] = max(floor_power(shared), counts.max())
+    counts[~by_row] = max(floor_power(shared), counts.max())
     block = min(int(counts.min()), max(LARGEST_BLOCK, least_block))
     return counts, earlier or Schedule(replicates, block, replicates * (per_row or int(counts[0])))
 

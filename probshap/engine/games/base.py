@@ -171,7 +171,7 @@ class Values:
             {name: np.broadcast_to(figures, rows) for name, figures in found.items()},
         )
 
-    def blank(self, entries: int) -> "Values":
+    def zeros(self, entries: int) -> "Values":
         """Values of no samples yet, with the other axes of these."""
         mean, noise = (np.zeros((*a.shape[:-1], entries)) for a in (self.mean, self.noise))
         return Values(mean, noise, np.zeros(entries))

@@ -24,12 +24,12 @@ def overlay(
     for i in range(len(out)):
         places = index[i]
         for j in range(len(block)):
-            drawn, own, on, target = block[j], rows[i, j], shown[j], out[i, j]
+            drawn, cell, is_shown, target = block[j], rows[i, j], shown[j], out[i, j]
             not_finite = False
             for k in range(len(target)):
                 x = drawn[uint64(places[k])]
-                not_finite |= (x - x != 0) & ~on[k]
-                target[k] = own if on[k] else x
+                not_finite |= (x - x != 0) & ~is_shown[k]
+                target[k] = cell if is_shown[k] else x
             broken |= not_finite & checked[j]
     return not broken
 

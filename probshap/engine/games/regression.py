@@ -64,9 +64,9 @@ class RegressionGame(Game):
         mean = np.zeros((*axes, request.draw_count, len(request)))
         versions, draws = request.versions(predictor), request.feature_draws
         for version in np.unique(versions):
-            own = np.flatnonzero(versions == version)
+            of_version = np.flatnonzero(versions == version)
             bootstrap = Bootstrap(
-                self.training.weights, None if draws is None else draws[own], self.seed
+                self.training.weights, None if draws is None else draws[of_version], self.seed
             )
             for some, which, table in self._tables(rows, request):
                 targets = predictor.predict(table, int(version))
@@ -77,8 +77,8 @@ class RegressionGame(Game):
                     values = self._regress(key, targets, bootstrap, given, points)
                     if predictor.scale == "probability":
                         values = _as_probabilities(values, targets)
-                    mean[..., c][np.ix_(some, range(axes[1]), own)] = values
-                    meter.tick(len(some) * len(own))
+                    mean[..., c][np.ix_(some, range(axes[1]), of_version)] = values
+                    meter.tick(len(some) * len(of_version))
         return Values(mean, np.zeros((*axes, 0, len(request))), np.ones(len(request)))
 
     def _tables(self, rows: np.ndarray, request: Request) -> Iterator[tuple[np.ndarray, ...]]:

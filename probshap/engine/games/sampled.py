@@ -1,7 +1,7 @@
 """Values as means of the predictor over a program's samples."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probshap.common.arithmetic import ceil_div
 from probshap.common.cache import LRUCache, array_bytes
 from probshap.common.checks import listing
 from probshap.common.precision import float64
@@ -23,6 +24,7 @@ from probshap.predictors import Predictor
 from probshap.programs import Source
 from probshap.programs.handlers import TRACING
 from probshap.programs.mediators import MediatorSampler
+from probshap.programs.source import Notes
 
 _NUMBERS_PER_CALL = 2**20
 _FEWEST_ROWS = 4
@@ -45,8 +47,8 @@ class SampledGame(Game):
 
     def __init__(self, source: Source, seed: int) -> None:
         self.source, self.seed = source, seed
-        self._compiled: set[Any] = set()
-        self._traced: dict[Any, Any] = {}
+        self._compiled: set[Hashable] = set()
+        self._traced: dict[Hashable, Callable[..., jax.Array]] = {}
         # Slots and prepared blocks do not depend on the rows, so batches and calls share them.
         self._cache = LRUCache(_bytes, _CACHED_BYTES)
 
@@ -84,7 +86,7 @@ class SampledGame(Game):
         There are at least `count`, and they come from the calls that `evaluate` compiled.
         """
         shape = self.shape(request)
-        stop = np.full(len(request), -(-count // shape.samples) * shape.samples)
+        stop = np.full(len(request), ceil_div(count, shape.samples) * shape.samples)
         once = replace(request.schedule, replicates=1)
         request = replace(request, start=0 * stop, stop=stop, schedule=once, pooled=True)
         versions = np.zeros(1 if request.draws is None else min(len(request.draws), _RUN), int)
@@ -107,8 +109,9 @@ class SampledGame(Game):
         longest, narrow = _RUN, request.few_rows and rows > _FEWEST_ROWS
         if narrow:  # Longer runs make up for the rows.
             rows, longest, room = 1, _RUN * rows // _FEWEST_ROWS, max(room // 2, 1)
-        wanted = -(-request.schedule.per_row // block)
-        slots = -(-wanted // -(-wanted // max(room // rows, 1)))
+        wanted = ceil_div(request.schedule.per_row, block)
+        calls = ceil_div(wanted, max(room // rows, 1))
+        slots = ceil_div(wanted, calls)
         rows = rows if narrow else max(room // slots, rows)
         if request.draws is None:
             return Shape(rows, 1, slots, block)
@@ -120,10 +123,12 @@ class SampledGame(Game):
         make = partial(Slots, key, request, self.source, shape, versions, self.seed)
         return self._cache.get(key, make)
 
-    def draw(self, slots: Slots, chunk: slice, rows: np.ndarray) -> Iterator[tuple[Any, Any, Any]]:
+    def draw(
+        self, slots: Slots, chunk: slice, rows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Any, Notes]]:
         """Each tile of the rows, with its samples and notes from one block."""
         size, mediators = slots.shape.rows, slots.request.mediators
-        signature: tuple[Any, ...] = slots.shape, slots.request.feature_draws is None
+        signature: tuple[Hashable, ...] = slots.shape, slots.request.feature_draws is None
         source: Source | MediatorSampler = self.source
         if mediators is not None:
             source = MediatorSampler(self._coupled_source, mediators)
@@ -154,19 +159,24 @@ class SampledGame(Game):
             return self._traced[traced](*arguments)
 
     @contextmanager
-    def _call(self, *signature: Any) -> Iterator[None]:
+    def _call(self, *signature: Hashable) -> Iterator[None]:
         """The first call of each kind compiles, and other threads wait for it."""
         with nullcontext() if signature in self._compiled else TRACING, float64():
             yield
         self._compiled.add(signature)
 
 
-def _bytes(item: Any) -> int:
+def _bytes(item: object) -> int:
     return array_bytes(vars(item) if isinstance(item, Slots) else item)
 
 
 def _traced_means(
-    traced: Any, samples: jax.Array, slots: Any, shown: Any, rows: Any, version: Any
+    traced: Callable[..., jax.Array],
+    samples: jax.Array,
+    slots: jax.Array,
+    shown: jax.Array,
+    rows: jax.Array,
+    version: jax.Array,
 ) -> jax.Array:
     """The mean prediction for each row and use: (rows, uses, outputs)."""
     table = jnp.where(shown[:, :, None, None], rows.T[:, None, :, None], samples[:, slots])
@@ -202,7 +212,7 @@ class _Evaluation:
         parallel = self.predictor.threadsafe or self.predictor.traced is not None
         # With few blocks, threads share out the rows as well.
         shares = self.meter.threads if parallel and len(chunks) < 4 * self.meter.threads else 1
-        size = -(-len(self.rows) // (shares * tile)) * tile
+        size = ceil_div(len(self.rows), shares * tile) * tile
         spans = [slice(i, i + size) for i in range(0, len(self.rows), size)]
         self.meter.run(self._work, enumerate(product(chunks, spans)), parallel)
 
@@ -240,11 +250,16 @@ class _Evaluation:
         start = span.start
         for drawn in batched(self.game.draw(self.slots, chunk, rows), stack):
             tiles, blocks, notes = zip(*drawn, strict=True)
-            some = slice(start, start := start + sum(map(len, tiles)))
+            some = slice(start, start + sum(map(len, tiles)))
+            start = some.stop
             if notes[0]:
                 self._review(notes, chunk, some)
             for piece, places in pieces:
-                means = self._inside(blocks[0], piece, tiles[0], most) if predictor.traced else None
+                means = (
+                    self._compiled_means(blocks[0], piece, tiles[0], most)
+                    if predictor.traced
+                    else None
+                )
                 if means is None:
                     table = self._table(blocks, self.rows[some], *places)
                     means = self.watched.means(table, shape.samples, piece.version)
@@ -272,7 +287,9 @@ class _Evaluation:
             self._check(rows, table)
         return table
 
-    def _inside(self, block: Any, piece: Piece, rows: np.ndarray, size: int) -> np.ndarray | None:
+    def _compiled_means(
+        self, block: jax.Array, piece: Piece, rows: np.ndarray, size: int
+    ) -> np.ndarray | None:
         """A JAX predictor's means, or None if a plain call must show which sample fails."""
         uses = np.resize(np.arange(len(piece.slots)), size)
         whole = np.resize(rows, (self.shape.rows, rows.shape[1]))
@@ -294,7 +311,7 @@ class _Evaluation:
                 "that the explained rows hold values that the model allows."
             )
 
-    def _review(self, notes: Sequence[dict[str, Any]], chunk: slice, rows: slice) -> None:
+    def _review(self, notes: Sequence[Notes], chunk: slice, rows: slice) -> None:
         kept = np.s_[: rows.stop - rows.start, self.slots.filled(chunk), None, None]
         joined = {name: np.concatenate([tile[name] for tile in notes])[kept] for name in notes[0]}
         reviewed = self.game.source.review(joined)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probshap.common.arithmetic import ceil_div
 from probshap.engine.games import sobol
 from probshap.engine.games.base import Request, labels
 from probshap.programs import Block, Source
@@ -120,7 +121,7 @@ class Slots:
         if request.held is not None:  # A block has all its slots once more for each mediator.
             place = place + request.held[entry] * self.shape.runs * self.shape.run
         for span in np.split(np.arange(len(use)), np.flatnonzero(np.diff(version)) + 1):
-            for part in np.array_split(span, -(-len(span) // most)):
+            for part in np.array_split(span, ceil_div(len(span), most)):
                 shown = np.ascontiguousarray(request.shown[entry[part]].T)
                 yield Piece(int(version[part[0]]), place[part], shown, cells[part])
 
@@ -132,7 +133,7 @@ class Slots:
             start = (self.state % np.uint64(count)).astype(int)
             dealt = (start + self.offset // self.shape.samples) % count
             each = np.split(np.argsort(dealt, kind="stable"), np.bincount(dealt).cumsum()[:-1])
-            tables = [_in_runs(own, run) for own in each]
+            tables = [_in_runs(of_draw, run) for of_draw in each]
         else:
             tables = [_in_runs(slots, run)] * count
         draw, rank = _expand(np.array([len(table) for table in tables]))
@@ -150,7 +151,10 @@ def _masks_and_dimensions(
     always = np.logical_and.reduceat(present[order], starts)
     varies = (np.logical_or.reduceat(present[order], starts) != always).any(axis=1)
     if request.held_under is not None:
-        always, varies = np.logical_and.reduceat(request.held_under[order], starts), varies | True
+        always, varies = (
+            np.logical_and.reduceat(request.held_under[order], starts),
+            np.ones_like(varies),
+        )
     # The first dimensions of a Sobol sequence are its most even ones.
     dimensions = np.argsort(~source.in_use(always), kind="stable").argsort().astype(np.int32)
     masks = np.where(varies[stream, None], source.informing(present), present)

@@ -58,10 +58,10 @@ class Assembly:
         self.spans: list[range] = []
         self._read = {r for m in mechanisms for r in m.registers}
         covariances = [ScoreCovariances.of(fitter, component) for component in components]
-        scored = (j for own in covariances if own is not None for j in own.columns)
+        scored = (j for scores in covariances if scores is not None for j in scores.columns)
         self._read.update(fitter.inputs[j][0].register for j in scored)
-        for component, own in zip(components, covariances, strict=True):
-            self._add_component(component, own)
+        for component, scores in zip(components, covariances, strict=True):
+            self._add_component(component, scores)
         self.abilities = ly.Abilities(any(m.watched for m in members), tuple(self._formulas))
         self.layout = self._finish()
         self.size = _padded(self.size, 1024 * self.width)
@@ -143,7 +143,7 @@ class Assembly:
 
     def _update(self, columns: Sequence[int]) -> list[int]:
         start, inputs = len(self._updates), self.fitter.inputs_of(list(columns))
-        self._updates += [own.register for own in inputs if own.register in self._read]
+        self._updates += [item.register for item in inputs if item.register in self._read]
         return [start, len(self._updates)]
 
     def _mechanism(self, mechanism: Mechanism, covariance_offset: int) -> ly.MechanismRow:
@@ -201,7 +201,7 @@ class Assembly:
 
         self._writers.append(write)
         starts = (len(self._terms) + np.cumsum([0, *map(len, rows[:-1])])).tolist()
-        self._terms += [row for own in rows for row in own]
+        self._terms += [row for of_kind in rows for row in of_kind]
         offset = intercepts if rules is None else 0
         self._predictors.append(ly.PredictorRow(offset, starts, list(map(len, rows))))
         return len(self._predictors) - 1, intercepts
@@ -222,8 +222,8 @@ class Assembly:
         return offset
 
     def _finish(self) -> ly.Layout:
-        inputs = [own for each in self.fitter.inputs.values() for own in each]
-        registers = [_register_row(own) for own in (inputs[0], *inputs)]
+        inputs = [item for each in self.fitter.inputs.values() for item in each]
+        registers = [_register_row(item) for item in (inputs[0], *inputs)]
         room = 16 * self.width
 
         def flat(items: Sequence[Any], least: int | None) -> np.ndarray:
@@ -294,33 +294,35 @@ def _tabulate(term: Term, kind: str, coefficients: np.ndarray) -> np.ndarray:
 def _term_row(
     offset: int, registers: list[int], second: int = 0, strides: Sequence[int] = ()
 ) -> ly.TermRow:
-    both = ([*own, *[0] * (ly.CELL_INPUTS - len(own))] for own in (registers, strides))
+    both = ([*items, *[0] * (ly.CELL_INPUTS - len(items))] for items in (registers, strides))
     return ly.TermRow(offset, second, *both)
 
 
 def _cell_row(offset: int, inputs: Sequence[Input]) -> ly.TermRow:
-    sizes = [own.size for own in inputs]
+    sizes = [item.size for item in inputs]
     strides = [int(np.prod(sizes[i + 1 :])) for i in range(len(sizes))]
-    return _term_row(offset, [own.register for own in inputs], 0, strides)
+    return _term_row(offset, [item.register for item in inputs], 0, strides)
 
 
-def _register_row(own: Input) -> ly.RegisterRow:
-    knots = (np.arange(2.0) if own.knots is None else own.knots - own.centre) / own.spread
+def _register_row(described: Input) -> ly.RegisterRow:
+    knots = (
+        np.arange(2.0) if described.knots is None else described.knots - described.centre
+    ) / described.spread
 
     def padded(array: np.ndarray, value: float) -> np.ndarray:
         array = array[:MOST_KNOTS]
         return np.pad(array, (0, MOST_KNOTS - len(array)), constant_values=value).astype(np.float32)
 
     return ly.RegisterRow(
-        own.column,
-        own.period,
-        own.centre,
-        1 / own.spread,
-        own.knots is None,
-        own.missing_entry,
+        described.column,
+        described.period,
+        described.centre,
+        1 / described.spread,
+        described.knots is None,
+        described.missing_entry,
         padded(knots[:-1], np.inf),
         padded(knots, 0),
         padded(1 / np.diff(knots), 0),
-        padded(own.line.table[:, 0] if own.line else np.zeros(1), 0),
-        padded(own.score.table[:, 0], 0),
+        padded(described.line.table[:, 0] if described.line else np.zeros(1), 0),
+        padded(described.score.table[:, 0], 0),
     )

@@ -17,6 +17,8 @@ from probshap.families.mechanisms.inputs import MOST_KNOTS
 from probshap.families.mechanisms.residuals import NORMAL_GRID
 from probshap.families.mechanisms.transforms import LOG, LOGIT
 
+type Index = jax.Array | int
+
 
 class Registers(NamedTuple):
     """Each input's entry, fraction towards the next, and line: (registers, runs, samples).
@@ -40,8 +42,8 @@ class Registers(NamedTuple):
         place = register[:, 0] * runs + jnp.arange(runs, dtype=register.dtype)
         return Registers(*(lookup(lax.collapse(array, 0, 2), place) for array in self))
 
-    def write(self, register: Any, entry: "Registers") -> "Registers":
-        return Registers(*(store(a, register, own) for a, own in zip(self, entry, strict=True)))
+    def write(self, register: Index, entry: "Registers") -> "Registers":
+        return Registers(*(store(a, register, new) for a, new in zip(self, entry, strict=True)))
 
     def with_choices(self, state: jax.Array) -> "Registers":
         return self._replace(entry=store(self.entry, CHOICES, state))
@@ -57,7 +59,7 @@ def lookup(array: Any, place: Any) -> jax.Array:
     return jnp.asarray(array).at[place].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def store(array: jax.Array, place: Any, entry: jax.Array) -> jax.Array:
+def store(array: jax.Array, place: Index, entry: jax.Array) -> jax.Array:
     entry = jnp.broadcast_to(entry, array.shape[1:]).astype(array.dtype)
     return lax.dynamic_update_index_in_dim(array, entry, place, 0, allow_negative_indices=False)
 
@@ -94,7 +96,7 @@ def interpolate(table: jax.Array, index: jax.Array, fraction: jax.Array) -> jax.
 
 @dataclass(frozen=True)
 class Evaluator:
-    """`parameters` holds all draws end to end, and `base` is where each run's own starts.
+    """`parameters` holds all draws end to end, and `base` is where each run's draw starts.
 
     Given the `most_terms` of each kind, it takes all terms at once. That compiles faster than a
     loop over them, and suits few samples.
@@ -105,11 +107,11 @@ class Evaluator:
     base: jax.Array
     most_terms: tuple[int, ...] | None = None
 
-    def table(self, offset: Any, index: Any = 0) -> jax.Array:
+    def table(self, offset: Index, index: Index = 0) -> jax.Array:
         return lookup(self.parameters, (self.base + offset) + index)
 
     def predictor(self, which: jax.Array, registers: Registers) -> jax.Array:
-        own = row(self.layout.predictors, which)
+        predictor = row(self.layout.predictors, which)
 
         def curve(offset: jax.Array, register: jax.Array) -> jax.Array:
             index, fraction, _ = registers.read(register)
@@ -134,15 +136,17 @@ class Evaluator:
             entries = (index + (fraction > 0.5) for index, fraction, _ in each)
             return self.table(term.offset, sum(e * term.strides[i] for i, e in enumerate(entries)))
 
-        total = jnp.broadcast_to(self.table(own.intercept_offset), registers.choices.shape)
+        total = jnp.broadcast_to(self.table(predictor.intercept_offset), registers.choices.shape)
         for kind, evaluate in enumerate((lines, single, by_level, product, cells)):
 
-            def add(t: Any, total: jax.Array, kind: int = kind, evaluate: Any = evaluate) -> Any:
-                place = jnp.where(t < own.counts[kind], own.starts[kind] + t, 0)
+            def add(
+                t: jax.Array, total: jax.Array, kind: int = kind, evaluate: Any = evaluate
+            ) -> Any:
+                place = jnp.where(t < predictor.counts[kind], predictor.starts[kind] + t, 0)
                 return total + evaluate(row(self.layout.terms, place))
 
             if self.most_terms is None:
-                total = lax.fori_loop(jnp.int32(0), own.counts[kind].max(), add, total)
+                total = lax.fori_loop(jnp.int32(0), predictor.counts[kind].max(), add, total)
             elif most := self.most_terms[kind]:
                 total += jax.vmap(add, (0, None))(jnp.arange(most), 0 * total).sum(axis=0)
         return total
@@ -159,7 +163,7 @@ class Evaluator:
         choice = row(self.layout.choices, which)
         latent = self.predictor(choice.predictor, registers) + self.quantile(choice.noise_offset, z)
 
-        def count(k: Any, place: jax.Array) -> jax.Array:
+        def count(k: jax.Array, place: jax.Array) -> jax.Array:
             cutpoint = self.table(choice.cutpoint_offset, jnp.minimum(k, choice.cutpoints))
             return place + (latent > jnp.where(k < choice.cutpoints, cutpoint, jnp.inf))
 
@@ -167,7 +171,9 @@ class Evaluator:
         place = lax.fori_loop(jnp.int32(0), choice.cutpoints.max(), count, place)
         return lookup(self.layout.following, place)
 
-    def moments(self, mechanism: ly.MechanismRow, registers: Registers) -> tuple[Any, Any]:
+    def moments(
+        self, mechanism: ly.MechanismRow, registers: Registers
+    ) -> tuple[jax.Array, jax.Array]:
         """The mean and the scale of the drawn number, on its transformed scale."""
         log_scale = self.predictor(mechanism.log_scale, registers)
         low, high = mechanism.ranges[:2].astype(log_scale.dtype)

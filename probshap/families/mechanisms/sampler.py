@@ -11,6 +11,7 @@ from jax.scipy.special import ndtr
 from probshap.families.mechanisms import correction
 from probshap.families.mechanisms import layout as ly
 from probshap.families.mechanisms.choices import CHOICES
+from probshap.families.mechanisms.declared import Formula
 from probshap.families.mechanisms.evaluation import (
     Evaluator,
     Registers,
@@ -21,6 +22,8 @@ from probshap.families.mechanisms.evaluation import (
     row,
     store,
 )
+
+type _Recorded = tuple[Registers, jax.Array | None]
 
 
 class Slots(NamedTuple):
@@ -73,14 +76,23 @@ def prepare(
         return slots
     slopes = jnp.zeros((len(layout.members.column), *present.shape), jnp.float32)
     sd = jnp.ones((*slopes.shape[:2], 1), jnp.float32)
-    for own in layout.corrections:
-        mechanisms = jax.vmap(lambda i: variant(layout, row(layout.members, i), slots))(own.members)
+    for component in layout.corrections:
+        mechanisms = jax.vmap(lambda i: variant(layout, row(layout.members, i), slots))(
+            component.members
+        )
         offsets = base + lookup(layout.mechanisms.covariance_offset, mechanisms)
-        covariances = lookup(parameters.ravel(), offsets + jnp.arange(len(own.columns)))
-        solve = jax.vmap(partial(correction.regression, own), (0, 1), 1)
+        covariances = lookup(parameters.ravel(), offsets + jnp.arange(len(component.columns)))
+        solve = jax.vmap(partial(correction.regression, component), (0, 1), 1)
         found, left = solve(present, covariances)
-        whole = jnp.zeros((len(found), *present.shape), jnp.float32).at[..., own.columns].set(found)
-        slopes, sd = slopes.at[own.members].set(whole), sd.at[own.members].set(left[..., None])
+        whole = (
+            jnp.zeros((len(found), *present.shape), jnp.float32)
+            .at[..., component.columns]
+            .set(found)
+        )
+        slopes, sd = (
+            slopes.at[component.members].set(whole),
+            sd.at[component.members].set(left[..., None]),
+        )
     return slots._replace(slopes=slopes, sd=sd)
 
 
@@ -144,7 +156,7 @@ class Run:
         whole = jnp.broadcast_to(by_row[..., None, :, None], (*by_row.shape[:-2], *self.shape))
         return lax.collapse(whole, -3)
 
-    def is_set(self, column: Any) -> jax.Array:
+    def is_set(self, column: jax.Array | int) -> jax.Array:
         on = lookup(self.slots.present, column)[..., None, None]
         return lax.collapse(jnp.broadcast_to(on, self.shape), 1)
 
@@ -183,7 +195,7 @@ class Run:
             shift = (self.of_slots(self.slots.slopes, i)[:, None] @ self.scores(state))[:, 0]
             sd = self.of_slots(self.slots.sd, i)
 
-        def noise(k: jax.Array, last: Any) -> jax.Array:
+        def noise(k: jax.Array, last: jax.Array | bool) -> jax.Array:
             z = self.noise(member.uniform + k)
             return z if shift is None else jnp.where(last, shift + sd * z, z)
 
@@ -196,7 +208,9 @@ class Run:
         registers = lax.fori_loop(jnp.int32(0), member.depth, choose, registers)
         number = evaluator.number(mechanism, registers, noise(member.depth, True))
         if self.abilities.formulas:
-            stated = [partial(self.stated, *own, member, state) for own in self.abilities.formulas]
+            stated = [
+                partial(self.stated, *formula, member, state) for formula in self.abilities.formulas
+            ]
             number = lax.switch(member.formula, [lambda: number, *stated])
         chosen = lookup(layout.values, mechanism.values + registers.choices)
         return apart(self.value(i, chosen, number, state)), registers
@@ -219,29 +233,29 @@ class Run:
         """Member `i`'s value. Its choices give infinity where they call for the drawn number."""
         return jnp.where(chosen == jnp.inf, number, chosen)
 
-    def _encode(self, drawn: jax.Array, place: jax.Array, both: Any) -> Any:
+    def _encode(self, drawn: jax.Array, place: jax.Array, both: _Recorded) -> _Recorded:
         register = lookup(self.layout.updates, place)
         return self._write(both, register, locate(row(self.layout.registers, register), drawn))
 
-    def _overwrite(self, place: jax.Array, both: Any) -> Any:
+    def _overwrite(self, place: jax.Array, both: _Recorded) -> _Recorded:
         register = lookup(self.layout.updates, place)
         on = self.is_set(lookup(self.layout.registers.column, register))
         pairs = zip(self.located.read(register), both[0].read(register), strict=True)
         entry = Registers(*(jnp.where(on, self.spread(a), b) for a, b in pairs))
         return self._write(both, register, apart(entry))
 
-    def _write(self, both: Any, register: jax.Array, entry: Registers) -> Any:
+    def _write(self, both: _Recorded, register: jax.Array, entry: Registers) -> _Recorded:
         registers, scores = both
         registers = registers.write(register, entry)
         if scores is not None:
-            own = row(self.layout.registers, register)
-            old = lax.dynamic_index_in_dim(scores, own.column, 1, keepdims=False)
-            new = jnp.where(own.period > 0, old, score(own.scores, entry))
-            scores = lax.dynamic_update_index_in_dim(scores, new, own.column, 1)
+            described = row(self.layout.registers, register)
+            old = lax.dynamic_index_in_dim(scores, described.column, 1, keepdims=False)
+            new = jnp.where(described.period > 0, old, score(described.scores, entry))
+            scores = lax.dynamic_update_index_in_dim(scores, new, described.column, 1)
         return registers, scores
 
     def stated(
-        self, formula: Any, natural: frozenset[int], member: ly.MemberRow, state: State
+        self, formula: Formula, natural: frozenset[int], member: ly.MemberRow, state: State
     ) -> jax.Array:
         cells = [self.cell(j, j in natural, state) for j in formula.reads]
         u = ndtr(self.noise(member.uniform + member.depth).astype(float))
