@@ -11,7 +11,6 @@ import numpy as np
 from probshap.engine import Effort, Job
 from probshap.engine.estimate import Estimate, msev_of
 from probshap.engine.games import BackgroundGame, Meter
-from probshap.engine.games.background_table import FEWEST_ROWS
 from probshap.engine.games.base import versions
 from probshap.engine.job import Accumulated, Task, Trial, Workload
 from probshap.engine.plan import Pattern
@@ -219,10 +218,11 @@ class TreeJob(Job):
             return int(min(effort.samples, samples))
         if effort not in self._default_samples:
             draws = 1 if effort.frozen else effort.draws or 1
-            while samples > FEWEST_ROWS and (
+            fewest = self._game.default_samples(ENUMERATED_UP_TO)
+            while samples > fewest and (
                 samples * draws > MOST_WEIGHTS or self._steps(effort, samples) > MOST_STEPS
             ):
-                samples = max(samples // 2, FEWEST_ROWS)
+                samples = max(samples // 2, fewest)
             self._default_samples[effort] = samples
         return self._default_samples[effort]
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -158,6 +159,7 @@ def test_moved_thresholds_split_numbers_as_rounding_to_float32_does():
 )
 def test_the_kernels_are_right_however_they_are_compiled(setting, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    command.append(str(Path(__file__).parents[1] / "values" / "test_exact_trees.py"))
     environment = os.environ | setting | {"NUMBA_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout

@@ -196,6 +196,15 @@ def test_each_draw_takes_its_own_model(table, options, solved):
     assert solved
 
 
+def test_a_pipeline_against_one_reference_row(table, solved):
+    X, y = table
+    model = one_hot(ensemble.RandomForestRegressor(**FOREST)).fit(X, y)
+    explainer = marginal(model, X, reference=X[5:6])
+    assert_same(explainer(X[:3]), explainer(X[:3], max_coalitions=32))
+    assert solved
+    assert not explainer(X[5:6]).values.any()
+
+
 def test_an_exposure_is_a_player_of_its_own(table, solved):
     X, y = table[0][NUMERIC], np.exp(table[1] / 4)
     model = xgb.XGBRegressor(**XGB, objective="count:poisson")
@@ -329,7 +338,7 @@ def test_values_and_interactions_of_40_features_agree_with_woodelf(solved):
     woodelf = pytest.importorskip("woodelf")
     X, y = wide_table(600, 40)
     model = xgb.XGBRegressor(n_estimators=30, max_depth=6, n_jobs=1).fit(X, y)
-    peer, rows = woodelf.WoodelfExplainer(model, X[:500]), X[500:520]
+    peer, rows = woodelf.WoodelfExplainer(model, X[:500]), X[500:]
     result = marginal(model, X[:500])(rows, posterior=False, interactions=True)
     np.testing.assert_allclose(result.values, peer.shap_values(rows, verbose=False), atol=1e-5)
     expected = peer.shap_interaction_values(rows, verbose=False)

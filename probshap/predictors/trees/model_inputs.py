@@ -82,7 +82,7 @@ class DirectInputs:
         samples[:, self.truncated] = np.trunc(samples[:, self.truncated])
         return _mark_missing(samples, self.imported)
 
-    def source_columns(self, background: np.ndarray) -> np.ndarray:
+    def source_columns(self, table: np.ndarray) -> np.ndarray:
         """The encoded column that each input comes from."""
         return np.arange(self.width)
 
@@ -117,20 +117,20 @@ class PipelineInputs:
             cells[cells == 0] = self.imported.unstored
         return _mark_missing(cells[None], self.imported)
 
-    def source_columns(self, background: np.ndarray) -> np.ndarray:
+    def source_columns(self, table: np.ndarray) -> np.ndarray:
         """The encoded column that each input comes from, or -1 if no single one is known.
 
-        Each column in turn takes its values in `background` (columns, samples), while the others
+        Each column in turn takes its values in `table` (columns, samples), while the others
         stay fixed. That is conclusive only for steps that never combine columns.
         """
         sources = np.full(self.width, -1)
         if not _is_columnwise(self.steps.steps):
             return sources
         for j in self.steps.inputs.columns:
-            values = np.unique(background[j])
+            values = np.unique(table[j])
             if len(values) > _PROBED_VALUES and not self.schema.columns[j].has_levels:
                 values = values[np.linspace(0, len(values) - 1, _PROBED_VALUES).astype(int)]
-            samples = np.repeat(background[:, :1], len(values), axis=1)
+            samples = np.repeat(table[:, :1], len(values), axis=1)
             samples[j] = values
             inputs = self(samples[None])[0]
             same = np.isclose(inputs, inputs[:, :1], rtol=1e-12, atol=0, equal_nan=True)

@@ -129,7 +129,7 @@ class Trees(Predictor):
         slopes = self._slopes()
         if slopes is None or not len(self.ensemble.splits):
             return None
-        sources = self.inputs.source_columns(background)
+        sources = self.inputs.source_columns(np.hstack([background, self.box.probe.T]))
         if (sources[self.ensemble.column[self.ensemble.splits]] < 0).any():
             return None
         if not (self.takes_missing or self._accepts(self.inputs(background[None]))):

@@ -5,13 +5,16 @@ an array and a number of bytes, without bounds checks.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext as Context
+from numba.core.typing import Context as TypingContext
+from numba.core.typing import Signature
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from probshap.common import kernels
@@ -19,6 +22,10 @@ from probshap.common import kernels
 # numba's type stubs lack some options, and do not know that callers of an intrinsic omit `typing`.
 njit: Any = numba.njit
 intrinsic: Any = numba.extending.intrinsic
+
+type Builder = ir.IRBuilder
+type Value = ir.Value
+type Values = Sequence[Value]
 
 _BYTE, _LANE, _INDEX, _WORD = map(ir.IntType, (8, 16, 32, 64))
 
@@ -55,26 +62,26 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
+def _shuffle(builder: Builder, first: Value, second: Value, picks: Iterable[int]) -> Value:
     picks = list(picks)
     return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(picks))(picks))
 
 
-def _spread(builder: Any, value: Any, count: int) -> Any:
+def _spread(builder: Builder, value: Value, count: int) -> Value:
     single = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INDEX(0))
     return _shuffle(builder, single, single, [0] * count)
 
 
-def _define(operation: Any, instruction: str) -> None:
+def _define(operation: Callable[..., object], instruction: str) -> None:
     """Give vectors an operator; a whole number on its right stands for itself in each lane."""
 
     @type_callable(operation)
-    def result_type(context: Any) -> Any:
+    def result_type(context: TypingContext) -> Any:
         return lambda first, second: first if isinstance(first, Vector) else None
 
     @lower_builtin(operation, Vector, Vector)
     @lower_builtin(operation, Vector, types.Integer)
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         first, second = arguments
         if second.type != first.type:
             second = _spread(builder, builder.trunc(second, _LANE), first.type.count)
@@ -89,7 +96,9 @@ _define(operator.lshift, "shl")
 _define(operator.rshift, "lshr")
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
+def _address(
+    context: Context, builder: Builder, signature: Signature, arguments: Values, pointee: ir.Type
+) -> Value:
     """Where the first two arguments, an array and a number of bytes, point."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
@@ -97,9 +106,11 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointee
     return builder.bitcast(start, pointee.as_pointer())
 
 
-def _loader(kind: Any) -> Any:
-    def load(typing: Any, array: Any, offset: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _loader(kind: types.Type) -> Any:
+    def load(typing: TypingContext, array: types.Type, offset: types.Type) -> Any:
+        def emit(
+            context: Context, builder: Builder, signature: Signature, arguments: Values
+        ) -> Value:
             address = _address(context, builder, signature, arguments, context.get_value_type(kind))
             return builder.load(address, align=1)
 
@@ -112,10 +123,10 @@ load2, load4, load32, load64 = map(_loader, (types.uint16, types.uint32, Vector(
 
 
 @intrinsic
-def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+def store(typing: TypingContext, array: types.Type, offset: types.Type, value: types.Type) -> Any:
     """Write a vector or a number."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> None:
         address = _address(context, builder, signature, arguments, arguments[2].type)
         builder.store(arguments[2], address, align=1)
 
@@ -123,10 +134,10 @@ def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
-def look_up(typing: Any, array: Any, offset: Any, indices: Any) -> Any:
+def look_up(typing: TypingContext, array: types.Type, offset: types.Type, indices: Vector) -> Any:
     """For each of 32 bytes below 16, that entry of the 16-byte table at `offset`."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         half, whole = ir.VectorType(_BYTE, 16), ir.VectorType(_BYTE, 32)
         table = builder.load(_address(context, builder, signature, arguments, half), align=1)
         picks = builder.bitcast(arguments[2], whole)
@@ -146,7 +157,7 @@ def look_up(typing: Any, array: Any, offset: Any, indices: Any) -> Any:
     return indices(array, offset, indices), emit
 
 
-def _permute(builder: Any, table: Any, picks: Any) -> Any:
+def _permute(builder: Builder, table: Value, picks: Value) -> Value:
     """`table[picks]`, in the form that LLVM turns into a processor's byte shuffle."""
     found = table.type(None)
     for lane in map(_INDEX, range(16)):
@@ -156,10 +167,10 @@ def _permute(builder: Any, table: Any, picks: Any) -> Any:
 
 
 @intrinsic
-def all_same(typing: Any, array: Any, offset: Any) -> Any:
+def all_same(typing: TypingContext, array: types.Type, offset: types.Type) -> Any:
     """Whether the 16 float64 numbers at `offset` have the same bits."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         words = ir.VectorType(_WORD, 16)
         cells = builder.load(_address(context, builder, signature, arguments, words), align=1)
         differs = builder.icmp_unsigned("!=", cells, _shuffle(builder, cells, cells, [0] * 16))
@@ -169,10 +180,10 @@ def all_same(typing: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def missing_bits(typing: Any, array: Any, offset: Any) -> Any:
+def missing_bits(typing: TypingContext, array: types.Type, offset: types.Type) -> Any:
     """A bit for each of the 16 float64 numbers at `offset`, set if it is NaN."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         numbers = ir.VectorType(ir.DoubleType(), 16)
         cells = builder.load(_address(context, builder, signature, arguments, numbers), align=1)
         return builder.bitcast(builder.fcmp_unordered("uno", cells, cells), _LANE)
@@ -181,10 +192,17 @@ def missing_bits(typing: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def grid_cells(typing: Any, array: Any, offset: Any, origin: Any, scale: Any, top: Any) -> Any:
+def grid_cells(
+    typing: TypingContext,
+    array: types.Type,
+    offset: types.Type,
+    origin: types.Type,
+    scale: types.Type,
+    top: types.Type,
+) -> Any:
     """`(x - origin) * scale` within 0 and `top`, for 16 float64 numbers; 0 for NaN."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         numbers = ir.VectorType(ir.DoubleType(), 16)
         cells = builder.load(_address(context, builder, signature, arguments, numbers), align=1)
         origin, scale, top = (_spread(builder, number, 16) for number in arguments[2:])
@@ -197,10 +215,12 @@ def grid_cells(typing: Any, array: Any, offset: Any, origin: Any, scale: Any, to
 
 
 @intrinsic
-def count_below(typing: Any, array: Any, offset: Any, number: Any) -> Any:
+def count_below(
+    typing: TypingContext, array: types.Type, offset: types.Type, number: types.Type
+) -> Any:
     """How many of the 4 float64 numbers at `offset` are less than `number`."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         numbers = ir.VectorType(ir.DoubleType(), 4)
         cells = builder.load(_address(context, builder, signature, arguments, numbers), align=1)
         below = builder.fcmp_ordered("<", cells, _spread(builder, arguments[2], 4))
@@ -210,10 +230,10 @@ def count_below(typing: Any, array: Any, offset: Any, number: Any) -> Any:
 
 
 @intrinsic
-def bit_of_each(typing: Any, vector: Any, bit: Any) -> Any:
+def bit_of_each(typing: TypingContext, vector: Vector, bit: types.Type) -> Any:
     """That bit of each of a vector's 32 lanes."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         shift = builder.sub(_LANE(15), builder.trunc(arguments[1], _LANE))
         moved = builder.shl(arguments[0], _spread(builder, shift, 32))
         return builder.bitcast(builder.icmp_signed("<", moved, vector.llvm(None)), _INDEX)
@@ -222,10 +242,10 @@ def bit_of_each(typing: Any, vector: Any, bit: Any) -> Any:
 
 
 @intrinsic
-def count_bits(typing: Any, vector: Any) -> Any:
+def count_bits(typing: TypingContext, vector: Vector) -> Any:
     """How many bits of a vector are set."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         bits = builder.bitcast(arguments[0], ir.IntType(8 * vector.size))
         return builder.trunc(builder.ctpop(bits), _WORD)
 
@@ -233,20 +253,20 @@ def count_bits(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def count_word_bits(typing: Any, word: Any) -> Any:
+def count_word_bits(typing: TypingContext, word: types.Type) -> Any:
     """How many bits of an integer are set."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         return builder.ctpop(arguments[0])
 
     return types.int64(types.int64), emit
 
 
 @intrinsic
-def any_bit(typing: Any, vector: Any) -> Any:
+def any_bit(typing: TypingContext, vector: Vector) -> Any:
     """Whether any bit of a vector is set."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         bits = builder.bitcast(arguments[0], ir.IntType(8 * vector.size))
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
@@ -254,10 +274,10 @@ def any_bit(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def lowest_bit(typing: Any, word: Any) -> Any:
+def lowest_bit(typing: TypingContext, word: types.Type) -> Any:
     """The position of the lowest set bit of a word that is not zero."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         return builder.cttz(arguments[0], cgutils.true_bit)
 
     return types.uint64(types.uint64), emit
