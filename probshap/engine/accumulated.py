@@ -49,7 +49,8 @@ def extend(
     values = old.values.zeros(len(keys))
     values.add(np.flatnonzero(source >= 0), old.values.take(source[source >= 0]))
     earlier, later = (request.for_draws(part) for part in (np.s_[: old.draws], np.s_[old.draws :]))
-    if len(more := np.flatnonzero(request.stop > start)):
+    more = np.flatnonzero(request.stop > start)
+    if len(more):
         # A mean over the draws takes in new ones through its further samples.
         sampled = later if request.pooled and draws > old.draws else earlier
         values.add(more, evaluate(replace(sampled, start=start).take(more)))

@@ -70,7 +70,7 @@ def cut_batches(job: Job, rows: RowSet, effort: Effort, small: bool = False) -> 
     It also sets the job's `few_rows`.
     """
     batches = []
-    for pattern, index in rows.by_pattern():
+    for pattern, index in job.group_rows(rows):
         row_bytes = job.row_bytes(pattern, (effort,))
         size = min(_BYTES_PER_BATCH // row_bytes, job.most_rows)
         if small:

@@ -125,6 +125,10 @@ class Job:
                 counts[request.is_shared] += plan.game.predictions(request, self.predictor)
         return counts[0], counts[1]
 
+    def group_rows(self, rows: RowSet) -> Iterator[tuple[Pattern, np.ndarray]]:
+        """The numbers of the rows that can share a batch, group by group."""
+        return rows.by_pattern()
+
     def workloads(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> list[Workload]:
         workloads = []
         for plan in self.plans(pattern, efforts).values():
@@ -193,7 +197,8 @@ class Job:
         if plan is None or request is None or not request.is_shared:
             return None
         with self._lock:
-            if (key := (place, pattern, efforts)) not in self._shared:
+            key = place, pattern, efforts
+            if key not in self._shared:
                 old = self.shared(place, pattern, efforts[:-1], meter)
                 anything = np.zeros((1, request.shown.shape[1]))
                 evaluate = partial(self.evaluate, plan, anything, meter)

@@ -86,7 +86,8 @@ class Collector:
         outcome.values[index] = draws.mean(axis=2)
         outcome.mc_error[index] = np.sqrt(sum(batch.variances.values()))
         for name in ("noise", "predictions", "msev", "coalition_values"):
-            if (whole := getattr(outcome, name)) is not None:
+            whole = getattr(outcome, name)
+            if whole is not None:
                 whole[index] = getattr(batch, name)
         for name, worst in batch.diagnostics.items():
             outcome.diagnostics.setdefault(name, np.zeros(len(outcome.msev)))[index] = worst

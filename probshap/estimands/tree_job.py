@@ -1,14 +1,14 @@
 """Exact marginal values of tree ensembles, as a job for the engine."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Self, cast
 
 import numpy as np
 
-from probshap.engine import Effort, Job
+from probshap.engine import Effort, Job, RowSet
 from probshap.engine.estimate import Estimate, msev_of
 from probshap.engine.games import BackgroundGame, Meter
 from probshap.engine.games.base import versions
@@ -90,6 +90,13 @@ class TreeJob(Job):
         each = sum(model.profile.steps_to_predict() + weightings / 4 for model in models)
         return coalitions * samples * each < self._steps(effort, samples)
 
+    def group_rows(self, rows: RowSet) -> Iterator[tuple[Pattern, np.ndarray]]:
+        """Unless coalitions are listed, all rows can share a batch."""
+        if self._lists_coalitions:
+            return super().group_rows(rows)
+        all_live = np.ones_like(rows.live), np.zeros_like(rows.unseen)
+        return super().group_rows(RowSet(rows.matrix, *all_live))
+
     def predictions(self, pattern: Pattern, efforts: tuple[Effort, ...]) -> tuple[int, int]:
         """Each pair of a row and a background row counts as one."""
         return self._samples(efforts[-1]) * len(self._sizes(efforts[-1])[0]), 0
@@ -136,7 +143,8 @@ class TreeJob(Job):
             for roles in self._roles:
                 games = each.model.leaves.games(roles, self._targets)
                 each.model.add(games, inputs, each.weights, out, each.span.start, progress)
-            self._complete(out[..., each.span], each, predicted, np.array(task.pattern.live))
+            live = self.shapley.membership.astype(np.float32) @ each.model.can_matter(rows) > 0
+            self._complete(out[..., each.span], each, predicted, live)
             if len(coalitions):
                 found = each.model.coalition_values(
                     self._used, inputs, predicted, each.mean, progress
@@ -156,18 +164,20 @@ class TreeJob(Job):
     ) -> None:
         """Add the base value, what the leaves leave out, direct parts, and the matrix's diagonal.
 
-        The leaves leave out any offset, and the rounding in the model's own predictions.
+        The leaves leave out any offset, and the rounding in the model's own predictions. Those go
+        to the offset's player, or else equally to each row's `live` ones (players, rows).
         """
         players = self.shapley.players
         values, out[:, players] = out[:, :players], version.base[:, None]
         rest = predicted[:, :, None] * version.weights.sum(axis=0).round()
         rest -= out[:, : players + 1].sum(axis=1)
         offset_player = version.model.offset_player
-        if offset_player is not None and live[offset_player]:
-            live = np.arange(players) == offset_player
-        rest /= max(live.sum(), 1)
-        for position in np.flatnonzero(live[self.shapley.order]):
-            values[:, position] += rest
+        if offset_player is not None:
+            only_offset = np.arange(players)[:, None] == offset_player
+            live = np.where(live[offset_player], only_offset, live)
+        shares = live / np.maximum(live.sum(axis=0), 1)
+        for position, player in enumerate(self.shapley.order.tolist()):
+            values[:, position] += rest * shares[player, :, None]
         if self.shapley.decompose:
             out[:, players + 1 : 2 * players + 1] = values
         if self.kind == INTERACTIONS:

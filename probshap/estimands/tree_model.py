@@ -1,7 +1,7 @@
 """One tree ensemble and its background table, with the choice of kernel for its leaves' games."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Self, cast
 
@@ -26,8 +26,9 @@ class Progress:
         self.meter, self.total, self.passes = meter, total, passes
         self._reported: list[int] = []
 
-    def advance(self, share_of_pass: float) -> None:
-        count = int(self.total * share_of_pass / self.passes)
+    def advance(self, share: float, steps: int) -> None:
+        """Report steps, each of which is this `share` of a pass."""
+        count = int(self.total * share * steps / self.passes)
         self._reported.append(count)
         self.meter.tick(count)
 
@@ -61,6 +62,12 @@ class TreeModel:
     @cached_property
     def profile(self) -> Profile:
         return self.leaves.profile(self.players, self.inputs(self.table[:, :_PROFILED_ROWS]))
+
+    def can_matter(self, rows: np.ndarray) -> np.ndarray:
+        """A mask of the used cells (columns, rows) that the background can change."""
+        first = self.table[:, :1]
+        differs = ~_equal(rows, first) | ~_equal(self.table, first).all(axis=1, keepdims=True)
+        return differs if self.predictor.used is None else differs & self.predictor.used[:, None]
 
     def inputs(self, samples: np.ndarray) -> np.ndarray:
         """What the trees split on: (columns, samples) -> (inputs, samples)."""
@@ -113,18 +120,20 @@ class TreeModel:
         """Solve the games by the cheaper kernel. The arguments are those of `add_by_patterns`."""
         (samples, weightings), meter = weights.shape, progress.meter
         background = self.inputs(self.table[:, :samples])
-        trees = games, self.leaves.roots, self.leaves.depth
+        roots, depth = self.leaves.roots, self.leaves.depth
 
         def by_patterns(span: tuple[int, int]) -> None:
             some = np.ascontiguousarray(weights[:, slice(*span)])
             share = some.shape[1] / weightings / self.leaves.splits
-            arguments = rows, background, some, out, first + span[0]
-            add_by_patterns(*trees, *arguments, lambda splits: progress.advance(splits * share))
+            report = partial(progress.advance, share)
+            add_by_patterns(
+                games, roots, depth, rows, background, some, out, first + span[0], report
+            )
 
         def by_pairs(row: int) -> None:
             share, results = 1 / samples / rows.shape[1], out[:, :, row, first : first + weightings]
-            arguments = rows[:, row].copy(), background, weights, results
-            add_by_pairs(*trees, *arguments, lambda others: progress.advance(others * share))
+            cells, report = rows[:, row].copy(), partial(progress.advance, share)
+            add_by_pairs(games, roots, depth, cells, background, weights, results, report)
 
         steps_by_patterns, steps_by_pairs = self.steps(games.targets.kind, samples, weightings)
         if steps_by_pairs < steps_by_patterns:
@@ -133,3 +142,7 @@ class TreeModel:
             threads = int(np.clip(weightings // _WEIGHTINGS_PER_THREAD, 1, meter.threads))
             edges = np.linspace(0, weightings, threads + 1).astype(int).tolist()
             meter.run(by_patterns, pairwise(edges), parallel=True)
+
+
+def _equal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first == second) | (np.isnan(first) & np.isnan(second))

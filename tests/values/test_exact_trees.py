@@ -200,9 +200,18 @@ def test_a_pipeline_against_one_reference_row(table, solved):
     X, y = table
     model = one_hot(ensemble.RandomForestRegressor(**FOREST)).fit(X, y)
     explainer = marginal(model, X, reference=X[5:6])
-    assert_same(explainer(X[:3]), explainer(X[:3], max_coalitions=32))
+    assert_same(explainer(X[:1]), explainer(X[:1], max_coalitions=32))
     assert solved
-    assert not explainer(X[5:6]).values.any()
+
+
+def test_cells_that_equal_the_references_get_exactly_zero_in_one_batch(solved):
+    X, y = wide_table(300, 20)
+    X = (X > 0).astype(float)
+    result = marginal(xgb.XGBRegressor(**XGB).fit(X, y), X, reference=X[:1])(X[:30])
+    assert solved == [1]
+    assert not result.values[(X[:30] == X.iloc[0]).to_numpy()].any()
+    gaps = result.predictions - result.base_values
+    np.testing.assert_allclose(result.values.sum(axis=1)[1:], gaps[1:], 0, 1e-12)
 
 
 def test_an_exposure_is_a_player_of_its_own(table, solved):

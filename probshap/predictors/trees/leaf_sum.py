@@ -78,7 +78,8 @@ class LeafSum:
                 np.tile(patterns, 2),
             )
         fits = min(self.depth, players.max() + 1) <= MOST_PLAYERS_ON_PATH
-        return Profile(*map(np.concatenate, zip(*levels, strict=True)), scale, fits)
+        is_leaf, width, patterns, reached = map(np.concatenate, zip(*levels, strict=True))
+        return Profile(is_leaf, width, patterns, reached, scale, fits)
 
 
 class Profile(NamedTuple):

@@ -67,7 +67,8 @@ class DirectInputs:
             if numbers is not None and not np.array_equal(numbers, np.arange(len(numbers))):
                 self.tables[j] = np.append(numbers, np.nan)
         elif levels is not None:
-            self.codes[j] = np.sort(levels).astype(np.float64), np.argsort(levels)
+            numeric = np.array(levels, dtype=np.float64)
+            self.codes[j] = np.sort(numeric), np.argsort(numeric)
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """Translate `samples`, whose second axis is that of columns."""

@@ -104,8 +104,8 @@ def _number_lines(explained: Patterns, level: int, tables: Tables, split: int) -
     for pattern in range(2 * explained.counts[level]):
         tables.line_of[pattern] = lines
         lines += explained.occupied[level, pattern]
-    for row in range(uint64(explained.index.shape[1])):
-        tables.row_lines[uint64(split), row] = tables.line_of[explained.index[uint64(level), row]]
+    for row in range(uint64(explained.of_rows.shape[1])):
+        tables.row_lines[uint64(split), row] = tables.line_of[explained.of_rows[uint64(level), row]]
     return lines
 
 
@@ -114,13 +114,13 @@ def _fill_histogram(
     others: Patterns, level: int, weights: np.ndarray, histogram: np.ndarray
 ) -> None:
     _clear(histogram, int64(0), 2 * others.counts[level])
-    index, size = others.index[level], uint64(others.sizes[level])
+    of_rows, size = others.of_rows[level], uint64(others.sizes[level])
     if weights.shape[1] == 1:
         for k in range(size):
-            histogram[index[k], 0] += weights[kept_row(others, level, k), 0]
+            histogram[of_rows[k], 0] += weights[kept_row(others, level, k), 0]
         return
     for k in range(size):
-        _add(histogram, int64(index[k]), 1.0, weights, int64(kept_row(others, level, k)))
+        _add(histogram, int64(of_rows[k]), 1.0, weights, int64(kept_row(others, level, k)))
 
 
 @inner
@@ -187,8 +187,8 @@ def _solve(
             matches += uint64(masks[0, k] & absent == 0)
         _clear(total, int64(0), int64(1))
         for match in range(matches):
-            k = uint64(compatible[match])
-            present, weight = masks[0, k], masks[1, k]
+            other = uint64(compatible[match])
+            present, weight = masks[0, other], masks[1, other]
             if kind == DIVIDENDS:
                 subset = absent
                 for _ in range(1 << q):

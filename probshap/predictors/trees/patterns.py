@@ -28,7 +28,7 @@ class Patterns(NamedTuple):
         The distinct masks at each level, and how many there are.
     rows, sizes
         The rows that are kept at each level, and their number. If all are, they are not listed.
-    index
+    of_rows
         (levels, rows): each kept row's pattern, which is twice the number of its mask, plus one if
         it goes right.
     occupied
@@ -42,7 +42,7 @@ class Patterns(NamedTuple):
     counts: np.ndarray
     rows: np.ndarray
     sizes: np.ndarray
-    index: np.ndarray
+    of_rows: np.ndarray
     occupied: np.ndarray
     renumbered: np.ndarray
     buckets: np.ndarray
@@ -57,7 +57,7 @@ class Patterns(NamedTuple):
             counts=np.ones(depth + 1, int64),
             rows=np.empty((depth + 1, cells.shape[1]), np.uint32),
             sizes=np.full(depth + 1, cells.shape[1]),
-            index=np.zeros((depth + 1, cells.shape[1]), np.uint32),
+            of_rows=np.zeros((depth + 1, cells.shape[1]), np.uint32),
             occupied=np.tile(np.arange(2 * most) == 0, (depth + 1, 1)),
             renumbered=np.empty(2 * most, np.uint32),
             buckets=np.empty(8 * most, int64),
@@ -139,7 +139,11 @@ def _descend(
     all_kept = _find_masks(patterns, level, side, flag, partners)
     column, threshold, test = split_at(nodes, node)
     cells, occupied = patterns.cells[column], patterns.occupied[level]
-    above, here, renumbered = patterns.index[level - 1], patterns.index[level], patterns.renumbered
+    above, here, renumbered = (
+        patterns.of_rows[level - 1],
+        patterns.of_rows[level],
+        patterns.renumbered,
+    )
     for pattern in range(2 * patterns.counts[level]):
         occupied[pattern] = False
     if all_kept and patterns.sizes[level - 1] == len(cells):
@@ -167,8 +171,8 @@ def _find_masks(patterns: Patterns, level: int, side: int, flag: int, partners: 
     size, count, all_kept = 4, 0, True
     while size < 4 * patterns.counts[level - 1]:
         size *= 2
-    for bucket in range(size):
-        buckets[bucket] = -1
+    for k in range(size):
+        buckets[k] = -1
     for pattern in range(2 * patterns.counts[level - 1]):
         if not patterns.occupied[level - 1, pattern]:
             continue

@@ -106,7 +106,7 @@ def _address(
     return builder.bitcast(start, pointee.as_pointer())
 
 
-def _loader(kind: types.Type) -> Any:
+def _loader(kind: Any) -> Any:
     def load(typing: TypingContext, array: types.Type, offset: types.Type) -> Any:
         def emit(
             context: Context, builder: Builder, signature: Signature, arguments: Values
@@ -141,7 +141,8 @@ def look_up(typing: TypingContext, array: types.Type, offset: types.Type, indice
         half, whole = ir.VectorType(_BYTE, 16), ir.VectorType(_BYTE, 32)
         table = builder.load(_address(context, builder, signature, arguments, half), align=1)
         picks = builder.bitcast(arguments[2], whole)
-        if "+avx2" in context.codegen().magic_tuple()[2].split(","):
+        features = context.codegen().magic_tuple()[2]  # type: ignore[attr-defined]
+        if "+avx2" in features.split(","):
             shuffle = cgutils.get_or_insert_function(
                 builder.module, ir.FunctionType(whole, [whole, whole]), "llvm.x86.avx2.pshuf.b"
             )
