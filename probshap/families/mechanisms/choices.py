@@ -70,7 +70,7 @@ def grow(
     classes: np.ndarray, states: list[np.ndarray], split: Split
 ) -> tuple[list[Stage], list[np.ndarray]]:
     """Split sets of classes repeatedly, and return the stages and the final sets."""
-    stages = []
+    stages: list[Stage] = []
     while True:
         divided = list(map(split, states))
         counts = np.array(list(map(len, divided)))
