@@ -2,6 +2,7 @@
 
 import textwrap
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.text import Annotation
@@ -35,6 +36,7 @@ class Caption(Annotation):
 
     def update_positions(self, renderer: RendererBase) -> None:
         assert self.axes is not None
-        letter = renderer.points_to_pixels(self.get_fontsize()) * _LETTER_WIDTH
+        points = self.get_fontproperties().get_size_in_points()
+        letter = np.asarray(renderer.points_to_pixels(points)) * _LETTER_WIDTH
         self.set_text(textwrap.fill(self.words, max(int(self.axes.bbox.width / letter), 40)))
         super().update_positions(renderer)

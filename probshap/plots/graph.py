@@ -150,7 +150,7 @@ def _draw(
     least = style.WIDTH - 0.2 if lines or style.room(ax) == np.inf else 0
     middle, half = (left + right) / 2, max(right - left + 0.2, least) / 2
     end = bottom + (0.25 + 0.2 * len(lines) if lines else 0)
-    ax = style.axes(ax, end - top + 0.95, 2 * half + 0.2)
+    ax = style.axes(ax, end - top + (1.3 if outlined else 0.95), 2 * half + 0.2)
     ax.set(xlim=(middle - half, middle + half), ylim=(end + 0.1, top - 0.1), aspect="equal")
     ax.set_axis_off()
     for card in cards:

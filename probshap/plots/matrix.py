@@ -44,7 +44,7 @@ class Matrix:
         grid[self.y[coloured], self.x[coloured]] = self.values.mean[coloured]
         scale = style.color_scale(self.values.mean[coloured], self.signed)
         edges = (np.arange(count + 1) - 0.5 for count in grid.shape[::-1])
-        mesh = ax.pcolormesh(*edges, grid, cmap=scale.cmap, norm=scale.norm, ec="white", lw=1)
+        mesh = ax.pcolormesh(*edges, grid, cmap=scale.cmap, clim=scale.get_clim(), ec="white", lw=1)
         style.colorbar(ax, mesh, label)
         faces = np.where(coloured[:, None], scale.to_rgba(self.values.mean), 1.0)
         inks = np.array([style.ink_on(face) for face in faces])
@@ -76,9 +76,9 @@ class Matrix:
         ax.set_yticks(range(len(lines)), lines, linespacing=1.0)
         ax.set_xticks(range(len(columns)), columns, linespacing=1.0)
         if not level:
+            angle, anchor = (45, "top") if pitch > 0.25 else (90, "center")
             for text in ax.get_xticklabels():
-                text.set(rotation=45 if pitch > 0.25 else 90, ha="right", rotation_mode="anchor")
-                text.set_va("top" if pitch > 0.25 else "center")
+                text.set(rotation=angle, va=anchor, ha="right", rotation_mode="anchor")
         ax.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(lines) - 0.5, -0.5))
         ax.tick_params(length=0)
         ax.spines[:].set_visible(False)

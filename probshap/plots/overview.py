@@ -264,7 +264,7 @@ def swarm(
     place = pd.Series(bins).groupby(bins).cumcount().to_numpy()
     pile = (place + 1) // 2 * np.where(place % 2, 1, -1)
     y = lane + pile * min(0.09, height / 2 / max(np.abs(pile).max(), 1))
-    edges = np.broadcast_to(colors, (count, 4))[shuffled]
+    edges: Any = np.broadcast_to(colors, (count, 4))[shuffled]
     faces = np.where(hollow[:, None], to_rgba("white"), edges)
     size = np.clip(260 / np.sqrt(count), 4, 20) * height
     ax.scatter(

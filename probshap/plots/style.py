@@ -222,13 +222,15 @@ def colorbar(ax: Axes, mappable: ScalarMappable, label: str) -> Colorbar:
     return bar
 
 
-def contribution(result: Explanation, kind: str = "Contribution", width: int = 60) -> str:
+def contribution(result: Result, kind: str = "Contribution", width: int = 60) -> str:
     """An axis label that names the explained scale."""
     return plain(f"{kind} to the {words.scale(result)}", width, lines=4)
 
 
 def scale(result: Result) -> str:
-    """An axis label for predictions themselves."""
+    """An axis label for predictions themselves, or for sums of parts that start from zero."""
+    if words.has_zero_base(result):
+        return contribution(result, width=50)
     return plain(words.capital(words.scale(result)), width=50, lines=3)
 
 

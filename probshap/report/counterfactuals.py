@@ -29,10 +29,11 @@ def section(
 
     def may_average(rows: np.ndarray) -> bool:
         """A mean change is a sum over the rows that changed, so there must be enough of them."""
-        return disclosure.allows(int(np.count_nonzero(rows & ~shown & (sampling.weights > 0))))
+        hidden = result.owners[rows & ~shown & (sampling.weights > 0)]
+        return disclosure.allows(len(np.unique(hidden)))
 
     each = [result.for_output(output) for output in outputs]
-    any_change = np.any(list(changed.values()), axis=0)
+    any_change = np.logical_or.reduce(list(changed.values()))
     if disclosure.allows_averages_of(result.table.index) and may_average(any_change):
         sentences = [_mean_effect(one, prob, sampling) for one in each]
         yield elements.bullets([*sentences, words.averaged_over(result, sampling)])

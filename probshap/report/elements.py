@@ -67,7 +67,8 @@ def picture(label: str, plot: Callable[..., "Axes"], *args: Any, **options: Any)
     look: Any = {"svg.fonttype": "none", "svg.hashsalt": "probshap"}
     with matplotlib.style.context(["default", look]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = plot(*args, **options, ax=style.offscreen_axes()).figure
+        figure = plot(*args, **options, ax=style.offscreen_axes()).get_figure(root=True)
+        assert figure is not None
         figure.savefig(file, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     address = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
     return Element("picture", address, label)

@@ -6,7 +6,7 @@ import numpy as np
 
 from probshap.report import elements, findings
 from probshap.report.elements import Element
-from probshap.results import Explanation, averages, descriptions, tables, words
+from probshap.results import Explanation, averages, datatree, descriptions, tables, words
 from probshap.results.sampling import Sampling
 
 _LISTED_PAIRS = 10
@@ -28,9 +28,9 @@ def of_output(
         yield elements.paragraph("No two features interact in these rows.")
         return
     listed = order[:_LISTED_PAIRS]
-    names = found.pairs.feature_names
+    names = datatree.pair_labels(one.feature_names)
     pairs, figures = [names[k] for k in listed], findings.figures(sizes[listed], prob)
-    a, b = pairs[0]  # type: ignore[misc]
+    a, b = pairs[0]
     share = 2 * sizes.mean[order].sum() / sizes.mean[found.positions].sum()
     yield elements.bullets(
         [
@@ -45,7 +45,7 @@ def of_output(
     head = ["Feature", "Other feature", "Mean absolute entry"]
     if sizes.has_interval:
         head.append(f"{words.level(prob)} interval")
-    lines = ([*pair, *figure][: len(head)] for pair, figure in zip(pairs, figures, strict=True))  # type: ignore[misc]
+    lines = ([*pair, *figure][: len(head)] for pair, figure in zip(pairs, figures, strict=True))
     yield elements.table(head, lines, texts=2)
     if with_rows and len(one) > 1 and len(one.players[a]) == 1:
         label = f"Every row's interaction of {words.label(a)} and {words.label(b)}"

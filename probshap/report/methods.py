@@ -157,7 +157,7 @@ def _feature_model(result: Explanation) -> Iterator[str]:
     family = _FAMILIES.get(name, f"the feature model {words.quoted(name)}")
     if inference is None:
         family = family.partition(", under ")[0] + ", whose parameters were taken as known"
-    if settings.get("reference_rows") and settings["kind"] == "marginal":
+    if descriptions.copies_reference(result):
         yield "Unknown features were taken from the reference rows."
         return
     if settings.get("reference_rows"):

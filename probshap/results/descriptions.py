@@ -76,6 +76,8 @@ def coverage(result: "Result") -> str:
     covers = result.settings["covers"]
     if result.draw_array is None:
         return "This is a plug-in estimate, without intervals for single values."
+    if not covers and result.settings.get("reference_rows"):
+        return "Intervals cover only numerical error, and take the reference rows as given."
     if not covers:
         return (
             "Intervals cover only numerical error, since the feature distribution and predictor "
@@ -89,9 +91,14 @@ def coverage(result: "Result") -> str:
     return f"{text}, and take {' and '.join(fixed)} as given." if fixed else f"{text}."
 
 
+def copies_reference(result: "Result") -> bool:
+    """Whether unknown features come straight from reference rows, so that no fit is used."""
+    return bool(result.settings.get("reference_rows")) and result.settings["kind"] == "marginal"
+
+
 def independence(result: "Result") -> str:
     """How the fit treated the training rows; empty if there was no fit."""
-    if "clusters" not in result.settings:
+    if "clusters" not in result.settings or copies_reference(result):
         return ""
     if clusters := result.settings["clusters"]:
         return f"The training rows are taken as independent only between clusters ({clusters})."
@@ -104,6 +111,8 @@ def models(result: "Result") -> list[str]:
     posterior = f", {settings['inference']} posterior" if settings["inference"] else ""
     source = f", from {words.count(rows, 'row')}" if (rows := settings["training_rows"]) else ""
     features = f"Feature distribution: {settings['family']}{posterior}{source}."
+    if copies_reference(result):
+        features = "Unknown features are taken from the reference rows."
     lines = [f"Graph: {settings['graph_text']}."] if settings["graph_text"] else []
     lines.append(f"{features} {independence(result)}".strip())
     if path := settings.get("predictor_path"):

@@ -57,7 +57,7 @@ class Interactions:
         """
         whole = self.explanation
         cells = datatree.with_zero_base(datatree.arrays(whole.tree, "interaction"))
-        players = {
+        players: dict[Hashable, list[Hashable]] = {
             (a, b): list(dict.fromkeys(whole.players[a] + whole.players[b]))
             for a, b in datatree.pair_labels(whole.feature_names)
         }
@@ -202,6 +202,7 @@ class Interactions:
         lines = [descriptions.INTERACTIONS, *descriptions.assumptions(pairs)]
         lines += [descriptions.coverage(whole), preview.note(pairs)]
         if len(self.off_diagonal):
+            lines.append(words.averaged_over(whole, sampling))
             lines.append("The pairs with the largest mean absolute entries:")
         table = self._by_pair(table, diagonal=False).dropna(axis=1, how="all")
         return heading, list(filter(None, lines)), table

@@ -149,6 +149,7 @@ def test_every_text_names_the_reference_rows(kind):
     for text in (result, result._repr_html_(), result.methods(), comparison):
         assert "mean prediction of the 30 reference rows" in flat(text)
         assert ("keeps its noise" in flat(text)) == (kind == "causal")
+    assert ("Feature distribution" in flat(result)) == (kind == "causal")
     assert "different base values" in flat(comparison)
     assert comparison.summary()["reference_rows"].tolist() == [0, 30]
     assert "reference row" in result.steps(["a"])[0]
