@@ -61,7 +61,7 @@ def _changed(factual: pd.Series, counterfactual: pd.Series) -> np.ndarray:
     """A mask of the rows in which a column differs, by more than rounding."""
     both = pd.concat([factual, counterfactual], ignore_index=True)
     before, after = as_numbers(both).reshape(2, -1)
-    return ~np.isclose(before, after, rtol=1e-9, atol=0, equal_nan=True)
+    return np.asarray(~np.isclose(before, after, rtol=1e-9, atol=0, equal_nan=True))
 
 
 def _feature_table(

@@ -31,6 +31,7 @@ INTERACTIONS = (
     "across the diagonal."
 )
 
+_MOST_GRAPH_LETTERS = 280
 _HELD_FIXED = {"predictor": "the predictor", "graph": "the causal assumptions"}
 
 
@@ -105,6 +106,16 @@ def independence(result: "Result") -> str:
     return "The training rows are taken as independent of one another."
 
 
+def _graph(result: "Result") -> str:
+    """The graph in full, or only its size if it would take more than about three lines."""
+    text, graph = result.settings["graph_text"] or "", result.settings["graph"]
+    if len(text) <= _MOST_GRAPH_LETTERS or graph is None:
+        return f"Graph: {text}."
+    features = words.count(sum(map(len, graph["components"])), "feature")
+    components = words.count(len(graph["components"]), "component")
+    return f"Graph: {features} in {components}; `.settings['graph_text']` has it in full."
+
+
 def models(result: "Result") -> list[str]:
     """The graph, the feature model and the predictor."""
     settings = result.settings
@@ -113,7 +124,7 @@ def models(result: "Result") -> list[str]:
     features = f"Feature distribution: {settings['family']}{posterior}{source}."
     if copies_reference(result):
         features = "Unknown features are taken from the reference rows."
-    lines = [f"Graph: {settings['graph_text']}."] if settings["graph_text"] else []
+    lines = [_graph(result)] if settings["graph_text"] else []
     lines.append(f"{features} {independence(result)}".strip())
     if path := settings.get("predictor_path"):
         lines.append(f"Predictor: {settings['predictor']}, evaluated by {path.rstrip('.')}.")

@@ -191,3 +191,12 @@ def test_draws_on_disk_are_not_copied(tmp_path):
     some = result.take(slice(1, 4)).for_output(1)
     for part in (some.through[MATH], some.interactions.pairs):
         assert np.shares_memory(part.draw_array, draws)
+
+
+def test_a_large_graph_is_printed_by_its_size():
+    names = [f"column {j}" for j in range(60)]
+    result = samples.around(np.ones((2, 60)), names=names)
+    wide = samples.with_graph(result, ps.ChainGraph([names[:20], names[20:]], confounding=True))
+    assert "Graph: 60 features in 2 components" in flat(wide)
+    assert "column 59" not in flat(wide)
+    assert "{job} > {_bmi}" in flat(samples.detailed())
