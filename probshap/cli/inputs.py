@@ -1,6 +1,7 @@
 """Turn the two table files into the tables that the model needs."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -293,7 +294,7 @@ def _model_spelling(model: Signature, inputs: list[str], order: list[str]) -> di
 
 
 def _features(
-    raw: RawTable, names: list[str], requirements: list[Requirement | None]
+    raw: RawTable, names: list[str], requirements: Sequence[Requirement | None]
 ) -> pd.DataFrame:
     pairs = zip(names, requirements, strict=True)
     table = pd.DataFrame({name: convert(raw, name, requirement) for name, requirement in pairs})

@@ -73,7 +73,7 @@ class Trainer:
 
 @partial(jax.jit, static_argnums=0)
 def _mean_loss(
-    layout: NetworkLayout, networks: Networks, batch: Examples, noise: np.ndarray
+    layout: NetworkLayout, networks: Networks, batch: Examples, noise: jax.Array
 ) -> jax.Array:
     return jax.vmap(partial(loss, networks, layout))(batch, noise).mean()
 
