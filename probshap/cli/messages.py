@@ -23,6 +23,8 @@ _ADVICE = {
     "True to `ChainGraph` if": "yes if",
     "False if": "no if",
 }
+# Sentences that point to attributes of the result in Python.
+_ABOUT_ATTRIBUTES = re.compile(r"\s+See\s+`\.\w+`\.|\s+It also holds\s.*?\.$", re.DOTALL | re.M)
 _MAX_LENGTH = 600
 _DEFERRED: ContextVar[list[tuple[str, str]] | None] = ContextVar("deferred", default=None)
 
@@ -80,7 +82,7 @@ def with_option_names(text: str, graph_option: str = "ordering") -> str:
         flag = prefix + name.replace("_", "-")
         return flag if value in (None, "True", "False") else f"{flag} {value}"
 
-    text = re.sub(r"\s+See\s+`\.\w+`\.", "", text)  # These point to attributes of the result.
+    text = _ABOUT_ATTRIBUTES.sub("", text)
     for python_wording, command_wording in _ADVICE.items():
         text = text.replace(python_wording, command_wording)
     return re.sub(r"`(\w+)(?:='?(\w+)'?)?`", option, text)

@@ -90,7 +90,9 @@ def show(heading: str, table: pd.DataFrame) -> None:
         return pd.Series({"mean": mean, "lower": lower, "upper": upper, "mc_error": error})
 
     lines = table.apply(line, axis=1).dropna(axis=1, how="all").fillna("")
-    text = lines.to_string(index_names=False).replace("\N{MINUS SIGN}", "-")
+    # In a ranking of pairs, a first feature that repeats is written again.
+    text = lines.to_string(index_names=False, sparsify="other" not in table.index.names)
+    text = text.replace("\N{MINUS SIGN}", "-")
     print(f"\n{heading}\n{text}")
 
 

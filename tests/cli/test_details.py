@@ -48,8 +48,11 @@ def test_interactions_are_those_of_the_python_call(quick, shops, marginal):
     np.testing.assert_allclose(written[NUMBERS], expected, atol=1e-12)
     totals = written.groupby(["row", "feature"], sort=False)["mean"].sum()
     np.testing.assert_allclose(totals, run.values["mean"], atol=1e-9)
-    strongest = run.out.partition("The strongest interactions:\n")[2].splitlines()[1]
-    assert strongest.split()[:2] == ["staff", "growth"]
+    printed = run.out.partition("The strongest interactions:\n")[2].splitlines()[1:4]
+    pairs = [tuple(line.split()[:2]) for line in printed]
+    assert pairs[0] == ("staff", "growth")
+    assert set(pairs[1:]) == {("size", "staff"), ("size", "growth")}
+    assert "`.interactions`" not in run.out
 
 
 @pytest.mark.long
