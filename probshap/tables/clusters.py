@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probshap.common.checks import listing
+from probshap.common.checks import listing, suggestion
 
 MIN_CLUSTERS = 5
 _SIGNIFICANCE_LEVEL = 1e-3
@@ -15,7 +15,9 @@ _MIN_AUTOCORRELATION = 0.15
 
 
 def read_clusters(clusters: Any, frame: pd.DataFrame) -> np.ndarray:
-    """Check the argument `clusters`, and return an integer code for each row's cluster."""
+    """A code for each row's cluster, from labels or the name of a column or index level."""
+    if isinstance(clusters, str):
+        clusters = _labels_named(clusters, frame)
     if np.ndim(clusters) != 1 or len(clusters) != len(frame):
         raise ValueError(
             f"`clusters` must hold one label for each of the {len(frame)} rows, such as "
@@ -30,6 +32,18 @@ def read_clusters(clusters: Any, frame: pd.DataFrame) -> np.ndarray:
             f"Pass at least {MIN_CLUSTERS}, or make them a column of the table."
         )
     return codes
+
+
+def _labels_named(name: str, frame: pd.DataFrame) -> pd.Series | pd.Index:
+    if name in frame.columns:
+        return frame[name]
+    if name in frame.index.names:
+        return frame.index.get_level_values(name)
+    known = [*frame.columns, *(level for level in frame.index.names if level is not None)]
+    raise ValueError(
+        f"`clusters` names {name!r}, which is not a column or a level of the index. "
+        f"{suggestion(name, known)}"
+    )
 
 
 def clusters_in_index(index: pd.Index, matrix: np.ndarray) -> int | None:

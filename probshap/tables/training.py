@@ -120,6 +120,11 @@ class Training:
 def _read_weights(weights: Any, frame: pd.DataFrame) -> np.ndarray:
     if weights is None:
         return np.ones(len(frame))
+    if isinstance(weights, str):
+        raise TypeError(
+            f"`weights` must hold a number for each row, not the name {weights!r}. Pass "
+            f"`weights=table[{weights!r}]`, and drop that column unless it is a feature."
+        )
     values = np.asarray(weights, dtype=np.float64)
     if values.shape != (len(frame),):
         raise ValueError(
