@@ -64,15 +64,14 @@ def true_matrices(world, rows, samples):
 
 
 def scores(world, train, rows, samples):
-    """A score for the pairs that interact, one for the other pairs, and one for the diagonal."""
+    """A score for the pairs and one for the diagonal, without the cells that are zero in both."""
     truth, errors = true_matrices(world, rows, samples)
     explainer = ps.Explainer(world.predict, train, world.graph)
     summary = explainer(rows, interactions=True, progress=False).interactions.summary()
     found = [summary[name].to_numpy().reshape(truth.shape) for name in ("mean", "lower", "upper")]
     upper = np.triu(np.ones(truth.shape, bool), 1)
-    zero = np.abs(truth) <= 1e-9 * np.abs(truth).max()
     diagonal = np.broadcast_to(np.eye(truth.shape[1], dtype=bool), truth.shape)
-    kinds = {"interacting pairs": upper & ~zero, "all pairs": upper, "diagonal": diagonal}
+    kinds = {"pairs": upper, "diagonal": diagonal}
     for name, kept in kinds.items():
         tables = (pd.DataFrame(array[kept]) for array in (*found, truth, errors))
         yield {"cells of": name, **score(*tables)._asdict()}

@@ -123,10 +123,13 @@ def true_indices(coefficients, factors, nodes, row, background):
     return total.real / len(background)
 
 
-def shapiq_estimators():
+def shapiq_estimators(features):
+    """The two Monte Carlo estimators take minutes on 30 features, and are never the best."""
     from shapiq import approximator
 
-    paired = ["KernelSHAPIQ", "InconsistentKernelSHAPIQ", "SVARMIQ", "SHAPIQ", "ProxySHAP"]
+    paired = ["KernelSHAPIQ", "InconsistentKernelSHAPIQ", "ProxySHAP"]
+    if features <= 15:
+        paired += ["SVARMIQ", "SHAPIQ"]
     found = {name: partial(getattr(approximator, name), pairing_trick=True) for name in paired}
     found["ProxySHAP, adjusted"] = partial(found["ProxySHAP"], adjustment=True)
     found["ProxySHAP, linear"] = partial(found["ProxySHAP"], proxy_model="linear")
@@ -166,7 +169,7 @@ def black_box(fit, features, budget):
     options = {"interactions": True, "posterior": False, "progress": False}
     ours = explainer(rows, max_coalitions=budget, **options).interactions
     error, errors, known = rms(2 * ours.values[pairs] - truth), {}, [{} for _ in rows]
-    for name, estimator in shapiq_estimators().items():
+    for name, estimator in shapiq_estimators(features).items():
         found = [
             with_shapiq(estimator, model.predict, background, row, budget, i, known[i])
             for i, row in enumerate(rows)

@@ -8,6 +8,7 @@
   sampling coalitions averages out at no cost in predictions.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -33,7 +34,7 @@ _SET_SPACING = 2**32  # Sets start far apart, since an entry is known by its coa
 _MAX_CENTRE_ENTRIES, _MAX_DEPARTURE_ENTRIES = 2**16, 2**12
 _COALITIONS_PER_PAIR = 5
 _MAX_STRATA, _MAX_STRATIFIED_WEIGHTS = 8, 2**24
-_NUGGET = 0.02
+_NUGGET = 0.02  # Of the values' Gaussian process, for a game without Monte Carlo noise.
 
 
 def plan_interactions(shapley: Shapley, setting: Setting) -> Plan:
@@ -63,10 +64,10 @@ def _on_same_coalitions(plan: Plan, placement: Placement, design: InteractionDes
 
 
 def _regression(placement: Placement, setting: Setting) -> Plan:
+    """The values and the pairs from one sample of coalitions, on each stratum of the rows."""
     shapley, live, case = placement.shapley, len(placement.players), setting.case
-    count = setting.effort.coalitions or max(
-        2 * SAMPLED, _COALITIONS_PER_PAIR * cell_count(live - 1)
-    )
+    usual = max(2 * SAMPLED, _COALITIONS_PER_PAIR * math.comb(live, 2))
+    count = setting.effort.coalitions or usual
     size = count * cell_count(shapley.players)
     if count < fewest_coalitions(live):
         raise ValueError(
@@ -93,9 +94,9 @@ def _regression(placement: Placement, setting: Setting) -> Plan:
     counts, schedule = case.game.schedule(stage.weights[:, :1], np.ones(1), samples, None)
     empty = Request.of(*placement.masks(nobody), counts, schedule)
     empty = replace(empty, draws=setting.draws, frozen=setting.effort.frozen)
-    orders = np.random.default_rng([setting.seed, live])
+    rng = np.random.default_rng([setting.seed, live])
     shuffled = [
-        placement._replace(players=orders.permutation(placement.players)) for _ in range(strata)
+        placement._replace(players=rng.permutation(placement.players)) for _ in range(strata)
     ]
     values, cells = stratified_sums(empty, shuffled, stage, design)
     ends = placement.among_all(np.vstack([nobody, ~nobody]))[:, shapley.order]

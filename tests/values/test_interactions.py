@@ -1,5 +1,6 @@
 """Interaction values of games that draw their samples, against closed forms and brute force."""
 
+from functools import partial
 from itertools import product
 
 import jax.numpy as jnp
@@ -12,6 +13,8 @@ from numpyro import sample
 from scipy import special
 
 import probshap as ps
+from benchmarks.interaction_coverage import scores
+from models.worlds import make_world
 from tests.interaction_truth import assert_calibrated, assert_lines_add_up, brute_force_matrix
 from tests.truth import Quadratic, intervened_moments, random_normal, rms
 
@@ -130,6 +133,44 @@ def test_the_posterior_matches_closed_forms_under_the_conjugate_posterior(linked
     assert rms(matrices.values - np.mean(truth, axis=0)) < 2 * rms(matrices.mc_error)
     assert 0.85 < np.median(matrices.sd / sd) < 1.18
     assert_lines_add_up(result)
+
+
+@pytest.mark.long
+def test_groups_a_constant_column_predictor_draws_and_mediators_together():
+    """`x0` causes `x1`. The group holds `x2` and `x3`, and `x4` is constant."""
+    rng, cov = np.random.default_rng(3), np.diag([1.0, 1, 1, 1, 0])
+    cov[0, 1] = cov[1, 0] = 0.5
+    models, row = [Quadratic(rng, 5), Quadratic(rng, 5)], np.array([1.0, -1, 2, 0.5, 0])
+    ordering, columns = [[0], [1], [2, 3]], [[0], [1], [2, 3], []]
+
+    def value(model, present):
+        shown = {j for player in present for j in columns[player]}
+        m, c = intervened_moments(np.zeros(5), cov, ordering, [True] * 3, row, shown)
+        return model.mean(m, c)
+
+    truths = [brute_force_matrix(partial(value, model), 4) for model in models]
+    features, graph = ps.Gaussian(np.zeros(5), cov), ps.ChainGraph([*ordering, [4]], True)
+    explainer = ps.Explainer(ps.PredictorDraws(models), features, graph, groups={"g": [2, 3]})
+    result = explainer([row], interactions=True, through=[1])
+    matrices = result.interactions
+    assert_calibrated(matrices, np.mean(truths, axis=0), margin=0.1)
+    np.testing.assert_allclose(matrices.sd[0], np.std(truths, axis=0), rtol=0.1, atol=0.05)
+    assert not matrices.values[0, 3].any()
+    assert_lines_add_up(result)
+    alone = explainer([row], through=[1]).through[1]
+    np.testing.assert_allclose(
+        result.through[1].values, alone.values, atol=5 * alone.mc_error.max()
+    )
+
+
+@pytest.mark.slow
+def test_the_default_familys_intervals_cover_the_true_interactions():
+    coverages = []
+    for seed, types in enumerate(["numeric", "mixed", "discrete"] * 2):
+        world = make_world(seed, 8, types)
+        pairs, *_ = scores(world, world.sample(2000, 0), world.sample(4, 1), 2**12)
+        coverages.append(pairs["coverage"])
+    assert 0.9 < np.mean(coverages) < 0.99
 
 
 def test_an_unknown_direction_mixes_the_interactions_of_both_graphs():
