@@ -11,7 +11,7 @@ from probshap.common.checks import listing, shown, warn_of
 from probshap.engine import Effort, Execution, RowSet, solve
 from probshap.estimands import Problem
 from probshap.estimands.difference import Difference
-from probshap.estimands.rowsets import far_outside
+from probshap.estimands.explained_rows import far_outside
 from probshap.graphs import ChainGraph
 from probshap.programs import Program, causal_graph
 from probshap.results.intervals import interval

@@ -1,4 +1,4 @@
-"""The front door: a model, its data and a graph in, explanations out."""
+"""`Explainer`, which takes a model, its data and a graph, and returns explanations."""
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -44,7 +44,7 @@ _PROBE_ROWS = 256
 
 
 def _from_problem(name: str) -> Any:
-    """A read-only attribute: to assume something else, make another explainer."""
+    """A read-only attribute. Other assumptions need another explainer."""
     return property(attrgetter(f"_problem.{name}"))
 
 
@@ -131,7 +131,7 @@ class Explainer:
         if not isinstance(data, FeatureModel):
             features = TableRows(Training.read(data, argument="data"))
         players, probe = Players.of(features.schema, groups), _probe(features)
-        # Whatever can be refused is refused before the fit.
+        # All arguments are checked before the fit, which can take long.
         check_graph(graph, players, kind, asymmetric)
         predictor = wrap(
             model,
@@ -148,8 +148,9 @@ class Explainer:
             features = fit_training(features.training, "auto", seed)
         compared = None if reference is None else Reference.read(reference, features, predictor)
         cases = make_cases(features, kind, graph, players, asymmetric, seed, compared)
-        if len(cases) == 1 and isinstance(game := cases[0].game, SampledGame):
-            features = game.source.features  # It knows the graph, if the family has a use for one.
+        game = cases[0].game
+        if len(cases) == 1 and isinstance(game, SampledGame):
+            features = game.source.features  # The default family is now fitted along the graph.
         self._problem = Problem(
             features,
             kind,

@@ -1,4 +1,4 @@
-"""Heskes' formula put to the test, against true intervention on the same program."""
+"""Test Heskes' formula against true intervention in the same program."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ _REPLICATES = 32
 _BLOCK = 128
 _PILOT = _REPLICATES * _BLOCK
 _POWER = 0.95
-_PLAIN = 2.0  # A gap this many times past the critical one needs no further samples.
+_OBVIOUS = 2.0  # A gap this many times past the critical one needs no further samples.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +44,7 @@ class FormulaCheck:
     alpha
         The chance of "differs" when the formula is right, over all comparisons together.
     cautions
-        What speaks against the chains that drew the conditionals.
+        Warnings about the Markov chains that drew the conditionals.
     """
 
     verdict: Literal["agrees", "differs", "inconclusive"]
@@ -67,14 +67,14 @@ class FormulaCheck:
             or f"Only a gap of {self.resolution:.1%} of the prediction's sd would have shown; "
             "raise `max_samples` or `tolerance`.",
         }
-        sequel = {
+        advice = {
             "agrees": " Chance explains that.",
             "differs": " Explain with `kind='do'`, or mend the graph.",
         }
         return (
             f"Heskes' formula against intervention: {self.verdict}. {detail[self.verdict]}\n"
             f"The clearest gap is {cell['gap']:.3g} ± {cell['mc_error']:.2g}, in row {row!r} "
-            f"with {members} set.{sequel.get(self.verdict, '')}"
+            f"with {members} set.{advice.get(self.verdict, '')}"
         )
 
 
@@ -142,14 +142,15 @@ def check_formula(
     if len(problem.predictor.outputs) > 1:
         raise ValueError("`predictor` has several outputs; choose one with `output`.")
     truth = SampledGame(Intervention(program, problem.players.columns), seed + 1)
-    return _Comparison(problem, truth, X, max_coalitions).run(tolerance, alpha, most)
+    return _TwoStageTest(problem, truth, X, max_coalitions).run(tolerance, alpha, most)
 
 
-class _Comparison:
+class _TwoStageTest:
     """Stein's two-stage test: a pilot fixes each cell's variance, and so its number of samples.
 
     The pilot's variance also serves in the final statistic, which is therefore Student's t
-    although the number of samples was chosen from the data.
+    although the number of samples was chosen from the data. The engine gives every row the same
+    samples, so the test sends its requests to the two games itself.
     """
 
     def __init__(self, problem: Problem, truth: Game, X: Any, coalitions: int) -> None:
@@ -166,19 +167,19 @@ class _Comparison:
     def run(self, tolerance: float, alpha: float, most: int) -> FormulaCheck:
         cells = len(self.row_set) * (sum(self.coalitions.shape) + 1)
         critical = special.stdtrit(_REPLICATES - 1, 1 - alpha / (2 * cells))
-        reach = critical + special.stdtrit(_REPLICATES - 1, _POWER)
+        detectable = critical + special.stdtrit(_REPLICATES - 1, _POWER)
         blocks = np.ones((len(self.row_set), len(self.shown)), dtype=int)
         means, error = self._evaluate(0 * blocks, blocks)
         # Replicates of a rare event can all come out alike, which is no proof of precision.
         error = np.maximum(error, max(self.scale, 1e-12 * np.abs(means).max(), 1e-300) / _PILOT)
-        if (np.abs(means[0] - means[1]) <= _PLAIN * critical * error).all() and self.scale:
-            needed = np.square(reach * error / (tolerance * self.scale))
+        if (np.abs(means[0] - means[1]) <= _OBVIOUS * critical * error).all() and self.scale:
+            needed = np.square(detectable * error / (tolerance * self.scale))
             blocks = np.minimum(np.ceil(needed), most).astype(int)
             more, _ = self._evaluate(np.ones_like(blocks), blocks)
             means, error = (means + more * (blocks - 1)) / blocks, error / np.sqrt(blocks)
 
         coalitions, features = self._tables(means, error, critical)
-        resolution = reach * error.max() / self.scale if self.scale else np.inf
+        resolution = detectable * error.max() / self.scale if self.scale else np.inf
         cautions = self.problem.features.cautions(self.diagnostics)
         warn_of(cautions)
         differs = coalitions["differs"].any() or features["differs"].any()
@@ -190,12 +191,13 @@ class _Comparison:
         )
 
     def _evaluate(self, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Both games' means over these blocks (2, rows, coalitions), and their gap's error."""
+        """Both games' means (2, rows, coalitions) over some blocks, and the error of their gap."""
         means, error = np.zeros((2, *start.shape)), np.zeros(start.shape)
         schedule, rows = Schedule(_REPLICATES, _BLOCK, _PILOT), self.row_set
         for i in np.flatnonzero((stop > start).any(axis=1)):
             request = Request.of(self.shown, rows.unseen[i], stop[i] * _BLOCK, schedule)
-            request = replace(request, start=start[i] * _BLOCK).take(wanted := stop[i] > start[i])
+            wanted = stop[i] > start[i]
+            request = replace(request, start=start[i] * _BLOCK).take(wanted)
             both = [
                 g.evaluate(self.predictor, rows.matrix[[i]], request, Meter()) for g in self.games
             ]
@@ -213,8 +215,8 @@ class _Comparison:
         def table(
             level: str, names: list[Any], means: np.ndarray, error: np.ndarray
         ) -> pd.DataFrame:
-            own = pd.Index(names, tupleize_cols=False)
-            index = pd.MultiIndex.from_product([labels, own], names=["row", level])
+            inner = pd.Index(names, tupleize_cols=False)
+            index = pd.MultiIndex.from_product([labels, inner], names=["row", level])
             formula, do, error = means[0].ravel(), means[1].ravel(), error.ravel()
             columns = {"formula": formula, "do": do, "gap": formula - do, "mc_error": error}
             return pd.DataFrame(

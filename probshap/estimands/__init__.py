@@ -1,4 +1,4 @@
-"""The questions that users ask, each as interventions and weights for the engine."""
+"""The quantities to estimate, each as interventions and weights for the engine."""
 
 from probshap.estimands.problem import Problem
 from probshap.estimands.shapley import Shapley

@@ -7,15 +7,15 @@ from probshap.engine import Case
 from probshap.engine.games import BackgroundGame, Game, SampledGame
 from probshap.engine.games.reference import ReferenceGame, ReferenceTableGame
 from probshap.estimands.reference import Reference
-from probshap.estimands.structure import make_equations
+from probshap.estimands.structural_equations import make_equations
 from probshap.families import FeatureModel
 from probshap.families.gaussian import Normal
 from probshap.families.regression import Regressions
 from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph, Players
 from probshap.programs import (
+    ConditionedProgram,
     FamilyProgram,
-    Formula,
     Intervention,
     NormalProgram,
     Program,
@@ -38,7 +38,7 @@ def make_source(
     if isinstance(features, Program):
         if kind == "do":
             return Intervention(features, players.columns)
-        return Formula(features, steps_of(kind, graph, players))
+        return ConditionedProgram(features, steps_of(kind, graph, players))
     steps = steps_of(kind, graph, players)
     if isinstance(features, Normal):
         return (FamilyProgram if features.rounds else NormalProgram)(features, steps)

@@ -27,10 +27,10 @@ from probshap.engine.games.counterfactual import CounterfactualGame, PairPredict
 from probshap.engine.plan import replicate_of
 from probshap.estimands import provenance
 from probshap.estimands.cases import definite_graphs
+from probshap.estimands.counterfactual_table import typical_table
+from probshap.estimands.explained_rows import far_outside, predictor_for
 from probshap.estimands.problem import Problem, set_draws
-from probshap.estimands.rowsets import far_outside, predictor_for
-from probshap.estimands.structure import make_equations
-from probshap.estimands.typical import typical_table
+from probshap.estimands.structural_equations import make_equations
 from probshap.programs import Program
 from probshap.programs.structural.base import differs
 from probshap.results import Counterfactual, build_counterfactual

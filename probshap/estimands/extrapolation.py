@@ -18,8 +18,8 @@ _MOST_TRAINING_ROWS = 2000
 _MOST_STEPS = 8
 _MOST_COALITIONS = 128
 _MOST_SAMPLES = 16
-_FEWEST_LOOKS = 1024
-_PREDICTIONS_PER_LOOK = 1000
+_FEWEST_LOOKUPS = 1024
+_PREDICTIONS_PER_LOOKUP = 1000
 
 
 def extrapolation(
@@ -32,17 +32,17 @@ def extrapolation(
     call that explained the rows, nothing is compiled again.
     """
     shares = np.zeros(job.estimand.players)
-    steps = [[step for step in own if step.parents] for own in steps]
+    steps = [[step for step in case if step.parents] for case in steps]
     if not any(steps):
         return shares
     pattern, _ = next(rows.by_pattern())
     plans = job.plans(pattern, (effort,))
     predictions = len(rows) * job.predictions(pattern, (effort,))[0]
-    looks = max(predictions / _PREDICTIONS_PER_LOOK, _FEWEST_LOOKS)
+    lookups = max(predictions / _PREDICTIONS_PER_LOOKUP, _FEWEST_LOOKUPS)
     coalitions = min(max(len(plan.coalitions) for plan in plans.values()), _MOST_COALITIONS)
-    looks /= coalitions * sum(min(len(steps[i]), _MOST_STEPS) for i in plans) or 1
-    picked = _evenly(len(rows), int(np.clip(looks, _FEWEST_ROWS, _MOST_ROWS)))
-    samples = int(np.clip(looks / len(picked), 1, _MOST_SAMPLES))
+    lookups /= coalitions * sum(min(len(steps[i]), _MOST_STEPS) for i in plans) or 1
+    picked = _evenly(len(rows), int(np.clip(lookups, _FEWEST_ROWS, _MOST_ROWS)))
+    samples = int(np.clip(lookups / len(picked), 1, _MOST_SAMPLES))
 
     some = RowSet(rows.matrix[picked], rows.live[picked], rows.unseen[picked])
     for pattern, index in some.by_pattern():
@@ -50,8 +50,8 @@ def extrapolation(
         chances = np.array([job.cases[i].probability for i in plans])
         for (i, plan), chance in zip(plans.items(), chances / chances.sum(), strict=True):
             if steps[i] and len(plan.coalitions) > 1:
-                own = _shares(plan, steps[i], some.matrix[index], samples, region, job.few_rows)
-                shares += chance * own[: len(shares)] * len(index) / len(picked)
+                found = _shares(plan, steps[i], some.matrix[index], samples, region, job.few_rows)
+                shares += chance * found[: len(shares)] * len(index) / len(picked)
     return shares
 
 
@@ -74,7 +74,7 @@ def _shares(
     outside = np.zeros(samples.shape[:2])
     for i in _evenly(len(steps), _MOST_STEPS):
         drawn = (~arrays["shown"][:, steps[i].columns]).any(axis=1)
-        share = region.misses(samples[:, drawn], steps[i].parents).mean(axis=2)
+        share = region.is_outside(samples[:, drawn], steps[i].parents).mean(axis=2)
         outside[:, drawn] = np.maximum(outside[:, drawn], share)
     listed = plan.coalition_weights
     weights: Any = (plan.centre.weights if listed is None else listed)[:, kept]
@@ -84,21 +84,25 @@ def _shares(
 
 
 class Region:
-    """Within twice the distance at which 99% of the distinct training rows have a neighbour."""
+    """The region that the training data support.
+
+    It holds the points near a training row: within twice the distance at which 99% of the distinct
+    rows have a neighbour.
+    """
 
     def __init__(self, training: Training) -> None:
         spread = np.nanstd(training.matrix, axis=0)
-        levelled = [column.kind == "categorical" for column in training.schema.columns]
+        is_category = [column.kind == "categorical" for column in training.schema.columns]
         self.centre = np.nanmean(training.matrix, axis=0)
-        self.spread = np.where(levelled | (spread == 0), 1, spread)
+        self.spread = np.where(is_category | (spread == 0), 1, spread)
         rng = np.random.default_rng(0)
         some = rng.permutation(len(training))[: 4 * _MOST_TRAINING_ROWS]
-        # A row's own copy is no neighbour: it would shrink the region to the rows themselves.
+        # Duplicates are dropped, since distances of zero would shrink the region to the rows.
         distinct = np.unique(self._standardise(training.matrix[some]), axis=0)
         self.points = rng.permutation(distinct)[:_MOST_TRAINING_ROWS]
         self.trees: dict[tuple[int, ...], tuple[KDTree, float]] = {}
 
-    def misses(self, samples: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
+    def is_outside(self, samples: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
         """Whether samples (..., all columns) lie outside it in these columns."""
         if columns not in self.trees:
             tree = KDTree(self.points[:, columns])
@@ -106,7 +110,7 @@ class Region:
             self.trees[columns] = tree, max(2 * float(np.quantile(nearest, 0.99)), 0.1)
         tree, reach = self.trees[columns]
         points = self._standardise(samples)[..., columns]
-        # A neighbour that is nearly the nearest settles most samples, at a fraction of the cost.
+        # An approximate search settles most samples, at a fraction of the cost.
         rough = tree.query(points, eps=3, distance_upper_bound=reach)[0]
         far = np.isinf(rough)
         exact = tree.query(points[far], distance_upper_bound=reach)[0]
@@ -114,7 +118,7 @@ class Region:
         return far
 
     def _standardise(self, matrix: np.ndarray) -> np.ndarray:
-        """A missing cell stands apart from all values."""
+        """Standardised cells, with a missing cell far from all values."""
         return np.nan_to_num((matrix - self.centre) / self.spread, nan=-10)
 
 

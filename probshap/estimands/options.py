@@ -1,10 +1,10 @@
 """Check the options of an explainer and of its calls."""
 
 from dataclasses import replace
-from typing import Any
 
 from scipy import special
 
+from probshap.common.arithmetic import ceil_div
 from probshap.common.checks import require_choice, require_count, require_flag, require_positive
 from probshap.common.thinning import MAX_UNTHINNED_DRAWS
 from probshap.engine import Effort
@@ -22,7 +22,7 @@ KINDS = {
 }
 
 
-def check_kind(kind: str, data: Any, graph: ChainGraph | None, asymmetric: bool) -> None:
+def check_kind(kind: str, data: object, graph: ChainGraph | None, asymmetric: bool) -> None:
     """Refuse a kind that lacks the graph or the program that it needs."""
     require_choice("kind", kind, KINDS)
     if kind == "do" and not isinstance(data, Program):
@@ -40,15 +40,17 @@ def check_kind(kind: str, data: Any, graph: ChainGraph | None, asymmetric: bool)
         raise ValueError("`asymmetric=True` needs `graph`, which says what comes first.")
 
 
-def read_link(link: Any) -> tuple[Link | None, str | None]:
-    """The function, and its name."""
-    if link is None or callable(link):
-        return link, link and getattr(link, "__name__", "link").replace("<lambda>", "link")
+def read_link(link: str | Link | None) -> tuple[Link | None, str | None]:
+    """The link function and its name."""
+    if link is None:
+        return None, None
+    if callable(link):
+        return link, getattr(link, "__name__", "link").replace("<lambda>", "link")
     require_choice("link", link, ["logit"])
     return special.logit, link
 
 
-def require_graph(graph: Any) -> None:
+def require_graph(graph: object) -> None:
     if graph is not None and not isinstance(graph, ChainGraph):
         raise TypeError(
             f"`graph` must be a ps.ChainGraph, not {graph!r}. Pass an ordering to "
@@ -67,7 +69,7 @@ def check_graph(graph: ChainGraph | None, players: Players, kind: str, asymmetri
             players.order(definite)
 
 
-def read_tolerance(tolerance: Any) -> float | None:
+def read_tolerance(tolerance: float | None) -> float | None:
     if tolerance is not None:
         require_positive("tolerance", tolerance)
     return None if tolerance is None else float(tolerance)
@@ -80,7 +82,7 @@ def read_effort(
     max_coalitions: int | None,
     predictor_draws: int | None,
 ) -> Effort:
-    """A plug-in estimate still averages over an uncertain predictor's draws."""
+    """Check a call's effort. A plug-in estimate still averages over a predictor's draws."""
     posterior = require_flag("posterior", posterior)
     effort = Effort(
         draws=None if draws is None else require_count("draws", draws, least=2),
@@ -91,7 +93,7 @@ def read_effort(
     )
     if not posterior and predictor_draws is None:
         return replace(effort, draws=None)
-    # A short list of predictors is gone through a whole number of times.
+    # Each member of a short list of predictors gets the same number of draws.
     cycle = predictor_draws if predictor_draws and predictor_draws <= MAX_UNTHINNED_DRAWS else 1
-    usual = -(-DEFAULT_DRAWS // cycle) * cycle
+    usual = ceil_div(DEFAULT_DRAWS, cycle) * cycle
     return replace(effort, draws=effort.draws or usual, frozen=not posterior)

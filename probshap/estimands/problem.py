@@ -1,4 +1,4 @@
-"""Everything that defines a set of Shapley values, and the way from rows to an `Explanation`."""
+"""An explainer's checked arguments, and the steps from a table of rows to an `Explanation`."""
 
 import time
 from collections.abc import Hashable, Mapping
@@ -26,10 +26,10 @@ from probshap.engine.estimate import Link
 from probshap.estimands import provenance
 from probshap.estimands.cases import definite_graphs, make_cases
 from probshap.estimands.exact_trees import exact_where_possible
+from probshap.estimands.explained_rows import far_outside, predictor_for, row_set
 from probshap.estimands.interactions import with_interactions
 from probshap.estimands.mediation import with_mediators
 from probshap.estimands.reference import Reference
-from probshap.estimands.rowsets import far_outside, predictor_for, row_set
 from probshap.estimands.shapley import Shapley
 from probshap.estimands.uncertainty import graph_share, pooled, predictor_share
 from probshap.families import FeatureModel
@@ -115,7 +115,8 @@ class Problem:
         table = (self.features.schema if reference is None else reference.rows.schema).read(X)
         unseen, others, matters = self.features.unseen(table.matrix), None, None
         if reference is not None:
-            others, matters = reference.rows.matrix, reference.matters(table.matrix, self.cases)
+            others = reference.rows.matrix
+            matters = reference.matters(table.matrix, self.cases, self.predictor)
         predictor = predictor_for(self.predictor, table, unseen, others)
         context = np.zeros(membership.shape[1], dtype=bool)
         shapley = Shapley(membership, self.players.table_order, context, decompose, not growing)
@@ -229,7 +230,7 @@ class Problem:
         return Region(self.features.training)
 
     def _identity(self, predictor: Predictor, details: Details) -> dict[str, np.ndarray]:
-        """What a checkpoint must have been made with."""
+        """The settings and predictions that a checkpoint must match."""
         outputs = predictor.predict(np.ascontiguousarray(self.probe.T))
         settings = self._assumptions(predictor) | {"players": list(self.players.describe().items())}
         if details.interactions:

@@ -12,7 +12,7 @@ from probshap.families import FeatureModel
 from probshap.graphs import ChainGraph
 from probshap.predictors import Predictor
 
-# These change no value.
+# These settings only describe a result, so a checkpoint need not match them.
 _WORDING = ("label", "output_noun", "predictor_path", "predictor_draws")
 
 

@@ -10,11 +10,13 @@ import numpy as np
 from probshap.engine import Case
 from probshap.engine.games.reference import ReferenceGame
 from probshap.estimands import provenance
-from probshap.estimands.rowsets import predictor_for
+from probshap.estimands.explained_rows import predictor_for
 from probshap.families import FeatureModel
 from probshap.predictors import Predictor
 from probshap.programs.structural.base import differs
 from probshap.tables import Rows, Training
+
+_MOST_ENUMERATED = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +50,22 @@ class Reference:
         count, digest = provenance.fingerprint(matrix[np.lexsort(matrix.T[::-1])])
         return {"reference_rows": count, "reference_hash": digest}
 
-    def matters(self, matrix: np.ndarray, cases: Sequence[Case]) -> np.ndarray:
+    def matters(
+        self, matrix: np.ndarray, cases: Sequence[Case], predictor: Predictor
+    ) -> np.ndarray:
         """A mask of the cells of encoded rows that can differ from a sample's.
 
-        Those are the cells that differ from some reference row's, and their descendants.
+        Those are the cells that differ from some reference row's, and their descendants. The
+        other players get exact zeros, but each pattern of them needs a plan of its own. That costs
+        too much for trees' marginal values and for many sampled features, where those players get
+        zeros from the leaves or along orders anyway. There, only a row that equals the reference
+        is marked.
         """
         first = self.rows.matrix[0]
         differing = differs(matrix, first) | differs(self.rows.matrix, first).any(axis=0)
-        matters = differing.copy()
-        for case in cases:
-            if isinstance(case.game, ReferenceGame):
-                matters |= differing @ case.game.source.equations.ancestors.T
-        return matters
+        games = [case.game for case in cases if isinstance(case.game, ReferenceGame)]
+        is_wide, is_trees = matrix.shape[1] > _MOST_ENUMERATED, predictor.used is not None
+        if is_wide if games else is_trees:
+            return differing.any(axis=1, keepdims=True).repeat(matrix.shape[1], axis=1)
+        moved = (differing @ game.source.equations.ancestors.T for game in games)
+        return np.any([differing, *moved], axis=0)

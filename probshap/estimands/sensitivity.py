@@ -45,14 +45,14 @@ def variants(
         fitted = fit_training(features.training, "auto", seed)
 
     def variant(kind: str, graph: ChainGraph | None, asymmetric: bool) -> Problem:
-        own = features if kind == "marginal" else fitted
-        if kind == "conditional" and asymmetric and graph and _corollary_holds(own, graph):
+        model = features if kind == "marginal" else fitted
+        if kind == "conditional" and asymmetric and graph and _corollary_holds(model, graph):
             # These are the asymmetric causal values without confounding (Heskes' corollary).
-            cases = make_cases(own, "causal", graph.with_confounding(False), players, True, seed)
+            cases = make_cases(model, "causal", graph.with_confounding(False), players, True, seed)
         else:
-            cases = make_cases(own, kind, graph, players, asymmetric, seed, problem.reference)
+            cases = make_cases(model, kind, graph, players, asymmetric, seed, problem.reference)
         return replace(
-            problem, features=own, kind=kind, graph=graph, asymmetric=asymmetric, cases=cases
+            problem, features=model, kind=kind, graph=graph, asymmetric=asymmetric, cases=cases
         )
 
     found, refused = {}, {}
@@ -76,15 +76,15 @@ def total_cost(problems: Iterable[Problem], X: Any, effort: Effort) -> Cost:
     costs, speeds = [], {}
     for problem in problems:
         _, job, rows = problem.prepare(X)
-        own = problem.effective(job, rows, effort)
+        used = problem.effective(job, rows, effort)
         if problem.kind not in speeds:
-            timed = estimate_cost(job, rows, own)
+            timed = estimate_cost(job, rows, used)
             speeds[problem.kind] = timed.seconds / max(timed.predictions, 1)
-        cost = count_cost(job, checked_batches(job, rows, own, small=False), (own,))
+        cost = count_cost(job, checked_batches(job, rows, used, small=False), (used,))
         costs.append(replace(cost, seconds=cost.predictions * speeds[problem.kind]))
     # All cases' results are kept, while one case at a time needs its working arrays.
     cells = 8 * len(rows) * len(job.predictor.outputs) * job.estimand.quantities
-    kept = cells * (3 + (0 if cost.disk else own.draws or 0))
+    kept = cells * (3 + (0 if cost.disk else used.draws or 0))
     return Cost(
         sum(cost.predictions for cost in costs),
         max(cost.memory for cost in costs) + kept * (len(costs) - 1),
@@ -103,7 +103,7 @@ def _read_vary(vary: Any) -> list[str]:
 
 
 def _corollary_holds(features: FeatureModel, graph: ChainGraph) -> bool:
-    """It needs one plain ordering, and a family that draws samples."""
+    """Whether Heskes' corollary applies: to one plain ordering, and a family with samples."""
     one = len(graph.with_confounding(None).alternatives()) == 1
     return one and not graph.is_sparse and not isinstance(features, Regressions)
 
@@ -114,19 +114,19 @@ def _usual(problem: Problem, varied: Container[str]) -> dict[str, Assumptions]:
     def name(kind: str, asymmetric: bool) -> str:
         return f"asymmetric {kind}" if asymmetric else kind
 
-    graph, players, own_order = problem.graph, problem.players, problem.asymmetric
-    frameworks, patterns = [(problem.kind, own_order)], {}
+    graph, players, is_asymmetric = problem.graph, problem.players, problem.asymmetric
+    frameworks, patterns = [(problem.kind, is_asymmetric)], {}
     definite = graph is not None and not _lacks_flags(graph, players)
     if "kinds" in varied:
         frameworks += [("marginal", False), ("conditional", False)] + [("causal", False)] * definite
         frameworks += [("conditional", True)] * (graph is not None) + [("causal", True)] * definite
     if "flags" in varied and graph is not None:
-        frameworks += [("causal", own_order)] * definite
-        patterns = dict(_patterns(name("causal", own_order), graph, players))
+        frameworks += [("causal", is_asymmetric)] * definite
+        patterns = dict(_patterns(name("causal", is_asymmetric), graph, players))
     if problem.reference is not None:  # The conditional kind has no counterfactuals.
         frameworks = [framework for framework in frameworks if framework[0] != "conditional"]
     found = {name(kind, asymmetric): (kind, graph, asymmetric) for kind, asymmetric in frameworks}
-    return found | {label: ("causal", other, own_order) for label, other in patterns.items()}
+    return found | {label: ("causal", other, is_asymmetric) for label, other in patterns.items()}
 
 
 def _named(orderings: Any, problem: Problem, taken: Container[str]) -> dict[str, Assumptions]:
@@ -147,9 +147,9 @@ def _named(orderings: Any, problem: Problem, taken: Container[str]) -> dict[str,
 
 
 def _lacks_flags(graph: ChainGraph, players: Players) -> bool:
-    """Edges of unknown direction need no flag, since they stand for DAGs."""
+    """Whether a flag that matters is unset. Edges of unknown direction need none."""
     each = (definite for _, definite in graph.alternatives())
-    return any(own.confounding[i] is None for own in each for i in _flagged(own, players))
+    return any(g.confounding[i] is None for g in each for i in _flagged(g, players))
 
 
 def _flagged(graph: ChainGraph, players: Players) -> list[int]:

@@ -3,15 +3,15 @@
 from probshap.programs.blocks import FamilyProgram, NormalProgram
 from probshap.programs.chain import ChainProgram, steps_of
 from probshap.programs.handlers import do
-from probshap.programs.intervention import Formula, Intervention, causal_graph
+from probshap.programs.intervention import ConditionedProgram, Intervention, causal_graph
 from probshap.programs.program import Program
 from probshap.programs.source import Block, Source
 
 __all__ = [
     "Block",
     "ChainProgram",
+    "ConditionedProgram",
     "FamilyProgram",
-    "Formula",
     "Intervention",
     "NormalProgram",
     "Program",

@@ -76,7 +76,8 @@ class do(Messenger):
         traceback: TracebackType | None,
     ) -> None:
         super().__exit__(kind, error, traceback)
-        if kind is None and (unknown := [name for name in self.values if name not in self._sites]):
+        unknown = [name for name in self.values if name not in self._sites]
+        if kind is None and unknown:
             raise ValueError(
                 f"`do` sets {listing(unknown)}, but the program has no such site. "
                 f"{suggestion(unknown[0], sorted(self._sites))}"
@@ -87,8 +88,9 @@ class do(Messenger):
             self._answer(msg["columns"], msg["value"])
         if msg["type"] not in ("sample", "deterministic"):
             return
-        self._sites.add(name := msg["name"])
-        if isinstance(component := msg.get("fn"), Component):
+        name, component = msg["name"], msg.get("fn")
+        self._sites.add(name)
+        if isinstance(component, Component):
             # Interacting members must be drawn given the set ones, so this cannot wait.
             if name in self.values:
                 component = component.clamp(self.values[name], self.where[name])
@@ -131,8 +133,8 @@ class supply(Messenger):
         return replace(self.stream, u=u, key=jax.random.fold_in(self.stream.key, self.sites))
 
     def process_message(self, msg: Any) -> None:
-        if msg["type"] == "sample" and isinstance(component := msg["fn"], Component):
-            msg["fn"] = component.driven_by(self.take(component.uniforms))
+        if msg["type"] == "sample" and isinstance(msg["fn"], Component):
+            msg["fn"] = msg["fn"].driven_by(self.take(msg["fn"].uniforms))
 
 
 class collect(Messenger):
@@ -197,7 +199,8 @@ def _set_site(msg: Any, value: Any, on: Any) -> None:
         full = jnp.broadcast_shapes(shape, jnp.shape(value))
         msg.update(type="deterministic", value=jnp.broadcast_to(jnp.asarray(value), full))
     elif on is not False:
-        if hasattr(core := unwrap(msg["fn"]), "clamp"):
+        core = unwrap(msg["fn"])
+        if hasattr(core, "clamp"):
             msg["fn"] = core.clamp(value, on).expand(msg["fn"].batch_shape)
         msg["fn"] = _Switched(msg["fn"], value, on)
 

@@ -1,4 +1,4 @@
-"""The two ways to run a `Program` under a coalition: by intervention, or by Heskes' formula."""
+"""Sample a user's `Program` under a coalition, by intervention or by Heskes' formula."""
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
@@ -11,14 +11,15 @@ import numpy as np
 import numpyro
 from numpyro import handlers
 
+from probshap.common.arithmetic import ceil_div
 from probshap.families import Step, Stream
 from probshap.families.base import Params
 from probshap.graphs import ChainGraph
 from probshap.programs.chain import ChainProgram
 from probshap.programs.conditionals import LEAST_BLOCK, Conditional, review
 from probshap.programs.handlers import collect
-from probshap.programs.model import Site, Sites
 from probshap.programs.program import Program
+from probshap.programs.row_model import Site, Sites
 from probshap.programs.site_distribution import Noise, SiteDistribution
 from probshap.programs.source import Notes, Source
 
@@ -27,11 +28,11 @@ _CHAIN_CHUNK = 2**12
 _FEW_PARAMS = 128
 
 
-class _OfProgram(Source):
-    """What both share.
+class _UserProgramSampler(Source):
+    """The base class of both samplers.
 
     Under the plug-in distribution, a sample's first uniform number picks its posterior draw. Where
-    chains or many parameters make that too dear, a whole block shares one (`by_block`).
+    chains or many parameters make that too expensive, a whole block shares one (`by_block`).
     """
 
     features: Program
@@ -43,7 +44,7 @@ class _OfProgram(Source):
         self.least_block = LEAST_BLOCK if any(c.runs_chains for c in conditionals) else 1
         self.uniforms += 1
         # XLA seldom stores a site for all the call's rows, since only one of them is used.
-        numbers = self.uniforms + model.elements.shape[1] * -(-model.width // 32)
+        numbers = self.uniforms + model.elements.shape[1] * ceil_div(model.width, 32)
         self.chunk = min(_CHAIN_CHUNK if solving else self.chunk, _NUMBERS_PER_CALL // numbers)
 
     def _resolve(self, params: Params, stream: Stream) -> tuple[Params, Stream]:
@@ -55,14 +56,14 @@ class _OfProgram(Source):
             return self.features.resolve({}, jax.random.uniform(numpyro.prng_key()))
         return params or {}
 
-    def _with_first(self, in_use: list[np.ndarray]) -> np.ndarray:
+    def _with_draw_uniform(self, in_use: list[np.ndarray]) -> np.ndarray:
         return np.hstack([np.full((len(in_use[0]), 1), bool(self.features.posterior)), *in_use])
 
     def review(self, notes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return review(notes)
 
 
-class Formula(_OfProgram, ChainProgram):
+class ConditionedProgram(_UserProgramSampler, ChainProgram):
     """Heskes' formula over a program's observational conditionals."""
 
     def __init__(self, features: Program, steps: Sequence[Step]) -> None:
@@ -81,10 +82,12 @@ class Formula(_OfProgram, ChainProgram):
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
         on = self.features.spread(present)
-        return self._with_first([conditional.in_use(on) for conditional in self.conditionals])
+        return self._with_draw_uniform(
+            [conditional.in_use(on) for conditional in self.conditionals]
+        )
 
 
-class Intervention(_OfProgram):
+class Intervention(_UserProgramSampler):
     """A program under the true `do`-operator.
 
     `players` lists the columns that are only ever set together. Present columns that are
@@ -141,16 +144,16 @@ class Intervention(_OfProgram):
         drawn: Sites = {}
 
         def draw(site: Site, distribution: SiteDistribution, noise: Noise) -> jax.Array:
-            own, fixed = x[site.span], on[site.span]
+            cells, fixed = x[site.span], on[site.span]
             if site.name in self.interacting:
                 value = (distribution.draw_clamped if site.clamps else distribution.draw_given)(
-                    noise, own, fixed
+                    noise, cells, fixed
                 )
             elif self.observation is not None:
-                value = distribution.draw_given(noise, own, seen[site.span])
+                value = distribution.draw_given(noise, cells, seen[site.span])
             else:
                 value = distribution.draw(noise)
-            drawn[site.name] = jnp.where(fixed, own, value)
+            drawn[site.name] = jnp.where(fixed, cells, value)
             if site.name in self.within:
                 drawn[site.name] = self._complete(site, params, x, on, drawn, stream)
             return drawn[site.name]
@@ -163,30 +166,47 @@ class Intervention(_OfProgram):
     ) -> jax.Array:
         """Infer the rest of a site from its set elements, given the sites drawn before it."""
         model, conditional = self.features.model, self.within[site.name]
-        own, earlier = conditional.sometimes, conditional.always
+        inside, earlier = conditional.sometimes, conditional.always
         sampled = np.array([name in drawn for name in model.sites]) @ model.elements
-        known = (on & (own | earlier)) | (earlier & sampled)
+        known = (on & (inside | earlier)) | (earlier & sampled)
         stream = replace(stream, key=jax.random.fold_in(stream.key, 2**31 + site.span.start))
         sample, _ = conditional.solve(
-            params, model.join(model.split(x) | drawn), known, jnp.asarray(own), stream
+            params, model.join(model.split(x) | drawn), known, jnp.asarray(inside), stream
         )
         return sample[site.span]
 
+    def informing(self, present: np.ndarray) -> np.ndarray:
+        if self.observation is not None:  # Observed columns also inform through hidden causes.
+            return present
+        place = self.features.site_index
+        parents = self.features.reads[np.ix_(place, place)]
+        for columns in self.interacting_columns():
+            parents[np.ix_(columns, columns)] = True
+        return present & (~present @ parents)
+
+    def interacting_columns(self) -> list[tuple[int, ...]]:
+        names = np.array([site.name for site in self.features.site_of])
+        return [tuple(np.flatnonzero(names == name).tolist()) for name in sorted(self.interacting)]
+
     def in_use(self, present: np.ndarray) -> np.ndarray:
         first = np.full((len(present), 1), self.by_block)
-        return self._with_first([first, self.features.model.in_use(self.features.spread(present))])
+        return self._with_draw_uniform(
+            [first, self.features.model.in_use(self.features.spread(present))]
+        )
 
 
 def _interacts(site: Site, program: Program, players: Sequence[Collection[int]]) -> bool:
     """Whether setting part of a site can move the rest of it."""
-    columns = {j for j, own in enumerate(program.site_of) if own is site}
+    columns = {j for j, other in enumerate(program.site_of) if other is site}
     flag = program.confounding.get(site.name)
     if site.form == "deterministic" and flag is False:
         raise ValueError(
             f"`confounding` says that the elements of {site.name!r} interact, but it is "
             "deterministic, and has no density to draw the rest of them from. Pass True."
         )
-    if site.form in ("deterministic", "independent") or any(columns <= set(own) for own in players):
+    if site.form in ("deterministic", "independent") or any(
+        columns <= set(player) for player in players
+    ):
         return False
     if flag is None and not site.clamps:
         raise ValueError(

@@ -13,10 +13,10 @@ from numpyro.ops.provenance import eval_provenance
 
 from probshap.common.checks import listing, suggestion
 from probshap.common.precision import float64
-from probshap.programs.model import ROW, Call, RowModel, isolated
-from probshap.programs.one_row import checked_row_model, graph_of
-from probshap.programs.recording import Recorder, Seen
-from probshap.programs.rows import RowTrials
+from probshap.programs.covariate_trials import CovariateTrials
+from probshap.programs.row_model import ROW, ModelCall, RowModel, isolated
+from probshap.programs.row_model_builder import checked_row_model, graph_of
+from probshap.programs.site_recorder import Recorder, SiteRecord
 
 
 def read_model(
@@ -42,19 +42,19 @@ def read_model(
         has_rows = bool(plates) or rows > 1
         _require_fitted(seen, [n for n in needed if n not in axes], bool(params) and has_rows)
 
-        call = Call(function, kwargs, {name: axes.get(name) for name in needed}, rows, plates)
+        call = ModelCall(function, kwargs, {name: axes.get(name) for name in needed}, rows, plates)
         first = {name: jnp.asarray(draws[0]) for name, draws in params.items()}
-        trials = RowTrials(call, seen, first)
-        trials.require_edges(features)
+        trials = CovariateTrials(call, seen, first)
+        trials.require_site_inputs(features)
         model = checked_row_model(call, first, takes_keys)
         if ROW in model.sites:
-            model = replace(model, call=replace(model.call, order=trials.like_with_like(fixed)))
+            model = replace(model, call=replace(model.call, order=trials.stratified_order(fixed)))
     return model, params
 
 
 def _inspect(
     function: Callable[..., Any], kwargs: Mapping[str, Any], features: Collection[str]
-) -> tuple[dict[str, Seen], nx.DiGraph, dict[str, frozenset[str]], bool]:
+) -> tuple[dict[str, SiteRecord], nx.DiGraph, dict[str, frozenset[str]], bool]:
     """The sites, their graph, what each given value depends on, and whether keys are taken."""
     runs = []
 
@@ -87,7 +87,7 @@ def _inspect(
 
 
 def _require_sites(
-    features: Collection[str], seen: Mapping[str, Seen], kwargs: Mapping[str, Any]
+    features: Collection[str], seen: Mapping[str, SiteRecord], kwargs: Mapping[str, Any]
 ) -> None:
     known = [name for name, site in seen.items() if site.kind not in ("param", "factor")]
     if given := [name for name in features if name not in known and name in kwargs]:
@@ -103,32 +103,32 @@ def _require_sites(
 
 
 def _find_rows(
-    seen: Mapping[str, Seen], features: Collection[str], widths: Mapping[str, int | None]
+    seen: Mapping[str, SiteRecord], features: Collection[str], widths: Mapping[str, int | None]
 ) -> tuple[int, frozenset[str]]:
-    """The number of rows, and their plates: the leftmost size that every feature has as an axis."""
-    own = [seen[name] for name in features]
+    """The number of rows and their plates. It is the leftmost size that all features share."""
+    records = [seen[name] for name in features]
 
     def fits(size: int) -> bool:
         left = {name: prod(seen[name].shape) // max(size, 1) for name in widths}
         exact = {name for name, width in widths.items() if width in seen[name].shape}
         stated = all(n == widths[name] if name in exact else n > 1 for name, n in left.items())
-        return stated and all(size in site.shape[: site.batch] for site in own)
+        return stated and all(size in site.shape[: site.batch] for site in records)
 
     # Without a plate of their own, only several features or a matrix can be a table.
-    table = len(own) > 1 or len(own[0].shape) > 1
-    for sites in (own, seen.values() if table or own[0].kind == "deterministic" else ()):
+    table = len(records) > 1 or len(records[0].shape) > 1
+    for sites in (records, seen.values() if table or records[0].kind == "deterministic" else ()):
         sized = [[(s.shape[axis], plate) for plate, axis in s.plates.items()] for s in sites]
         if size := next((size for each in sized for size, _ in each if fits(size)), 0):
             first = (next((plate for n, plate in each if n == size), None) for each in sized)
             return size, frozenset(filter(None, first))
-    leading = {site.shape[0] if site.batch else 0 for site in own}
-    if table and len(leading) == 1 and fits(size := leading.pop()):
-        return size, frozenset()
+    leading = {site.shape[0] if site.batch else 0 for site in records}
+    if table and len(leading) == 1 and fits(min(leading)):
+        return min(leading), frozenset()
     return 1, frozenset()
 
 
 def _row_axes(
-    seen: Mapping[str, Seen],
+    seen: Mapping[str, SiteRecord],
     graph: nx.DiGraph,
     features: Collection[str],
     rows: int,
@@ -139,8 +139,8 @@ def _row_axes(
     for name in filter(graph.has_node, seen):
         site = seen[name]
         batch = site.shape[: site.batch]
-        if own := [axis for plate, axis in site.plates.items() if plate in plates]:
-            axes[name] = own[0]
+        if found := [axis for plate, axis in site.plates.items() if plate in plates]:
+            axes[name] = found[0]
         elif name in features or any(parent in axes for parent in graph.predecessors(name)):
             axes[name] = batch.index(rows) if rows in batch else None
         elif not plates and rows > 1 and batch[:1] == (rows,):
@@ -149,7 +149,9 @@ def _row_axes(
 
 
 def _parameters(
-    seen: Mapping[str, Seen], axes: Collection[str], posterior: Mapping[str, np.ndarray] | None
+    seen: Mapping[str, SiteRecord],
+    axes: Collection[str],
+    posterior: Mapping[str, np.ndarray] | None,
 ) -> dict[str, np.ndarray]:
     params = {}
     shared = [n for n, site in seen.items() if site.kind in ("sample", "param") and n not in axes]
@@ -174,7 +176,7 @@ def _parameters(
 
 
 def _fix_given_sites(
-    seen: Mapping[str, Seen],
+    seen: Mapping[str, SiteRecord],
     graph: nx.DiGraph,
     given_by: Mapping[str, frozenset[str]],
     features: Collection[str],
@@ -199,21 +201,22 @@ def _fix_given_sites(
 
 
 def _needed(
-    seen: Mapping[str, Seen], graph: nx.DiGraph, features: Collection[str], fixed: set[str]
+    seen: Mapping[str, SiteRecord], graph: nx.DiGraph, features: Collection[str], fixed: set[str]
 ) -> list[str]:
     """The features and their ancestors that are not fixed, in the model's order."""
     needed = set(features).union(*(nx.ancestors(graph, name) for name in features)) - fixed
     for name, site in seen.items():
-        if site.kind == "factor" and (tilted := needed & nx.ancestors(graph, name)):
+        reweighted = needed & nx.ancestors(graph, name) if site.kind == "factor" else set()
+        if reweighted:
             raise ValueError(
-                f"The factor {name!r} reweights {listing(sorted(tilted))}, so `model` does not say "
-                "how a row is generated. Write it as a `sample` site, or leave it out of a call "
-                "without observations."
+                f"The factor {name!r} reweights {listing(sorted(reweighted))}, so `model` does "
+                "not say how a row is generated. Write it as a `sample` site, or leave it out of a "
+                "call without observations."
             )
     return [name for name in seen if name in needed]
 
 
-def _require_fitted(seen: Mapping[str, Seen], shared: list[str], has_posterior: bool) -> None:
+def _require_fitted(seen: Mapping[str, SiteRecord], shared: list[str], has_posterior: bool) -> None:
     """Refuse sites that all rows share, and that would keep their initial values or priors."""
     if initial := [name for name in shared if seen[name].kind == "param"]:
         raise ValueError(

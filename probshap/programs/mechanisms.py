@@ -12,8 +12,8 @@ import numpyro
 from probshap.common.arithmetic import any_linked, ceil_div
 from probshap.families.base import Params
 from probshap.families.mechanisms import Mechanisms, sampler, tiled_sampler
-from probshap.families.mechanisms.distribution import ColumnDistribution, Turn
 from probshap.families.mechanisms.layout import Layout
+from probshap.families.mechanisms.distribution import ColumnDistribution, ColumnSpec
 from probshap.programs.chain import ChainProgram
 from probshap.programs.handlers import TRACING, interventions
 from probshap.programs.source import Block, Notes, Source
@@ -124,9 +124,9 @@ class MechanismProgram(ChainProgram):
         return on_set, on_natural
 
     @cached_property
-    def _turns(self) -> list[Turn]:
+    def _turns(self) -> list[ColumnSpec]:
         members = (member for component in self.features.components for member in component.members)
-        return [Turn(self.features.assembly, i, member) for i, member in enumerate(members)]
+        return [ColumnSpec(self.features.assembly, i, member) for i, member in enumerate(members)]
 
     @cached_property
     def _mode(self) -> Params:

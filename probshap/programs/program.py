@@ -3,6 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from probshap.families.base import Params
 from probshap.programs.conditionals import Conditional, cautions
 from probshap.programs.handlers import TRACING
 from probshap.programs.introspect import read_model
-from probshap.programs.model import Site
+from probshap.programs.row_model import Site
 from probshap.tables import Column, Schema
 
 
@@ -100,7 +101,7 @@ class Program(FeatureModel):
         Discrete columns are categories with the network's state names. Its latent nodes are
         hidden variables.
         """
-        from probshap.programs.networks import translate
+        from probshap.programs.pgmpy_networks import translate
 
         model, columns = translate(network)
         program = Program(model, features=[str(column.name) for column in columns])
@@ -117,6 +118,25 @@ class Program(FeatureModel):
         ]
         self.element_of = np.r_[tuple(site.span for site in self.sites)][order]
 
+    @cached_property
+    def site_index(self) -> np.ndarray:
+        """For each column, the position of its site among all the model's sites."""
+        names = list(self.model.sites)
+        return np.array([names.index(site.name) for site in self.site_of])
+
+    @cached_property
+    def is_hidden(self) -> np.ndarray:
+        """A mask of the model's sites that are not features."""
+        return ~np.isin(np.arange(len(self.model.sites)), self.site_index)
+
+    @cached_property
+    def reads(self) -> np.ndarray:
+        """A mask whose entry (i, j) says that site i reads site j, directly or via hidden sites."""
+        reads = self.model.parents.copy()
+        for i, parents in enumerate(self.model.parents):
+            reads[i] |= (parents & self.is_hidden) @ reads
+        return reads
+
     def draws(self, count: int, seed: int) -> Params:
         return {name: d[thin(np.arange(count), len(d))] for name, d in self.posterior.items()}
 
@@ -125,7 +145,7 @@ class Program(FeatureModel):
             return super().typical_rows(count, seed)
 
     def plug_in(self) -> Params:
-        """No one draw: samples range over the posterior.
+        """No parameters, so that each sample takes a random posterior draw.
 
         The mean of the parameters would be wrong where signs or labels switch between draws.
         """
@@ -170,10 +190,10 @@ class Program(FeatureModel):
         return sample[self.element_of[list(query.step.columns)]]
 
     def unseen(self, matrix: np.ndarray) -> np.ndarray:
-        """Blanks. A value that a discrete site cannot take is refused."""
-        blank = np.isnan(matrix)
+        """The missing cells. A value that a discrete site cannot take is refused."""
+        missing = np.isnan(matrix)
         for j, site in enumerate(self.site_of):
-            cells, column = matrix[~blank[:, j], j], self.schema.columns[j]
+            cells, column = matrix[~missing[:, j], j], self.schema.columns[j]
             wrong = cells[cells != np.clip(np.rint(cells), *site.bounds)]
             if site.discrete and len(wrong):
                 allowed = "whole numbers from {:g} to {:g}".format(*site.bounds)
@@ -182,14 +202,14 @@ class Program(FeatureModel):
                     f"{'a new category' if column.has_levels else format(wrong[0], 'g')}, but the "
                     f"site {site.name!r} takes only {listing(column.levels) or allowed}."
                 )
-        return blank
+        return missing
 
     def cautions(self, diagnostics: dict[str, np.ndarray]) -> list[str]:
         return self._fit_cautions + cautions(diagnostics)
 
 
 def _read_kwargs(model: Callable[..., Any], kwargs: Any) -> dict[str, Any]:
-    """Copies of the arrays, since the model is traced again at later calls."""
+    """The checked arguments. Arrays are copied, since later calls trace the model again."""
     if not isinstance(kwargs, Mapping):
         raise TypeError(f"`kwargs` must map the model's arguments to values, not {kwargs!r}.")
     try:
@@ -200,7 +220,7 @@ def _read_kwargs(model: Callable[..., Any], kwargs: Any) -> dict[str, Any]:
             "fitted with, but for the observations, as in `kwargs={'school': school}`."
         ) from None
     mutable = np.ndarray | pd.Series | pd.DataFrame
-    return {name: own.copy() if isinstance(own, mutable) else own for name, own in kwargs.items()}
+    return {name: v.copy() if isinstance(v, mutable) else v for name, v in kwargs.items()}
 
 
 def _read_features(features: Any) -> dict[str, list[Hashable] | None]:

@@ -1,4 +1,4 @@
-"""One row's distribution at a site of a user's model, on flat arrays."""
+"""The distribution of one row at a site of a user's model, with values as flat arrays."""
 
 from contextlib import suppress
 from math import prod
@@ -84,7 +84,7 @@ class SiteDistribution:
         return True
 
     def reads(self, x: jax.Array) -> Any:
-        """Arrays that between them depend on all that this distribution does."""
+        """Arrays that together depend on all the inputs of this distribution."""
         arrays = [leaf for leaf in jax.tree.leaves(self.core) if isinstance(leaf, jax.Array)]
         with suppress(NotImplementedError):
             arrays.append(self.log_prob(x))
@@ -176,7 +176,7 @@ def is_custom(distribution: Any) -> bool:
 
 
 def widened(distribution: Any) -> Any:
-    """With its counts as default integers, which numpyro's binomial sampler needs in float64."""
+    """The distribution with 64-bit counts, which numpyro's binomial sampler needs in float64."""
 
     def widen(leaf: Any) -> Any:
         if not jnp.issubdtype(jnp.result_type(leaf), jnp.integer):

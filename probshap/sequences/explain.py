@@ -10,6 +10,7 @@ import numpy as np
 from probshap.common.checks import require_choice, require_count, require_flag
 from probshap.engine import Execution
 from probshap.estimands import provenance
+from probshap.estimands.explained_rows import warn_of_unseen
 from probshap.estimands.options import (
     check_graph,
     read_effort,
@@ -17,7 +18,6 @@ from probshap.estimands.options import (
     read_tolerance,
     require_graph,
 )
-from probshap.estimands.rowsets import warn_of_unseen
 from probshap.families import Family
 from probshap.graphs import ChainGraph, Players
 from probshap.results import build_explanation

@@ -14,7 +14,7 @@ from probshap.engine.estimate import Link
 from probshap.engine.games import Game
 from probshap.estimands import Shapley
 from probshap.estimands.cases import definite_graphs
-from probshap.estimands.rowsets import varying
+from probshap.estimands.explained_rows import varying
 from probshap.families import Step
 from probshap.graphs import ChainGraph, Players
 from probshap.predictors import Predictor

@@ -14,7 +14,7 @@ import probshap as ps
 from models.generative import WORLDS
 from probshap.estimands.cases import make_source
 from probshap.graphs import Players
-from probshap.programs import Formula
+from probshap.programs import ConditionedProgram
 from probshap.programs.conditionals import cautions, review
 from tests.truth import Quadratic, assert_within_error, brute_force, intervened_moments
 
@@ -215,8 +215,8 @@ def test_over_200_coalitions_take_one_compilation_and_chunks_of_one_size(monkeyp
         for j in range(8):
             x = sample(f"x{j}", dist.Normal(0.7 * x))
 
-    built, original = [], Formula.intervene
-    monkeypatch.setattr(Formula, "intervene", lambda *a: built.append(1) or original(*a))
+    built, original = [], ConditionedProgram.intervene
+    monkeypatch.setattr(ConditionedProgram, "intervene", lambda *a: built.append(1) or original(*a))
     program = ps.Program(chain, features=[f"x{j}" for j in range(8)])
     rows = np.random.default_rng(0).normal(size=(3, 8))
     f = Quadratic(np.random.default_rng(0), 8)

@@ -56,7 +56,11 @@ class CounterfactualGame(Game):
         self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
     ) -> Values:
         assert isinstance(predictor, PairPredictor)
-        inner, slots, tiles = predictor.inner, _Slots(request, self), _Tiles(self.equations, rows)
+        inner, slots, tiles = (
+            predictor.inner,
+            _SlotLayout(request, self),
+            _Tiles(self.equations, rows),
+        )
         watched, parts = meter.watch(inner), slots.samples // slots.stretch
         versions = np.resize(request.versions(inner), slots.count)
         means = np.empty((len(rows), slots.count, parts, len(inner.outputs)))
@@ -85,7 +89,7 @@ class CounterfactualGame(Game):
 
     def samples(self, rows: np.ndarray, request: Request) -> np.ndarray:
         """The movable columns' samples behind a request: (rows, columns, slots, samples)."""
-        slots, tiles = _Slots(request, self), _Tiles(self.equations, rows)
+        slots, tiles = _SlotLayout(request, self), _Tiles(self.equations, rows)
         movable = self.equations.movable
         samples = np.empty((len(rows), movable.sum(), slots.count, slots.samples))
         for block, chunk in slots.blocks():
@@ -95,7 +99,7 @@ class CounterfactualGame(Game):
         return samples
 
 
-class _Slots:
+class _SlotLayout:
     """A request's random numbers, in blocks of one shape.
 
     Attributes

@@ -23,8 +23,8 @@ from probshap.families.mechanisms.transforms import IDENTITY, LOG, LOGIT
 
 
 @dataclass(frozen=True, eq=False)
-class Turn:
-    """What is fixed of one member's distribution. `place` is its row in the layout."""
+class ColumnSpec:
+    """The parts of a column's distribution that no draw changes. `place` is its layout row."""
 
     assembly: Assembly
     place: int
@@ -32,18 +32,18 @@ class Turn:
 
     @cached_property
     def values(self) -> np.ndarray:
-        """All that its choices can end in."""
-        return np.concatenate([own.form.values for own in dict.fromkeys(self.member.variants)])
+        """The values of all the final states of its choices, in every variant."""
+        return np.concatenate([m.form.values for m in dict.fromkeys(self.member.variants)])
 
     @cached_property
     def sizes(self) -> tuple[int, int, tuple[int, ...]]:
         """The most states, cutpoints and terms of each kind, over its variants."""
         layout, start = self.assembly.layout, self.assembly.layout.members.first_variant[self.place]
-        own = layout.variants[start : start + len(self.member.variants)]
-        first, count = layout.mechanisms.first_choice[own], layout.mechanisms.choices[own]
+        variants = layout.variants[start : start + len(self.member.variants)]
+        first, count = layout.mechanisms.first_choice[variants], layout.mechanisms.choices[variants]
         choices = [c for a, n in zip(first, count, strict=True) for c in range(a, a + n)]
-        predictors = [*layout.choices.predictor[choices], *layout.mechanisms.mean[own]]
-        counts = layout.predictors.counts[[*predictors, *layout.mechanisms.log_scale[own]]]
+        predictors = [*layout.choices.predictor[choices], *layout.mechanisms.mean[variants]]
+        counts = layout.predictors.counts[[*predictors, *layout.mechanisms.log_scale[variants]]]
         states = max(len(mechanism.form.values) for mechanism in self.member.variants)
         cutpoints = int(layout.choices.cutpoints[choices].max(initial=0))
         return states, cutpoints, tuple(counts.max(axis=0).tolist())
@@ -58,7 +58,7 @@ class Turn:
 class _States(NamedTuple):
     """For each final state of the choices: its probability, its value, and its number's moments."""
 
-    chance: jax.Array
+    probability: jax.Array
     values: jax.Array
     mean: jax.Array
     scale: jax.Array
@@ -69,28 +69,30 @@ class _States(NamedTuple):
 
 
 class ColumnDistribution(dist.Distribution):
-    """A column given whole rows of `cells`, of which it reads its inputs and those `present`.
+    """The distribution of a column given rows of `cells`, in which the `present` ones are set.
 
     `log_prob` is a log probability at a level, a point mass, a missing cell or a rounded value, and
     a log density elsewhere.
     """
 
     pytree_data_fields = ("parameters", "cells", "present")
-    pytree_aux_fields = ("turn",)
+    pytree_aux_fields = ("spec",)
 
-    def __init__(self, turn: Turn, parameters: Any, cells: jax.Array, present: jax.Array) -> None:
-        self.turn, self.parameters, self.cells, self.present = turn, parameters, cells, present
+    def __init__(
+        self, spec: ColumnSpec, parameters: Any, cells: jax.Array, present: jax.Array
+    ) -> None:
+        self.spec, self.parameters, self.cells, self.present = spec, parameters, cells, present
         shape = jnp.broadcast_shapes(cells.shape[:-1], present.shape[:-1])
         super().__init__(shape, validate_args=False)
 
     @constraints.dependent_property
     def support(self) -> Any:
-        return self.turn.support
+        return self.spec.support
 
     @property
     def has_atoms(self) -> bool:
-        """Whether values that NUTS cannot reach have a probability of their own."""
-        return not self.support.is_discrete and bool((self.turn.values != np.inf).any())
+        """Whether it has point masses or missing cells beside a density."""
+        return not self.support.is_discrete and bool((self.spec.values != np.inf).any())
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         values = self.icdf(jax.random.uniform(key, self.shape(sample_shape)))
@@ -98,72 +100,74 @@ class ColumnDistribution(dist.Distribution):
 
     def icdf(self, q: Any) -> jax.Array:
         """A sample from a uniform number. It rises with `q` within each state of the choices."""
-        return _mapped(_from_uniform, self.turn, self.parameters, self.cells, self.present, q)
+        return _mapped(_from_uniform, self.spec, self.parameters, self.cells, self.present, q)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         value = jnp.asarray(value, float)
-        return _mapped(_log_prob, self.turn, self.parameters, self.cells, self.present, value)
+        return _mapped(_log_prob, self.spec, self.parameters, self.cells, self.present, value)
 
 
-def _mapped(function: Any, turn: Turn, parameters: Any, *arguments: Any) -> jax.Array:
+def _mapped(function: Any, spec: ColumnSpec, parameters: Any, *arguments: Any) -> jax.Array:
     def one(cells: jax.Array, present: jax.Array, x: jax.Array) -> jax.Array:
-        states, formula = _states(turn, parameters, cells, present), None
-        if (declared := turn.member.declared) is not None:
-            start = turn.assembly.layout.members.formula_offset[turn.place]
-            own = jnp.asarray(parameters[start : start + declared.formula.size], float)
-            formula = declared.formula, own, [cells[j] for j in declared.reads]
+        states, formula = _states(spec, parameters, cells, present), None
+        if (declared := spec.member.declared) is not None:
+            start = spec.assembly.layout.members.formula_offset[spec.place]
+            stated = jnp.asarray(parameters[start : start + declared.formula.size], float)
+            formula = declared.formula, stated, [cells[j] for j in declared.reads]
         return function(states, formula, x)
 
     return jax.jit(jnp.vectorize(one, signature="(c),(c),()->()"))(*arguments)
 
 
-def _states(turn: Turn, parameters: Any, cells: jax.Array, present: jax.Array) -> _States:
-    # New copies, since JAX remembers an array's conversion whatever the precision.
-    layout = jax.tree.map(lambda array: jnp.asarray(np.array(array)), turn.assembly.layout)
-    count, cutpoints, most_terms = turn.sizes
+def _states(spec: ColumnSpec, parameters: Any, cells: jax.Array, present: jax.Array) -> _States:
+    # The layout is copied, since JAX caches an array's conversion in either precision.
+    layout = jax.tree.map(lambda array: jnp.asarray(np.array(array)), spec.assembly.layout)
+    count, cutpoints, most_terms = spec.sizes
     parameters, state = jnp.asarray(parameters, jnp.float32), jnp.arange(count, dtype=jnp.int32)
     evaluator = Evaluator(layout, parameters, jnp.zeros((1, 1), jnp.int32), most_terms)
-    heeds = turn.member.informants != turn.member.watched
-    layout = layout if heeds else layout._replace(corrections=())
+    is_corrected = spec.member.informants != spec.member.watched
+    layout = layout if is_corrected else layout._replace(corrections=())
     slots = sampler.prepare(layout, parameters[None], jnp.zeros(1, int), present[None], cells[:0])
     member, located = (
-        row(layout.members, turn.place),
+        row(layout.members, spec.place),
         sampler.locate_all(layout, cells[:, None, None]),
     )
     mechanism = row(layout.mechanisms, sampler.variant(layout, member, slots)[0, 0])
     registers = Registers(*(jnp.repeat(array, count, axis=2) for array in located))
     shift, sd = jnp.float32(0), jnp.float32(1)
     if slots.slopes is not None and slots.sd is not None:
-        shift = slots.slopes[turn.place, 0] @ sampler.column_scores(layout, located)[:, 0, 0]
-        sd = slots.sd[turn.place, 0, 0]
+        shift = slots.slopes[spec.place, 0] @ sampler.column_scores(layout, located)[:, 0, 0]
+        sd = slots.sd[spec.place, 0, 0]
 
     def noise_table(offset: jax.Array) -> jax.Array:
         return evaluator.table(offset, jnp.arange(len(NORMAL_GRID)))[0]
 
-    def choose(k: jax.Array, chance: jax.Array) -> jax.Array:
+    def choose(k: jax.Array, probability: jax.Array) -> jax.Array:
         choice = row(
             layout.choices, jnp.where(k < mechanism.choices, mechanism.first_choice + k, 0)
         )
-        own = jnp.where(chance > 0, state, 0)
-        predictor = evaluator.predictor(choice.predictor, registers.with_choices(own))[0]
+        possible = jnp.where(probability > 0, state, 0)
+        predictor = evaluator.predictor(choice.predictor, registers.with_choices(possible))[0]
         outcome = jnp.arange(cutpoints + 1)
         edges = evaluator.table(choice.cutpoint_offset, jnp.minimum(outcome, choice.cutpoints))[0]
-        noise = noise_table(jnp.maximum(choice.noise_offset, turn.assembly.noise_offsets[0]))
+        noise = noise_table(jnp.maximum(choice.noise_offset, spec.assembly.noise_offsets[0]))
         z = normal_score(partial(lookup, noise), edges - predictor[:, None])[0]
         last = ~mechanism.has_number & (k == mechanism.choices - 1)
         below = jnp.where(outcome < choice.cutpoints, ndtr(jnp.where(last, (z - shift) / sd, z)), 1)
-        place = own[:, None] * (choice.cutpoints + 1) + jnp.minimum(outcome, choice.cutpoints)
-        shares = chance[:, None] * jnp.diff(below, prepend=0, axis=1)
-        return (0 * chance).at[lookup(layout.following, choice.following + place)].add(shares)
+        place = possible[:, None] * (choice.cutpoints + 1) + jnp.minimum(outcome, choice.cutpoints)
+        shares = probability[:, None] * jnp.diff(below, prepend=0, axis=1)
+        return (0 * probability).at[lookup(layout.following, choice.following + place)].add(shares)
 
-    chance = (state == 0).astype(jnp.float32)
-    if depth := int(turn.assembly.layout.members.depth[turn.place]):
-        chance = jax.lax.fori_loop(0, depth, choose, chance)
-    own = jnp.where(chance > 0, state, 0)
-    mean, scale = evaluator.moments(mechanism, registers.with_choices(own))
-    offset = jnp.maximum(mechanism.noise_offset, turn.assembly.noise_offsets[0])
-    values = lookup(layout.values, mechanism.values + own)
-    return _States(chance, values, mean[0], scale[0], mechanism, noise_table(offset), shift, sd)
+    probability = (state == 0).astype(jnp.float32)
+    if depth := int(spec.assembly.layout.members.depth[spec.place]):
+        probability = jax.lax.fori_loop(0, depth, choose, probability)
+    possible = jnp.where(probability > 0, state, 0)
+    mean, scale = evaluator.moments(mechanism, registers.with_choices(possible))
+    offset = jnp.maximum(mechanism.noise_offset, spec.assembly.noise_offsets[0])
+    values = lookup(layout.values, mechanism.values + possible)
+    return _States(
+        probability, values, mean[0], scale[0], mechanism, noise_table(offset), shift, sd
+    )
 
 
 def normal_score(
@@ -194,10 +198,10 @@ def transform(mechanism: MechanismRow, value: jax.Array) -> tuple[jax.Array, jax
 
 
 def _from_uniform(states: _States, formula: Any, u: jax.Array) -> jax.Array:
-    above = jnp.cumsum(states.chance)
+    above = jnp.cumsum(states.probability)
     u = jnp.minimum(u * above[-1], above[-1] * (1 - 1e-7))
     state = jnp.argmax(above > u)
-    left = jnp.clip(1 - (above[state] - u) / states.chance[state], 1e-7, 1 - 1e-7)
+    left = jnp.clip(1 - (above[state] - u) / states.probability[state], 1e-7, 1 - 1e-7)
     if formula is None:
         z = (states.shift + states.sd * ndtri(left)).astype(jnp.float32)
         grid = jnp.asarray(NORMAL_GRID.tolist(), jnp.float32)
@@ -210,16 +214,18 @@ def _from_uniform(states: _States, formula: Any, u: jax.Array) -> jax.Array:
 
 def _log_prob(states: _States, formula: Any, value: jax.Array) -> jax.Array:
     listed = (states.values == value) | (jnp.isnan(states.values) & jnp.isnan(value))
-    listed &= states.chance > 0
+    listed &= states.probability > 0
     number = jnp.where(listed.any() | jnp.isnan(value), 0, value)
     density = (
         _log_number(states, number)
         if formula is None
         else formula[0].log_prob(*formula[1:], number)
     )
-    drawn = (states.values == jnp.inf) & (states.chance > 0) & ~listed.any() & ~jnp.isnan(value)
-    log_chance = jnp.log(jnp.where(states.chance > 0, states.chance, 1))
-    return logsumexp(log_chance + jnp.where(listed, 0, jnp.where(drawn, density, -jnp.inf)))
+    drawn = (
+        (states.values == jnp.inf) & (states.probability > 0) & ~listed.any() & ~jnp.isnan(value)
+    )
+    log_probability = jnp.log(jnp.where(states.probability > 0, states.probability, 1))
+    return logsumexp(log_probability + jnp.where(listed, 0, jnp.where(drawn, density, -jnp.inf)))
 
 
 def _log_number(states: _States, value: jax.Array) -> jax.Array:

@@ -15,24 +15,24 @@ from probshap.common.checks import listing
 from probshap.families import Stream
 from probshap.programs.conditionals.chains import run_chains
 from probshap.programs.conditionals.enumeration import enumerable, enumerate_block
-from probshap.programs.conditionals.target import Given, Target
+from probshap.programs.conditionals.target import Evidence, Target
 from probshap.programs.handlers import report
-from probshap.programs.model import RowModel, Site
+from probshap.programs.row_model import RowModel, Site
 from probshap.programs.site_distribution import Noise, SiteDistribution
 
 
 class Conditional:
     """Draws the `wanted` elements, given others that are `always` or `sometimes` known.
 
-    Only the causes that the evidence speaks about need inference. Everything else is then drawn
-    ancestrally, from quasi-random numbers. If no mask leaves such causes, `solver` is None.
+    Only the causes that the evidence is informative about need inference. Everything else is then
+    drawn ancestrally, from quasi-random numbers. If no mask leaves such causes, `solver` is None.
     """
 
     def __init__(
         self, model: RowModel, always: np.ndarray, sometimes: np.ndarray, wanted: np.ndarray
     ) -> None:
         self.model, self.always, self.sometimes = model, always, sometimes
-        # Whatever a mask can call for, some mask with at most one optional element calls for.
+        # A site that any mask needs is also needed by a mask with at most one optional element.
         masks = [always, *(always | np.eye(len(always), dtype=bool)[sometimes])]
         active, counted = np.any([roles(model, on, wanted & ~on) for on in masks], axis=0)
         sites = list(model.sites.values())
@@ -53,8 +53,8 @@ class Conditional:
     def within(cls, model: RowModel, site: Site) -> "Conditional":
         """For part of a site, given the rest of it and all that comes before."""
         place = np.arange(model.elements.shape[1])
-        own = (site.span.start <= place) & (place < site.span.stop)
-        return cls(model, place < site.span.start, own, own)
+        inside = (site.span.start <= place) & (place < site.span.stop)
+        return cls(model, place < site.span.start, inside, inside)
 
     @property
     def runs_chains(self) -> bool:
@@ -76,7 +76,7 @@ class Conditional:
     def causes(
         self, params: Any, x: jax.Array, on: jax.Array, wanted: jax.Array, stream: Stream
     ) -> tuple[jax.Array, jax.Array]:
-        """The evidence and its mask, extended by a sample of the causes that it speaks about."""
+        """The evidence and its mask, extended by a sample of the causes that need inference."""
         if self.solver is None:
             return x, on
         # Sites that play no part still need values at which the model can be evaluated.
@@ -98,7 +98,7 @@ class Conditional:
         key = jax.random.key_data(stream.key)
         # Chains differ in length, so they run faster one after another than in lockstep.
         solver = sequential_vmap(jax.jit(partial(self.solver, self.target)))
-        given = Given(params, block, known, active, counted)
+        given = Evidence(params, block, known, active, counted)
         samples, notes = solver(given, u, key)
         if notes:
             notes = {name: note[stream.index] for name, note in notes.items()}
@@ -119,7 +119,7 @@ class Conditional:
 
 
 def roles(model: RowModel, on: Any, wanted: Any) -> tuple[Any, Any]:
-    """Masks over sites: those to infer, and those whose densities bear on them.
+    """Masks over sites: those to infer, and those whose densities enter their posterior.
 
     A site must be inferred if it is a cause of the evidence, and is linked through other such
     sites to one that the wanted elements descend from. The masks may be NumPy's or traced.
@@ -160,20 +160,20 @@ def _check(model: RowModel, terms: list[Site], always: np.ndarray, sometimes: np
         )
 
 
-def _whole_block(own: Any, stream: Stream) -> Any:
+def _whole_block(arrays: Any, stream: Stream) -> Any:
     """From one sample's arrays to the whole block's, inside the map over a block's samples."""
 
     @custom_vmap
-    def gather(own: Any, index: jax.Array) -> Any:
-        return jax.tree.map(lambda a: jnp.broadcast_to(a, (stream.size, *a.shape)), own)
+    def gather(arrays: Any, index: jax.Array) -> Any:
+        return jax.tree.map(lambda a: jnp.broadcast_to(a, (stream.size, *a.shape)), arrays)
 
     @gather.def_vmap
-    def over_samples(size: int, mapped: Any, own: Any, index: jax.Array) -> tuple[Any, Any]:
+    def over_samples(size: int, mapped: Any, arrays: Any, index: jax.Array) -> tuple[Any, Any]:
         def whole(a: jax.Array, is_mapped: bool) -> jax.Array:
             return a if is_mapped else jnp.broadcast_to(a, (size, *a.shape))
 
-        return jax.tree.map(whole, own, mapped[0]), jax.tree.map(lambda _: False, own)
+        return jax.tree.map(whole, arrays, mapped[0]), jax.tree.map(lambda _: False, arrays)
 
     if stream.size == 1:
-        return jax.tree.map(lambda a: a[None], own)
-    return gather(own, stream.index)
+        return jax.tree.map(lambda a: a[None], arrays)
+    return gather(arrays, stream.index)

@@ -1,4 +1,4 @@
-"""Judge the monitored chains, with arviz."""
+"""Convergence diagnostics of the monitored chains, computed with arviz."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from probshap.programs.conditionals.chains import MONITORED
 _CHECKS = 10_000  # Rows times coalitions times coordinates, in a large call.
 # After a short warm-up a few steps diverge by chance, and resampling reaches what they miss.
 _MOST_DIVERGENCES = 0.05
-_MOST_FOR_ESS = 4  # Targets of a coalition, since arviz's effective size is slow to compute.
+_MOST_FOR_ESS = 4  # The effective size is slow to compute, so it uses only this many targets.
 
 
 class _Figures(NamedTuple):
@@ -35,9 +35,13 @@ def review(notes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         )
         coalitions = _labels(masks[0, :, 0, 0])
         for row, coalition in np.ndindex(rows, coalitions.max() + 1):
-            own = row, coalitions == coalition
-            arrays = (array[own].reshape(-1, *array.shape[4:]) for array in (trace, keys, targets))
-            worst[own] = np.maximum(worst[own], _judge(float(divergences[own].mean()), *arrays))
+            place = row, coalitions == coalition
+            arrays = (
+                array[place].reshape(-1, *array.shape[4:]) for array in (trace, keys, targets)
+            )
+            worst[place] = np.maximum(
+                worst[place], _judge(float(divergences[place].mean()), *arrays)
+            )
     return dict(zip(_Figures._fields, np.moveaxis(worst, -1, 0), strict=True))
 
 
@@ -65,10 +69,10 @@ def _judge(
         each = np.minimum([array_stats.rhat(g, method="split") for g in groups], LARGEST_R_HAT)
         few = groups[:_MOST_FOR_ESS]
         ess = sum(float(array_stats.ess(group, method="mean")) for group in few)
-    freedom = np.array([2 * len(group) - 1 for group in groups])
-    r_hat = float(np.sqrt(np.average(np.square(each), weights=freedom)))
+    degrees_of_freedom = np.array([2 * len(group) - 1 for group in groups])
+    r_hat = float(np.sqrt(np.average(np.square(each), weights=degrees_of_freedom)))
     # Posterior draws may share their keys, and such chains do not vary independently.
-    independent = min(freedom.sum(), len(np.unique(keys, axis=0)) * 2 * MONITORED - 1)
+    independent = min(degrees_of_freedom.sum(), len(np.unique(keys, axis=0)) * 2 * MONITORED - 1)
     failed = (
         r_hat > r_hat_limit(independent, length / 2, _CHECKS) or divergences > _MOST_DIVERGENCES
     )
@@ -95,7 +99,8 @@ def _share_between(chains: np.ndarray) -> np.ndarray:
 
 def cautions(diagnostics: dict[str, np.ndarray]) -> list[str]:
     """A sentence if any row's chains have not converged."""
-    if not (rows := diagnostics.get("unconverged", np.zeros(1)) > 0).any():
+    rows = diagnostics.get("unconverged", np.zeros(1)) > 0
+    if not rows.any():
         return []
     worst = _Figures(*(diagnostics[name][rows].max() for name in _Figures._fields))
     return [

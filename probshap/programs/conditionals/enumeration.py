@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.programs.conditionals.target import Given, Point, Target
-from probshap.programs.model import Site
+from probshap.programs.conditionals.target import Evidence, Point, Target
+from probshap.programs.row_model import Site
 
 MOST_STATES = 4096
 
@@ -21,14 +21,14 @@ def enumerable(sites: list[Site]) -> bool:
 
 
 def enumerate_block(
-    target: Target, block: Given, u: jax.Array, key: jax.Array
+    target: Target, block: Evidence, u: jax.Array, key: jax.Array
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     """A sample for each of a block's evidence, by the inverse CDF over all joint values."""
     grid = np.array(list(product(*(np.arange(low, high + 1) for low, high in target.bounds))))
     # Coordinates that are not unknown are ignored, so only one of their values may count.
     distinct = (target.moving(block).levels | (grid == grid[0])).all(axis=1)
 
-    def draw(given: Given, u: jax.Array) -> jax.Array:
+    def draw(given: Evidence, u: jax.Array) -> jax.Array:
         def point(levels: jax.Array) -> Point:
             return Point(jnp.zeros(0), levels)
 

@@ -1,4 +1,4 @@
-"""The moves that go with NUTS. Each leaves the target distribution unchanged."""
+"""Importance resampling and Gibbs steps, which leave the target distribution unchanged."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.programs.conditionals.target import Given, Point, Target
+from probshap.programs.conditionals.target import Evidence, Point, Target
 from probshap.programs.site_distribution import Noise
 
 PARTICLES = 32
@@ -25,7 +25,7 @@ class Resampled(NamedTuple):
 
 
 def isir_step(
-    target: Target, given: Given, point: Point, fresh: jax.Array, key: jax.Array
+    target: Target, given: Evidence, point: Point, fresh: jax.Array, key: jax.Array
 ) -> Resampled:
     """Resample among the current point and new ancestral samples, by their likelihoods.
 
@@ -43,7 +43,7 @@ def isir_step(
 
 
 def _resample(
-    target: Target, given: Given, point: Point, fresh: jax.Array, key: jax.Array
+    target: Target, given: Evidence, point: Point, fresh: jax.Array, key: jax.Array
 ) -> Resampled:
     u = jax.random.uniform(key, (PARTICLES + 1, target.uniforms), minval=1e-15)
     u = jax.lax.optimization_barrier(u)  # Or XLA compiles the generator into each of its users.
@@ -61,7 +61,7 @@ def _resample(
     return Resampled(new, particles, points.z.std(axis=0))
 
 
-def gibbs_step(target: Target, given: Given, point: Point, key: jax.Array) -> Point:
+def gibbs_step(target: Target, given: Evidence, point: Point, key: jax.Array) -> Point:
     """A Gibbs step for each discrete coordinate: over all its values, or a window of them."""
     low, high = target.bounds.T
     count = int(min((high - low).max() + 1, _WINDOW))

@@ -1,4 +1,4 @@
-"""One Markov chain: numpyro's NUTS and its warm-up, between moves for modes and discrete sites."""
+"""One Markov chain, which alternates numpyro's NUTS with resampling and Gibbs steps."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,13 +9,13 @@ from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import ParamInfo
 
 from probshap.programs.conditionals.moves import gibbs_step, isir_step
-from probshap.programs.conditionals.target import Given, Point, Target
+from probshap.programs.conditionals.target import Evidence, Point, Target
 
 _WARM_UP, _DISCRETE_WARM_UP = 100, 20
 _BURN_IN = 10  # After a start whose weights were only approximate.
 _TREE_DEPTH = 9
 _MOST_ATTEMPTS = 100  # To find a start that the model allows.
-_GOOD_START = 4  # Effective particles, from which a chain needs no warm-up of its own.
+_GOOD_START = 4  # With this many effective particles, a chain reuses the pilot's warm-up.
 
 
 class Tuning(NamedTuple):
@@ -29,7 +29,7 @@ class Tuning(NamedTuple):
         return cls(jnp.ones(()), jnp.zeros(size))
 
 
-class Run(NamedTuple):
+class ChainSettings(NamedTuple):
     """How to run a chain: it keeps `length` states, one after every `thinning` steps."""
 
     length: jax.Array
@@ -64,7 +64,9 @@ class _Progress(NamedTuple):
     divergences: jax.Array
 
 
-def run_chain(target: Target, given: Given, run: Run, room: int, key: jax.Array) -> Chain:
+def run_chain(
+    target: Target, given: Evidence, run: ChainSettings, room: int, key: jax.Array
+) -> Chain:
     """A chain from a fresh start, with `room` for that many states.
 
     Each turn resamples, and then makes one local move. The first turn finds the start, and makes
@@ -111,7 +113,7 @@ class _LocalMoves:
     NUTS sees coordinates in `units`, since its warm-up takes them to be of about unit scale.
     """
 
-    def __init__(self, target: Target, given: Given) -> None:
+    def __init__(self, target: Target, given: Evidence) -> None:
         self.target, self.given, self.moving = target, given, target.moving(given).z
         self.warm_up = _WARM_UP if target.continuous else _DISCRETE_WARM_UP
         self._init, self._sample = hmc(potential_fn_gen=self._potential, algo="NUTS")

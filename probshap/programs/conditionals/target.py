@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probshap.programs.model import RowModel, Site
+from probshap.programs.row_model import RowModel, Site
 from probshap.programs.site_distribution import Noise, SiteDistribution
 
 
-class Given(NamedTuple):
+class Evidence(NamedTuple):
     """One inference problem. `x` and `on` run over elements, `active` and `counted` over sites."""
 
     params: Any
@@ -22,7 +22,7 @@ class Given(NamedTuple):
 
     @property
     def varies(self) -> jax.Array:
-        """Where `x` holds a block of samples: whether their evidence differs."""
+        """Whether the evidence differs between samples, if `x` holds a block of them."""
         return (self.on & (self.x != self.x[0])).any()
 
     def identity(self) -> jax.Array:
@@ -31,7 +31,7 @@ class Given(NamedTuple):
         sums = [leaf @ np.cos(np.arange(leaf.size)) for leaf in leaves]
         return jnp.hstack([jnp.where(self.on, self.x[0], 0), *sums])
 
-    def of(self, sample: Any) -> "Given":
+    def of(self, sample: Any) -> "Evidence":
         return self._replace(x=self.x[sample])
 
 
@@ -54,7 +54,7 @@ class Target:
         bounds = [site.bounds for site in self.discrete for _ in range(site.size)]
         self.bounds = np.reshape(bounds, (-1, 2))
 
-    def moving(self, given: Given) -> Point:
+    def moving(self, given: Evidence) -> Point:
         """Masks of the coordinates that are unknown under this evidence."""
 
         def mask(site: Site) -> jax.Array:
@@ -63,21 +63,21 @@ class Target:
 
         return self._point({site.name: mask(site) for site in self.state}, bool)
 
-    def energy(self, given: Given, point: Point) -> jax.Array:
+    def energy(self, given: Evidence, point: Point) -> jax.Array:
         """The negative log density, infinite where the model is undefined."""
         distributions, x, jacobian = self._at(given, point)
         total = jacobian + self._sum(given, lambda s: distributions[s.name].log_prob(x[s.name]))
         return jnp.where(jnp.isnan(total), jnp.inf, -total)
 
-    def elements(self, given: Given, point: Point) -> jax.Array:
+    def elements(self, given: Evidence, point: Point) -> jax.Array:
         return self.model.join(self._at(given, point)[1])
 
-    def log_weight(self, given: Given, point: Point) -> jax.Array:
+    def log_weight(self, given: Evidence, point: Point) -> jax.Array:
         """The target's density over that of `propose`."""
         return self._weigh(given, *self._at(given, point)[:2])
 
-    def weights_are_exact(self, given: Given) -> jax.Array:
-        """Part of a joint site has no known density, and its weights then only guide a start."""
+    def weights_are_exact(self, given: Evidence) -> jax.Array:
+        """False if part of a joint site is given, since that part has no known density."""
         exact = jnp.array(True)
         for site in self.terms:
             on = given.on[site.span]
@@ -89,14 +89,14 @@ class Target:
     def uniforms(self) -> int:
         return sum(site.size for site in self.state)
 
-    def propose(self, given: Given, noise: Noise) -> tuple[Point, jax.Array]:
+    def propose(self, given: Evidence, noise: Noise) -> tuple[Point, jax.Array]:
         """An ancestral sample with the evidence set, and its log weight."""
         drawn, place = {}, _places(self.state, "size")
 
         def latent(site: Site, distribution: SiteDistribution) -> jax.Array:
-            own = place[site.name] if site.has_quantile else slice(0)
+            span = place[site.name] if site.has_quantile else slice(0)
             x = distribution.draw_given(
-                noise.part(own, site.span.start), given.x[site.span], given.on[site.span]
+                noise.part(span, site.span.start), given.x[site.span], given.on[site.span]
             )
             drawn[site.name] = x if site.discrete else distribution.unconstrain(x)
             return x
@@ -107,7 +107,7 @@ class Target:
         return Point(z, levels), jnp.where(jnp.isfinite(z).all(), weight, -jnp.inf)
 
     def _at(
-        self, given: Given, point: Point
+        self, given: Evidence, point: Point
     ) -> tuple[dict[str, SiteDistribution], dict[str, jax.Array], Any]:
         jacobians = []
 
@@ -121,7 +121,7 @@ class Target:
         return *self._run(given, latent), sum(jacobians)
 
     def _run(
-        self, given: Given, latent: Callable[[Site, SiteDistribution], jax.Array]
+        self, given: Evidence, latent: Callable[[Site, SiteDistribution], jax.Array]
     ) -> tuple[dict[str, SiteDistribution], dict[str, jax.Array]]:
         distributions = {}
 
@@ -137,17 +137,17 @@ class Target:
         return distributions, self.model.call.run(given.params, visit)
 
     def _weigh(
-        self, given: Given, distributions: dict[str, SiteDistribution], x: dict[str, jax.Array]
+        self, given: Evidence, distributions: dict[str, SiteDistribution], x: dict[str, jax.Array]
     ) -> jax.Array:
         total = self._sum(
             given, lambda s: distributions[s.name].log_evidence(x[s.name], given.on[s.span])
         )
         return jnp.where(jnp.isnan(total), -jnp.inf, total)
 
-    def _sum(self, given: Given, term: Callable[[Site], jax.Array]) -> Any:
+    def _sum(self, given: Evidence, term: Callable[[Site], jax.Array]) -> Any:
         return sum(jnp.where(given.counted[self.index[s.name]], term(s), 0) for s in self.terms)
 
-    def _free(self, site: Site, given: Given) -> jax.Array:
+    def _free(self, site: Site, given: Evidence) -> jax.Array:
         return given.active[self.index[site.name]] & ~given.on[site.span]
 
     def _point(self, parts: dict[str, jax.Array], dtype: type) -> Point:

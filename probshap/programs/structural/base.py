@@ -10,6 +10,7 @@ import numpy as np
 from jax.scipy.special import ndtr, ndtri
 
 from probshap.common.precision import float64
+from probshap.programs.mediators import parents_of
 from probshap.programs.source import Block, Notes, Source
 
 
@@ -20,15 +21,13 @@ class StructuralEquations(ABC):
     ----------
     program
         The same program with fresh noise.
-    parents
-        A mask whose entry (j, k) says that setting column k may change column j directly.
     changed
         The columns that are set in every intervention, or None if any columns may be set.
 
     Attributes
     ----------
     ancestors
-        As `parents`, through any number of steps.
+        A mask whose entry (j, k) says that setting column k may change column j.
     movable
         A mask of the columns that an intervention can change without setting them.
     uniforms
@@ -40,10 +39,10 @@ class StructuralEquations(ABC):
     uniforms: int
     least_block: int = 1
 
-    def __init__(self, program: Source, parents: np.ndarray, changed: Sequence[int] | None) -> None:
+    def __init__(self, program: Source, changed: Sequence[int] | None) -> None:
         self.program, self.features = program, program.features
-        self.parents, self.ancestors = parents, transitive_closure(parents)
-        self.always_set = np.isin(np.arange(len(parents)), changed or ())
+        self.ancestors = _transitive_closure(parents_of(program))
+        self.always_set = np.isin(np.arange(len(self.ancestors)), changed or ())
         causes = self.ancestors if changed is None else self.ancestors[:, self.always_set]
         self.movable = causes.any(axis=1) & ~self.always_set
 
@@ -92,7 +91,7 @@ class StructuralEquations(ABC):
         return rows
 
 
-def transitive_closure(parents: np.ndarray) -> np.ndarray:
+def _transitive_closure(parents: np.ndarray) -> np.ndarray:
     """A mask of direct causes, extended to causes through any number of steps."""
     reach = parents.copy()
     for k in range(len(reach)):

@@ -36,7 +36,7 @@ _SINGLE_PRECISION = 1e-6
 _ANYWHERE = np.array([-np.inf, np.inf], np.float32)[:, None, None]
 
 
-class Noise(NamedTuple):
+class InferredNoise(NamedTuple):
     """Arrays whose last axes are slots, rows and samples, any of which may have the length 1.
 
     Attributes
@@ -109,7 +109,7 @@ def infer_noise(
     order: jax.Array,
     count: int,
     observed: jax.Array,
-) -> Noise:
+) -> InferredNoise:
     """The noise of the first `count` members in `order`, given the rows.
 
     `observed` is (slots, rows, samples, ...). It holds the cells, and then for each uniform number
@@ -128,7 +128,9 @@ def infer_noise(
         low, high = bounds.astype(z.dtype).reshape(2, *shape)
         return store(z, uniform, truncated_normal(low, high, ndtr(fresh)))
 
-    def turn(k: jax.Array, carried: tuple[Registers, Noise]) -> tuple[Registers, Noise]:
+    def turn(
+        k: jax.Array, carried: tuple[Registers, InferredNoise]
+    ) -> tuple[Registers, InferredNoise]:
         registers, noise = carried
         member = row(layout.members, lookup(order, k))
         mechanism = row(layout.mechanisms, lookup(layout.variants, member.first_variant))
@@ -149,7 +151,7 @@ def infer_noise(
         bounds = jnp.where(is_number, bounds, _ANYWHERE)
         nearest = jnp.where(is_number, number, jnp.where(chosen == DRAWN, cell, chosen))
         is_off = is_number & (jnp.abs(cell - number) > _SINGLE_PRECISION * jnp.abs(cell))
-        return registers, Noise(
+        return registers, InferredNoise(
             # Without a number this is the next member's first uniform, which its turn overwrites.
             drawn_between(z, member.uniform + member.depth, bounds),
             cells,
@@ -161,7 +163,7 @@ def infer_noise(
     registers = Registers(*(by_run(array.reshape(-1, *cells.shape[1:])) for array in located))
     z = jnp.zeros((len(slots.z) + 1, *shape[:2], slots.z.shape[2]), jnp.float32)
     zeros = jnp.zeros((len(cells), *shape))
-    return lax.fori_loop(0, count, turn, (registers, Noise(z, cells, zeros, zeros)))[1]
+    return lax.fori_loop(0, count, turn, (registers, InferredNoise(z, cells, zeros, zeros)))[1]
 
 
 def _choice_bounds(

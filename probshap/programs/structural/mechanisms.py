@@ -21,11 +21,10 @@ from probshap.families.mechanisms.evaluation import Evaluator, apart, lookup
 from probshap.families.mechanisms.fitting import Member
 from probshap.programs.handlers import TRACING
 from probshap.programs.mechanisms import MechanismProgram
-from probshap.programs.mediators import parents_of
 from probshap.programs.quantiles import NO_QUANTILE, noise_given, quantile, unwrap
 from probshap.programs.source import Block, Notes
 from probshap.programs.structural.base import StructuralEquations, as_samples, differs
-from probshap.programs.structural.mechanism_noise import Noise, Paths, infer_noise
+from probshap.programs.structural.mechanism_noise import InferredNoise, Paths, infer_noise
 
 _BITS = 32
 
@@ -45,7 +44,7 @@ class MechanismEquations(StructuralEquations):
         self, features: Mechanisms, steps: Sequence[Step], changed: Sequence[int] | None
     ) -> None:
         program = MechanismProgram(features, steps)
-        super().__init__(program, parents_of(program), changed)
+        super().__init__(program, changed)
         self.uniforms = program.uniforms
         self.members: list[Member] = []
         self.drawn: list[int] = []
@@ -154,7 +153,7 @@ def _predict(
     count: int,
     parameters: jax.Array,
     slots: sampler.Slots,
-    noise: Noise,
+    noise: InferredNoise,
     rows: jax.Array,
 ) -> jax.Array:
     if rows.ndim == 2:
@@ -178,7 +177,7 @@ class _CounterfactualRun(sampler.Run):
         evaluator: Evaluator,
         slots: sampler.Slots,
         rows: jax.Array,
-        inferred: Noise,
+        inferred: InferredNoise,
     ) -> None:
         super().__init__(abilities, evaluator, slots, rows)
         self.inferred = inferred

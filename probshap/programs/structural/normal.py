@@ -19,7 +19,6 @@ from probshap.families.gaussian import Normal
 from probshap.families.normal import Affine, condition
 from probshap.programs.blocks import FamilyProgram
 from probshap.programs.component import query_for
-from probshap.programs.mediators import parents_of
 from probshap.programs.source import Block, Notes
 from probshap.programs.structural.base import StructuralEquations, as_samples, truncated_normal
 
@@ -33,7 +32,7 @@ class NormalEquations(StructuralEquations):
         self, features: Normal, steps: Sequence[Step], changed: Sequence[int] | None
     ) -> None:
         program = FamilyProgram(features, steps)
-        super().__init__(program, parents_of(program), changed)
+        super().__init__(program, changed)
         columns = features.schema.columns
         self.steps, self.uniforms = program.steps, len(columns)
         self.rounded = tuple(column.kind == "integer" for column in columns)

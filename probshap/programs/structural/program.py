@@ -17,12 +17,12 @@ from probshap.families.base import Params
 from probshap.programs.conditionals import LEAST_BLOCK, Conditional
 from probshap.programs.handlers import TRACING, collect
 from probshap.programs.intervention import Intervention
-from probshap.programs.model import Site
 from probshap.programs.program import Program
 from probshap.programs.quantiles import NO_QUANTILE
+from probshap.programs.row_model import Site
 from probshap.programs.site_distribution import SiteDistribution
 from probshap.programs.source import Block, Notes, over_slots
-from probshap.programs.structural.base import StructuralEquations, as_samples, transitive_closure
+from probshap.programs.structural.base import StructuralEquations, as_samples
 
 
 class ProgramEquations(StructuralEquations):
@@ -48,16 +48,15 @@ class ProgramEquations(StructuralEquations):
                 "`model` calls `numpyro.prng_key`, and a row does not show that noise. For "
                 "counterfactuals, draw all random numbers at `sample` sites."
             )
-        sites, place = list(model.sites.values()), site_places(features)
-        reads = reads_through_hidden(features)
+        sites, place = list(model.sites.values()), features.site_index
+        reads, hidden = features.reads, features.is_hidden
         program = Intervention(features, [range(width)])
-        super().__init__(program, reads[np.ix_(place, place)], changed)
+        super().__init__(program, changed)
 
         # A site matters if some movable column has it as its own site, or reads it.
         wanted, settable = np.zeros((2, len(sites)), bool)
         wanted[place[self.movable]] = True
         settable[place if changed is None else place[list(changed)]] = True
-        hidden = ~np.isin(np.arange(len(sites)), place)
         inputs = wanted @ reads & hidden
         self.moving = list(compress(sites, wanted | inputs & (model.ancestors @ settable)))
 
@@ -216,19 +215,6 @@ class ProgramEquations(StructuralEquations):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_compiled"}
-
-
-def site_places(program: Program) -> np.ndarray:
-    """For each column, the place of its site among all the model's sites."""
-    names = list(program.model.sites)
-    return np.array([names.index(site.name) for site in program.site_of])
-
-
-def reads_through_hidden(program: Program) -> np.ndarray:
-    """A mask whose entry (i, j) says that site i reads site j, directly or through hidden sites."""
-    parents = program.model.parents
-    hidden = ~np.isin(np.arange(len(parents)), site_places(program))
-    return parents | transitive_closure(parents & hidden) @ parents
 
 
 def _as_key(data: jax.Array) -> jax.Array:

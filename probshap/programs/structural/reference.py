@@ -51,7 +51,7 @@ class ReferenceProgram(Source):
         return np.where(kept, cells, self.equations.predict(noise, rows)), notes
 
     def informing(self, present: np.ndarray) -> np.ndarray:
-        return present & (~present @ self.equations.parents)
+        return self.equations.program.informing(present)
 
     def in_use(self, present: np.ndarray) -> np.ndarray:
         used = np.r_[len(self.reference) > 1, self.equations.open_uniforms()]

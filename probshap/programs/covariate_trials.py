@@ -1,4 +1,4 @@
-"""What a model's sites read from arrays with an entry for each row, found by trial runs."""
+"""Find by trial runs which covariates and observed data each site of a model reads."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ import numpyro
 import pandas as pd
 
 from probshap.common.checks import listing
-from probshap.programs.model import Call, isolated
 from probshap.programs.quantiles import unwrap
-from probshap.programs.recording import Recorder, Seen
+from probshap.programs.row_model import ModelCall, isolated
+from probshap.programs.site_recorder import Recorder, SiteRecord
 
 _MOST_KEYS = 16
 _USE_THE_SITE = (
@@ -23,25 +23,25 @@ _USE_THE_SITE = (
 
 
 class _Trial(NamedTuple):
-    """Each site's parameters that have an entry for each row, as (keys, rows), and its data."""
+    """For each site, its parameters that vary by row as (parameters, rows), and its data."""
 
     parameters: dict[str, np.ndarray]
     data: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class RowTrials:
+class CovariateTrials:
     """Runs `call` with all its rows under one draw, with site values that all rows share.
 
     Whatever then differs from row to row was read from an argument or a closed-over array.
     """
 
-    call: Call
-    seen: Mapping[str, Seen]
+    call: ModelCall
+    seen: Mapping[str, SiteRecord]
     params: Mapping[str, Any]
 
-    def like_with_like(self, fixed: Collection[str]) -> np.ndarray:
-        """The rows, sorted by what their covariates do to the sites' parameters.
+    def stratified_order(self, fixed: Collection[str]) -> np.ndarray:
+        """The rows, sorted by the values that their covariates give the sites' parameters.
 
         Evenly spread uniform numbers then pick a stratified sample of groups. Parameters with few
         values sort first.
@@ -51,7 +51,7 @@ class RowTrials:
         keys.sort(key=lambda key: len(np.unique(key)))
         return np.lexsort([np.arange(self.call.rows), *keys[::-1]])
 
-    def require_edges(self, features: Collection[str]) -> None:
+    def require_site_inputs(self, features: Collection[str]) -> None:
         """Refuse a model in which a site reads another's observations, and not that site.
 
         Each column of each argument is shifted by a row. That leaves its mean and other summaries
@@ -81,10 +81,10 @@ class RowTrials:
             self._require_unread(closed_over, before)
 
     def _require_unread(self, observed: list[str], before: _Trial) -> None:
-        """Data that is no argument cannot be shifted, so look for sites that may be reading it.
+        """Refuse sites that may read data which is not an argument, and so cannot be shifted.
 
-        The parameters of such a site do not move along with the arguments, and they tell apart
-        all the rows that the data does.
+        The parameters of such a site do not shift with the arguments, and they distinguish all the
+        rows that the data distinguish.
         """
         rows = self.call.rows
         after = self._run(jax.tree.map(partial(_rolled, rows=rows), dict(self.call.kwargs)))
@@ -93,8 +93,8 @@ class RowTrials:
             keys = before.parameters[reader]
             for site in observed:
                 data = _by_row(before.data[site], rows)
-                telling = _distinct(data) > 1 and _distinct(keys) == _distinct(np.r_[keys, data])
-                if site != reader and telling:
+                matches = _distinct(data) > 1 and _distinct(keys) == _distinct(np.r_[keys, data])
+                if site != reader and matches:
                     raise ValueError(
                         f"`model` holds the data of {site!r}, and {reader!r} reads an array that "
                         "may be that data, which setting the site would not change. Pass "
@@ -123,7 +123,7 @@ class RowTrials:
         return _Trial(parameters, jax.tree.map(np.asarray, recorder.given))
 
     def _inputs(self) -> dict[str, jax.Array]:
-        """Values that most supports hold."""
+        """Values for the sites that lie inside most supports."""
         rng, inputs = np.random.default_rng(0), {}
         for name, site in self.seen.items():
             if site.kind in ("sample", "deterministic"):

@@ -28,7 +28,7 @@ from probshap.programs.site_distribution import (
 )
 
 ROW = "(row)"
-"""A site of our own: which of the call's rows lends its covariates, such as a group index."""
+"""An added site, which picks the row that supplies covariates such as a group index."""
 
 FITTED = ("param", "mutable")
 """The kinds of site that have no distribution, and get their values from a fit."""
@@ -74,7 +74,7 @@ class Site:
 
     @property
     def has_quantile(self) -> bool:
-        """Whether uniform numbers drive it."""
+        """Whether it is drawn from uniform numbers, by its quantile function."""
         return self.uniforms.stop > self.uniforms.start
 
 
@@ -87,7 +87,7 @@ def isolated(key: jax.Array | None = None) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Call:
+class ModelCall:
     """How to call a model so that it describes one row.
 
     Attributes
@@ -99,7 +99,7 @@ class Call:
     narrow
         Whether the model still runs when those plates are cut to one row.
     order
-        The row that each value of the site `ROW` stands for, if not its own.
+        The row that each value of the site `ROW` stands for, if the rows are sorted.
     """
 
     function: Callable[..., Any]
@@ -117,7 +117,7 @@ class Call:
         key: jax.Array | None = None,
         outer: AbstractContextManager | None = None,
     ) -> Sites:
-        """Each visited site's flat value, after the handler `outer` has had its say."""
+        """Each visited site's flat value, after the handler `outer` has been applied."""
         visitor = _Visitor(self, params, visit)
         with isolated(key), outer or nullcontext(), visitor:
             if ROW in self.axes:
@@ -128,7 +128,7 @@ class Call:
 
 
 class _Visitor(Messenger):
-    def __init__(self, call: Call, params: Mapping[str, Any], visit: Visit) -> None:
+    def __init__(self, call: ModelCall, params: Mapping[str, Any], visit: Visit) -> None:
         self.call, self.params, self.visit = call, params, visit
         self.row: Any = 0
         self.values: Sites = {}
@@ -147,7 +147,8 @@ class _Visitor(Messenger):
             msg["value"] = self._computed(name, msg["value"])
 
     def postprocess_message(self, msg: Any) -> None:
-        if msg["type"] in ("sample", "deterministic") and (name := msg["name"]) in self.call.axes:
+        name = msg.get("name")
+        if msg["type"] in ("sample", "deterministic") and name in self.call.axes:
             self.values[name] = pick(msg["value"], self.call.axes[name], 0)
 
     def _sample(self, msg: Any, distribution: Any) -> None:
@@ -197,7 +198,7 @@ class RowModel:
         Whether the model makes random numbers outside its sites.
     """
 
-    call: Call
+    call: ModelCall
     sites: dict[str, Site]
     parents: np.ndarray
     width: int
@@ -217,8 +218,8 @@ class RowModel:
     def ancestors(self) -> np.ndarray:
         """As `parents`, through any number of steps."""
         ancestors = self.parents.copy()
-        for i, own in enumerate(self.parents):
-            ancestors[i] |= own @ ancestors
+        for i, parents in enumerate(self.parents):
+            ancestors[i] |= parents @ ancestors
         return ancestors
 
     def in_use(self, on: np.ndarray) -> np.ndarray:

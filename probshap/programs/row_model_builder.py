@@ -15,12 +15,12 @@ from numpyro.distributions import constraints
 from numpyro.ops.provenance import eval_provenance
 
 from probshap.common.checks import listing
-from probshap.programs.model import ROW, Call, RowModel, Site
-from probshap.programs.predictive import compare_with_predictive
+from probshap.programs.predictive_check import compare_with_predictive
+from probshap.programs.row_model import ROW, ModelCall, RowModel, Site
 from probshap.programs.site_distribution import SiteDistribution, one_row
 
 
-def checked_row_model(call: Call, params: Mapping[str, Any], takes_keys: bool) -> RowModel:
+def checked_row_model(call: ModelCall, params: Mapping[str, Any], takes_keys: bool) -> RowModel:
     """The model of one row, if it samples what `Predictive` does.
 
     Cutting the plates to one row is much cheaper. It fails if the model joins sites to arrays
@@ -34,7 +34,7 @@ def checked_row_model(call: Call, params: Mapping[str, Any], takes_keys: bool) -
     return _checked(call, params, takes_keys)
 
 
-def _checked(call: Call, params: Mapping[str, Any], takes_keys: bool) -> RowModel:
+def _checked(call: ModelCall, params: Mapping[str, Any], takes_keys: bool) -> RowModel:
     model = _row_model(call, params, takes_keys)
     distributions, quantiles = compare_with_predictive(model, params)
     if distributions and call.rows > 1:
@@ -65,7 +65,7 @@ def graph_of(provenance: Mapping[str, Any]) -> nx.DiGraph:
     return graph
 
 
-def _row_model(call: Call, params: Mapping[str, Any], takes_keys: bool) -> RowModel:
+def _row_model(call: ModelCall, params: Mapping[str, Any], takes_keys: bool) -> RowModel:
     sites, widths, graph = _trace_row(call, params)
     if ROW in graph and not graph.out_degree(ROW):
         call = replace(call, axes={name: a for name, a in call.axes.items() if name != ROW})
@@ -79,7 +79,7 @@ def _row_model(call: Call, params: Mapping[str, Any], takes_keys: bool) -> RowMo
     return RowModel(call, placed, parents, max(widths), takes_keys)
 
 
-def _trace_row(call: Call, params: Any) -> tuple[dict[str, Site], list[int], nx.DiGraph]:
+def _trace_row(call: ModelCall, params: Any) -> tuple[dict[str, Site], list[int], nx.DiGraph]:
     sites: dict[str, Site] = {}
     widths = [1]
 
@@ -98,9 +98,9 @@ def _trace_row(call: Call, params: Any) -> tuple[dict[str, Site], list[int], nx.
         natural = {}
 
         def visit(name: str, distribution: Any) -> jax.Array:
-            blank = jnp.zeros(sites[name].size, int if sites[name].discrete else float)
+            zeros = jnp.zeros(sites[name].size, int if sites[name].discrete else float)
             natural[name] = (
-                distribution.reads(blank)
+                distribution.reads(zeros)
                 if isinstance(distribution, SiteDistribution)
                 else distribution
             )
@@ -110,7 +110,8 @@ def _trace_row(call: Call, params: Any) -> tuple[dict[str, Site], list[int], nx.
         return natural
 
     def record(params: Any) -> None:
-        call.run(params, note, outer=(tracer := handlers.trace()))
+        tracer = handlers.trace()
+        call.run(params, note, outer=tracer)
         for name, site in sites.items():
             shape = one_row(jnp.shape(tracer.trace[name]["value"]), call.axes[name])
             sites[name] = replace(site, shape=shape)

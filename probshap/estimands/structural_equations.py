@@ -13,7 +13,7 @@ from probshap.graphs import ChainGraph, Players
 from probshap.programs import Intervention, Program, steps_of
 from probshap.programs.structural import StructuralEquations
 from probshap.programs.structural.normal import NormalEquations
-from probshap.programs.structural.program import ProgramEquations, reads_through_hidden, site_places
+from probshap.programs.structural.program import ProgramEquations
 
 
 def make_equations(
@@ -124,9 +124,8 @@ def _require_own_graph(program: Program, steps: Sequence[Step], asked: str) -> N
     The two agree if every site reads only its component's parents, and no site or hidden cause
     belongs to two components.
     """
-    sites, place = list(program.model.sites.values()), site_places(program)
-    reads = reads_through_hidden(program)
-    is_hidden = ~np.isin(np.arange(len(sites)), place)
+    sites, place = list(program.model.sites.values()), program.site_index
+    reads, is_hidden = program.reads, program.is_hidden
     is_random = np.array([site.form != "deterministic" for site in sites])
     has_joint_noise = np.array([site.form in ("normal", "joint") for site in sites])
     taken = np.zeros(len(sites), bool)

@@ -1,4 +1,4 @@
-"""Look at the explained rows: which players can matter to each, and which of its cells are new."""
+"""Check the explained rows: which players can matter to each, and which of its cells are new."""
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def warn_of_unseen(rows: Rows, unseen: np.ndarray) -> None:
 
 
 def far_outside(rows: Rows, training: Training | None) -> list[str]:
-    """A caution for each column with a number further from the training range than that is wide."""
+    """A caution for each column with a number more than a range's width outside that range."""
     if training is None:
         return []
     low, high = np.fmin.reduce(training.matrix), np.fmax.reduce(training.matrix)

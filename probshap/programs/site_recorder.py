@@ -1,4 +1,4 @@
-"""Run a user's model on values of our own, and note what each site would have been."""
+"""Run a user's model on given values, and record each site's shape and distribution."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,13 +10,13 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.primitives import Messenger
 
-from probshap.programs.model import FITTED, dtype_of, expanded
 from probshap.programs.quantiles import unwrap
+from probshap.programs.row_model import FITTED, dtype_of, expanded
 from probshap.programs.site_distribution import SiteDistribution
 
 
 @dataclass(frozen=True)
-class Seen:
+class SiteRecord:
     """A site as the model's author wrote it.
 
     Attributes
@@ -49,18 +49,18 @@ class Seen:
 
 
 class Recorder(Messenger):
-    """Notes every site, gives it a value from `inputs`, and keeps what it would have been.
+    """Records every site, and replaces its value by the one in `inputs`.
 
     `natural` holds each site's distribution or computed value, and `given` the values that came
     from `obs=` or a handler. Sites that are `fixed` keep the values that the model gives them,
-    and are not noted.
+    and are not recorded.
     """
 
     def __init__(
         self, features: Collection[str], inputs: Mapping[str, Any], fixed: Collection[str] = ()
     ) -> None:
         self.features, self.inputs, self.fixed, self.takes_keys = features, inputs, fixed, False
-        self.seen: dict[str, Seen] = {}
+        self.seen: dict[str, SiteRecord] = {}
         self.natural: dict[str, Any] = {}
         self.given: dict[str, jax.Array] = {}
         super().__init__()
@@ -79,21 +79,22 @@ class Recorder(Messenger):
             return
         elif kind in FITTED:
             unset = msg["args"][0] if kind == "mutable" else None
-            self.seen[name] = Seen("param", given=None if msg["value"] is unset else ())
+            self.seen[name] = SiteRecord("param", given=None if msg["value"] is unset else ())
             msg["value"] = self.inputs.get(name, msg["value"])
         elif kind == "sample":
             self._sample(msg, expanded(msg))
         elif kind == "deterministic" and name in self.features:
             self._computed(msg, jnp.asarray(msg["value"]), {})
         elif kind == "deterministic":
-            self.seen[name] = Seen("hidden")
+            self.seen[name] = SiteRecord("hidden")
 
     def postprocess_message(self, msg: Any) -> None:
-        if msg["type"] in FITTED and (name := msg["name"]) in self.seen:
+        name = msg.get("name")
+        if msg["type"] in FITTED and name in self.seen:
             self.seen[name] = replace(self.seen[name], value=jax.tree.map(_abstract, msg["value"]))
 
     def reads(self) -> dict[str, Any]:
-        """For each site, arrays that between them depend on all that it does."""
+        """For each site, arrays that together depend on all the site's inputs."""
         return {
             name: natural
             if isinstance(natural, jax.Array)
@@ -115,7 +116,7 @@ class Recorder(Messenger):
             return
         kind = "factor" if isinstance(core, dist.Unit) else "sample"
         given = None if value is None else value.shape
-        self.seen[name] = Seen(kind, _abstract(placeholder), batch, plates, observed, given)
+        self.seen[name] = SiteRecord(kind, _abstract(placeholder), batch, plates, observed, given)
         self.natural[name] = distribution
         if value is not None:
             self.given[name] = value
@@ -123,7 +124,7 @@ class Recorder(Messenger):
 
     def _computed(self, msg: Any, value: jax.Array, plates: dict[str, int]) -> None:
         name = msg["name"]
-        self.seen[name] = Seen("deterministic", _abstract(value), value.ndim, plates)
+        self.seen[name] = SiteRecord("deterministic", _abstract(value), value.ndim, plates)
         self.natural[name], msg["value"] = value, self.inputs.get(name, value)
 
 

@@ -1,4 +1,4 @@
-"""Check our reading of a model against numpyro's own `Predictive`."""
+"""Check that the model of one row samples what numpyro's `Predictive` does."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -12,13 +12,13 @@ from numpyro.infer import Predictive
 from numpyro.primitives import Messenger
 from scipy.special import ndtri
 
-from probshap.programs.model import ROW, RowModel, dtype_of, expanded
+from probshap.programs.quantiles import unwrap
+from probshap.programs.row_model import ROW, RowModel, dtype_of, expanded
 from probshap.programs.site_distribution import (
     Noise,
     SiteDistribution,
     is_custom,
     pick,
-    unwrap,
     widened,
 )
 
@@ -70,7 +70,7 @@ def compare_with_predictive(model: RowModel, params: Mapping[str, Any]) -> Disag
             return pairs
 
         samples = {
-            name: _two_ways(SiteDistribution(distributions[name], call.axes[name], 0), key)
+            name: _sample_both_ways(SiteDistribution(distributions[name], call.axes[name], 0), key)
             for name, site in model.sites.items()
             if name in distributions and site.has_quantile and is_custom(distributions[name])
         }
@@ -94,7 +94,7 @@ class _SameKeys(Messenger):
 
 
 class _Unobserved(_SameKeys):
-    """Makes `Predictive` draw `sites` anew for all rows, and spares it the sites we never use.
+    """Makes `Predictive` draw `sites` anew for all rows, and skip the sites that are not needed.
 
     Sites that have `noise` are drawn from it, since random number generators are slow to compile.
     """
@@ -157,13 +157,15 @@ def _fingerprint(distribution: SiteDistribution, x: jax.Array, key: jax.Array) -
 
 
 def _close(model: RowModel, name: str, ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Up to rounding, even if the model computes in single precision."""
+    """Whether two runs agree up to rounding, even if the model computes in single precision."""
     computed = model.sites[name].form == "deterministic"
     scale = 1e-3 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) if computed else 1
     return np.allclose(ours, theirs, rtol=1e-3, atol=1e-3 * scale, equal_nan=True)
 
 
-def _two_ways(distribution: SiteDistribution, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _sample_both_ways(
+    distribution: SiteDistribution, key: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Samples of a site's first element, by its inverse CDF and by its own sampler."""
 
     def both(u: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
