@@ -120,7 +120,7 @@ def find_counterfactual(
     )
     outcome = solve(job, rows, used, Execution(progress=progress, label="Counterfactuals"))
     outcome.values[~is_changed, :, 0] = outcome.predictions[~is_changed]
-    table = typical_table(job, rows, used, factual)
+    table = typical_table(job, rows, used, factual, features.training)
     set_draws(outcome, posterior, covers, effort)
     far = far_outside(changed, features.training)
     settings = problem.settings(outcome, predictor, covers if posterior else [], far)

@@ -1,70 +1,96 @@
-"""Sum up counterfactual samples as one typical row: medians of numbers, and likeliest levels."""
+"""Summarise each row's counterfactual samples as one typical row."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probshap.engine import Effort, Job, Plan, RowSet
+from probshap.engine.games.allocation import floor_power
 from probshap.engine.games.counterfactual import CounterfactualGame
 from probshap.programs.structural.base import differs
-from probshap.tables import Column, Rows
+from probshap.tables import Column, Rows, Training
 
-_NUMBERS_AT_ONCE = 2**22
-_MOST_ROWS = 256
+_NUMBERS_AT_ONCE = 2**23
 
 
-def typical_table(job: Job, rows: RowSet, effort: Effort, factual: Rows) -> pd.DataFrame:
+class _Samples(NamedTuple):
+    """One case's samples (rows, samples) of each movable column, and the weight of each sample."""
+
+    columns: dict[int, np.ndarray]
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, plan: Plan, probability: float, rows: np.ndarray) -> "_Samples":
+        assert isinstance(plan.game, CounterfactualGame)
+        samples = plan.game.samples(rows, plan.centre.requests[0])
+        count = samples.shape[2] * samples.shape[3]
+        by_column = samples.reshape(*samples.shape[:2], count).swapaxes(0, 1)
+        movable = np.flatnonzero(plan.game.equations.movable).tolist()
+        return cls(dict(zip(movable, by_column, strict=True)), np.full(count, probability / count))
+
+    def of_column(self, j: int, cells: np.ndarray) -> np.ndarray:
+        """A column that cannot move in this case keeps its `cells`."""
+        return self.columns.get(j, np.broadcast_to(cells[:, None], (len(cells), len(self.weights))))
+
+
+def typical_table(
+    job: Job, rows: RowSet, effort: Effort, factual: Rows, training: Training | None
+) -> pd.DataFrame:
     """The factual table, with a typical counterfactual value in each cell that moves."""
     matrix = np.hsplit(rows.matrix, 2)[1].copy()
+    summaries = [_summary(j, column, training) for j, column in enumerate(factual.schema.columns)]
     for pattern, index in rows.by_pattern():
-        plans = job.plans(pattern, (effort,))
         if not pattern.live[0]:
             continue
+        plans = job.plans(pattern, (effort,))
         per_row = job.predictions(pattern, (effort,))[0] * matrix.shape[1]
-        size = int(np.clip(_NUMBERS_AT_ONCE // per_row, 1, _MOST_ROWS))
-        size = 1 << (size - 1).bit_length()  # Tiles of rows are powers of two.
-        for start in range(0, len(index), size):
-            some = index[start : start + size]
-            each = [
-                _weighted_samples(plan, job.cases[i].probability, rows.matrix[some])
-                for i, plan in plans.items()
+        size = min(floor_power(_NUMBERS_AT_ONCE / per_row), job.most_rows)
+        for some in np.split(index, range(size, len(index), size)):
+            pairs = rows.matrix[some]
+            cases = [
+                _Samples.of(plan, job.cases[i].probability, pairs) for i, plan in plans.items()
             ]
-            for j in set().union(*(samples for samples, _, _ in each)):
-                cells = matrix[some, j, None]
-                parts = [found.get(j, cells.repeat(count, axis=1)) for found, count, _ in each]
-                weights = np.repeat([w for *_, w in each], [count for _, count, _ in each])
-                matrix[some, j] = _typical(factual.schema.columns[j], np.hstack(parts), weights)
+            weights = np.concatenate([case.weights for case in cases])
+            for j in set().union(*(case.columns for case in cases)):
+                samples = np.hstack([case.of_column(j, matrix[some, j]) for case in cases])
+                matrix[some, j] = summaries[j](samples, weights / weights.sum())
     return _decoded(matrix, factual)
 
 
-def _weighted_samples(
-    plan: Plan, probability: float, rows: np.ndarray
-) -> tuple[dict[int, np.ndarray], int, float]:
-    """Each movable column's samples (rows, samples), their number, and the weight of one."""
-    assert isinstance(plan.game, CounterfactualGame)
-    movable, samples = plan.game.equations.movable, plan.game.samples(rows, plan.centre.requests[0])
-    count = samples.shape[2] * samples.shape[3]
-    by_column = samples.reshape(*samples.shape[:2], count).swapaxes(0, 1)
-    found = dict(zip(np.flatnonzero(movable).tolist(), by_column, strict=True))
-    return found, count, probability / count
-
-
-def _typical(column: Column, samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each row its likeliest level or its median. A number is missing if it mostly is."""
+def _summary(
+    j: int, column: Column, training: Training | None
+) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """Means keep sums of columns exact, but a flag that is stored as a float must stay a flag."""
     if column.has_levels:
-        count = len(column.levels) + 1
-        codes = np.where(np.isnan(samples), count - 1, samples).astype(int)
-        cells = codes + count * np.arange(len(codes))[:, None]
-        totals = np.bincount(cells.ravel(), np.tile(weights, len(codes)), count * len(codes))
-        likeliest = totals.reshape(-1, count).argmax(axis=1)
-        return np.where(likeliest == count - 1, np.nan, likeliest)
-    known = ~np.isnan(samples) @ weights
-    if np.ptp(weights) == 0:
-        ordered, below = np.sort(samples, axis=1), np.cumsum(weights)
-    else:
-        order = np.argsort(samples, axis=1)
-        ordered, below = np.take_along_axis(samples, order, 1), np.cumsum(weights[order], axis=1)
-    middle = ordered[np.arange(len(samples)), (below < known[:, None] / 2 - 1e-12).sum(axis=1)]
-    return np.where(known < weights.sum() / 2, np.nan, middle)
+        return _likeliest
+    is_flag = training is not None and pd.Series(training.matrix[:, j]).nunique() <= 2
+    return _median if is_flag or column.kind == "integer" else _mean
+
+
+def _likeliest(samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    codes = np.nan_to_num(samples, nan=-1).astype(int) + 1
+    count = codes.max() + 1
+    cells = codes + count * np.arange(len(codes))[:, None]
+    totals = np.bincount(cells.ravel(), np.tile(weights, len(codes)), count * len(codes))
+    likeliest = totals.reshape(-1, count).argmax(axis=1)
+    return np.where(likeliest == 0, np.nan, likeliest - 1)
+
+
+def _mean(samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean where the cell is not missing, or NaN if it mostly is. Equal samples stay exact."""
+    known, least = ~np.isnan(samples) @ weights, np.fmin.reduce(samples, axis=1)
+    excess = np.fmax(samples - least[:, None], 0) @ weights
+    return np.where(known < 0.5, np.nan, least + excess / np.maximum(known, 0.5))
+
+
+def _median(samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """As `_mean`, for the median."""
+    known, order = ~np.isnan(samples) @ weights, np.argsort(samples, axis=1)
+    middle = (np.cumsum(weights[order], axis=1) < known[:, None] / 2).sum(axis=1)
+    rows = np.arange(len(samples))
+    return np.where(known < 0.5, np.nan, samples[rows, order[rows, middle]])
 
 
 def _decoded(matrix: np.ndarray, factual: Rows) -> pd.DataFrame:

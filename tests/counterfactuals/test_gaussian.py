@@ -182,7 +182,7 @@ def test_a_mixture_of_graphs_mixes_the_counterfactuals():
     explainer = ps.Explainer(lambda X: X[:, 1], features, graph)
     result = explainer.counterfactual([[0.0, 0.0]], {0: 2.0}, posterior=False)
     np.testing.assert_allclose(result.values, 0.75)
-    np.testing.assert_allclose(result.table, [[2, 1]])
+    np.testing.assert_allclose(result.table, [[2, 0.75]])
     draws = explainer.counterfactual([[0.0, 0.0]], {0: 2.0}).draws
     assert set(np.round(draws.to_numpy().ravel(), 9)) == {0, 1}
 
@@ -213,3 +213,16 @@ def test_sensitivity_cost_and_effects_with_a_reference(against_one):
     assert against_one.cost(ROWS[1:2]).predictions == predictions
     plain = ps.Explainer(MODEL, FEATURES, GRAPH).effect(0, 0, 1).values
     assert against_one.effect(0, 0, 1).values == plain
+
+
+@pytest.mark.long
+def test_a_missing_cell_of_a_reference_row_reaches_the_predictor():
+    reference = np.where(np.eye(3, 5, 1, dtype=bool), np.nan, ROWS[1:4])
+
+    def model(X):
+        return np.nan_to_num(X, nan=10).sum(axis=1)
+
+    with pytest.warns(ps.ReliabilityWarning, match="never did"):
+        result = ps.Explainer(model, FEATURES, GRAPH, reference=reference)(ROWS[:1])
+    np.testing.assert_allclose(result.base_values, model(reference).mean())
+    assert (result.values[0, 1:4] < -1).all()

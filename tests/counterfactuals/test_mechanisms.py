@@ -220,3 +220,21 @@ def test_a_stated_distribution_keeps_its_rank():
     low, high = (stats.poisson.cdf(rows["visits"] - k, 2 * rows["size"]) for k in (1, 0))
     truth = stats.poisson.ppf(np.linspace(low, high, 20_001)[1::2], 8).mean(axis=0)
     np.testing.assert_array_less(np.abs(result.values - truth), 5 * result.mc_error + 2e-3)
+
+
+@pytest.mark.slow
+def test_coverage_over_training_tables():
+    covered = []
+    for seed in range(1, 13):
+        rng = np.random.default_rng(seed)
+        train, rows = (simulate(rng.normal(size=(12, count))) for count in (2000, 30))
+        ages = rng.uniform(4, 6, len(rows))
+        truth = [
+            model(simulate(noise_given(row), age=age)).mean()
+            for (_, row), age in zip(rows.iterrows(), ages, strict=True)
+        ]
+        table = ps.Explainer(model, train, GRAPH).counterfactual(rows, {"age": ages}).summary()
+        covered.append(np.mean((table["lower"] <= truth) & (truth <= table["upper"])))
+    print(f"Coverage: {np.mean(covered):.3f} ± {stats.sem(covered):.3f}")
+    assert np.mean(covered) > 0.95 - 3 * stats.sem(covered)
+    assert stats.sem(covered) < 0.04

@@ -45,12 +45,12 @@ class CounterfactualGame(Game):
         self.equations, self.seed = equations, seed
 
     def default_samples(self, coalitions: int) -> int:
-        raise NotImplementedError
+        raise NotImplementedError("A counterfactual has no coalitions to share samples among.")
 
     def schedule(
         self, weights: np.ndarray, absent: np.ndarray, samples: float, earlier: Schedule | None
     ) -> tuple[np.ndarray, Schedule]:
-        raise NotImplementedError
+        raise NotImplementedError("A counterfactual has no coalitions to share samples among.")
 
     def evaluate(
         self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter

@@ -26,6 +26,8 @@ class ReferenceGame(SampledGame):
 
     def __init__(self, source: ReferenceProgram, seed: int) -> None:
         super().__init__(source, seed)
+        if len(source.reference) == 1:  # No samples are spent on picking among rows.
+            self.thrift = 2
         self._means: WeakKeyDictionary[Predictor, dict[int, np.ndarray]] = WeakKeyDictionary()
 
     def evaluate(

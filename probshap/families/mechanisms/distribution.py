@@ -15,7 +15,14 @@ from numpyro.distributions import constraints
 
 from probshap.families.mechanisms import sampler
 from probshap.families.mechanisms.assembly import Assembly
-from probshap.families.mechanisms.evaluation import Evaluator, Registers, lookup, row, untransform
+from probshap.families.mechanisms.evaluation import (
+    Evaluator,
+    Registers,
+    apart,
+    lookup,
+    row,
+    untransform,
+)
 from probshap.families.mechanisms.fitting import Member
 from probshap.families.mechanisms.layout import MechanismRow
 from probshap.families.mechanisms.residuals import NORMAL_GRID
@@ -180,7 +187,7 @@ def normal_score(
     index, last = jnp.zeros(jnp.shape(x), jnp.int32), len(NORMAL_GRID) - 2
     for bit in reversed(range(last.bit_length())):
         further = jnp.minimum(index + 2**bit, last)
-        index = jnp.where(x >= quantile(further), further, index)
+        index = apart(jnp.where(x >= quantile(further), further, index))
     low, step = quantile(index), float(NORMAL_GRID[1] - NORMAL_GRID[0])
     slope = step / jnp.maximum(quantile(index + 1) - low, 1e-12)
     return float(NORMAL_GRID[0]) + index.astype(low.dtype) * step + (x - low) * slope, slope

@@ -7,11 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtr, ndtri
+from jax import lax
+from jax.scipy.special import ndtr
 
 from probshap.common.precision import float64
 from probshap.programs.mediators import parents_of
 from probshap.programs.source import Block, Notes, Source
+
+# Single precision resolves an interval of this probability, and a normal tail of this length.
+_LEAST_MASS, _WIDEST = 1e-5, 5.5
 
 
 class StructuralEquations(ABC):
@@ -117,8 +121,14 @@ def truncated_normal(low: jax.Array, high: jax.Array, u: jax.Array) -> jax.Array
     """
     flip = low + high > 0
     low, high = jnp.where(flip, -high, low), jnp.where(flip, -low, high)
-    below, mass = ndtr(low), ndtr(high) - ndtr(low)
+    # The barriers keep XLA from repeating the bounds' work for each sample, and let it vectorise.
+    parts = lax.optimization_barrier((flip, low, high, ndtr(low), ndtr(high), u))
+    shape = jnp.broadcast_shapes(low.shape, u.shape)
+    flat = [jnp.broadcast_to(part, shape).ravel() for part in parts]
+    flip, low, high, below, upto, u = lax.optimization_barrier(flat)
     share = jnp.clip(jnp.where(flip, 1 - u, u), 1e-7, 1 - 1e-7)
+    exact = 2**0.5 * lax.erf_inv(2 * (below + share * (upto - below)) - 1)
     rough = high - jnp.where(jnp.isinf(low), jnp.log(share) / high, (1 - share) * (high - low))
-    z = jnp.where(mass > 1e-30, jnp.clip(ndtri(below + share * mass), low, high), rough)
-    return jnp.where(flip, -z, z)
+    z = jnp.where(upto - below > _LEAST_MASS, jnp.clip(exact, low, high), rough)
+    z = jnp.maximum(z, jnp.minimum(high, 0) - _WIDEST)
+    return jnp.where(flip, -z, z).reshape(shape)

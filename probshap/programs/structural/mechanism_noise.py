@@ -18,12 +18,12 @@ from jax.scipy.special import ndtr
 
 from probshap.families.mechanisms import layout as ly
 from probshap.families.mechanisms import sampler
-from probshap.families.mechanisms.choices import CHOICES
 from probshap.families.mechanisms.column import DRAWN, Form
 from probshap.families.mechanisms.distribution import normal_score, transform
 from probshap.families.mechanisms.evaluation import (
     Evaluator,
     Registers,
+    apart,
     lookup,
     row,
     store,
@@ -125,7 +125,7 @@ def infer_noise(
 
     def drawn_between(z: jax.Array, uniform: jax.Array, bounds: jax.Array) -> jax.Array:
         fresh = lookup(slots.z, jnp.minimum(uniform, len(slots.z) - 1))[:, None]
-        low, high = bounds.astype(z.dtype).reshape(2, *shape)
+        low, high = apart(bounds.astype(z.dtype)).reshape(2, *shape)
         return store(z, uniform, truncated_normal(low, high, ndtr(fresh)))
 
     def turn(
@@ -144,11 +144,13 @@ def infer_noise(
 
         start = registers.with_choices(jnp.int32(0)), noise.z
         registers, z = lax.fori_loop(jnp.int32(0), member.depth, choose, start)
-        cell = by_run(lookup(cells, member.column))
-        chosen = lookup(layout.values, mechanism.values + registers.entry[CHOICES])
-        number, bounds = _number_bounds(evaluator, mechanism, registers, cell)
+        cell = lookup(cells, member.column)
+        chosen = lookup(layout.values, mechanism.values + registers.choices)
+        number, edges, is_censored = _rounding_interval(mechanism, cell)
+        cell, number, edges, is_censored = map(by_run, apart((cell, number, edges, is_censored)))
+        bounds = _number_bounds(evaluator, mechanism, registers, edges)
         is_number = (chosen == DRAWN) & mechanism.has_number
-        bounds = jnp.where(is_number, bounds, _ANYWHERE)
+        bounds = jnp.where(is_number & ~is_censored, bounds, _ANYWHERE)
         nearest = jnp.where(is_number, number, jnp.where(chosen == DRAWN, cell, chosen))
         is_off = is_number & (jnp.abs(cell - number) > _SINGLE_PRECISION * jnp.abs(cell))
         return registers, InferredNoise(
@@ -170,28 +172,37 @@ def _choice_bounds(
     evaluator: Evaluator, choice: ly.ChoiceRow, registers: Registers, outcome: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The state after an outcome, and the lowest and highest normal number that give it."""
-    first = choice.following + registers.entry[CHOICES] * (choice.cutpoints + 1)
+    first = choice.following + registers.choices * (choice.cutpoints + 1)
     state = lookup(evaluator.layout.following, first + outcome)
     is_last = state == lookup(evaluator.layout.following, first + choice.cutpoints)
     around = jnp.clip(jnp.stack([outcome - 1, outcome]), 0, choice.cutpoints - 1)
     latent = evaluator.table(choice.cutpoint_offset, around)
     latent -= evaluator.predictor(choice.predictor, registers)
-    bounds, _ = normal_score(partial(evaluator.table, choice.noise_offset), latent)
+    bounds, _ = normal_score(partial(evaluator.table, choice.noise_offset), apart(latent))
     return state, jnp.where(jnp.stack([outcome == 0, is_last]), _ANYWHERE, bounds)
 
 
-def _number_bounds(
-    evaluator: Evaluator, mechanism: ly.MechanismRow, registers: Registers, cell: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The nearest number that can be drawn, and the lowest and highest normal number for it."""
+def _rounding_interval(
+    mechanism: ly.MechanismRow, cell: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The nearest number that can be drawn, and the two transformed values that round to it.
+
+    The last array says of each of the two whether it is censored: samples are clipped to the
+    column's range, so a cell at one of its ends may stand for any value beyond.
+    """
     _, _, step, per = mechanism.support
     rounded = jnp.where(step > 0, jnp.rint(cell * (per / jnp.maximum(step, 1))) * step / per, cell)
-    ends = untransform(mechanism, jnp.asarray(_ANYWHERE))
+    ends = untransform(mechanism, jnp.asarray(_ANYWHERE[..., None]))
     nearest = jnp.clip(rounded, ends.min(), ends.max())
     half = jnp.sign(mechanism.transform[1]) * step / per / 2
-    transformed, _ = transform(mechanism, jnp.stack([nearest - half, nearest + half]))
+    edges, _ = transform(mechanism, jnp.stack([nearest - half, nearest + half]))
+    return nearest, edges, rounded == ends
+
+
+def _number_bounds(
+    evaluator: Evaluator, mechanism: ly.MechanismRow, registers: Registers, edges: jax.Array
+) -> jax.Array:
+    """The normal numbers that give some transformed values."""
     mean, scale = evaluator.moments(mechanism, registers)
-    residuals = ((transformed - mean) / scale).astype(jnp.float32)
-    bounds, _ = normal_score(partial(evaluator.table, mechanism.noise_offset), residuals)
-    # Samples are clipped to the range, so a cell at one of its ends is censored.
-    return nearest, jnp.where(rounded == ends, _ANYWHERE, bounds)
+    residuals = apart(((edges - mean) / scale).astype(jnp.float32))
+    return normal_score(partial(evaluator.table, mechanism.noise_offset), residuals)[0]

@@ -238,12 +238,7 @@ class _CounterfactualRun(sampler.Run):
         if not _is_invertible(formula):  # It cannot move, or it would have been refused.
             return self.factual(member.column)
         before = [self.factual(j) for j in formula.reads]
-        after = [
-            jnp.where(self.is_set(j), self.spread(self.cells[j]), state.values[j])
-            if j not in natural
-            else state.values[j]
-            for j in formula.reads
-        ]
+        after = [self.cell(j, j in natural, state) for j in formula.reads]
         u = ndtr(self.noise(member.uniform + member.depth).astype(float))
         parameters = self.evaluator.table(member.formula_offset, jnp.arange(formula.size))
         each = jax.vmap(jax.vmap(partial(_stated_value, formula), (None, 0, 0, 0, 0)))
