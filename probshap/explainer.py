@@ -93,7 +93,8 @@ class Explainer:
     Attributes
     ----------
     features
-        The feature model, which other explainers can take as `data`.
+        The feature model, which other explainers can take as `data`. The default family is fitted
+        along the graph, or along the likeliest one of a mixture.
 
     Examples
     --------
@@ -148,8 +149,8 @@ class Explainer:
             features = fit_training(features.training, "auto", seed)
         compared = None if reference is None else Reference.read(reference, features, predictor)
         cases = make_cases(features, kind, graph, players, asymmetric, seed, compared)
-        game = cases[0].game
-        if len(cases) == 1 and isinstance(game, SampledGame):
+        game = max(cases, key=lambda case: case.probability).game
+        if isinstance(game, SampledGame):
             features = game.source.features  # The default family is now fitted along the graph.
         self._problem = Problem(
             features,

@@ -1,6 +1,7 @@
 """Summarise each row's counterfactual samples as one typical row."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ def typical_table(
 ) -> pd.DataFrame:
     """The factual table, with a typical counterfactual value in each cell that moves."""
     matrix = np.hsplit(rows.matrix, 2)[1].copy()
-    summaries = [_summary(j, column, training) for j, column in enumerate(factual.schema.columns)]
+    summary = cache(lambda j: _summary(j, factual.schema.columns[j], training))
     for pattern, index in rows.by_pattern():
         if not pattern.live[0]:
             continue
@@ -55,7 +56,7 @@ def typical_table(
             weights = np.concatenate([case.weights for case in cases])
             for j in set().union(*(case.columns for case in cases)):
                 samples = np.hstack([case.of_column(j, matrix[some, j]) for case in cases])
-                matrix[some, j] = summaries[j](samples, weights / weights.sum())
+                matrix[some, j] = summary(j)(samples, weights / weights.sum())
     return _decoded(matrix, factual)
 
 

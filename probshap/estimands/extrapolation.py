@@ -106,7 +106,7 @@ class Region:
         """Whether samples (..., all columns) lie outside it in these columns."""
         if columns not in self.trees:
             tree = KDTree(self.points[:, columns])
-            nearest = tree.query(tree.data, k=2)[0][:, 1]
+            nearest = tree.query(tree.data, k=2)[0][:, 1] if tree.n > 1 else np.zeros(1)
             self.trees[columns] = tree, max(2 * float(np.quantile(nearest, 0.99)), 0.1)
         tree, reach = self.trees[columns]
         points = self._standardise(samples)[..., columns]

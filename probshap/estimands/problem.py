@@ -116,7 +116,7 @@ class Problem:
         unseen, others, matters = self.features.unseen(table.matrix), None, None
         if reference is not None:
             others = reference.rows.matrix
-            matters = reference.matters(table.matrix, self.cases, self.predictor)
+            matters = reference.matters(table.matrix, self.cases)
         predictor = predictor_for(self.predictor, table, unseen, others)
         context = np.zeros(membership.shape[1], dtype=bool)
         shapley = Shapley(membership, self.players.table_order, context, decompose, not growing)

@@ -50,22 +50,17 @@ class Reference:
         count, digest = provenance.fingerprint(matrix[np.lexsort(matrix.T[::-1])])
         return {"reference_rows": count, "reference_hash": digest}
 
-    def matters(
-        self, matrix: np.ndarray, cases: Sequence[Case], predictor: Predictor
-    ) -> np.ndarray:
+    def matters(self, matrix: np.ndarray, cases: Sequence[Case]) -> np.ndarray:
         """A mask of the cells of encoded rows that can differ from a sample's.
 
-        Those are the cells that differ from some reference row's, and their descendants. The
-        other players get exact zeros, but each pattern of them needs a plan of its own. That costs
-        too much for trees' marginal values and for many sampled features, where those players get
-        zeros from the leaves or along orders anyway. There, only a row that equals the reference
-        is marked.
+        Those are the cells that differ from some reference row's, and their descendants. The other
+        players get exact zeros, but each pattern of them needs a plan and samples of its own. In a
+        wide table nearly every row would, so there a row counts as a whole.
         """
         first = self.rows.matrix[0]
         differing = differs(matrix, first) | differs(self.rows.matrix, first).any(axis=0)
         games = [case.game for case in cases if isinstance(case.game, ReferenceGame)]
-        is_wide, is_trees = matrix.shape[1] > _MOST_ENUMERATED, predictor.used is not None
-        if is_wide if games else is_trees:
+        if games and matrix.shape[1] > _MOST_ENUMERATED:
             return differing.any(axis=1, keepdims=True).repeat(matrix.shape[1], axis=1)
         moved = (differing @ game.source.equations.ancestors.T for game in games)
         return np.any([differing, *moved], axis=0)

@@ -12,8 +12,8 @@ import numpyro
 from probshap.common.arithmetic import any_linked, ceil_div
 from probshap.families.base import Params
 from probshap.families.mechanisms import Mechanisms, sampler, tiled_sampler
-from probshap.families.mechanisms.layout import Layout
 from probshap.families.mechanisms.distribution import ColumnDistribution, ColumnSpec
+from probshap.families.mechanisms.layout import Layout
 from probshap.programs.chain import ChainProgram
 from probshap.programs.handlers import TRACING, interventions
 from probshap.programs.source import Block, Notes, Source
