@@ -30,7 +30,10 @@ def fault(target, *tests):
     return register
 
 
-@fault("probshap.families.mechanisms.column:ColumnModel.fit", "mechanisms/test_forms.py")
+@fault(
+    "probshap.families.mechanisms.column:ColumnModel.fit",
+    "mechanisms/test_forms.py::test_curves_and_interactions",
+)
 def dropped_parent(original, self, inputs, earlier=None):
     """The default family leaves out the first parent of a column that has several."""
     others = [item for item in inputs if item.column != inputs[0].column]
@@ -44,7 +47,10 @@ def halved_width(original, self, randomness, name):
     return (draws + draws[0]) / 2
 
 
-@fault("probshap.programs.chain:steps_of", "values/test_closed_forms.py")
+@fault(
+    "probshap.programs.chain:steps_of",
+    "values/test_closed_forms.py::test_random_chain_graphs_match_closed_forms",
+)
 def swapped_flag(original, kind, graph, players):
     """Confounded components interact, and interacting ones are confounded."""
     steps = original(kind, graph, players)
@@ -53,7 +59,10 @@ def swapped_flag(original, kind, graph, players):
     return tuple(replace(step, confounded=not step.confounded) for step in steps)
 
 
-@fault("probshap.weights.exact:all_coalitions", "weights/test_weights.py")
+@fault(
+    "probshap.weights.exact:all_coalitions",
+    "weights/test_weights.py::test_exact_weights_match_brute_force_over_the_allowed_orders",
+)
 def wrong_weight(original, players):
     """Coalitions of all sizes count alike, as in Banzhaf's value, and the remainder is shared."""
     stage = original(players)
@@ -84,7 +93,10 @@ def clusters_ignored(original, cls, training):
     return original(cls, replace(training, clusters=None))
 
 
-@fault("probshap.estimands.direct_parts:DirectParts.gains", "values/test_closed_forms.py")
+@fault(
+    "probshap.estimands.direct_parts:DirectParts.gains",
+    "values/test_closed_forms.py::test_random_chain_graphs_match_closed_forms",
+)
 def wrong_direct_part(original, self):
     """A tenth of each direct part is counted as indirect."""
     return 0.9 * original(self)
@@ -99,7 +111,10 @@ def weights_ignored(original, cls, training):
     return original(cls, replace(training, weights=np.ones(len(training))))
 
 
-@fault("probshap.results.intervals:_quantiles", "results/test_tables.py")
+@fault(
+    "probshap.results.intervals:_quantiles",
+    "results/test_tables.py::test_intervals_cover_a_new_draw_as_often_as_they_claim",
+)
 def wrong_level(original, draws, tail):
     """A 95% interval holds 90% of the posterior."""
     return original(draws, 2 * tail)
