@@ -101,7 +101,9 @@ def append_cells(
         blocks = [[first, None], [to_diagonal @ first[:players], cells.weights]]
         weights = sparse.block_array(blocks, format="csr")
     else:
-        first = values.weights.toarray() if sparse.issparse(values.weights) else values.weights
+        first = values.weights
+        if isinstance(first, sparse.sparray):
+            first = first.toarray()
         weights = np.vstack([first, cells.weights])
         weights[diagonal] += first[:players]
     variance = None
