@@ -48,8 +48,9 @@ def fit(
     weights
         A sampling weight for each row. Only their ratios matter.
     clusters
-        A label for each row, such as its patient or site. Clusters, and not rows, are then
-        independent. By default an index is used if its repeated labels mark similar rows.
+        A label for each row, such as its patient or site, or the name of an index level or of a
+        column, which stays a feature. Clusters, and not rows, are then independent. By default an
+        index is used if its repeated labels mark similar rows.
     mechanisms
         Your own function for some columns; the others are fitted. It takes a mapping from the
         column's parents to their values, and returns the value or a numpyro distribution. It may
