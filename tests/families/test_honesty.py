@@ -71,7 +71,7 @@ def test_default_costs_little_on_gaussian_data():
 
 @pytest.mark.slow
 def test_intervals_widen_where_the_model_extrapolates():
-    tight, loose = (honesty(name, "auto", 4) for name in ("deterministic", "loose"))
+    tight, loose = (honesty(name, "auto", REPEATS) for name in ("deterministic", "loose"))
     widening = tight.width.mean(axis=(0, 1)) / loose.width.mean(axis=(0, 1))
     assert widening[1] > 2  # Setting `b` parts it from `a`.
     assert widening[2] < 1.5  # Setting `c` does nothing of the kind.
