@@ -1,11 +1,15 @@
-"""Every family, kind and type of predictor, and growth with size, on data not used for tuning.
+"""Every feature, family, type of predictor and interface, on data not used for tuning.
 
-Each case is a default call. "Cold" builds the explainer and calls it; "warm" calls it again with
-other rows. "Own time" is what the model's own `predict` needs for as many samples.
+    python -m benchmarks.survey [sections]
+
+Each case is a default call. "Cold" fits, builds the explainer and calls it; "warm" calls it again
+with other rows. "Own time" is what the model's own `predict` needs for as many samples.
 """
 
+import sys
 import tempfile
 import time
+import tracemalloc
 import warnings
 from functools import partial
 from itertools import pairwise, product
@@ -38,7 +42,7 @@ TINY = """
 import numpy as np, probshap as ps
 X = np.random.default_rng(0).normal(size=(100, 3))
 graph = ps.ChainGraph([[0], [1, 2]], False)
-ps.Explainer(lambda X: X.prod(axis=1), ps.fit(X, "gaussian"), graph)(X[0], progress=False)
+ps.Explainer(lambda X: X.prod(axis=1), X, graph)(X[0], progress=False)
 """
 
 compilations = []
@@ -47,19 +51,19 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 
 
-def run(name, model, predict, table, graph, family="gaussian", rows=10, draws=None, **options):
+def run(name, model, predict, table, graph, family=None, rows=10, **options):
     started = time.perf_counter()
     features = ps.fit(table, family) if isinstance(family, str) else family or table
     explainer = ps.Explainer(model, features, graph, **options)
-    explainer(table[:2], draws=draws, progress=False)
+    explainer(table[:2], progress=False)
     cold, before = time.perf_counter() - started, len(compilations)
-    call = partial(explainer, table[2 : 2 + rows], draws=draws, progress=False)
+    call = partial(explainer, table[2 : 2 + rows], progress=False)
     warm, result = best_time(call, 5 if rows == 1 else 1)
     repr(result)
     again, samples = len(compilations) > before, result.settings["predictions"]
     many = table.sample(20_000, replace=True, random_state=0)
-    own = best_time(lambda: np.asarray(predict(many)), 2)[0] / len(many) * samples
-    figures = f"{cold:.1f}", f"{warm:.3f}", f"{warm / samples * 1e9:.0f}", f"{warm / own:.2f}"
+    own_time = best_time(lambda: np.asarray(predict(many)), 2)[0] / len(many) * samples
+    figures = f"{cold:.1f}", f"{warm:.3f}", f"{warm / samples * 1e9:.0f}", f"{warm / own_time:.2f}"
     return name, *figures, "yes" if again else "no"
 
 
@@ -79,11 +83,10 @@ def families():
     X, y = cars()
     model = simulated.booster(X, y)
     case = partial(run, model=model, predict=model.inplace_predict, table=X, graph=CARS)
-    yield case("the table's rows, marginal", family=None, kind="marginal")
+    for kind in ("marginal", "conditional", "causal"):
+        yield case(f"default, {kind}", kind=kind)
     for family in ("gaussian", "mixture", "copula", "empirical", "tree", "vaeac"):
-        for kind in ("marginal", "conditional", "causal"):
-            yield case(f"{family}, {kind}", family=family, kind=kind)
-    yield case("gaussian, asymmetric causal", asymmetric=True)
+        yield case(f"{family}, causal", family=family)
     yield case("regression, conditional", family="regression", kind="conditional")
     yield case("categorical, causal", family="categorical", table=(X.median() < X) * 1.0)
     program = ps.Program.from_pgmpy(linear_network(X))
@@ -118,45 +121,93 @@ def predictors():
     X, y = simulated.applicants(7, 3000)
     for last in (linear_model.LogisticRegression(), ensemble.HistGradientBoostingClassifier()):
         model = simulated.pipeline(X, y, last)
-        name = f"one-hot Pipeline, {type(last).__name__}, default family"
-        yield run(name, model, model.predict_proba, X, simulated.graph(X, 3), None)
+        name = f"one-hot Pipeline, {type(last).__name__}"
+        yield run(name, model, model.predict_proba, X, simulated.graph(X, 3))
 
 
-def overheads():
-    """All of the time is ours, since the predictor is a black box that does next to nothing."""
-    for features in (3, 7, 20, 70):
-        X, _ = simulated.simulate(features, 1000, seed=2)
-        graph, fit = simulated.graph(X, 3), ps.fit(X, "gaussian")
-        explainer = ps.Explainer(lambda X: X["x0"], fit, graph)
-        draws = 20 if features > 7 else None  # As many as show the cost of one.
-        explainer(X[:1], draws=draws, progress=False)
-        each = []
-        for rows in (1, 10, 100):
-            call = partial(explainer, X[:rows], draws=draws, progress=False)
-            seconds, result = best_time(call, 1)
-            each.append(f"{seconds / result.settings['predictions'] * 1e9:.0f}")
-        yield features, *each
+def mixed(features, rows, trees=100):
+    """A table of text, amounts, counts, zeros and missing cells, its outcome, and a booster."""
+    X, y = simulated.applicants(features, rows, seed=2)
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
+    return X, y, simulated.booster(X, y, trees)
 
 
 def sizes():
     usual = {"features": 7, "train": 1000, "rows": 10, "trees": 100}
     cases = {"tiny": usual | {"features": 3, "rows": 1}, "usual": usual}
     cases |= {f"ten times the {what}": usual | {what: 10 * usual[what]} for what in usual}
-    for family in ("gaussian", "marginal", "mixture"):
-        for name, size in cases.items():
-            if family == "mixture":
-                X, y = simulated.applicants(size["features"], size["train"], seed=2)
-                X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
-            else:
-                X, y = simulated.simulate(size["features"], size["train"], seed=2)
-            model, graph = simulated.booster(X, y, size["trees"]), simulated.graph(X, 3)
-            options = (
-                {"family": None, "kind": family} if family == "marginal" else {"family": family}
-            )
-            label, options["rows"] = f"{family}, {name}", size["rows"]
-            if family == "mixture" and size["features"] > 7:
-                label, options["draws"] = f"{label} (4 draws)", 4
-            yield run(label, model, model.inplace_predict, X, graph, **options)
+    cases["30 features, one row"] = usual | {"features": 30, "rows": 1}
+    for kind, (name, size) in product(("causal", "marginal"), cases.items()):
+        X, _, model = mixed(size["features"], size["train"], size["trees"])
+        options = {"rows": size["rows"], "kind": kind}
+        graph = simulated.graph(X, 3)
+        yield run(f"{kind}, {name}", model, model.inplace_predict, X, graph, **options)
+
+
+def features():
+    """Seconds for the first call on 4 rows, the next on 4 others, and then on 40."""
+    X, y, model = mixed(10, 2000)
+    graph = simulated.graph(X, 3).with_confounding(True)
+    explainer = ps.Explainer(model, X, graph)
+    call, fitted = partial(explainer, progress=False), explainer.features
+    against = ps.Explainer(model, fitted, graph, reference=X[-100:])
+    asymmetric = ps.Explainer(model, fitted, graph, asymmetric=True)
+    with tempfile.TemporaryDirectory() as folder:
+        cases = {
+            "posterior": call,
+            "`posterior=False`": partial(call, posterior=False),
+            "`asymmetric=True`": partial(asymmetric, progress=False),
+            "`decompose=True`": partial(call, decompose=True),
+            "`through`, two mediators": partial(call, through=["x4", "x8"]),
+            "`interactions=True`": partial(call, interactions=True),
+            "`reference`, 100 rows": partial(against, progress=False),
+            "`tolerance=0.01`": partial(call, tolerance=0.01),
+            "`checkpoint`": lambda rows: call(rows, checkpoint=Path(folder, str(rows.index[0]))),
+            "`counterfactual`": lambda rows: explainer.counterfactual(rows, {"x0": 1.0}),
+            "`effect`": lambda rows: explainer.effect("x0", 0.5, 2.0, rows),
+            "`loss_importance`": lambda rows: explainer.loss_importance(
+                rows, 1.0 * y[rows.index], progress=False
+            ),
+            "`cost`": explainer.cost,
+        }
+        for name, case in cases.items():
+            each = (best_time(partial(case, rows), 1)[0] for rows in (X[:4], X[4:8], X[8:48]))
+            yield name, *(f"{seconds:.2f}" for seconds in each)
+
+
+def refusals():
+    """The seconds and the megabytes that it takes to refuse a job past a limit."""
+    X, y, model = mixed(10, 2000)
+    explainer = ps.Explainer(model, X, simulated.graph(X, 3).with_confounding(True))
+    rng, total = np.random.default_rng(0), partial(np.sum, axis=1)
+    wide = {width: rng.normal(size=(50, width)) for width in (300, 5000)}
+    marginal = {width: ps.Explainer(total, table, kind="marginal") for width, table in wide.items()}
+    many, levels = (
+        X.sample(200_000, replace=True),
+        pd.Categorical(rng.integers(20_000, size=99_999)),
+    )
+    cases = {
+        "a million draws": lambda: explainer(X, draws=10**6),
+        "a billion samples": lambda: explainer(X, samples=10**9),
+        "100,000 draws of 200,000 rows": lambda: explainer(many, draws=10**5),
+        "4 million samples of 2,000 rows": lambda: explainer(X, samples=4 * 10**6),
+        "5,000 features": lambda: marginal[5000](wide[5000]),
+        "interactions of 300 features": lambda: marginal[300](wide[300], interactions=True),
+        "mediators among 300 features": lambda: marginal[300](wide[300], through=[0]),
+        "a million orders": lambda: explainer.loss_importance(X, 1.0 * y, orders=10**6),
+        "a category of 20,000 levels": lambda: ps.fit(pd.DataFrame({"code": levels})).sample(1),
+    }
+    for name, case in cases.items():
+        tracemalloc.start()
+        started = time.perf_counter()
+        try:
+            case()
+        except ValueError:
+            seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
+            yield name, f"{seconds:.2f}", f"{peak / 1e6:.0f}"
+        else:
+            yield name, "not refused", ""
+        tracemalloc.stop()
 
 
 def processes():
@@ -181,14 +232,22 @@ def processes():
             yield name, f"{seconds:.1f}", f"{peak / 1e9:.2f}"
 
 
-def main():
+SECTIONS = {
+    "features": (features, ["10 mixed columns", "first 4 rows, s", "4 rows, s", "40 rows, s"]),
+    "sizes": (sizes, COLUMNS),
+    "families": (families, COLUMNS),
+    "predictors": (predictors, COLUMNS),
+    "refusals": (refusals, ["refused", "seconds", "MB"]),
+    "processes": (processes, ["new process", "seconds", "peak GB"]),
+}
+
+
+def main(names=()):
     with warnings.catch_warnings(action="ignore"):
-        for section in (families, predictors):
-            print_table(sorted(section(), key=lambda row: -float(row[4])), COLUMNS)
-        print_table(list(sizes()), COLUMNS)
-        print_table(list(overheads()), ["features", "ns a sample, 1 row", "10 rows", "100 rows"])
-    print_table(list(processes()), ["new process", "seconds", "peak GB"])
+        for name in names or SECTIONS:
+            section, columns = SECTIONS[name]
+            print_table(list(section()), columns)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
