@@ -4,6 +4,7 @@ import math
 import shutil
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -85,17 +86,27 @@ def cut_batches(job: Job, rows: RowSet, effort: Effort, small: bool = False) -> 
 
 def count_cost(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> Cost:
     """The cost of reaching the last effort, apart from time."""
-    predictions = working = 0
-    for pattern in {batch.pattern for batch in batches}:
-        sizes = [len(batch.index) for batch in batches if batch.pattern == pattern]
+    sizes, predictions = _sizes(batches), 0
+    for pattern, of_pattern in sizes.items():
         each, shared = job.predictions(pattern, efforts)
-        predictions += each * sum(sizes) + shared
-        working = max(working, max(sizes) * job.row_bytes(pattern, efforts))
-    cells = 8 * sum(len(b.index) for b in batches) * len(job.predictor.outputs)
+        predictions += each * sum(of_pattern) + shared
+    cells = 8 * sum(map(sum, sizes.values())) * len(job.predictor.outputs)
     cells *= job.estimand.quantities
     draws = cells * (efforts[-1].draws or 0)
     disk = draws if draws > DRAWS_IN_MEMORY else 0
-    return Cost(predictions, working + 3 * cells + draws - disk, disk)
+    return Cost(predictions, _working_bytes(job, sizes, efforts) + 3 * cells + draws - disk, disk)
+
+
+def _sizes(batches: list[Batch]) -> dict[Pattern, list[int]]:
+    """The numbers of rows in each pattern's batches."""
+    sizes = defaultdict(list)
+    for batch in batches:
+        sizes[batch.pattern].append(len(batch.index))
+    return sizes
+
+
+def _working_bytes(job: Job, sizes: dict[Pattern, list[int]], efforts: tuple[Effort, ...]) -> int:
+    return max(max(rows) * job.row_bytes(pattern, efforts) for pattern, rows in sizes.items())
 
 
 def excess(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> str | None:
@@ -114,7 +125,7 @@ def excess(job: Job, batches: list[Batch], efforts: tuple[Effort, ...]) -> str |
         cost = count_cost(job, batches, efforts)
     except ValueError as error:  # The design would have too many weights.
         return str(error)
-    largest = max(len(b.index) * job.row_bytes(b.pattern, efforts) for b in batches)
+    largest = _working_bytes(job, _sizes(batches), efforts)
     if cost.predictions > MOST_PREDICTIONS:
         return (
             f"This job needs {cost.predictions:.2g} predictions, and the limit is "

@@ -40,6 +40,10 @@ def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
     if training is None or not is_dataclass(family) or not names:
         raise ValueError("Only a model that `fit` made with a built-in family can be saved.")
     options = {field.name: getattr(family, field.name) for field in fields(family)}
+    if options.get("regressor") is not None:
+        raise ValueError(
+            "A file cannot hold the `regressor` of this model. Fit it again from the table."
+        )
     record = {
         "family": names[0],
         "stated": list(options.pop("mechanisms", ())),
