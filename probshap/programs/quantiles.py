@@ -22,6 +22,9 @@ _MOST_LEVELS = 256
 _MOST_STEPS, _TOLERANCE = 100, 1e-10
 _SMALLEST_TAIL = 1e-15
 
+type _Bracket = tuple[jax.Array, jax.Array, jax.Array]
+"""A count that is too low, one that is high enough, and the CDF at the first."""
+
 
 def unwrap(distribution: Any) -> Any:
     """A distribution without its plates, event dimensions and masks."""
@@ -164,7 +167,7 @@ def _search_counts(core: Any, u: jax.Array) -> jax.Array:
     """The least count whose CDF reaches `u`: double an upper bound, and then bisect."""
     cdf = _cdf(core)
 
-    def step(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def step(state: _Bracket) -> _Bracket:
         low, high, at_low = state
         middle = jnp.where(jnp.isinf(high), low + jnp.abs(low) + 2, jnp.ceil((low + high) / 2))
         rank = cdf(middle)

@@ -121,7 +121,7 @@ def test_a_posterior_and_the_causal_kind():
         slope = numpyro.sample("slope", dist.Normal())
         with numpyro.plate("row", 10):
             cause = numpyro.sample("cause", dist.Normal())
-            numpyro.sample("effect", dist.StudentT(4, slope * cause, 0.5))
+            numpyro.sample("effect", dist.Laplace(slope * cause, 0.5))
 
     slopes = np.linspace(0.5, 1.5, 100)
     program = ps.Program(chain, {"slope": slopes}, features=["cause", "effect"])

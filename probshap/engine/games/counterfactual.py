@@ -184,9 +184,9 @@ class _Tiles:
         if self.unseen[span].any():  # The predictor gets these cells, and not their stand-ins.
             cells = np.s_[span, :, None, None]
             samples = np.where(self.unseen[cells], self.factual[cells], samples)
-        notes = {name: np.asarray(note)[:count, :, None, None] for name, note in notes.items()}
+        arrays = {name: np.asarray(note)[:count, :, None, None] for name, note in notes.items()}
         figures = {}
-        for name, by_slot in (equations.program.review(notes) if notes else {}).items():
+        for name, by_slot in (equations.program.review(arrays) if arrays else {}).items():
             figures[name] = np.zeros(len(self.factual))
             figures[name][span] = by_slot.max(axis=1)
         return samples, figures

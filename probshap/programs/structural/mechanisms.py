@@ -101,7 +101,7 @@ class MechanismEquations(StructuralEquations):
     @cached_property
     def _moving(self) -> list[Member]:
         """The members whose natural values can change something."""
-        columns = set(np.flatnonzero(self.movable))
+        columns = set(np.flatnonzero(self.movable).tolist())
         for component in self.features.components:
             for member in reversed(component.members):
                 if member.column in columns:

@@ -39,8 +39,8 @@ class NormalEquations(StructuralEquations):
         self.limits = np.transpose([column.limits for column in columns])
 
     def abduct(self, block: Block, observed: np.ndarray) -> tuple[Any, Notes]:
-        moments = self.features.moments(self.program.parameters(block))
-        moments = tuple(np.repeat(moment, block.run, axis=0) for moment in moments)
+        by_run = self.features.moments(self.program.parameters(block))
+        moments = tuple(np.repeat(moment, block.run, axis=0) for moment in by_run)
         cells = np.broadcast_to(observed, (len(block.present), *observed.shape[1:]))
         return _abduct(self.steps, self.rounded, moments, block.present, cells, block.u), {}
 
