@@ -9,7 +9,7 @@ from probshap.common.checks import listing, require_choice, warn_of
 from probshap.engine import Cost, Effort, estimate_cost
 from probshap.engine.cost import checked_batches, count_cost
 from probshap.estimands.cases import make_cases
-from probshap.estimands.problem import Problem
+from probshap.estimands.problem import Details, Problem
 from probshap.families import FeatureModel
 from probshap.families.fitting import fit_training
 from probshap.families.regression import Regressions
@@ -77,6 +77,7 @@ def total_cost(problems: Iterable[Problem], X: Any, effort: Effort) -> Cost:
     for problem in problems:
         _, job, rows = problem.prepare(X)
         used = problem.effective(job, rows, effort)
+        job = problem.extended(job, used, Details())
         if problem.kind not in speeds:
             timed = estimate_cost(job, rows, used)
             speeds[problem.kind] = timed.seconds / max(timed.predictions, 1)
