@@ -30,7 +30,7 @@ def line(name, rows, per_prediction, result, wall, cpu):
 
 def main(explained=EXPLAINED, counterfactuals=COUNTERFACTUALS):
     study = nhanes.load_reference(data_dir() / "nhanes")
-    per_prediction = floor(study.model, study.train, 1)
+    per_prediction = floor(study.model, study.train.dropna(), 1)
     plain = ps.Explainer(study.model, study.train, study.graph, scale="log")
     people = study.train.sample(counterfactuals, replace=True, random_state=0)
     lines = []
