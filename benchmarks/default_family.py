@@ -12,7 +12,7 @@ from benchmarks.accuracy import abalone, msev
 from benchmarks.common import best_time, data_dir, peak_memory, print_table
 from benchmarks.simulated import applicants, graph
 from models import adult, bike, nhanes
-from probshap.programs.source import Block
+from probshap.programs.sampling import Block
 
 
 def cpu_time(function):

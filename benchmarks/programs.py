@@ -16,7 +16,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 import probshap as ps
 from benchmarks.common import print_table, rms
 from models.generative import WORLDS
-from probshap.engine.games import Meter, Request, Schedule
+from probshap.engine.games import Request, Runner, Schedule
 
 WORLD = WORLDS["nonlinear chain"]
 ROWS, SAMPLES, LOOP_SAMPLES = 20, 1024, 1000
@@ -73,7 +73,7 @@ def effective_size(explainer, row, outputs):
     schedule = Schedule(32, 128, 16 * SAMPLES * len(CASES))
     request = Request.of(present, present[0] & False, stop, schedule)
     game = explainer._problem.cases[0].game
-    values = game.evaluate(explainer.predictor, row.to_numpy()[None], request, Meter())
+    values = game.evaluate(explainer.predictor, row.to_numpy()[None], request, Runner())
     variance = np.square(values.noise[0, 0]).sum(axis=0) * 16
     return np.exp(np.log(np.var(outputs, axis=1) / variance).mean())
 

@@ -10,13 +10,22 @@ import probshap as ps
 from probshap import engine, families, plots, sequences
 from probshap.effects import Effect
 from probshap.formula import FormulaCheck
+from probshap.results.base import Result
 
 PAGE = Path(__file__).with_name("api.md")
+NOT_CONSTRUCTED = (
+    ps.Explanation,
+    ps.Counterfactual,
+    ps.Interactions,
+    ps.Through,
+    ps.ReliabilityWarning,
+    families.Family,
+)
 
 
 def public_objects():
     found = {f"ps.{name}": getattr(ps, name) for name in ps.__all__}
-    found |= {"result.plot": plots.Plots}
+    found |= {"result.plot": plots.Plots, "result.interactions.plot": plots.InteractionPlots}
     found |= {kind.__name__: kind for kind in (engine.Cost, Effect, FormulaCheck)}
     for module in (families, sequences):
         names = (name for name in module.__all__ if name not in ps.__all__)
@@ -49,7 +58,8 @@ def markdown(docstring):
 
 def members(kind):
     """Documented methods and properties, without those that only implement an interface."""
-    for name, member in vars(kind).items():
+    inherited = vars(Result) if Result in kind.__bases__ else {}
+    for name, member in {**inherited, **vars(kind)}.items():
         member = getattr(member, "__func__", member)
         if (name.startswith("_") and name != "__call__") or not getattr(member, "__doc__", None):
             continue
@@ -64,7 +74,7 @@ def render():
     for name, thing in public_objects().items():
         parts.append(f"## `{name}`")
         made_by_users = "." in name and not name.startswith("result")
-        if made_by_users and thing not in (ps.Explanation, ps.ReliabilityWarning, families.Family):
+        if made_by_users and thing not in NOT_CONSTRUCTED:
             parts.append(f"`{thing.__name__}{signature(thing)}`")
         parts.append(markdown(inspect.getdoc(thing)))
         parts += members(thing) if inspect.isclass(thing) else []

@@ -16,7 +16,7 @@ from probshap.effects import Effect, find_effect
 from probshap.engine import Cost, Execution
 from probshap.engine.games import SampledGame
 from probshap.estimands import Problem
-from probshap.estimands.cases import make_cases, make_source
+from probshap.estimands.cases import make_cases, make_sampler
 from probshap.estimands.counterfactual import find_counterfactual
 from probshap.estimands.loss_importance import LossOptions, loss_importance
 from probshap.estimands.mediation import read_mediators
@@ -36,7 +36,7 @@ from probshap.families.fitting import fit_training
 from probshap.families.rows import TableRows
 from probshap.graphs import ChainGraph, Players
 from probshap.predictors import wrap
-from probshap.programs import Source
+from probshap.programs import InterventionSampler
 from probshap.results import Counterfactual, Explanation, Sensitivity
 from probshap.tables import Training
 
@@ -151,7 +151,7 @@ class Explainer:
         cases = make_cases(features, kind, graph, players, asymmetric, seed, compared)
         game = max(cases, key=lambda case: case.probability).game
         if isinstance(game, SampledGame):
-            features = game.source.features  # The default family is now fitted along the graph.
+            features = game.sampler.features  # The default family is now fitted along the graph.
         self._problem = Problem(
             features,
             kind,
@@ -427,7 +427,7 @@ class Explainer:
         )
 
     @cached_property
-    def program(self) -> Source:
+    def program(self) -> InterventionSampler:
         """The chain graph as an ordinary numpyro model."""
         from probshap.families.mechanisms import Mechanisms
 
@@ -437,7 +437,7 @@ class Explainer:
         features = self.features
         if not isinstance(features, Mechanisms):
             features = with_own_arrays(features)
-        return make_source(features, self.kind, self.graph, self.players)
+        return make_sampler(features, self.kind, self.graph, self.players)
 
     def __repr__(self) -> str:
         order = "asymmetric " if self.asymmetric else ""

@@ -11,7 +11,7 @@ from scipy import special
 
 from probshap.common.checks import require_count, require_share, warn_of
 from probshap.engine import Effort
-from probshap.engine.games import Game, Meter, Request, SampledGame, Schedule
+from probshap.engine.games import Game, Request, Runner, SampledGame, Schedule
 from probshap.engine.games.base import Diagnostics, worst
 from probshap.estimands import Problem
 from probshap.explainer import Explainer
@@ -199,7 +199,7 @@ class _TwoStageTest:
             wanted = stop[i] > start[i]
             request = replace(request, start=start[i] * _BLOCK).take(wanted)
             both = [
-                g.evaluate(self.predictor, rows.matrix[[i]], request, Meter()) for g in self.games
+                g.evaluate(self.predictor, rows.matrix[[i]], request, Runner()) for g in self.games
             ]
             means[:, i, wanted] = [values.mean[0, 0, 0] for values in both]
             error[i, wanted] = np.linalg.norm((both[0].noise - both[1].noise)[0, 0], axis=0)

@@ -9,7 +9,7 @@ from typing import Any
 import networkx as nx
 import pandas as pd
 
-from probshap.cli.inputs import Tables, read_tables
+from probshap.cli.inputs import InputTables, read_tables
 from probshap.cli.messages import deferring_messages, notify, with_option_names
 from probshap.cli.model_file import load_model, output_label
 from probshap.cli.output_folder import check_folder, show, study_files, write_study
@@ -60,7 +60,7 @@ def run(options: Namespace) -> None:
 def _present(
     options: Namespace,
     result: Explanation,
-    tables: Tables,
+    tables: InputTables,
     sensitivity: Sensitivity | None,
     report_rows: bool | list[Hashable],
 ) -> None:
@@ -131,7 +131,7 @@ def _check_output(options: Namespace) -> None:
     check_folder(options.out, files, options.overwrite)
 
 
-def _mediators(options: Namespace, tables: Tables) -> dict[str, list[str]]:
+def _mediators(options: Namespace, tables: InputTables) -> dict[str, list[str]]:
     """The argument `through`. A mediator that is one column is named as the table spells it."""
     mediators = {}
     for name, members in options.through:
@@ -140,7 +140,7 @@ def _mediators(options: Namespace, tables: Tables) -> dict[str, list[str]]:
     return mediators
 
 
-def _explainer(options: Namespace, model: Any, tables: Tables) -> Explainer:
+def _explainer(options: Namespace, model: Any, tables: InputTables) -> Explainer:
 
     def column_or_number(text: str | None) -> str | float | None:
         return None if text is None else tables.spelling.get(text) or float(text)

@@ -26,7 +26,7 @@ _ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
-class Tables:
+class InputTables:
     """The command's inputs. `spelling` maps the names in options and `graph` to column names."""
 
     train: pd.DataFrame
@@ -44,7 +44,7 @@ class Tables:
         return [self.spelling.get(name, name) for name in typed]
 
 
-def read_tables(options: Namespace, predictor: Any) -> Tables:
+def read_tables(options: Namespace, predictor: Any) -> InputTables:
     model = signature(predictor)
     train, rows, reference, graph = _read_files(options, model)
     named = _graph_columns(options, train, graph)
@@ -100,7 +100,7 @@ def read_tables(options: Namespace, predictor: Any) -> Tables:
         *_non_feature_columns(options, train),
     }
     _note_unused(train.names + rows.names, used)
-    return Tables(
+    return InputTables(
         for_model(train_features, train),  # Repeated labels in its index may mark clusters.
         for_model(row_features, rows),
         None if reference is None else for_model(read_like_train(reference), reference),

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from probshap.engine.games import Meter
+from probshap.engine.games import Runner
 from probshap.engine.job import Job, RowSet, Task
 from probshap.engine.outcome import DRAWS_IN_MEMORY
 from probshap.engine.plan import Effort, Pattern
@@ -188,7 +188,7 @@ class _TimeIsUp(Exception):
     pass
 
 
-def _time(work: Callable[[Meter], object], seconds: float) -> tuple[float, int]:
+def _time(work: Callable[[Runner], object], seconds: float) -> tuple[float, int]:
     """Stop the work after about `seconds`; return the time taken and the predictions made."""
     started, made = time.perf_counter(), 0
 
@@ -199,5 +199,5 @@ def _time(work: Callable[[Meter], object], seconds: float) -> tuple[float, int]:
             raise _TimeIsUp
 
     with suppress(_TimeIsUp):
-        work(Meter(report))
+        work(Runner(report))
     return time.perf_counter() - started, made

@@ -11,7 +11,7 @@ import numpy as np
 
 from probshap.engine.accumulated import AccumulatedValues, extend
 from probshap.engine.estimate import Estimate, Link, mix, weigh
-from probshap.engine.games import Meter, Request, Values
+from probshap.engine.games import Request, Runner, Values
 from probshap.engine.games.background_table import StratumRequest
 from probshap.engine.games.base import labels, versions
 from probshap.engine.plan import Case, Effort, Estimand, Pattern, Plan, Setting
@@ -69,7 +69,7 @@ class Workload(NamedTuple):
 class Trial(NamedTuple):
     """A part of a job that can be timed. It makes `predictions` for each row, or once if shared."""
 
-    work: Callable[[Meter], object]
+    work: Callable[[Runner], object]
     predictions: int
     shared: bool
 
@@ -144,11 +144,11 @@ class Job:
         return 8 * _COPIES * len(self.predictor.outputs) * max(numbers, 1)
 
     def base_values(
-        self, pattern: Pattern, efforts: tuple[Effort, ...], meter: Meter
+        self, pattern: Pattern, efforts: tuple[Effort, ...], runner: Runner
     ) -> list[np.ndarray]:
         """The values of the empty coalition, by which a checkpoint recognises the feature model."""
         cases = self.plans(pattern, efforts)
-        bases = (self.shared((i, 0, 0), pattern, efforts, meter) for i in cases)
+        bases = (self.shared((i, 0, 0), pattern, efforts, runner) for i in cases)
         return [base.values.mean.ravel() for base in bases if base is not None]
 
     def trials(self, task: Task) -> list[Trial]:
@@ -162,17 +162,17 @@ class Job:
                 trials.append(Trial(work, predictions, request.is_shared))
         return trials
 
-    def run(self, task: Task, meter: Meter) -> tuple[Estimate, Accumulated]:
+    def run(self, task: Task, runner: Runner) -> tuple[Estimate, Accumulated]:
         """A batch's results, and its accumulated values if the task came with any."""
         plans, estimates = self.plans(task.pattern, task.efforts), []
         accumulated: Accumulated = {}
         for case, plan in plans.items():
             parts: list[list[Values]] = [[] for _ in plan.sums]
             for (i, k), request in plan.requests():
-                found = self.shared((case, i, k), task.pattern, task.efforts, meter)
+                found = self.shared((case, i, k), task.pattern, task.efforts, runner)
                 if found is None:
                     old = (task.accumulated or {}).get((case, i, k))
-                    found = extend(old, request, partial(self.evaluate, plan, task.rows, meter))
+                    found = extend(old, request, partial(self.evaluate, plan, task.rows, runner))
                     if task.accumulated is not None:
                         accumulated[case, i, k] = found
                 parts[i].append(plan.game.finish(found.values, found.stop))
@@ -189,7 +189,7 @@ class Job:
         return self._finish(mix(estimates, shares, draws), task.efforts[-1]), accumulated
 
     def shared(
-        self, place: Place, pattern: Pattern, efforts: tuple[Effort, ...], meter: Meter
+        self, place: Place, pattern: Pattern, efforts: tuple[Effort, ...], runner: Runner
     ) -> AccumulatedValues | None:
         """The values of a request, if all rows share them, as they do the base value."""
         plan = self.plans(pattern, efforts).get(place[0]) if efforts else None
@@ -199,18 +199,18 @@ class Job:
         with self._lock:
             key = place, pattern, efforts
             if key not in self._shared:
-                old = self.shared(place, pattern, efforts[:-1], meter)
+                old = self.shared(place, pattern, efforts[:-1], runner)
                 anything = np.zeros((1, request.shown.shape[1]))
-                evaluate = partial(self.evaluate, plan, anything, meter)
+                evaluate = partial(self.evaluate, plan, anything, runner)
                 self._shared[key] = extend(old, request, evaluate)
             return self._shared[key]
 
-    def evaluate(self, plan: Plan, rows: np.ndarray, meter: Meter, request: Request) -> Values:
+    def evaluate(self, plan: Plan, rows: np.ndarray, runner: Runner, request: Request) -> Values:
         if request.changes:
             rows = rows.copy()
             rows[:, list(request.changes)] = list(request.changes.values())
         request = replace(request, few_rows=self.few_rows)
-        return plan.game.evaluate(self.predictor, rows, request, meter)
+        return plan.game.evaluate(self.predictor, rows, request, runner)
 
     def draws_by_case(self, draws: int | None) -> list[np.ndarray | None]:
         """The numbers of each case's draws, which are spread evenly by its probability."""

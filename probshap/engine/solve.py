@@ -15,7 +15,7 @@ from probshap.common.progress import progress_bar
 from probshap.engine.checkpoint import Store
 from probshap.engine.cost import Batch, checked_batches, count_cost, excess
 from probshap.engine.estimate import Estimate
-from probshap.engine.games import Meter
+from probshap.engine.games import Runner
 from probshap.engine.job import Job, RowSet, Task, Workload
 from probshap.engine.outcome import Collector, Outcome
 from probshap.engine.plan import Effort, Pattern
@@ -81,8 +81,8 @@ class _Run:
         self.patterns = list(dict.fromkeys(batch.pattern for batch in batches))
         bar = progress_bar(execution.label, "predictions", execution.progress, unit_scale=True)
         self.bar = stack.enter_context(bar)
-        self.meter = Meter(self._count)
-        self.workers = Workers(job, execution.executor, self.meter)
+        self.runner = Runner(self._count)
+        self.workers = Workers(job, execution.executor, self.runner)
         folder = execution.checkpoint
         if folder is None and execution.tolerance is not None:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -109,7 +109,7 @@ class _Run:
             **self.execution.identity,
             "predictions": job.predictor.predict(np.ascontiguousarray(self.rows.matrix[:1024].T)),
         }
-        means = job.base_values(pattern, efforts, self.meter)
+        means = job.base_values(pattern, efforts, self.runner)
         identity["predictions or feature distributions"] = np.concatenate([[0.0], *means])
         identity["batches"] = np.array([len(batch.index) for batch in self.batches])
         identity["quantities, such as parts or interactions"] = np.array(job.estimand.quantities)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from probshap.engine.estimate import Estimate
-from probshap.engine.games import Meter
-from probshap.engine.games.metering import available_cores
+from probshap.engine.games import Runner
+from probshap.engine.games.runner import available_cores
 from probshap.engine.job import Accumulated, Job, Task
 
 if TYPE_CHECKING:
@@ -41,10 +41,10 @@ def check_executor(executor: object) -> None:
 
 
 class Workers:
-    """Does a job's tasks, and counts their predictions on `meter`."""
+    """Does a job's tasks, and counts their predictions on `runner`."""
 
-    def __init__(self, job: Job, executor: Any, meter: Meter) -> None:
-        self.job, self.executor, self.meter = job, executor, meter
+    def __init__(self, job: Job, executor: Any, runner: Runner) -> None:
+        self.job, self.executor, self.runner = job, executor, runner
         self.token, self.payload = uuid.uuid4().hex, job
         self.size = available_cores()
         self.job_on_request = False
@@ -63,7 +63,7 @@ class Workers:
         To save memory, only twice as many tasks are submitted as are seen to run at once.
         """
         if self.executor is None:
-            yield from ((key, self.job.run(task, self.meter)) for key, task in tasks)
+            yield from ((key, self.job.run(task, self.runner)) for key, task in tasks)
             return
         waiting = iter(tasks)
         running: dict[futures.Future[tuple[Done, int] | None], tuple[K, Task]] = {}
@@ -85,7 +85,7 @@ class Workers:
                     if answer is None:
                         submit(key, task, with_job=True)
                     else:
-                        self.meter.tick(answer[1])
+                        self.runner.tick(answer[1])
                         yield key, answer[0]
         finally:
             for future in running:
@@ -103,7 +103,7 @@ def _work(token: str, payload: Job | bytes | None, task: Task) -> tuple[Done, in
                 del _jobs[next(iter(_jobs))]
             job = _jobs[token] = cloudpickle.loads(payload)
     counts: list[int] = []
-    return job.run(task, Meter(counts.append, threads=1)), sum(counts)
+    return job.run(task, Runner(counts.append, threads=1)), sum(counts)
 
 
 def _is_dask(executor: object) -> bool:

@@ -42,15 +42,18 @@ class Budget:
         With trees, a departure's noise over its size grows as the fourth root of the training
         rows, since ever fewer samples cross a threshold. More walks make up for that.
         """
-        features = game.source.features
+        features = game.sampler.features
         rows = _AT_ROWS if features.training is None else features.training.effective_size
         walks = np.clip(_WALKS * np.sqrt(rows / _AT_ROWS), _FEWEST_WALKS, _MOST_WALKS)
         least = 32 * coalitions
         if walked:
             least = min(_CENTRE_WALKS, game.least_paired * most_orders(per_walk)) * per_walk
         centre = max(np.clip(128 * coalitions, *_CENTRE), least) / _USUAL_DRAWS
-        departure = max(walks * per_walk * features.effort, game.source.fewest_per_draw)
-        return cls(float(centre) * features.effort / game.thrift, float(departure) / game.thrift)
+        departure = max(walks * per_walk * features.effort, game.sampler.fewest_per_draw)
+        return cls(
+            float(centre) * features.effort / game.effort_divisor,
+            float(departure) / game.effort_divisor,
+        )
 
     @property
     def total(self) -> float:

@@ -17,9 +17,9 @@ from probshap.programs import (
     ConditionedProgram,
     FamilyProgram,
     Intervention,
+    InterventionSampler,
     NormalProgram,
     Program,
-    Source,
     causal_graph,
     steps_of,
 )
@@ -31,9 +31,9 @@ def definite_graphs(graph: ChainGraph, kind: str) -> Sequence[tuple[float, Chain
     return (graph if kind == "causal" else graph.with_confounding(None)).alternatives()
 
 
-def make_source(
+def make_sampler(
     features: FeatureModel, kind: str, graph: ChainGraph | None, players: Players
-) -> Source:
+) -> InterventionSampler:
     """The program that draws the absent columns."""
     if isinstance(features, Program):
         if kind == "do":
@@ -60,7 +60,7 @@ def make_game(
         from probshap.engine.games.regression import RegressionGame
 
         return RegressionGame(features, kind, seed)
-    return SampledGame(make_source(features, kind, graph, players), seed)
+    return SampledGame(make_sampler(features, kind, graph, players), seed)
 
 
 def make_cases(

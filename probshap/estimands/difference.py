@@ -49,7 +49,7 @@ class Difference(Estimand):
         held, draws, effort = self.held[setting.case], setting.draws, setting.effort
         game = self._game(setting, held & ~np.array(setting.pattern.unseen))
         assert isinstance(game, SampledGame)
-        least = max(game.source.least_block, _FEWEST_SAMPLES)
+        least = max(game.sampler.least_block, _FEWEST_SAMPLES)
         samples = effort.samples or self.samples / (effort.draws or 1)
         per_draw = floor_power(2 * max(samples / 2, least) - 1)
         total = samples * (1 if draws is None else len(draws))
@@ -81,5 +81,5 @@ class Difference(Estimand):
             return setting.case.game
         observed = np.flatnonzero(held).tolist()
         rest = [j for j in range(len(held)) if not held[j] and j not in self.columns]
-        source = Intervention(self.program, [observed, self.columns, rest], observed)
-        return SampledGame(source, setting.seed)
+        sampler = Intervention(self.program, [observed, self.columns, rest], observed)
+        return SampledGame(sampler, setting.seed)

@@ -18,14 +18,14 @@ from probshap.common.progress import progress_bar
 from probshap.engine import Effort, Job
 from probshap.engine.cost import MOST_PREDICTIONS, excess
 from probshap.engine.denoise import denoise
-from probshap.engine.games import Meter
+from probshap.engine.games import Runner
 from probshap.engine.games.allocation import floor_power
 from probshap.estimands.loss_walks import LossBatch, LossWalks
 from probshap.estimands.losses import read_loss, require_probabilities
 from probshap.estimands.problem import Problem
 from probshap.results.averages import weighted_mean
 from probshap.results.datatree import flat_index
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import Sampling, TableSample, read_sampling
 
 _MIN_BATCHES = 64
@@ -68,7 +68,7 @@ def loss_importance(
     with progress_bar("Loss importance", "batches", progress) as bar:
         bar.total = sum(map(len, passes + spread))
         membership, frozen = problem.players.membership, effort.frozen
-        walks = LossWalks(rows, membership, job.predictor, loss, frozen, job.seed, Meter(), {})
+        walks = LossWalks(rows, membership, job.predictor, loss, frozen, job.seed, Runner(), {})
         all_rows = np.arange(len(rows))
         predictions = walks.predict(all_rows, None)
         require_probabilities(predictions, loss, job.predictor)
@@ -173,10 +173,10 @@ def _departures(values: np.ndarray) -> np.ndarray:
     return denoise(centred.mean(axis=0)[None, None], noise[None, None])[0, 0]
 
 
-def _mean(values: np.ndarray, batches: list[LossBatch], sampling: Sampling) -> Posterior:
+def _mean(values: np.ndarray, batches: list[LossBatch], sampling: Sampling) -> PosteriorValues:
     """From (passes, rows, players) to the mean over the rows, with its two kinds of error."""
     passes, cells = len(values), values.mean(axis=0)
-    found = weighted_mean(Posterior(cells, None, 0 * cells), True, sampling, absolute=False)
+    found = weighted_mean(PosteriorValues(cells, None, 0 * cells), True, sampling, absolute=False)
     parts = values * (sampling.weights / sampling.weights.sum())[:, None]
     totals = np.array([parts[:, batch.rows].sum(axis=1) for batch in batches])
     found = replace(found, error=np.sqrt(totals.var(axis=1, ddof=1).sum(axis=0) / passes))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probshap.engine import Case, RowSet
-from probshap.engine.games import Game, Meter, Request, SampledGame, Schedule
+from probshap.engine.games import Game, Request, Runner, SampledGame, Schedule
 from probshap.engine.games.base import Diagnostics, versions, worst
 from probshap.estimands.losses import Loss
 from probshap.predictors import Predictor
@@ -41,7 +41,7 @@ class LossWalks:
     loss: Loss
     frozen: bool
     seed: int
-    meter: Meter
+    runner: Runner
     diagnostics: Diagnostics
 
     def __call__(self, batch: LossBatch) -> np.ndarray:
@@ -79,7 +79,7 @@ class LossWalks:
         Noise adds about half its variance times the loss's curvature. The gap between two
         independent replicates estimates the one, and a second difference the other.
         """
-        values = game.evaluate(self.predictor, self.rows.matrix[rows], request, self.meter)
+        values = game.evaluate(self.predictor, self.rows.matrix[rows], request, self.runner)
         values = game.finish(values, request.stop - request.start)
         figures = {name: by_row.max(keepdims=True) for name, by_row in values.diagnostics.items()}
         self.diagnostics = worst([self.diagnostics, figures])
@@ -114,7 +114,7 @@ class LossWalks:
         """Where the samples of each order start and stop, for one replicate after the other."""
         game, orders = batch.case.game, batch.orders
         if isinstance(game, SampledGame):
-            count = max(batch.samples, game.source.least_block)
+            count = max(batch.samples, game.sampler.least_block)
             return np.zeros(2 * orders, int), np.full(2 * orders, count)
         size = int(game.most_samples)
         if batch.draws is not None and len(batch.draws) > 1:

@@ -10,7 +10,7 @@ from scipy import special
 
 from probshap.common.checks import listing, require_choice, shown
 from probshap.predictors import Predictor
-from probshap.results.sampling import Sample, per_row
+from probshap.results.sampling import RowSample, per_row
 
 LOSSES = ("squared_error", "log_loss")
 _MIN_PROBABILITY = 1e-12
@@ -60,7 +60,7 @@ class Loss:
 def read_loss(
     loss: str | Callable[[np.ndarray, np.ndarray], Any] | None,
     y: Any,
-    sample: Sample,
+    sample: RowSample,
     predictor: Predictor,
 ) -> Loss:
     """A named loss scores the model's output, whichever scale the values are averaged on."""
@@ -103,7 +103,7 @@ def require_probabilities(predictions: np.ndarray, loss: Loss, predictor: Predic
         )
 
 
-def _outcomes(y: Any, sample: Sample) -> np.ndarray:
+def _outcomes(y: Any, sample: RowSample) -> np.ndarray:
     """(rows, columns). Pandas objects are matched to the rows by label."""
     if isinstance(y, pd.DataFrame):
         columns = [column for _, column in y.items()]

@@ -69,10 +69,10 @@ def with_mediators(job: Job, mediators: list[tuple[int, ...]]) -> Job:
 
 
 def _require_coupling(game: SampledGame, mediators: np.ndarray) -> None:
-    source = game.source
+    sampler = game.sampler
     for columns in mediators:
-        if source.least_block > 1 and (divided := divided_components(source, columns)):
-            names = listing(source.features.schema.names[j] for j in divided[0])
+        if sampler.least_block > 1 and (divided := divided_components(sampler, columns)):
+            names = listing(sampler.features.schema.names[j] for j in divided[0])
             raise ValueError(
                 f"A mediator in `through` holds some of {names}, which interact and are drawn by "
                 "Markov chains, so that they have no noise to keep. Let it hold all of them."

@@ -91,7 +91,7 @@ class MediatorParts:
 
         schedule = values.centre.requests[0].schedule
         samples = max(floor_power(budget / count / _REPLICATES), least) if listed else least
-        block = max(min(schedule.block, samples), game.source.least_block)
+        block = max(min(schedule.block, samples), game.sampler.least_block)
         if setting.draws is not None:
             block = min(block, paired if few else least)
         schedule = replace(schedule, block=block, replicates=_REPLICATES if listed else 1)
@@ -173,7 +173,7 @@ class MediatorParts:
         """Whether each player has a path to each mediator through columns that are not set."""
         game, seen = setting.case.game, ~np.array(setting.pattern.unseen)
         assert isinstance(game, SampledGame)
-        children = parents_of(game.source).T
+        children = parents_of(game.sampler).T
         front = self.shapley.membership[players] & seen
         absent, moved = ~(shown & seen | front), np.zeros_like(front)
         while front.any():

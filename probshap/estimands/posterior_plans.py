@@ -58,7 +58,7 @@ def plan_posterior(shapley: "Shapley", setting: Setting, game: SampledGame, desi
         if walking:
             return _walked_departures(shapley, setting, request, half, orders, each)
         whole = replace(request, streams=0 * request.streams) if short else request
-        parts = shapley.with_overlays(setting, design, whole, apart=not short)
+        parts = shapley.with_overlays(setting, design, whole, separate=not short)
         return replace(centre, requests=tuple(replicate_of(r, setting, half, each) for r in parts))
 
     halves, coalitions = (departure(0), departure(1)), design.coalitions[:, shapley.order]
@@ -98,7 +98,7 @@ def _plan_with_walks(
         start=pair * samples,
         stop=(pair + 1) * samples,
     )
-    centre = _behind_listed(listed, shapley.weighted_sum(setting, walks, request, apart=False))
+    centre = _behind_listed(listed, shapley.weighted_sum(setting, walks, request, separate=False))
     paired = budget.walks(players, block)
     halves = tuple(_walked_departures(shapley, setting, listed, half, *paired) for half in (0, 1))
     coalitions, weights = design.coalitions[:, shapley.order], design.weights[shapley.order]
@@ -120,7 +120,7 @@ def _walked_departures(
     walks = replace(walks, streams=0 * walks.streams, draws=centre.draws, frozen=centre.frozen)
     walks = replicate_of(walks, setting, half, samples)
     request = replace(walks, start=start, stop=start + samples)
-    return shapley.weighted_sum(setting, design, request, apart=False)
+    return shapley.weighted_sum(setting, design, request, separate=False)
 
 
 def _behind_listed(listed: Request, walks: WeightedSum) -> WeightedSum:

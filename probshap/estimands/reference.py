@@ -62,5 +62,5 @@ class Reference:
         games = [case.game for case in cases if isinstance(case.game, ReferenceGame)]
         if games and matrix.shape[1] > _MOST_ENUMERATED:
             return differing.any(axis=1, keepdims=True).repeat(matrix.shape[1], axis=1)
-        moved = (differing @ game.source.equations.ancestors.T for game in games)
+        moved = (differing @ game.sampler.equations.ancestors.T for game in games)
         return np.any([differing, *moved], axis=0)

@@ -116,17 +116,17 @@ class Shapley(Estimand):
         return np.nonzero(design.joining * moving[:, None])
 
     def with_overlays(
-        self, setting: Setting, design: Design, request: Request, apart: bool
+        self, setting: Setting, design: Design, request: Request, separate: bool
     ) -> list[Request]:
         """The coalitions, then for direct parts each join's samples without and with its player.
 
-        With `apart`, the empty coalition is a separate request, which all rows can share, and
+        With `separate`, the empty coalition is a separate request, which all rows can share, and
         the overlays are another, with fewer samples.
         """
         (players, joined), count = self._joins(setting, design), len(request)
         whole = request.take(np.r_[np.arange(count), np.unique(joined), joined])
         whole.shown[len(whole) - len(joined) :] |= self.membership[players]
-        if not apart:
+        if not separate:
             return [whole]
         if len(players):
             overlays, ratio = whole.stop[count:], (len(whole) - count) / count / _DIRECT_COST
@@ -138,10 +138,10 @@ class Shapley(Estimand):
         return [part for part in parts if len(part)]
 
     def weighted_sum(
-        self, setting: Setting, design: Design, request: Request, apart: bool = True
+        self, setting: Setting, design: Design, request: Request, separate: bool = True
     ) -> WeightedSum:
         """The weights of all quantities on a design's coalitions, and on their overlays."""
-        requests = tuple(self.with_overlays(setting, design, request, apart))
+        requests = tuple(self.with_overlays(setting, design, request, separate))
         empty = ~design.coalitions.any(axis=1)
         weights: Weights = np.vstack([design.weights[self.order], empty / empty.sum()])
         parts = (

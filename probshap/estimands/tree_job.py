@@ -10,7 +10,7 @@ import numpy as np
 
 from probshap.engine import Effort, Job, RowSet
 from probshap.engine.estimate import Estimate, msev_of
-from probshap.engine.games import BackgroundGame, Meter
+from probshap.engine.games import BackgroundGame, Runner
 from probshap.engine.games.base import versions
 from probshap.engine.job import Accumulated, Task, Trial, Workload
 from probshap.engine.plan import Pattern
@@ -116,7 +116,7 @@ class TreeJob(Job):
         return 8 * len(self.predictor.outputs) * numbers
 
     def base_values(
-        self, pattern: Pattern, efforts: tuple[Effort, ...], meter: Meter
+        self, pattern: Pattern, efforts: tuple[Effort, ...], runner: Runner
     ) -> list[np.ndarray]:
         # The extra zero tells this job apart from one that evaluates coalitions.
         bases = [each.base.ravel() for each in self._weightings(efforts[-1]).versions]
@@ -127,7 +127,7 @@ class TreeJob(Job):
             Trial(partial(self.run, task), self.predictions(task.pattern, task.efforts)[0], False)
         ]
 
-    def run(self, task: Task, meter: Meter) -> tuple[Estimate, Accumulated]:
+    def run(self, task: Task, runner: Runner) -> tuple[Estimate, Accumulated]:
         """A later round starts afresh, so nothing is accumulated."""
         weightings, rows = self._weightings(task.efforts[-1]), np.ascontiguousarray(task.rows.T)
         coalitions, outputs = self._coalitions(task.pattern), len(self.predictor.outputs)
@@ -136,7 +136,7 @@ class TreeJob(Job):
         values = np.zeros((outputs, len(coalitions), len(task.rows)))
         passes = len(weightings.versions) * (len(self._roles) + bool(len(coalitions)))
         total = len(task.rows) * self.predictions(task.pattern, task.efforts)[0]
-        progress = Progress(meter, total, passes)
+        progress = Progress(runner, total, passes)
         for each in weightings.versions:
             inputs, predicted = each.model.inputs(rows), each.model.predictor.predict(rows).T
             predictions += each.share * predicted

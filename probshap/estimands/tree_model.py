@@ -7,7 +7,7 @@ from typing import Self, cast
 
 import numpy as np
 
-from probshap.engine.games import Meter
+from probshap.engine.games import Runner
 from probshap.predictors import Predictor
 from probshap.predictors.trees.by_pairs import add_by_pairs
 from probshap.predictors.trees.by_patterns import add_by_patterns
@@ -20,20 +20,20 @@ _WEIGHTINGS_PER_THREAD = 16  # With fewer, a thread mostly repeats the others' s
 
 
 class Progress:
-    """Reports a batch's `total` predictions to a meter, as its `passes` over the trees advance."""
+    """Reports a batch's `total` predictions to a runner, as its `passes` over the trees advance."""
 
-    def __init__(self, meter: Meter, total: int, passes: int) -> None:
-        self.meter, self.total, self.passes = meter, total, passes
+    def __init__(self, runner: Runner, total: int, passes: int) -> None:
+        self.runner, self.total, self.passes = runner, total, passes
         self._reported: list[int] = []
 
     def advance(self, share: float, steps: int) -> None:
         """Report steps, each of which is this `share` of a pass."""
         count = int(self.total * share * steps / self.passes)
         self._reported.append(count)
-        self.meter.tick(count)
+        self.runner.tick(count)
 
     def finish(self) -> None:
-        self.meter.tick(self.total - sum(self._reported))
+        self.runner.tick(self.total - sum(self._reported))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,7 @@ class TreeModel:
         progress: Progress,
     ) -> None:
         """Solve the games by the cheaper kernel. The arguments are those of `add_by_patterns`."""
-        (samples, weightings), meter = weights.shape, progress.meter
+        (samples, weightings), runner = weights.shape, progress.runner
         background = self.inputs(self.table[:, :samples])
         roots, depth = self.leaves.roots, self.leaves.depth
 
@@ -137,11 +137,11 @@ class TreeModel:
 
         steps_by_patterns, steps_by_pairs = self.steps(games.targets.kind, samples, weightings)
         if steps_by_pairs < steps_by_patterns:
-            meter.run(by_pairs, range(rows.shape[1]), parallel=True)
+            runner.run(by_pairs, range(rows.shape[1]), parallel=True)
         else:
-            threads = int(np.clip(weightings // _WEIGHTINGS_PER_THREAD, 1, meter.threads))
+            threads = int(np.clip(weightings // _WEIGHTINGS_PER_THREAD, 1, runner.threads))
             edges = np.linspace(0, weightings, threads + 1).astype(int).tolist()
-            meter.run(by_patterns, pairwise(edges), parallel=True)
+            runner.run(by_patterns, pairwise(edges), parallel=True)
 
 
 def _equal(first: np.ndarray, second: np.ndarray) -> np.ndarray:

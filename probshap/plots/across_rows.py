@@ -13,7 +13,7 @@ from probshap.common.checks import require_choice, require_share
 from probshap.plots import plot_data, style
 from probshap.results import Explanation, tables, words
 from probshap.results.averages import means_by_group
-from probshap.results.intervals import Posterior, interval
+from probshap.results.intervals import PosteriorValues, interval
 from probshap.results.sampling import read_sampling
 
 _MOST_COLUMNS = 300
@@ -96,7 +96,7 @@ def heatmap(
 
 def _columns(
     result: Explanation, order: str, max_features: int, prob: float
-) -> tuple[Posterior, list[str], np.ndarray]:
+) -> tuple[PosteriorValues, list[str], np.ndarray]:
     """The values by column of the plot and feature, their labels, and each row's column."""
     require_choice("order", order, _ORDERS)
     require_share("prob", prob)

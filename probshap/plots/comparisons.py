@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgba_array
 from probshap.plots import dependence, overview, plot_data, style
 from probshap.results import Comparison, Explanation, Sensitivity, averages, tables, words
 from probshap.results.comparison import assumptions, sentences_by_result, share_draws
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import PerRow, Sampling, read_sampling
 from probshap.results.selecting import find_row
 from probshap.results.sensitivity import case_names, same_kind, sign_shares
@@ -62,7 +62,7 @@ def differences(
     gap = averages.average(a, sampling, averaged)[i] - averages.average(b, sampling, averaged)[j]
     covers = style.intervals(a, prob, "Lines are paired", sampling)
     if not share_draws(a, b):
-        gap = Posterior(gap.mean, None, gap.error)
+        gap = PosteriorValues(gap.mean, None, gap.error)
         covers = "The results do not share their draws, so there are no intervals."
     order = plot_data.largest(np.abs(gap.mean), max_features)
     ax = style.lanes(ax, [names[k] for k in order])
@@ -213,7 +213,7 @@ def _narrowed(
     return comparison, sampling, len(comparison.reference) > 1
 
 
-def _series(comparison: Comparison, sampling: Sampling) -> dict[str, Posterior]:
+def _series(comparison: Comparison, sampling: Sampling) -> dict[str, PosteriorValues]:
     """Each result's means over the rows, for all features: NaN for those that it lacks."""
     series = {}
     for label, result in comparison.results.items():

@@ -14,7 +14,7 @@ from probshap.plots.bins import LEAST_ROWS, MOST_LEVELS, bin_rows, common_levels
 from probshap.results import Explanation, tables, words
 from probshap.results.averages import means_by_group
 from probshap.results.feature_values import as_levels, as_numbers, player_cells
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import PerRow, read_sampling
 from probshap.results.selecting import as_list, find_feature, find_row
 
@@ -138,7 +138,9 @@ def along(ax: Axes, cells: pd.Series, spread: bool = True) -> np.ndarray:
     return np.where(missing, high + (0.16 + 0.03 * jitter) * span, numbers)
 
 
-def points(ax: Axes, values: Posterior, x: np.ndarray, colors: np.ndarray, prob: float) -> None:
+def points(
+    ax: Axes, values: PosteriorValues, x: np.ndarray, colors: np.ndarray, prob: float
+) -> None:
     """A dot and an interval for each row."""
     many = len(x) > 400
     if values.draws is not None:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from probshap.plots import style
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 
 _LETTER = 0.062
 """The width of a digit in a cell, in inches."""
@@ -23,7 +23,7 @@ class Matrix:
     those alone, and do not affect the colour scale.
     """
 
-    values: Posterior
+    values: PosteriorValues
     y: np.ndarray
     x: np.ndarray
     lines: Sequence[Hashable]

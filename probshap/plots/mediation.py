@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from probshap.plots import plot_data, style
 from probshap.plots.matrix import Matrix
 from probshap.results import Explanation, averages, descriptions, tables, words
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import PerRow
 
 
@@ -32,7 +32,7 @@ def through(
     result, sampling = plot_data.rows_to_average(result, row, output, weights, clusters, population)
     averaged = len(result) > 1
     results = [result, *result.through.values()]
-    means = Posterior.stack([averages.average(each, sampling, averaged) for each in results])
+    means = PosteriorValues.stack([averages.average(each, sampling, averaged) for each in results])
     sizes = np.abs(means.mean[1:]).max(axis=0)
     acting = np.count_nonzero(sizes > tables.rounding(result).mean())
     order = plot_data.largest(sizes, max_features)[: acting or None]

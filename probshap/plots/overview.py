@@ -15,7 +15,7 @@ from matplotlib.typing import ColorType
 from probshap.plots import plot_data, style
 from probshap.results import Explanation, averages, tables, words
 from probshap.results.feature_values import as_levels, as_numbers, player_cells
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import PerRow, read_groups, read_sampling
 
 _SWARM_BINS = 90
@@ -41,7 +41,7 @@ def bar(
     result = result if output is None and by is None else result.for_output(output)
     sampling = read_sampling(result, weights, clusters, population)
     covers = style.covers(result, prob, sampling=sampling)
-    series: dict[Hashable, Posterior]
+    series: dict[Hashable, PosteriorValues]
     key: Hashable
     if by is None:
         means, key = averages.average(result, sampling, not signed), words.output_noun(result)
@@ -193,7 +193,7 @@ def direct_indirect(
 def grouped_bars(
     ax: Axes | None,
     labels: Sequence[Hashable],
-    series: dict[Any, Posterior],
+    series: dict[Any, PosteriorValues],
     prob: float,
     colors: Sequence[ColorType] | None = None,
     key: Hashable = None,
@@ -250,7 +250,7 @@ def _value_bar(ax: Axes) -> None:
 def swarm(
     ax: Axes,
     lane: float,
-    values: Posterior,
+    values: PosteriorValues,
     colors: np.ndarray,
     span: float,
     prob: float,

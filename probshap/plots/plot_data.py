@@ -8,7 +8,7 @@ from probshap.common.checks import require_count
 from probshap.results import Explanation, averages, tables, words
 from probshap.results.base import Result
 from probshap.results.feature_values import player_cells
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import PerRow, Sampling, read_sampling
 from probshap.results.selecting import find_row, random_rows
 
@@ -33,20 +33,22 @@ def rows_to_average(
     return one, read_sampling(one)
 
 
-def base(result: Explanation) -> Posterior:
+def base(result: Explanation) -> PosteriorValues:
     """The base values, as rows by one column."""
     error = result.base_mc_error
     error = np.zeros_like(result.base_values) if error is None else error
-    return Posterior(result.base_values, result.base_draw_array, error).map(lambda a: a[..., None])
+    return PosteriorValues(result.base_values, result.base_draw_array, error).map(
+        lambda a: a[..., None]
+    )
 
 
-def ends(one: Explanation) -> tuple[Posterior, Posterior]:
+def ends(one: Explanation) -> tuple[PosteriorValues, PosteriorValues]:
     """The base value and the prediction, which has draws if the predictor has."""
     start, values = base(one).map(lambda array: array[..., 0]), tables.cells(one)
     exact = np.zeros_like(one.predictions)
     if start.draws is None or values.draws is None:
-        return start, Posterior(one.predictions, None, exact)
-    return start, Posterior(one.predictions, start.draws + values.draws.sum(axis=-1), exact)
+        return start, PosteriorValues(one.predictions, None, exact)
+    return start, PosteriorValues(one.predictions, start.draws + values.draws.sum(axis=-1), exact)
 
 
 def largest(sizes: np.ndarray, max_features: int) -> np.ndarray:
@@ -64,7 +66,9 @@ def left_out(shown: int, total: int, noun: str = "features") -> str:
     return f"The {shown} largest of {total:,} {noun} are shown." if shown < total else ""
 
 
-def fold(values: Posterior, labels: list[str], order: np.ndarray) -> tuple[Posterior, list[str]]:
+def fold(
+    values: PosteriorValues, labels: list[str], order: np.ndarray
+) -> tuple[PosteriorValues, list[str]]:
     """The features in `order`, with the last place given to the sum of the rest if any are left."""
     if len(order) == len(labels):
         return values[order], [labels[j] for j in order]
@@ -97,7 +101,7 @@ def sample[R: Result](result: R, max_rows: int) -> tuple[R, str]:
     return result.take(rows), f"A random {max_rows:,} of {len(result):,} rows are shown."
 
 
-def unsure(values: Posterior, prob: float, size: float) -> np.ndarray:
+def unsure(values: PosteriorValues, prob: float, size: float) -> np.ndarray:
     """Which intervals extend to both sides of zero, by more than rounding error at this size."""
     lower, upper = values.bounds(prob)
     return (lower < -1e-10 * size) & (upper > 1e-10 * size)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from probshap.plots import plot_data, style
 from probshap.results import Explanation, tables, words
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 
 
 def waterfall(
@@ -102,7 +102,7 @@ def forest(
     return style.finish(ax, style.row_heading(one), style.contribution(one), covers, shown)
 
 
-def _folded(one: Explanation, max_features: int) -> tuple[Posterior, list[str]]:
+def _folded(one: Explanation, max_features: int) -> tuple[PosteriorValues, list[str]]:
     values = tables.cells(one).map(lambda array: array[..., 0, :])
     return plot_data.fold(
         values, plot_data.named_values(one), plot_data.most_important(one, max_features)
@@ -137,7 +137,7 @@ def _chevron(
     ax.fill(x, y, facecolor=color, edgecolor="white", linewidth=1)
 
 
-def _flag(ax: Axes, text: str, point: Posterior, y: float, prob: float) -> None:
+def _flag(ax: Axes, text: str, point: PosteriorValues, y: float, prob: float) -> None:
     """Mark a place on the scale, with its text on the side that has more room."""
     x, (left, right) = point.mean[0], ax.get_xlim()
     ax.plot([x, x], [0.45, y], color=style.MUTED, linewidth=0.7, zorder=1)
@@ -149,7 +149,7 @@ def _flag(ax: Axes, text: str, point: Posterior, y: float, prob: float) -> None:
     ax.annotate(text, (x, y), (0, 7), textcoords="offset points", ha=align, bbox=backing)
 
 
-def _arviz_forest(ax: Axes, values: Posterior, prob: float) -> None:
+def _arviz_forest(ax: Axes, values: PosteriorValues, prob: float) -> None:
     """arviz draws on our axes, with our bounds, which allow for the finite number of draws."""
     import arviz_plots
     import xarray as xr

@@ -20,7 +20,7 @@ from matplotlib.typing import ColorType
 from probshap.plots.caption import Caption
 from probshap.results import Explanation, descriptions, words
 from probshap.results.base import Result
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import Sampling
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
@@ -163,7 +163,7 @@ def whiskers(ax: Axes, y: npt.ArrayLike, lower: npt.ArrayLike, upper: npt.ArrayL
     ax.hlines(y, lower, upper, color=INK, linewidth=1.3, zorder=3, label="_intervals")
 
 
-def bars(ax: Axes, values: Posterior, prob: float, signed: bool) -> None:
+def bars(ax: Axes, values: PosteriorValues, prob: float, signed: bool) -> None:
     """A bar in each lane, with its interval, and its figures in the margin."""
     y, colors = range(len(values.mean)), by_sign(values.mean) if signed else NEGATIVE
     ax.barh(y, values.mean, 0.62, color=colors, alpha=0.85)
@@ -171,7 +171,7 @@ def bars(ax: Axes, values: Posterior, prob: float, signed: bool) -> None:
     margin(ax, figures(values, prob, np.abs(values.mean).max(), signed))
 
 
-def figures(values: Posterior, prob: float, size: float, signed: bool = True) -> list[str]:
+def figures(values: PosteriorValues, prob: float, size: float, signed: bool = True) -> list[str]:
     """Such as "+120  [98, 141]", each to the decimal place that suits its interval."""
     texts = []
     for mean, lower, upper in zip(values.mean, *values.bounds(prob), strict=True):

@@ -5,7 +5,7 @@ from probshap.programs.chain import ChainProgram, steps_of
 from probshap.programs.handlers import do
 from probshap.programs.intervention import ConditionedProgram, Intervention, causal_graph
 from probshap.programs.program import Program
-from probshap.programs.source import Block, Source
+from probshap.programs.sampling import Block, InterventionSampler
 
 __all__ = [
     "Block",
@@ -13,9 +13,9 @@ __all__ = [
     "ConditionedProgram",
     "FamilyProgram",
     "Intervention",
+    "InterventionSampler",
     "NormalProgram",
     "Program",
-    "Source",
     "causal_graph",
     "do",
     "steps_of",

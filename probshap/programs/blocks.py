@@ -14,13 +14,13 @@ from probshap.families.gaussian import Normal
 from probshap.families.normal import Affine, condition, standard_normal, take
 from probshap.programs.chain import ChainProgram
 from probshap.programs.component import query_for
-from probshap.programs.source import Block, Notes, Source, over_slots
+from probshap.programs.sampling import Block, InterventionSampler, Notes, over_slots
 
 
 class _BlockProgram(ChainProgram):
     """A chain program with a faster way to draw blocks, in which samples share their set values."""
 
-    def coupled(self) -> Source:
+    def coupled(self) -> InterventionSampler:
         return ChainProgram(self.features, self.steps).coupled()
 
 

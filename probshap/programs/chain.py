@@ -16,7 +16,7 @@ from probshap.families.normal import take
 from probshap.graphs import ChainGraph, Players
 from probshap.programs.component import Component
 from probshap.programs.handlers import collect, do, supply
-from probshap.programs.source import Notes, Source
+from probshap.programs.sampling import InterventionSampler, Notes
 
 
 def steps_of(kind: str, graph: ChainGraph | None, players: Players) -> tuple[Step, ...]:
@@ -38,7 +38,7 @@ def steps_of(kind: str, graph: ChainGraph | None, players: Players) -> tuple[Ste
     return tuple(steps)
 
 
-class ChainProgram(Source):
+class ChainProgram(InterventionSampler):
     """A chain graph over a feature model, as an ordinary numpyro model.
 
     It has a `sample` site for each component and a `deterministic` site for each column, where a
@@ -94,7 +94,7 @@ class ChainProgram(Source):
             sample = do(self, values, where)(params)  # type: ignore[arg-type]
         return [sample[site] for site in self.sites], notes
 
-    def coupled(self) -> Source:
+    def coupled(self) -> InterventionSampler:
         """A family may use its uniform numbers otherwise when it draws fewer members."""
         other = copy(self)
         other._draws_set_members = True

@@ -20,15 +20,15 @@ from probshap.programs.conditionals import LEAST_BLOCK, Conditional, review
 from probshap.programs.handlers import collect
 from probshap.programs.program import Program
 from probshap.programs.row_model import Site, Sites
+from probshap.programs.sampling import InterventionSampler, Notes
 from probshap.programs.site_distribution import Noise, SiteDistribution
-from probshap.programs.source import Notes, Source
 
 _NUMBERS_PER_CALL = 2**22
 _CHAIN_CHUNK = 2**12
 _FEW_PARAMS = 128
 
 
-class _UserProgramSampler(Source):
+class _UserProgramSampler(InterventionSampler):
     """The base class of both samplers.
 
     Under the plug-in distribution, a sample's first uniform number picks its posterior draw. Where

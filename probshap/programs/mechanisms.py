@@ -16,7 +16,7 @@ from probshap.families.mechanisms.distribution import ColumnDistribution, Column
 from probshap.families.mechanisms.layout import Layout
 from probshap.programs.chain import ChainProgram
 from probshap.programs.handlers import TRACING, interventions
-from probshap.programs.source import Block, Notes, Source
+from probshap.programs.sampling import Block, InterventionSampler, Notes
 
 # Draws are made in batches of this many, so that calls with similar numbers share a compilation.
 _DRAWS_AT_ONCE = 128
@@ -61,7 +61,7 @@ class MechanismProgram(ChainProgram):
                     read[j] = _natural(site, distribution, x[j], present[j])
         return {self.sites[j]: jnp.asarray(x[j]) for j in schema.table_order}
 
-    def prepare(self, block: Block) -> tuple[jax.Array, sampler.Slots, tiled_sampler.Tiles]:
+    def prepare(self, block: Block) -> tuple[jax.Array, sampler.PreparedSlots, tiled_sampler.Tiles]:
         layout, parameters = self._layout, self._parameters(block)
         # Spare uniforms keep the shape, and so the compilation, when a refit changes a form.
         u = np.empty((max(self.uniforms, 2 * len(self.sites)), *block.u.shape[:2]))
@@ -88,7 +88,7 @@ class MechanismProgram(ChainProgram):
         rows[:, self.undrawn] = [self.default(j) for j in self.undrawn]
         return rows
 
-    def coupled(self) -> Source:
+    def coupled(self) -> InterventionSampler:
         return self
 
     def informing(self, present: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from probshap.report import elements
 from probshap.report.elements import Element
 from probshap.results import Explanation, averages, tables, words
 from probshap.results.feature_values import as_levels, as_numbers, player_cells
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.probabilities import chances_ahead
 from probshap.results.sampling import Sampling
 
@@ -23,7 +23,7 @@ _STRONG_TREND = 0.7
 _LEAST_ROWS_FOR_TREND = 20
 
 
-def figures(values: Posterior, prob: float, signed: bool = False) -> list[tuple[str, str]]:
+def figures(values: PosteriorValues, prob: float, signed: bool = False) -> list[tuple[str, str]]:
     """Each quantity's mean and its interval, such as "1.13 to 1.28", with a plot's digits."""
     size = np.abs(values.mean).max()
     each = zip(values.mean, *values.bounds(prob), strict=True)

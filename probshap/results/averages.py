@@ -9,7 +9,7 @@ import pandas as pd
 
 from probshap.common.checks import require_flag, require_share, shown
 from probshap.results import tables
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import Groups, PerRow, Sampling, read_groups, read_sampling
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _NEAR_ZERO = 4
 
 def average(
     result: "Explanation", sampling: Sampling, absolute: bool = True, draws: bool = True
-) -> Posterior:
+) -> PosteriorValues:
     """Each player's mean absolute value, or its mean, over the rows that have it.
 
     With `draws=False` only the posterior means are read, which is quick and nearly the same.
@@ -36,8 +36,8 @@ def sizes(result: "Explanation", draws: bool = True) -> np.ndarray:
 
 
 def weighted_mean(
-    cells: Posterior, mask: np.ndarray | bool, sampling: Sampling, absolute: bool
-) -> Posterior:
+    cells: PosteriorValues, mask: np.ndarray | bool, sampling: Sampling, absolute: bool
+) -> PosteriorValues:
     """From (rows, ...) to the mean over the rows where `mask` holds, taken within each draw."""
     shares = _shares(cells, mask, sampling)
     bias = _noise_bias(cells, mask) if absolute else np.zeros_like(cells.mean)
@@ -56,14 +56,14 @@ def weighted_mean(
     mean = (shares * each).sum(axis=0)
     # Rows share their random numbers, so their errors need not average out.
     error = (shares * cells.error).sum(axis=0)
-    found = Posterior(mean, draws, error, floor=0 if absolute else -np.inf)
+    found = PosteriorValues(mean, draws, error, floor=0 if absolute else -np.inf)
     if not sampling.population:
         return found
     influence, clusters = _jackknife(each - mean, shares, sampling.clusters)
     return replace(found, influence=influence, clusters=clusters)
 
 
-def _shares(cells: Posterior, mask: np.ndarray | bool, sampling: Sampling) -> np.ndarray:
+def _shares(cells: PosteriorValues, mask: np.ndarray | bool, sampling: Sampling) -> np.ndarray:
     """Each value's weight in its column's mean."""
     shape = cells.mean.shape
     weights = np.broadcast_to(sampling.weights.reshape(-1, *[1] * (len(shape) - 1)) * mask, shape)
@@ -71,7 +71,7 @@ def _shares(cells: Posterior, mask: np.ndarray | bool, sampling: Sampling) -> np
     return weights / np.where(total > 0, total, 1)
 
 
-def _noise_bias(cells: Posterior, mask: np.ndarray | bool) -> np.ndarray:
+def _noise_bias(cells: PosteriorValues, mask: np.ndarray | bool) -> np.ndarray:
     """What to take from each value so that numerical noise does not inflate its size.
 
     Noise adds its variance to the mean square. So each column's values near zero are shrunk by one
@@ -102,8 +102,8 @@ def _sum_by(array: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def means_by_group(
-    cells: Posterior, groups: np.ndarray, sampling: Sampling, absolute: bool = False
-) -> Posterior:
+    cells: PosteriorValues, groups: np.ndarray, sampling: Sampling, absolute: bool = False
+) -> PosteriorValues:
     """From (rows, k) to (groups, k). Groups count from 0, and a row in group -1 is left out."""
     means = []
     for group in range(groups.max() + 1):
@@ -111,13 +111,13 @@ def means_by_group(
         draws = None if cells.draws is None else cells.draws[:, rows]
         part = sampling.take(rows)
         found = weighted_mean(
-            Posterior(cells.mean[rows], draws, cells.error[rows]), True, part, absolute
+            PosteriorValues(cells.mean[rows], draws, cells.error[rows]), True, part, absolute
         )
         if found.influence is not None:
             absent = sampling.clusters.max() - part.clusters.max()
             found = replace(found, influence=np.pad(found.influence, [(0, absent), (0, 0)]))
         means.append(found)
-    return Posterior.stack(means)
+    return PosteriorValues.stack(means)
 
 
 def importance(
@@ -193,7 +193,7 @@ def two_groups(
     return sampling.only(first), sampling.only(second)
 
 
-def gap(result: "Explanation", sides: tuple[Sampling, Sampling], absolute: bool) -> Posterior:
+def gap(result: "Explanation", sides: tuple[Sampling, Sampling], absolute: bool) -> PosteriorValues:
     """Each player's mean in one group less that in another."""
     # Signed values count where a sequence lacks the player too, so that the means add up.
     cells = tables.cells(result)
@@ -205,18 +205,18 @@ def gap(result: "Explanation", sides: tuple[Sampling, Sampling], absolute: bool)
     return replace(first - second, error=_gap_error(cells, weights, sides[0].population))
 
 
-def prediction_gap(result: "Explanation", sides: tuple[Sampling, Sampling]) -> Posterior:
+def prediction_gap(result: "Explanation", sides: tuple[Sampling, Sampling]) -> PosteriorValues:
     """The mean prediction of one output in one group less that in another."""
     draws, base = result.draw_array, result.base_draw_array
     if draws is not None and base is not None:
         sums = tables.by_rows(lambda _, block: block.sum(axis=2).T, draws).T
         draws = (sums + base)[..., None]
-    predictions = Posterior(result.predictions[:, None], draws, np.zeros((len(result), 1)))
+    predictions = PosteriorValues(result.predictions[:, None], draws, np.zeros((len(result), 1)))
     first, second = (weighted_mean(predictions, True, side, absolute=False) for side in sides)
     return first - second
 
 
-def _gap_error(cells: Posterior, weights: np.ndarray, population: bool) -> np.ndarray:
+def _gap_error(cells: PosteriorValues, weights: np.ndarray, population: bool) -> np.ndarray:
     """The numerical error of a weighted sum of values in which shared errors partly cancel.
 
     It is the worst of four cases: the error is the same in all rows; it is proportional to the
@@ -237,7 +237,7 @@ def _gap_error(cells: Posterior, weights: np.ndarray, population: bool) -> np.nd
     return np.abs(cases).max(axis=0)
 
 
-def ranked(result: "Explanation", means: Posterior, prob: float) -> pd.DataFrame:
+def ranked(result: "Explanation", means: PosteriorValues, prob: float) -> pd.DataFrame:
     """A table of one average for each player, largest first."""
     table = tables.table(means.columns(prob), result, "feature")
     return table.sort_values("mean", key=abs, ascending=False, kind="stable")

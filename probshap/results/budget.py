@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.results import averages, tables
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import PerRow, read_sampling
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def budget(
     return variance_shares(result, averages.average(result, sampling))
 
 
-def variance_shares(result: "Explanation", means: Posterior) -> pd.DataFrame:
+def variance_shares(result: "Explanation", means: PosteriorValues) -> pd.DataFrame:
     """The budget, given the importances `means`."""
     mask = tables.cell_mask(result)
     variance = np.nan_to_num(result.sd) ** 2 * mask

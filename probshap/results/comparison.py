@@ -11,7 +11,7 @@ from probshap.results import averages, descriptions, tables, words
 from probshap.results.alignment import aligned
 from probshap.results.datatree import flat_index
 from probshap.results.explanation import Explanation
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 
 if TYPE_CHECKING:
     from probshap.plots import ComparisonPlots
@@ -130,7 +130,7 @@ class Comparison:
             assert b.draw_array is not None
             for rows, block in tables.blocks(a.draw_array):
                 draws = block[:, :, i] - b.draw_array[:, rows][:, :, j]
-                found = Posterior(mean[rows], draws, error[rows]).columns(prob)
+                found = PosteriorValues(mean[rows], draws, error[rows]).columns(prob)
                 for name, column in columns.items():
                     column[rows] = found[name]
         columns["mc_error"] = error

@@ -11,7 +11,7 @@ import pandas as pd
 
 from probshap.results import averages, datatree, descriptions, selecting, tables, words
 from probshap.results.base import Result
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import PerRow, Sampling, TableSample, read_sampling
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Counterfactual(Result):
         labels = [words.quantity(self) if label is None else label for label in self.outputs]
         return pd.DataFrame(mean.columns(prob), datatree.flat_index(labels, "output"))
 
-    def mean_difference(self, sampling: Sampling) -> Posterior:
+    def mean_difference(self, sampling: Sampling) -> PosteriorValues:
         """The posterior behind `average`, with one quantity for each output."""
         cells = tables.cells(self.difference)
         if len(self.outputs) == 1:

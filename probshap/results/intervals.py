@@ -70,7 +70,7 @@ def chance_above(
 
 
 @dataclass(frozen=True)
-class Posterior:
+class PosteriorValues:
     """Estimates of some quantities, with each source of their uncertainty.
 
     Attributes
@@ -95,7 +95,7 @@ class Posterior:
     clusters: np.ndarray | None = None
     floor: float = -np.inf
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Posterior":
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "PosteriorValues":
         """Pick or add up quantities, by a function that counts its axes from the end.
 
         The numerical errors of different quantities are taken as independent.
@@ -105,18 +105,18 @@ class Posterior:
         error = np.sqrt(function(np.square(self.error)))
         return replace(self, mean=function(self.mean), error=error, **mapped)
 
-    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "Posterior":
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "PosteriorValues":
         """Index the last axis."""
         return self.map(lambda array: array[..., index])
 
-    def __sub__(self, other: "Posterior") -> "Posterior":
+    def __sub__(self, other: "PosteriorValues") -> "PosteriorValues":
         """The difference, paired by draw and by cluster."""
 
         def paired(name: str, combine: np.ufunc) -> np.ndarray | None:
             ours, theirs = getattr(self, name), getattr(other, name)
             return None if ours is None or theirs is None else combine(ours, theirs)
 
-        return Posterior(
+        return PosteriorValues(
             self.mean - other.mean,
             paired("draws", np.subtract),
             np.hypot(self.error, other.error),
@@ -125,7 +125,7 @@ class Posterior:
         )
 
     @staticmethod
-    def stack(parts: Sequence["Posterior"]) -> "Posterior":
+    def stack(parts: Sequence["PosteriorValues"]) -> "PosteriorValues":
         """Vectors of quantities of one length, as the lines of a matrix."""
         names = ("mean", "draws", "error", "influence", "clusters")
         present = [name for name in names if getattr(parts[0], name) is not None]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from probshap.results import averages
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import Sampling
 from probshap.results.selecting import random_rows
 
@@ -33,7 +33,7 @@ def some_rows(result: "Explanation") -> "Explanation":
     return result if rows is None else result.take(rows)
 
 
-def importance(result: "Explanation", sampling: Sampling) -> Posterior:
+def importance(result: "Explanation", sampling: Sampling) -> PosteriorValues:
     """The importances of all rows, whose posterior spread may be estimated from `some_rows`."""
     rows = _sampled_rows(result)
     if rows is None:

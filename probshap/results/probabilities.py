@@ -10,7 +10,7 @@ import pandas as pd
 from probshap.common.checks import require_choice, require_count
 from probshap.results import averages, tables
 from probshap.results.datatree import flat_index
-from probshap.results.intervals import Posterior, chance_above
+from probshap.results.intervals import PosteriorValues, chance_above
 from probshap.results.sampling import PerRow, read_sampling
 from probshap.results.selecting import find_feature
 
@@ -75,7 +75,7 @@ def prob_more_important(
     return pd.DataFrame(ahead, names, names.rename("than"))
 
 
-def chances_ahead(sizes: Posterior, zero: float) -> np.ndarray:
+def chances_ahead(sizes: PosteriorValues, zero: float) -> np.ndarray:
     """For each pair of averages, the probability that the first is the larger."""
     assert sizes.draws is not None
     variance, degrees_of_freedom = np.add.outer(sizes.error**2, sizes.error**2), None

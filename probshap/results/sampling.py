@@ -16,7 +16,7 @@ type PerRow = Hashable | pd.Series | npt.ArrayLike
 """A column's name, a Series that is matched by label, or one value for each row."""
 
 
-class Sample(Protocol):
+class RowSample(Protocol):
     """Rows to average over, such as those of an `Explanation`."""
 
     @property
@@ -76,7 +76,7 @@ class Sampling:
 
 
 def read_sampling(
-    result: Sample,
+    result: RowSample,
     weights: PerRow | None = None,
     clusters: PerRow | None = None,
     population: bool = True,
@@ -100,7 +100,7 @@ def read_sampling(
     return sampling
 
 
-def _weights(result: Sample, weights: PerRow | None) -> np.ndarray:
+def _weights(result: RowSample, weights: PerRow | None) -> np.ndarray:
     if weights is None:
         return np.ones(len(result.table))
     cells = per_row(result, weights, "weights")
@@ -118,7 +118,7 @@ def _weights(result: Sample, weights: PerRow | None) -> np.ndarray:
     return numbers / numbers.max()
 
 
-def per_row(result: Sample, given: Any, argument: str) -> pd.Series:
+def per_row(result: RowSample, given: Any, argument: str) -> pd.Series:
     """A value for each row, from a column's name, a Series (matched by label) or an array."""
     table, index = result.table, result.table.index
     if isinstance(given, pd.Series):
@@ -195,7 +195,7 @@ class Groups:
         return self.codes == found
 
 
-def read_groups(result: Sample, by: PerRow) -> Groups:
+def read_groups(result: RowSample, by: PerRow) -> Groups:
     cells = per_row(result, by, "by")
     codes, labels = pd.factorize(cells, sort=True, use_na_sentinel=False)
     if len(labels) > MOST_GROUPS:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from probshap.common.checks import require_share
 from probshap.results.datatree import coordinates, flat_index
-from probshap.results.intervals import Posterior, interval
+from probshap.results.intervals import PosteriorValues, interval
 
 if TYPE_CHECKING:
     from probshap.results.base import Result
@@ -32,9 +32,9 @@ def by_rows(function: Callable[[slice, np.ndarray], np.ndarray], draws: np.ndarr
     return np.concatenate([function(rows, block) for rows, block in blocks(draws)])
 
 
-def cells(result: "Result") -> Posterior:
+def cells(result: "Result") -> PosteriorValues:
     """The values with their draws and numerical errors."""
-    return Posterior(result.values, result.draw_array, result.mc_error)
+    return PosteriorValues(result.values, result.draw_array, result.mc_error)
 
 
 def cell_mask(result: "Explanation") -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from probshap.engine.games import Meter, Request, SampledGame, Schedule, Values
+from probshap.engine.games import Request, Runner, SampledGame, Schedule, Values
 from probshap.engine.games.slots import Shape
 from probshap.families import Step
 from probshap.predictors import Predictor
@@ -23,16 +23,16 @@ _MAX_SOBOL_DIMENSIONS = 21_201
 class StepGame(SampledGame):
     """Draws one step given its history."""
 
-    thrift = 4  # Fewer default samples: a sequence has many rows, and each is expensive.
+    effort_divisor = 4  # Fewer default samples: a sequence has many rows, and each is expensive.
 
 
 class RolloutGame(SampledGame):
-    """Draws whole sequences of any length up to that of its source.
+    """Draws whole sequences of any length up to that of its sampler.
 
     Shorter sequences are padded here, with steps that no player, weight or predictor uses.
     """
 
-    source: Rollout
+    sampler: Rollout
 
     def schedule(
         self, weights: np.ndarray, absent: np.ndarray, samples: float, earlier: Schedule | None
@@ -45,24 +45,24 @@ class RolloutGame(SampledGame):
 
     def shape(self, request: Request) -> Shape:
         """A block shape that does not depend on the length."""
-        block, width = self.source.least_block, len(self.source.features.schema)
+        block, width = self.sampler.least_block, len(self.sampler.features.schema)
         slots = max(min(_SAMPLES_PER_CALL, _NUMBERS_PER_CALL // width) // block, _RUN)
         if request.draws is None:
             return Shape(1, 1, slots, block)
         return Shape(1, slots // _RUN, _RUN, block)
 
     def evaluate(
-        self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
+        self, predictor: Predictor, rows: np.ndarray, request: Request, runner: Runner
     ) -> Values:
         def padded(array: np.ndarray, value: bool) -> np.ndarray:
-            padding = len(self.source.features.schema) - array.shape[-1]
+            padding = len(self.sampler.features.schema) - array.shape[-1]
             return np.pad(
                 array, [(0, 0)] * (array.ndim - 1) + [(0, padding)], constant_values=value
             )
 
         present, shown = padded(request.present, True), padded(request.shown, True)
         request = replace(request, present=present, shown=shown)
-        return super().evaluate(predictor, padded(rows, False), request, meter)
+        return super().evaluate(predictor, padded(rows, False), request, runner)
 
 
 def step_game(
@@ -93,11 +93,11 @@ def rollout_game(
     key = "rollout", tuple(components), padded_length, causal, seed
     if key not in transitions.games:
         programs = [StepProgram(model, components) for model in transitions.models]
-        source = Rollout(programs, transitions.steps, padded_length, causal)
-        if source.uniforms > _MAX_SOBOL_DIMENSIONS:
+        sampler = Rollout(programs, transitions.steps, padded_length, causal)
+        if sampler.uniforms > _MAX_SOBOL_DIMENSIONS:
             raise ValueError(
                 f"A sequence of {length:,} steps and {len(transitions.schema)} features is too "
                 "long to be drawn whole. Explain its last steps, or use `by='running'`."
             )
-        transitions.games[key] = RolloutGame(source, seed)
+        transitions.games[key] = RolloutGame(sampler, seed)
     return transitions.games[key]

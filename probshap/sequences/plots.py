@@ -16,7 +16,7 @@ from probshap.plots import Plots, across_rows, overview, plot_data, style
 from probshap.plots import row as one_row
 from probshap.results import Explanation, comparison, tables, words
 from probshap.results.averages import means_by_group
-from probshap.results.intervals import Posterior
+from probshap.results.intervals import PosteriorValues
 from probshap.results.sampling import Sampling, per_row, read_sampling
 from probshap.sequences.explanation import SequenceExplanation
 
@@ -221,7 +221,7 @@ def _lines(
     )
 
 
-def _value_mesh(ax: Axes, values: Posterior, prob: float, label: str) -> None:
+def _value_mesh(ax: Axes, values: PosteriorValues, prob: float, label: str) -> None:
     limit = np.abs(values.mean).max() or 1.0
     mesh = _mesh(ax, values.mean, style.DIVERGING, Normalize(-limit, limit))
     size = np.clip(300 / len(values.mean), 1.2, 8)
@@ -261,7 +261,7 @@ def _swarm_by_step(
     covers = style.covers(steps, prob, "Hollow dots have zero inside their")
     some, sampled = plot_data.sample(steps, max_rows)
     positions, cells = _positions(some), tables.cells(some)
-    lanes: list[tuple[Posterior, Any]]
+    lanes: list[tuple[PosteriorValues, Any]]
     if steps.settings["by"] == "step":
         names = [f"step {t}" for t in range(positions.max() + 1)]
         sizes = np.bincount(positions, np.abs(cells.mean[:, 0])) / np.bincount(positions).clip(1)
@@ -283,7 +283,7 @@ def _swarm_by_step(
 
 def _by_position(
     steps: Explanation, sampling: Sampling, absolute: bool
-) -> tuple[np.ndarray, Posterior]:
+) -> tuple[np.ndarray, PosteriorValues]:
     """The steps that occur, and for each the mean values of the sequences that reach it."""
     positions, groups = np.unique(_positions(steps), return_inverse=True)
     return positions, means_by_group(tables.cells(steps), groups, sampling, absolute)

@@ -10,8 +10,8 @@ import numpy as np
 
 from probshap.families import FeatureModel, Query, Step, Stream
 from probshap.families.base import Params
-from probshap.programs import ChainProgram, Source
-from probshap.programs.source import Notes
+from probshap.programs import ChainProgram, InterventionSampler
+from probshap.programs.sampling import Notes
 from probshap.sequences.transitions import StepModel, unrolled_columns
 from probshap.tables import Schema, Training
 
@@ -97,7 +97,7 @@ class _UnseenImputer:
         )
 
 
-class Rollout(Source):
+class Rollout(InterventionSampler):
     """Whole sequences of `length` steps, drawn one step after another.
 
     If it is not `causal`, set cells have no effect on the others.

@@ -146,9 +146,10 @@ def _split_into_stages(before: np.ndarray, live: np.ndarray) -> list[np.ndarray]
     Each stage is then a game of its own, played with the earlier stages present. A null player
     is dropped only if no constraint involves it, since otherwise it changes the count of orders.
     """
-    ranked = np.argsort(before.sum(axis=0), kind="stable")
-    sorted_before = before[np.ix_(ranked, ranked)]
-    cuts = [k for k in range(1, len(ranked)) if sorted_before[:k, k:].all()]
+    earlier = before.sum(axis=0)
+    ranked = np.argsort(earlier, kind="stable")
+    possible = (k for k in range(1, len(ranked)) if earlier[ranked[k]] == k)
+    cuts = [k for k in possible if before[np.ix_(ranked[:k], ranked[k:])].all()]
     stages = []
     for players in map(np.sort, np.split(ranked, cuts)):
         order = before[np.ix_(players, players)]

@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 import probshap as ps
 from models.generative import WORLDS
-from probshap.estimands.cases import make_source
+from probshap.estimands.cases import make_sampler
 from probshap.graphs import Players
 from probshap.programs import ConditionedProgram
 from probshap.programs.conditionals import cautions, review
@@ -98,8 +98,8 @@ def test_a_later_component_is_drawn_given_each_sample_of_its_parents(noise):
 )
 def test_chains_run_only_where_ancestral_sampling_would_be_wrong(name, chains):
     program = WORLDS[name].program
-    source = make_source(program, "causal", WORLDS[name].graph, Players.of(program.schema))
-    assert [conditional.runs_chains for conditional in source.conditionals] == chains
+    sampler = make_sampler(program, "causal", WORLDS[name].graph, Players.of(program.schema))
+    assert [conditional.runs_chains for conditional in sampler.conditionals] == chains
 
 
 def figures(chains, targets=0, keys=None):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import probshap as ps
-from probshap.engine.games import metering
+from probshap.engine.games import runner
 from probshap.programs import NormalProgram
 from tests.compiling import no_compilation
 from tests.truth import assert_within_error
@@ -79,7 +79,7 @@ def test_a_row_does_not_depend_on_the_others_or_on_the_batches(
     explainer, train, result, monkeypatch, tmp_path
 ):
     np.testing.assert_allclose(explainer(train.iloc[4]).values[0], result.values[4], atol=1e-12)
-    monkeypatch.setattr(metering, "available_cores", lambda: 1)
+    monkeypatch.setattr(runner, "available_cores", lambda: 1)
     backwards = explainer(train[5::-1], decompose=True, checkpoint=tmp_path)
     assert len(list(tmp_path.glob("values-*"))) > 1  # A checkpoint has a file for each batch.
     np.testing.assert_allclose(backwards.draw_array[:, ::-1], result.draw_array, atol=1e-10)

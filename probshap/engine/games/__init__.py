@@ -2,7 +2,7 @@
 
 from probshap.engine.games.background_table import BackgroundGame
 from probshap.engine.games.base import Game, Request, Schedule, Values
-from probshap.engine.games.metering import Meter
+from probshap.engine.games.runner import Runner
 from probshap.engine.games.sampled import SampledGame
 
-__all__ = ["BackgroundGame", "Game", "Meter", "Request", "SampledGame", "Schedule", "Values"]
+__all__ = ["BackgroundGame", "Game", "Request", "Runner", "SampledGame", "Schedule", "Values"]

@@ -10,7 +10,7 @@ import numpy as np
 
 from probshap.common.arithmetic import ceil_div
 from probshap.engine.games.base import Game, Request, Schedule, Values
-from probshap.engine.games.metering import Meter
+from probshap.engine.games.runner import Runner
 from probshap.predictors import Predictor
 from probshap.tables import Training
 
@@ -95,7 +95,7 @@ class BackgroundGame(Game):
         return int(counts.sum()) * versions
 
     def evaluate(
-        self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
+        self, predictor: Predictor, rows: np.ndarray, request: Request, runner: Runner
     ) -> Values:
         axes = (len(rows), len(predictor.outputs))
         values = Values(
@@ -106,7 +106,7 @@ class BackgroundGame(Game):
         for start, stop in np.unique(np.c_[request.start, request.stop], axis=0):
             where = np.flatnonzero((request.start == start) & (request.stop == stop))
             for piece in _pieces(start, stop, request.schedule.block):
-                values.add(where, self._piece(predictor, rows, request.take(where), piece, meter))
+                values.add(where, self._piece(predictor, rows, request.take(where), piece, runner))
         return values
 
     def interactions(self, predictor: Predictor, membership: np.ndarray) -> np.ndarray:
@@ -143,7 +143,7 @@ class BackgroundGame(Game):
         rows: np.ndarray,
         request: Request,
         piece: np.ndarray,
-        meter: Meter,
+        runner: Runner,
     ) -> Values:
         """The values under some background rows: for each draw, a plain mean and a shift."""
         draws, replicates = 2 * request.draw_count, request.schedule.replicates
@@ -155,7 +155,7 @@ class BackgroundGame(Game):
             kept = piece % request.strata == request.stratum
             piece, mixing, average = piece[kept], mixing[:, kept] * request.strata, False
         background = np.ascontiguousarray(self.table[:, piece])
-        watched = meter.watch(predictor)
+        watched = runner.watch(predictor)
 
         def work(version: int, mixing: np.ndarray, item: tuple[slice, slice]) -> None:
             some, which = item
@@ -175,7 +175,7 @@ class BackgroundGame(Game):
         for version in np.unique(versions):
             uses_version = np.repeat(versions == version, 2)
             share = np.concatenate([uses_version, np.full(replicates, uses_version.mean())])
-            meter.run(
+            runner.run(
                 partial(work, int(version), mixing * share[:, None]), items, predictor.threadsafe
             )
         return Values(mixed[:, :, :draws], mixed[:, :, draws:], mass)

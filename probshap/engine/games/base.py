@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from probshap.common.thinning import thin
-from probshap.engine.games.metering import Meter
+from probshap.engine.games.runner import Runner
 from probshap.predictors import Predictor
 
 type Diagnostics = dict[str, np.ndarray]
@@ -226,7 +226,7 @@ class Game(ABC):
 
     @abstractmethod
     def evaluate(
-        self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
+        self, predictor: Predictor, rows: np.ndarray, request: Request, runner: Runner
     ) -> Values:
         """The requested values for encoded `rows` (rows, columns), once `changes` are made."""
 

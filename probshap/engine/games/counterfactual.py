@@ -11,7 +11,7 @@ from probshap.common.precision import float64
 from probshap.engine.games import sobol
 from probshap.engine.games.allocation import floor_power
 from probshap.engine.games.base import Diagnostics, Game, Request, Schedule, Values, worst
-from probshap.engine.games.metering import Meter
+from probshap.engine.games.runner import Runner
 from probshap.predictors import Predictor
 from probshap.programs import Block
 from probshap.programs.structural import StructuralEquations
@@ -53,7 +53,7 @@ class CounterfactualGame(Game):
         raise NotImplementedError("A counterfactual has no coalitions to share samples among.")
 
     def evaluate(
-        self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
+        self, predictor: Predictor, rows: np.ndarray, request: Request, runner: Runner
     ) -> Values:
         assert isinstance(predictor, PairPredictor)
         inner, slots, tiles = (
@@ -61,7 +61,7 @@ class CounterfactualGame(Game):
             _SlotLayout(request, self),
             _Tiles(self.equations, rows),
         )
-        watched, parts = meter.watch(inner), slots.samples // slots.stretch
+        watched, parts = runner.watch(inner), slots.samples // slots.stretch
         versions = np.resize(request.versions(inner), slots.count)
         means = np.empty((len(rows), slots.count, parts, len(inner.outputs)))
         figures: list[Diagnostics] = []
@@ -77,7 +77,7 @@ class CounterfactualGame(Game):
                 means[span, chunk[used]] = outputs.reshape(len(table), len(used), parts, -1)
 
         for block, chunk in slots.blocks():
-            meter.run(partial(work, block, chunk), tiles.spans(slots.rows), inner.threadsafe)
+            runner.run(partial(work, block, chunk), tiles.spans(slots.rows), inner.threadsafe)
 
         each, count = np.moveaxis(means, -1, 1), 1.0 * request.stop
         if not request.pooled and request.draws is not None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from probshap.common.cache import LRUCache
 from probshap.engine.games.base import Game, Request, Schedule, Values
-from probshap.engine.games.metering import Meter
-from probshap.engine.games.regressors import Bootstrap, KernelRidge, Refits, boosting
+from probshap.engine.games.regressors import BootstrapWeights, KernelRidge, Refits, boosting
+from probshap.engine.games.runner import Runner
 from probshap.families import FeatureModel
 from probshap.families.embedding import Embedding
 from probshap.families.regression import Regressions
@@ -58,14 +58,14 @@ class RegressionGame(Game):
         return len(request) * request.draw_count
 
     def evaluate(
-        self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
+        self, predictor: Predictor, rows: np.ndarray, request: Request, runner: Runner
     ) -> Values:
         axes = (len(rows), len(predictor.outputs))
         mean = np.zeros((*axes, request.draw_count, len(request)))
         versions, draws = request.versions(predictor), request.feature_draws
         for version in np.unique(versions):
             of_version = np.flatnonzero(versions == version)
-            bootstrap = Bootstrap(
+            bootstrap = BootstrapWeights(
                 self.training.weights, None if draws is None else draws[of_version], self.seed
             )
             for some, which, table in self._tables(rows, request):
@@ -78,7 +78,7 @@ class RegressionGame(Game):
                     if predictor.scale == "probability":
                         values = _as_probabilities(values, targets)
                     mean[..., c][np.ix_(some, range(axes[1]), of_version)] = values
-                    meter.tick(len(some) * len(of_version))
+                    runner.tick(len(some) * len(of_version))
         return Values(mean, np.zeros((*axes, 0, len(request))), np.ones(len(request)))
 
     def _tables(self, rows: np.ndarray, request: Request) -> Iterator[tuple[np.ndarray, ...]]:
@@ -95,7 +95,12 @@ class RegressionGame(Game):
                 yield np.flatnonzero(group == k), np.flatnonzero(mask_of == i), table
 
     def _regress(
-        self, key: Any, targets: np.ndarray, bootstrap: Bootstrap, given: np.ndarray, at: np.ndarray
+        self,
+        key: Any,
+        targets: np.ndarray,
+        bootstrap: BootstrapWeights,
+        given: np.ndarray,
+        at: np.ndarray,
     ) -> np.ndarray:
         """The targets' means given some columns, at embedded rows: (rows, outputs, draws)."""
         kept, regressor = given[self.embedding.owner], self.family.regressor
@@ -110,7 +115,7 @@ class RegressionGame(Game):
         )
         return model(at[:, kept])
 
-    def _surrogate(self, targets: np.ndarray, bootstrap: Bootstrap) -> Refits:
+    def _surrogate(self, targets: np.ndarray, bootstrap: BootstrapWeights) -> Refits:
         """Masks of every size are equally common, as they weigh equally in a Shapley value."""
         count, width = self.training.matrix.shape
         source = np.tile(np.arange(count), int(np.clip(_SURROGATE_ROWS // count, 2, 2**width)))

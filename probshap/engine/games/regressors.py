@@ -10,7 +10,7 @@ _LANDMARKS = 128
 _PENALTIES = np.geomspace(1e-4, 1e4, 17)
 
 
-class Bootstrap:
+class BootstrapWeights:
     """Weights of the training rows in some posterior draws, or with None, in the plug-in."""
 
     def __init__(self, plain: np.ndarray, draws: np.ndarray | None, seed: int) -> None:
@@ -38,7 +38,7 @@ class Refits:
         regressor: Any,
         points: np.ndarray,
         targets: np.ndarray,
-        bootstrap: Bootstrap,
+        bootstrap: BootstrapWeights,
         source: np.ndarray | slice = slice(None),
     ) -> None:
         self.models = [
@@ -83,7 +83,9 @@ class KernelRidge:
     one Newton step from the plug-in fit, so that one factorisation serves all draws.
     """
 
-    def __init__(self, points: np.ndarray, targets: np.ndarray, bootstrap: Bootstrap) -> None:
+    def __init__(
+        self, points: np.ndarray, targets: np.ndarray, bootstrap: BootstrapWeights
+    ) -> None:
         plain = bootstrap.plain
         order = np.random.default_rng(bootstrap.seed).permutation(len(points))
         self.landmarks = np.unique(points[order[:_LANDMARKS]], axis=0)

@@ -18,13 +18,13 @@ from probshap.common.checks import listing
 from probshap.common.precision import float64
 from probshap.engine.games.allocation import allocate, floor_power
 from probshap.engine.games.base import Diagnostics, Game, Request, Schedule, Values
-from probshap.engine.games.metering import Meter
+from probshap.engine.games.runner import Runner
 from probshap.engine.games.slots import Piece, Shape, Slots
 from probshap.predictors import Predictor
-from probshap.programs import Source
+from probshap.programs import InterventionSampler
 from probshap.programs.handlers import TRACING
 from probshap.programs.mediators import MediatorSampler
-from probshap.programs.source import Notes
+from probshap.programs.sampling import Notes
 
 _NUMBERS_PER_CALL = 2**20
 _FEWEST_ROWS = 4
@@ -34,54 +34,54 @@ _CACHED_BYTES = 2**26
 
 
 class SampledGame(Game):
-    """Runs a source under each intervention, on randomised Sobol numbers.
+    """Runs a sampler under each intervention, on randomised Sobol numbers.
 
     Attributes
     ----------
-    thrift
+    effort_divisor
         The default samples are divided by this.
     """
 
     reweights = False
-    thrift = 1
+    effort_divisor = 1
 
-    def __init__(self, source: Source, seed: int) -> None:
-        self.source, self.seed = source, seed
+    def __init__(self, sampler: InterventionSampler, seed: int) -> None:
+        self.sampler, self.seed = sampler, seed
         self._compiled: set[Hashable] = set()
         self._traced: dict[Hashable, Callable[..., jax.Array]] = {}
         # Slots and prepared blocks do not depend on the rows, so batches and calls share them.
         self._cache = LRUCache(_bytes, _CACHED_BYTES)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.source, self.seed)
+        return type(self), (self.sampler, self.seed)
 
     def default_samples(self, coalitions: int) -> int:
         """A fixed budget for each row, which grows slowly once there are many coalitions."""
         usual = int(np.clip((8192 if coalitions <= 128 else 16384) / coalitions, 8, 1024))
-        return max(usual // self.thrift, min(usual * self.thrift, 16))
+        return max(usual // self.effort_divisor, min(usual * self.effort_divisor, 16))
 
     def schedule(
         self, weights: np.ndarray, absent: np.ndarray, samples: float, earlier: Schedule | None
     ) -> tuple[np.ndarray, Schedule]:
-        return allocate(weights, absent, samples, self.source.least_block, earlier)
+        return allocate(weights, absent, samples, self.sampler.least_block, earlier)
 
     @property
     def least_paired(self) -> int:
         """The fewest samples of a posterior's slot. A call then needs at most 16 rows."""
-        source = self.source
-        wanted = max(source.slot_size // 16, floor_power(2 * source.features.effort), 2)
-        return max(source.least_block, wanted)
+        sampler = self.sampler
+        wanted = max(sampler.slot_size // 16, floor_power(2 * sampler.features.effort), 2)
+        return max(sampler.least_block, wanted)
 
     def moving(self, membership: np.ndarray) -> np.ndarray:
-        return self.source.informing(membership).any(axis=1)
+        return self.sampler.informing(membership).any(axis=1)
 
     def evaluate(
-        self, predictor: Predictor, rows: np.ndarray, request: Request, meter: Meter
+        self, predictor: Predictor, rows: np.ndarray, request: Request, runner: Runner
     ) -> Values:
-        return _Evaluation(self, predictor, rows, request, meter).run()
+        return _Evaluation(self, predictor, rows, request, runner).run()
 
     def peek(self, rows: np.ndarray, request: Request, count: int) -> np.ndarray:
-        """Each entry's first samples, as the source gives them: (rows, entries, samples, columns).
+        """Each entry's first samples, as the sampler gives them: (rows, entries, samples, columns).
 
         There are at least `count`, and they come from the calls that `evaluate` compiled.
         """
@@ -101,10 +101,12 @@ class SampledGame(Game):
 
     def shape(self, request: Request) -> Shape:
         """The one shape of a request's blocks. All requests of a plan get the same."""
-        source, block = self.source, request.schedule.block
-        room = max(min(source.chunk, _NUMBERS_PER_CALL // len(source.features.schema)) // block, 1)
-        rows = 1 if source.least_block > 1 else max(source.slot_size // block, _FEWEST_ROWS)
-        if source.features.factorises and len(source.features.schema) > _WIDE:
+        sampler, block = self.sampler, request.schedule.block
+        room = max(
+            min(sampler.chunk, _NUMBERS_PER_CALL // len(sampler.features.schema)) // block, 1
+        )
+        rows = 1 if sampler.least_block > 1 else max(sampler.slot_size // block, _FEWEST_ROWS)
+        if sampler.features.factorises and len(sampler.features.schema) > _WIDE:
             rows = max(rows, _ROWS_IF_WIDE)  # Reading a slot's matrices outweighs its samples.
         longest, narrow = _RUN, request.few_rows and rows > _FEWEST_ROWS
         if narrow:  # Longer runs make up for the rows.
@@ -120,7 +122,7 @@ class SampledGame(Game):
 
     def slots(self, request: Request, shape: Shape, versions: np.ndarray) -> Slots:
         key = request.digest(), shape, versions.tobytes(), self.seed
-        make = partial(Slots, key, request, self.source, shape, versions, self.seed)
+        make = partial(Slots, key, request, self.sampler, shape, versions, self.seed)
         return self._cache.get(key, make)
 
     def draw(
@@ -129,31 +131,33 @@ class SampledGame(Game):
         """Each tile of the rows, with its samples and notes from one block."""
         size, mediators = slots.shape.rows, slots.request.mediators
         signature: tuple[Hashable, ...] = slots.shape, slots.request.feature_draws is None
-        source: Source | MediatorSampler = self.source
+        sampler: InterventionSampler | MediatorSampler = self.sampler
         if mediators is not None:
-            source = MediatorSampler(self._coupled_source, mediators)
+            sampler = MediatorSampler(self._coupled_sampler, mediators)
             signature += (mediators.tobytes(),)
 
         def prepare() -> Any:
             block = slots.block(chunk)
             with self._call("prepare", *signature):
-                return source.prepare(block)
+                return sampler.prepare(block)
 
         state = self._cache.get((slots.key, chunk.start), prepare)
         for start in range(0, len(rows), size):
             tile = rows[start : start + size]
             whole = tile if len(tile) == size else np.resize(tile, (size, tile.shape[1]))
             with self._call("draw", *signature):
-                samples, notes = source.draw_block(state, whole)
+                samples, notes = sampler.draw_block(state, whole)
             yield tile, samples, notes
 
     @cached_property
-    def _coupled_source(self) -> Source:
-        return self.source.coupled()
+    def _coupled_sampler(self) -> InterventionSampler:
+        return self.sampler.coupled()
 
     def traced_means(self, predictor: Predictor, *arguments: Any) -> jax.Array:
         """`_traced_means`, compiled for a JAX predictor."""
-        with self._call(traced := predictor.traced, *(np.shape(a) for a in arguments)):
+        traced = predictor.traced
+        assert traced is not None
+        with self._call(traced, *(np.shape(a) for a in arguments)):
             if traced not in self._traced:
                 self._traced[traced] = jax.jit(partial(_traced_means, traced))
             return self._traced[traced](*arguments)
@@ -193,16 +197,16 @@ class _Evaluation:
         predictor: Predictor,
         rows: np.ndarray,
         request: Request,
-        meter: Meter,
+        runner: Runner,
     ) -> None:
         self.game, self.predictor, self.rows = game, predictor, np.ascontiguousarray(rows)
-        self.request, self.meter, self.watched = request, meter, meter.watch(predictor)
+        self.request, self.runner, self.watched = request, runner, runner.watch(predictor)
         self.shape = game.shape(request)
         self.slots = game.slots(request, self.shape, request.versions(predictor))
         cells = request.draw_count * request.schedule.replicates * len(request)
         self.sums = np.zeros((len(rows), len(predictor.outputs), cells))
         self.diagnostics: Diagnostics = {}
-        self.never_missing = ~game.source.may_be_missing
+        self.never_missing = ~game.sampler.may_be_missing
         self.lock = threading.Lock()
         self.finished: dict[int, list[tuple[np.ndarray, np.ndarray, slice]]] = {}
         self.added = 0
@@ -211,10 +215,10 @@ class _Evaluation:
         chunks, request, tile = self.slots.chunks(), self.request, self.shape.rows
         parallel = self.predictor.threadsafe or self.predictor.traced is not None
         # With few blocks, threads share out the rows as well.
-        shares = self.meter.threads if parallel and len(chunks) < 4 * self.meter.threads else 1
+        shares = self.runner.threads if parallel and len(chunks) < 4 * self.runner.threads else 1
         size = ceil_div(len(self.rows), shares * tile) * tile
         spans = [slice(i, i + size) for i in range(0, len(self.rows), size)]
-        self.meter.run(self._work, enumerate(product(chunks, spans)), parallel)
+        self.runner.run(self._work, enumerate(product(chunks, spans)), parallel)
 
         counts, replicates = request.stop - request.start, request.schedule.replicates
         each = self.sums.reshape(*self.sums.shape[:2], -1, replicates, len(request))
@@ -297,12 +301,12 @@ class _Evaluation:
         means = np.asarray(self.game.traced_means(self.predictor, *arguments))
         if not np.isfinite(means := means[: len(rows), : len(piece.slots)]).all():
             return None
-        self.meter.tick(means[..., 0].size * self.shape.samples)
+        self.runner.tick(means[..., 0].size * self.shape.samples)
         return means.copy()
 
     def _check(self, rows: np.ndarray, table: np.ndarray) -> None:
         """A tree would take a failed sample for a missing cell, so look before it does."""
-        features = self.game.source.features
+        features = self.game.sampler.features
         failed = (~np.isfinite(table.sum(axis=2)) & ~np.isnan(rows)).any(axis=0)
         if (failed := failed & self.never_missing).any():
             names = listing(features.schema.names[j] for j in np.flatnonzero(failed))
@@ -314,7 +318,7 @@ class _Evaluation:
     def _review(self, notes: Sequence[Notes], chunk: slice, rows: slice) -> None:
         kept = np.s_[: rows.stop - rows.start, self.slots.filled(chunk), None, None]
         joined = {name: np.concatenate([tile[name] for tile in notes])[kept] for name in notes[0]}
-        reviewed = self.game.source.review(joined)
+        reviewed = self.game.sampler.review(joined)
         with self.lock:
             for name, figures in reviewed.items():
                 worst = self.diagnostics.setdefault(name, np.zeros(len(self.rows)))

@@ -8,7 +8,7 @@ import numpy as np
 from probshap.common.arithmetic import ceil_div
 from probshap.engine.games import sobol
 from probshap.engine.games.base import Request, labels
-from probshap.programs import Block, Source
+from probshap.programs import Block, InterventionSampler
 
 
 class Shape(NamedTuple):
@@ -50,7 +50,7 @@ class Slots:
         self,
         key: Hashable,
         request: Request,
-        source: Source,
+        sampler: InterventionSampler,
         shape: Shape,
         versions: np.ndarray,
         seed: int,
@@ -58,10 +58,10 @@ class Slots:
         self.request, self.shape, self.versions, self.seed = request, shape, versions, seed
         self.key = key
         stream = labels(request.streams)
-        self.present, self.dimensions = _masks_and_dimensions(source, request, stream)
+        self.present, self.dimensions = _masks_and_dimensions(sampler, request, stream)
         self.held_under = self.present[:, :0]
         if request.held_under is not None:
-            self.held_under = source.informing(request.held_under)
+            self.held_under = sampler.informing(request.held_under)
 
         replicates, size = request.schedule.replicates, shape.samples
         blocks = np.repeat((request.stop - request.start) // size, replicates)
@@ -79,7 +79,7 @@ class Slots:
         self.offset = offset[order][self.first]
         states = sobol.stream_states(request.streams, seed)[self.entry[self.first]]
         self.state = sobol.replicate_states(states, self.replicate[self.first], self.offset)
-        self.table, self.draw = self._runs(source.shares_columns)
+        self.table, self.draw = self._runs(sampler.shares_columns)
 
     def chunks(self) -> list[slice]:
         """The runs of each block."""
@@ -143,7 +143,7 @@ class Slots:
 
 
 def _masks_and_dimensions(
-    source: Source, request: Request, stream: np.ndarray
+    sampler: InterventionSampler, request: Request, stream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each entry, the columns to set while drawing, and each uniform's Sobol dimension."""
     present, order = request.present, np.argsort(stream, kind="stable")
@@ -156,8 +156,8 @@ def _masks_and_dimensions(
             np.ones_like(varies),
         )
     # The first dimensions of a Sobol sequence are its most even ones.
-    dimensions = np.argsort(~source.in_use(always), kind="stable").argsort().astype(np.int32)
-    masks = np.where(varies[stream, None], source.informing(present), present)
+    dimensions = np.argsort(~sampler.in_use(always), kind="stable").argsort().astype(np.int32)
+    masks = np.where(varies[stream, None], sampler.informing(present), present)
     return masks, dimensions[stream]
 
 

@@ -37,7 +37,7 @@ _MOST_CELLS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class ChoiceStage:
     """The splits at one depth.
 
     Attributes
@@ -59,7 +59,7 @@ class Stage:
 class Choice:
     """A fitted stage. `score` estimates its log score on held-out rows."""
 
-    stage: Stage
+    stage: ChoiceStage
     posterior: Posterior
     logistic: bool
     rules: Rules
@@ -68,9 +68,9 @@ class Choice:
 
 def grow(
     classes: np.ndarray, states: list[np.ndarray], split: Split
-) -> tuple[list[Stage], list[np.ndarray]]:
+) -> tuple[list[ChoiceStage], list[np.ndarray]]:
     """Split sets of classes repeatedly, and return the stages and the final sets."""
-    stages: list[Stage] = []
+    stages: list[ChoiceStage] = []
     while True:
         divided = list(map(split, states))
         counts = np.array(list(map(len, divided)))
@@ -81,7 +81,9 @@ def grow(
         following = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
         now, later = state_of(classes, states), state_of(classes, after)
         outcome = np.where(counts[now] > 1, later - first[now], -1)
-        stages.append(Stage(choices_input(now, outcome >= 0, len(states)), following, outcome))
+        stages.append(
+            ChoiceStage(choices_input(now, outcome >= 0, len(states)), following, outcome)
+        )
         states = after
 
 
@@ -131,7 +133,7 @@ def by_similarity(classes: np.ndarray, inputs: Sequence[Input]) -> Split:
 
 
 def fit_choice(
-    stage: Stage, inputs: Sequence[Input], sample: Sample, start: Start | None
+    stage: ChoiceStage, inputs: Sequence[Input], sample: Sample, start: Start | None
 ) -> tuple[Choice, Regression | None]:
     """The fitted stage, and its regression unless rules determine every row."""
     used = stage.outcome >= 0
@@ -157,7 +159,7 @@ def fit_choice(
 
 
 def _find_rules(
-    stage: Stage, inputs: Sequence[Input], used: np.ndarray
+    stage: ChoiceStage, inputs: Sequence[Input], used: np.ndarray
 ) -> tuple[np.ndarray, Rules]:
     """Values of an input at which one outcome never occurs, and the rows left to the regression."""
     rules: Rules = {}
@@ -177,7 +179,7 @@ def _find_rules(
     return used, rules
 
 
-def _rule(stage: Stage, regressor: Input, used: np.ndarray) -> tuple[float, np.ndarray]:
+def _rule(stage: ChoiceStage, regressor: Input, used: np.ndarray) -> tuple[float, np.ndarray]:
     """The evidence for structural zeros in one input, and their table of log-odds."""
     shape = (stage.earlier.size, regressor.size, 2)
     cell = np.ravel_multi_index(

@@ -11,7 +11,7 @@ from scipy import special
 
 from probshap.families.mechanisms import choices as ch
 from probshap.families.mechanisms import terms as tm
-from probshap.families.mechanisms.choices import Choice, Stage
+from probshap.families.mechanisms.choices import Choice, ChoiceStage
 from probshap.families.mechanisms.inputs import Input, point_masses
 from probshap.families.mechanisms.likelihoods import Ordinal
 from probshap.families.mechanisms.numeric import DERIVED, Numeric, fit_numeric
@@ -36,7 +36,7 @@ class Form:
     """The stages of choices, and each final state's value."""
 
     name: str
-    stages: list[Stage]
+    stages: list[ChoiceStage]
     values: np.ndarray
     state: np.ndarray
 
@@ -69,7 +69,7 @@ class Mechanism:
     choices: list[Choice]
     numeric: Numeric | None
     innovation: np.ndarray | None = None
-    starts: dict[Stage | str, Any] = field(default_factory=dict)
+    starts: dict[ChoiceStage | str, Any] = field(default_factory=dict)
 
     @property
     def score(self) -> float:
@@ -144,7 +144,7 @@ class ColumnModel:
         self,
         name: str,
         inputs: Sequence[Input],
-        starts: dict[Stage | str, Any],
+        starts: dict[ChoiceStage | str, Any],
         simpler: "Mechanism | None" = None,
     ) -> tuple[Mechanism, np.ndarray, np.ndarray]:
         """The mechanism, the rows of its last part, and their probability integral transforms."""
@@ -207,7 +207,7 @@ class ColumnModel:
         return bool(np.abs(design @ solution - target).max() < 1e-5)
 
     @cached_property
-    def _missing_stage(self) -> list[Stage]:
+    def _missing_stage(self) -> list[ChoiceStage]:
         return ch.grow((~self.known).astype(int), [np.arange(2)], ch.halves)[0]
 
     def _form(self, name: str) -> Form:

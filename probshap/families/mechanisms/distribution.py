@@ -18,9 +18,9 @@ from probshap.families.mechanisms.assembly import Assembly
 from probshap.families.mechanisms.evaluation import (
     Evaluator,
     Registers,
-    apart,
     lookup,
     row,
+    unfused,
     untransform,
 )
 from probshap.families.mechanisms.fitting import Member
@@ -187,7 +187,7 @@ def normal_score(
     index, last = jnp.zeros(jnp.shape(x), jnp.int32), len(NORMAL_GRID) - 2
     for bit in reversed(range(last.bit_length())):
         further = jnp.minimum(index + 2**bit, last)
-        index = apart(jnp.where(x >= quantile(further), further, index))
+        index = unfused(jnp.where(x >= quantile(further), further, index))
     low, step = quantile(index), float(NORMAL_GRID[1] - NORMAL_GRID[0])
     slope = step / jnp.maximum(quantile(index + 1) - low, 1e-12)
     return float(NORMAL_GRID[0]) + index.astype(low.dtype) * step + (x - low) * slope, slope

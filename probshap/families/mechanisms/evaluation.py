@@ -49,7 +49,7 @@ class Registers(NamedTuple):
         return self._replace(entry=store(self.entry, CHOICES, state))
 
 
-def apart[T](arrays: T) -> T:
+def unfused[T](arrays: T) -> T:
     """Keep XLA from fusing arithmetic with table look-ups, which stops it from vectorising."""
     return lax.optimization_barrier(arrays)
 
@@ -78,15 +78,15 @@ def locate(register: ly.RegisterRow, cells: jax.Array) -> Registers:
     """Where some values of one input lie among its knots."""
     cycles = jnp.floor(cells / jnp.where(register.period > 0, register.period, 1))
     place = (cells - cycles * register.period - register.centre) * register.inverse_spread
-    place = apart(jnp.where(register.is_category, cells, place).astype(jnp.float32))
+    place = unfused(jnp.where(register.is_category, cells, place).astype(jnp.float32))
     passed = sum((place >= register.bounds[k]).astype(jnp.int32) for k in range(1, MOST_KNOTS))
     code = jnp.clip(place.astype(jnp.int32), 0, register.missing_entry - 1)
     index = jnp.where(register.is_category, code, passed)
-    index = apart(jnp.where(jnp.isnan(place), register.missing_entry, index))
+    index = unfused(jnp.where(jnp.isnan(place), register.missing_entry, index))
     knot = jnp.minimum(index, MOST_KNOTS - 2)
     fraction = (place - lookup(register.knots, knot)) * lookup(register.slopes, knot)
-    fraction = apart(jnp.where(jnp.isnan(place) | register.is_category, 0, fraction))
-    return Registers(index, fraction, apart(interpolate(register.line, knot, fraction)))
+    fraction = unfused(jnp.where(jnp.isnan(place) | register.is_category, 0, fraction))
+    return Registers(index, fraction, unfused(interpolate(register.line, knot, fraction)))
 
 
 def interpolate(table: jax.Array, index: jax.Array, fraction: jax.Array) -> jax.Array:
@@ -119,7 +119,7 @@ class Evaluator:
 
         def lines(term: ly.TermRow) -> jax.Array:
             first, second = (registers.read(term.registers[i]).line for i in range(2))
-            return apart(self.table(term.offset)) * first * second
+            return unfused(self.table(term.offset)) * first * second
 
         def single(term: ly.TermRow) -> jax.Array:
             return curve(term.offset, term.registers[0])
@@ -155,8 +155,8 @@ class Evaluator:
         """A tabulated quantile function at normal scores."""
         place = (z - float(NORMAL_GRID[0])) / float(NORMAL_GRID[1] - NORMAL_GRID[0])
         index = jnp.clip(place.astype(jnp.int32), 0, len(NORMAL_GRID) - 2)
-        index, fraction = apart(((self.base + offset) + index, place - index))
-        return apart(interpolate(self.parameters, index, fraction))
+        index, fraction = unfused(((self.base + offset) + index, place - index))
+        return unfused(interpolate(self.parameters, index, fraction))
 
     def choose(self, which: jax.Array, registers: Registers, z: jax.Array) -> jax.Array:
         """The state after one more choice."""
@@ -191,7 +191,7 @@ def untransform(mechanism: ly.MechanismRow, t: jax.Array) -> jax.Array:
     t = centre.astype(t.dtype) + spread.astype(t.dtype) * jnp.clip(t, least, most)
     grown = jnp.exp(jnp.minimum(t, 80))
     share = jnp.where(mechanism.link == LOGIT, grown / (1 + grown), t)
-    values = origin + unit * apart(jnp.where(mechanism.link == LOG, grown, share))
+    values = origin + unit * unfused(jnp.where(mechanism.link == LOG, grown, share))
     values = jnp.clip(values, low, high)
     rounded = jnp.rint(values * (per / jnp.maximum(step, 1))) * step / per
-    return apart(jnp.where(step > 0, rounded, values))
+    return unfused(jnp.where(step > 0, rounded, values))

@@ -1,5 +1,6 @@
 """Ancestral sampling under interventions: one compiled loop over the columns."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,18 +16,18 @@ from probshap.families.mechanisms.declared import Formula
 from probshap.families.mechanisms.evaluation import (
     Evaluator,
     Registers,
-    apart,
     interpolate,
     locate,
     lookup,
     row,
     store,
+    unfused,
 )
 
 type _Recorded = tuple[Registers, jax.Array | None]
 
 
-class Slots(NamedTuple):
+class PreparedSlots(NamedTuple):
     """What all rows share.
 
     Attributes
@@ -65,13 +66,13 @@ def prepare(
     present: jax.Array,
     u: jax.Array,
     run: int = 1,
-) -> Slots:
-    """`parameters` is draws by size, `present` slots by columns, and `u` like `Slots.z`."""
+) -> PreparedSlots:
+    """`parameters` is draws by size, `present` slots by columns, and `u` like `PreparedSlots.z`."""
     centred = jnp.clip(2 * u - 1, -1 + 1e-7, 1 - 1e-7).astype(jnp.float32)
-    z = 2**0.5 * lax.erf_inv(apart(centred))
+    z = 2**0.5 * lax.erf_inv(unfused(centred))
     base = (draws[::run] * parameters.shape[1]).astype(jnp.int32)[:, None]
     masks = jnp.pad(present, [(0, 0), (0, 1)]).T.reshape(-1, len(base), run)
-    slots = Slots(base, masks, z, None, None)
+    slots = PreparedSlots(base, masks, z, None, None)
     if not layout.corrections:
         return slots
     slopes = jnp.zeros((len(layout.members.column), *present.shape), jnp.float32)
@@ -101,7 +102,7 @@ def sample(
     abilities: ly.Abilities,
     layout: ly.Layout,
     parameters: jax.Array,
-    slots: Slots,
+    slots: PreparedSlots,
     rows: jax.Array,
     span: tuple[int, int],
 ) -> jax.Array:
@@ -117,7 +118,7 @@ def sample(
     return jnp.where(lax.collapse(slots.present[:-1], 1)[..., None, None], cells, values)
 
 
-def variant(layout: ly.Layout, member: ly.MemberRow, slots: Slots) -> jax.Array:
+def variant(layout: ly.Layout, member: ly.MemberRow, slots: PreparedSlots) -> jax.Array:
     digits = 1 << jnp.arange(len(member.watched), dtype=jnp.int32)[:, None, None]
     number = (lookup(slots.present, member.watched) * digits).sum(axis=0, dtype=jnp.int32)
     return lookup(layout.variants, member.first_variant + number)
@@ -139,7 +140,7 @@ class Run:
     """One call's constants. All the samples of a run lie along one axis."""
 
     def __init__(
-        self, abilities: ly.Abilities, evaluator: Evaluator, slots: Slots, rows: jax.Array
+        self, abilities: ly.Abilities, evaluator: Evaluator, slots: PreparedSlots, rows: jax.Array
     ) -> None:
         self.abilities, self.evaluator, self.slots = abilities, evaluator, slots
         self.layout = layout = evaluator.layout
@@ -176,7 +177,7 @@ class Run:
     def noise(self, uniform: jax.Array) -> jax.Array:
         z = self.of_slots(self.slots.z, jnp.minimum(uniform, len(self.slots.z) - 1))
         z = z.reshape(*self.shape[:2], 1, -1)
-        return apart(lax.collapse(jnp.broadcast_to(z, self.shape), 1))
+        return unfused(lax.collapse(jnp.broadcast_to(z, self.shape), 1))
 
     def start(self) -> State:
         registers, scores = Registers(*map(self.spread, self.located)), None
@@ -213,7 +214,7 @@ class Run:
             ]
             number = lax.switch(member.formula, [lambda: number, *stated])
         chosen = lookup(layout.values, mechanism.values + registers.choices)
-        return apart(self.value(i, chosen, number, state)), registers
+        return unfused(self.value(i, chosen, number, state)), registers
 
     def turn(self, i: jax.Array, state: State) -> State:
         """Draw member `i`, and record its values for the later members."""
@@ -242,7 +243,7 @@ class Run:
         on = self.is_set(lookup(self.layout.registers.column, register))
         pairs = zip(self.located.read(register), both[0].read(register), strict=True)
         entry = Registers(*(jnp.where(on, self.spread(a), b) for a, b in pairs))
-        return self._write(both, register, apart(entry))
+        return self._write(both, register, unfused(entry))
 
     def _write(self, both: _Recorded, register: jax.Array, entry: Registers) -> _Recorded:
         registers, scores = both
@@ -260,7 +261,7 @@ class Run:
         cells = [self.cell(j, j in natural, state) for j in formula.reads]
         u = ndtr(self.noise(member.uniform + member.depth).astype(float))
         parameters = self.evaluator.table(member.formula_offset, jnp.arange(formula.size))
-        draw = jax.vmap(jax.vmap(formula.draw, (None, 0, 0)))
+        draw: Callable[..., jax.Array] = jax.vmap(jax.vmap(formula.draw, (None, 0, 0)))
         return draw(parameters.astype(float), cells, u)
 
 

@@ -5,7 +5,7 @@ distinct samples, which are drawn a tile of slots at a time. See `shared_columns
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -61,7 +61,9 @@ def make_tiles(
     total = plan_tiles(labels, *masks, *dependence, places, slots, members)
     firsts = 1 + length * (np.arange(most) - np.searchsorted(members, members))
     natural = np.resize(dependence.reads_natural, (width, width))
-    return Tiles(slots, members, firsts.astype(np.int32), np.int32(total), places, natural)
+    return Tiles(
+        slots, members, firsts.astype(np.int32), np.array(total, np.int32), places, natural
+    )
 
 
 class _PooledRegisters(NamedTuple):
@@ -122,7 +124,7 @@ def sample(
     abilities: ly.Abilities,
     layout: ly.Layout,
     parameters: jax.Array,
-    slots: sampler.Slots,
+    slots: sampler.PreparedSlots,
     tiles: Tiles,
     rows: jax.Array,
 ) -> jax.Array:
@@ -141,7 +143,7 @@ def sample(
         i, first = lookup(tiles.members, t), lookup(tiles.firsts, t)
         tile, member = _TileRun(whole, tiles, i, lookup(tiles.slots, t)), row(layout.members, i)
         drawn, registers = tile.draw_member(
-            i, state._replace(registers=tile.registers(state.registers))
+            i, state._replace(registers=cast(Registers, tile.registers(state.registers)))
         )
 
         def encode(place: jax.Array, state: sampler.State) -> sampler.State:

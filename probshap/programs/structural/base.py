@@ -12,7 +12,7 @@ from jax.scipy.special import ndtr
 
 from probshap.common.precision import float64
 from probshap.programs.mediators import parents_of
-from probshap.programs.source import Block, Notes, Source
+from probshap.programs.sampling import Block, InterventionSampler, Notes
 
 # Single precision resolves an interval of this probability, and a normal tail of this length.
 _LEAST_MASS, _WIDEST = 1e-5, 5.5
@@ -43,7 +43,7 @@ class StructuralEquations(ABC):
     uniforms: int
     least_block: int = 1
 
-    def __init__(self, program: Source, changed: Sequence[int] | None) -> None:
+    def __init__(self, program: InterventionSampler, changed: Sequence[int] | None) -> None:
         self.program, self.features = program, program.features
         self.ancestors = _transitive_closure(parents_of(program))
         self.always_set = np.isin(np.arange(len(self.ancestors)), changed or ())

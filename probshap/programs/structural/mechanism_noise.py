@@ -23,10 +23,10 @@ from probshap.families.mechanisms.distribution import normal_score, transform
 from probshap.families.mechanisms.evaluation import (
     Evaluator,
     Registers,
-    apart,
     lookup,
     row,
     store,
+    unfused,
     untransform,
 )
 from probshap.programs.structural.base import truncated_normal
@@ -105,7 +105,7 @@ class Paths:
 def infer_noise(
     layout: ly.Layout,
     parameters: jax.Array,
-    slots: sampler.Slots,
+    slots: sampler.PreparedSlots,
     order: jax.Array,
     count: int,
     observed: jax.Array,
@@ -125,7 +125,7 @@ def infer_noise(
 
     def drawn_between(z: jax.Array, uniform: jax.Array, bounds: jax.Array) -> jax.Array:
         fresh = lookup(slots.z, jnp.minimum(uniform, len(slots.z) - 1))[:, None]
-        low, high = apart(bounds.astype(z.dtype)).reshape(2, *shape)
+        low, high = unfused(bounds.astype(z.dtype)).reshape(2, *shape)
         return store(z, uniform, truncated_normal(low, high, ndtr(fresh)))
 
     def turn(
@@ -147,7 +147,7 @@ def infer_noise(
         cell = lookup(cells, member.column)
         chosen = lookup(layout.values, mechanism.values + registers.choices)
         number, edges, is_censored = _rounding_interval(mechanism, cell)
-        cell, number, edges, is_censored = map(by_run, apart((cell, number, edges, is_censored)))
+        cell, number, edges, is_censored = map(by_run, unfused((cell, number, edges, is_censored)))
         bounds = _number_bounds(evaluator, mechanism, registers, edges)
         is_number = (chosen == DRAWN) & mechanism.has_number
         bounds = jnp.where(is_number & ~is_censored, bounds, _ANYWHERE)
@@ -178,7 +178,7 @@ def _choice_bounds(
     around = jnp.clip(jnp.stack([outcome - 1, outcome]), 0, choice.cutpoints - 1)
     latent = evaluator.table(choice.cutpoint_offset, around)
     latent -= evaluator.predictor(choice.predictor, registers)
-    bounds, _ = normal_score(partial(evaluator.table, choice.noise_offset), apart(latent))
+    bounds, _ = normal_score(partial(evaluator.table, choice.noise_offset), unfused(latent))
     return state, jnp.where(jnp.stack([outcome == 0, is_last]), _ANYWHERE, bounds)
 
 
@@ -204,5 +204,5 @@ def _number_bounds(
 ) -> jax.Array:
     """The normal numbers that give some transformed values."""
     mean, scale = evaluator.moments(mechanism, registers)
-    residuals = apart(((edges - mean) / scale).astype(jnp.float32))
+    residuals = unfused(((edges - mean) / scale).astype(jnp.float32))
     return normal_score(partial(evaluator.table, mechanism.noise_offset), residuals)[0]

@@ -17,12 +17,12 @@ from probshap.families import Step
 from probshap.families.mechanisms import Mechanisms, sampler
 from probshap.families.mechanisms import layout as ly
 from probshap.families.mechanisms.declared import Formula
-from probshap.families.mechanisms.evaluation import Evaluator, apart, lookup
+from probshap.families.mechanisms.evaluation import Evaluator, lookup, unfused
 from probshap.families.mechanisms.fitting import Member
 from probshap.programs.handlers import TRACING
 from probshap.programs.mechanisms import MechanismProgram
 from probshap.programs.quantiles import NO_QUANTILE, noise_given, quantile, unwrap
-from probshap.programs.source import Block, Notes
+from probshap.programs.sampling import Block, Notes
 from probshap.programs.structural.base import StructuralEquations, as_samples, differs
 from probshap.programs.structural.mechanism_noise import InferredNoise, Paths, infer_noise
 
@@ -152,7 +152,7 @@ def _predict(
     readers: jax.Array,
     count: int,
     parameters: jax.Array,
-    slots: sampler.Slots,
+    slots: sampler.PreparedSlots,
     noise: InferredNoise,
     rows: jax.Array,
 ) -> jax.Array:
@@ -175,7 +175,7 @@ class _CounterfactualRun(sampler.Run):
         self,
         abilities: ly.Abilities,
         evaluator: Evaluator,
-        slots: sampler.Slots,
+        slots: sampler.PreparedSlots,
         rows: jax.Array,
         inferred: InferredNoise,
     ) -> None:
@@ -220,7 +220,7 @@ class _CounterfactualRun(sampler.Run):
         return self.per_sample(lookup(self.inferred.cells, column))
 
     def noise(self, uniform: jax.Array) -> jax.Array:
-        return apart(self.per_sample(lookup(self.inferred.z, uniform)))
+        return unfused(self.per_sample(lookup(self.inferred.z, uniform)))
 
     def value(
         self, i: jax.Array, chosen: jax.Array, number: jax.Array, state: sampler.State

@@ -19,7 +19,7 @@ from probshap.families.gaussian import Normal
 from probshap.families.normal import Affine, condition
 from probshap.programs.blocks import FamilyProgram
 from probshap.programs.component import query_for
-from probshap.programs.source import Block, Notes
+from probshap.programs.sampling import Block, Notes
 from probshap.programs.structural.base import StructuralEquations, as_samples, truncated_normal
 
 

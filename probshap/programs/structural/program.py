@@ -20,8 +20,8 @@ from probshap.programs.intervention import Intervention
 from probshap.programs.program import Program
 from probshap.programs.quantiles import NO_QUANTILE
 from probshap.programs.row_model import Site
+from probshap.programs.sampling import Block, Notes, over_slots
 from probshap.programs.site_distribution import SiteDistribution
-from probshap.programs.source import Block, Notes, over_slots
 from probshap.programs.structural.base import StructuralEquations, as_samples
 
 

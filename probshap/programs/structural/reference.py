@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from probshap.programs.source import Block, Notes, Source
+from probshap.programs.sampling import Block, InterventionSampler, Notes
 from probshap.programs.structural.base import StructuralEquations, as_samples, differs
 
 
-class ReferenceProgram(Source):
+class ReferenceProgram(InterventionSampler):
     """Each sample is the counterfactual of one reference row, which its first uniform picks."""
 
     def __init__(self, equations: StructuralEquations, reference: np.ndarray) -> None:
@@ -24,9 +24,6 @@ class ReferenceProgram(Source):
     @property
     def may_be_missing(self) -> np.ndarray:
         return self.features.may_be_missing | np.isnan(self.reference).any(axis=0)
-
-    def intervene(self, *arguments: Any) -> Any:
-        raise NotImplementedError("Noise is inferred for a whole block at a time.")
 
     def prepare(self, block: Block) -> Any:
         picked = np.zeros((1, 1, 1), int)

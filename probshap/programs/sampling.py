@@ -1,6 +1,5 @@
 """What the engine needs of a program: blocks of samples under interventions."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -37,7 +36,7 @@ class Block:
     run
         Slots come in runs of this length, each of which has one draw.
     draw_count
-        How many posterior draws the whole call uses, so that a source can make them at once.
+        How many posterior draws the whole call uses, so that a sampler can make them at once.
     held_under
         For parts through mediators, (slots, columns): the columns that are set in the samples from
         which the mediators take their values.
@@ -63,7 +62,7 @@ class Block:
         return array.reshape(len(array) // self.run, self.run, *array.shape[1:])
 
 
-class Source(ABC):
+class InterventionSampler:
     """A program that can be run with some columns set.
 
     The engine calls `prepare` once for a block, and `draw_block` for each few rows, from several
@@ -102,14 +101,15 @@ class Source(ABC):
         """A mask of the columns in which a sample may be NaN."""
         return self.features.may_be_missing
 
-    @abstractmethod
     def intervene(
         self, params: Params, row: jax.Array, present: jax.Array, stream: Stream
     ) -> tuple[Sequence[jax.Array] | jax.Array, Notes]:
         """One sample of each column with the `present` ones set to `row`, and notes for `review`.
 
-        It is traced once, with all arguments as data.
+        It is traced once, with all arguments as data. A sampler that overrides both `prepare` and
+        `draw_block` can do without it.
         """
+        raise NotImplementedError
 
     def prepare(self, block: Block) -> Any:
         """Do the work that all rows share."""
@@ -120,13 +120,13 @@ class Source(ABC):
     def draw_block(self, state: Any, rows: np.ndarray) -> tuple[jax.Array, Notes]:
         """Samples (columns, slots, rows, samples), and notes (rows, slots, samples, ...).
 
-        `rows` is (rows, columns). A `coupled` source also takes an array like the samples, which
+        `rows` is (rows, columns). A `coupled` sampler also takes an array like the samples, which
         gives each sample its own values for the set columns.
         """
         return self._compiled[1](*state, rows)
 
-    def coupled(self) -> "Source":
-        """A source whose samples keep their noise whichever columns are set."""
+    def coupled(self) -> "InterventionSampler":
+        """A sampler whose samples keep their noise whichever columns are set."""
         return self
 
     def interacting_columns(self) -> list[tuple[int, ...]]:

@@ -16,7 +16,7 @@ _SECONDS_PER_CALL = 0.5
 _FEEDERS = 4
 
 
-class Meter:
+class Runner:
     """Reports finished predictions, and stops the work if it has been cancelled."""
 
     def __init__(
@@ -86,31 +86,31 @@ def available_cores() -> int:
 class _Paced(Predictor):
     """Calls a black box in batches that grow until each takes about half a second."""
 
-    def __init__(self, inner: Predictor, meter: Meter) -> None:
-        self.inner, self.meter = inner, meter
+    def __init__(self, inner: Predictor, runner: Runner) -> None:
+        self.inner, self.runner = inner, runner
 
     def predict(self, samples: np.ndarray, draw: int = 0) -> np.ndarray:
-        return self.meter.in_caller(partial(self._predict, samples, draw))
+        return self.runner.in_caller(partial(self._predict, samples, draw))
 
     def _predict(self, samples: np.ndarray, draw: int) -> np.ndarray:
         parts, done = [], 0
         while done < samples.shape[1]:
-            started, size = time.perf_counter(), min(self.meter.call_size, self.inner.batch)
+            started, size = time.perf_counter(), min(self.runner.call_size, self.inner.batch)
             # Through `means`, the trees in a list of mixed models keep their kernel.
             parts.append(self.inner.means(samples[None, :, done : done + size], 1, draw)[0])
             seconds, count = time.perf_counter() - started, len(parts[-1])
             if count == size and seconds < _SECONDS_PER_CALL:
                 growth = np.clip(_SECONDS_PER_CALL / (seconds + 1e-6), 2, 64)
-                self.meter.call_size = int(count * growth)
+                self.runner.call_size = int(count * growth)
             done += count
-            self.meter.tick(count)
+            self.runner.tick(count)
         return np.concatenate(parts)
 
 
 class _Counted(_Paced):
     def means(self, samples: np.ndarray, size: int, draw: int = 0) -> np.ndarray:
         means = self.inner.means(samples, size, draw)
-        self.meter.tick(samples.shape[0] * samples.shape[2])
+        self.runner.tick(samples.shape[0] * samples.shape[2])
         return means
 
     def over_background(
@@ -122,5 +122,5 @@ class _Counted(_Paced):
         draw: int = 0,
     ) -> np.ndarray:
         outputs = self.inner.over_background(rows, present, background, average, draw)
-        self.meter.tick(len(rows) * len(present) * background.shape[1])
+        self.runner.tick(len(rows) * len(present) * background.shape[1])
         return outputs
