@@ -24,7 +24,7 @@ MOST_DRAWS = 10**5
 MOST_SAMPLES = 2**22
 
 _BYTES_PER_BATCH = 2**29
-_FEW_ROWS = 12
+_FEW_ROWS = 8
 _PILOT_SECONDS = 1.0
 _UNITS = (86400, "days"), (3600, "hours"), (60, "minutes")
 _LONG = 3600

@@ -23,7 +23,7 @@ def assert_sharing_changes_nothing(program, rows):
         shared, plain = (np.asarray(program.draw_block(state, x)[0]) for x in (rows, cells))
     # Two compilations round differently, which can move a sample across a cutpoint.
     assert np.isclose(shared, plain, rtol=1e-3, atol=1e-3, equal_nan=True).mean() > 0.999
-    assert np.asarray(state[2].places).max(axis=1).sum() < block.present.size / 2
+    assert np.asarray(state[2].places)[width:].max(axis=1).sum() < block.present.size / 2
 
 
 @pytest.mark.long

@@ -119,8 +119,13 @@ def sample(
 
 
 def variant(layout: ly.Layout, member: ly.MemberRow, slots: PreparedSlots) -> jax.Array:
+    return _variant(layout, member, lookup(slots.present, member.watched))
+
+
+def _variant(layout: ly.Layout, member: ly.MemberRow, watched: jax.Array) -> jax.Array:
+    """The mechanism for each mask of the member's `watched` columns, which lie along axis 0."""
     digits = 1 << jnp.arange(len(member.watched), dtype=jnp.int32)[:, None, None]
-    number = (lookup(slots.present, member.watched) * digits).sum(axis=0, dtype=jnp.int32)
+    number = (watched * digits).sum(axis=0, dtype=jnp.int32)
     return lookup(layout.variants, member.first_variant + number)
 
 
@@ -162,7 +167,7 @@ class Run:
         return lax.collapse(jnp.broadcast_to(on, self.shape), 1)
 
     def of_slots(self, array: jax.Array, index: jax.Array) -> jax.Array:
-        """One line of an array whose second axis is the slots."""
+        """Some lines of an array whose second axis is the slots."""
         return lookup(array, index)
 
     def scores(self, state: State) -> jax.Array:
@@ -190,7 +195,7 @@ class Run:
         layout, evaluator, member = self.layout, self.evaluator, row(self.layout.members, i)
         which = lookup(layout.variants, member.first_variant)
         if self.abilities.variants:
-            which = variant(layout, member, self.slots)
+            which = _variant(layout, member, self.of_slots(self.slots.present, member.watched))
         mechanism, shift = row(layout.mechanisms, which), None
         if self.slots.slopes is not None and self.slots.sd is not None:
             shift = (self.of_slots(self.slots.slopes, i)[:, None] @ self.scores(state))[:, 0]

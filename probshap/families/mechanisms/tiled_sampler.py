@@ -37,7 +37,10 @@ class Tiles(NamedTuple):
     slots, members, firsts
         For each of the first `total` tiles: its slots, its member, and its first place in the pool.
     places
-        (columns, slots): where each slot finds each column's natural samples.
+        Where each slot finds each column, and then each column's natural value, in its pool:
+        (2 x columns, slots).
+    lines
+        (members, columns): the line of `places` from which each member reads each column.
     """
 
     slots: np.ndarray
@@ -45,7 +48,7 @@ class Tiles(NamedTuple):
     firsts: np.ndarray
     total: np.ndarray
     places: np.ndarray
-    reads_natural: np.ndarray
+    lines: np.ndarray
 
 
 def make_tiles(
@@ -60,25 +63,29 @@ def make_tiles(
     places, masks = np.zeros((width, count), np.int32), (present.T.copy(), needed.T.copy())
     total = plan_tiles(labels, *masks, *dependence, places, slots, members)
     firsts = 1 + length * (np.arange(most) - np.searchsorted(members, members))
-    natural = np.resize(dependence.reads_natural, (width, width))
-    return Tiles(
-        slots, members, firsts.astype(np.int32), np.array(total, np.int32), places, natural
-    )
+    lines = np.arange(width) + width * np.resize(dependence.reads_natural, (width, width))
+    places = np.vstack([np.where(present.T, 0, places), places])
+    return Tiles(*(np.asarray(a, np.int32) for a in (slots, members, firsts, total, places, lines)))
 
 
 class _PooledRegisters(NamedTuple):
-    """The registers of one tile. `places` is (registers, slots of the tile)."""
+    """The registers of the `chosen` slots. Each register has one of `lines` of `places`."""
 
     pool: Registers
     places: jax.Array
+    lines: jax.Array
+    chosen: jax.Array
 
     @property
     def choices(self) -> jax.Array:
-        return self.pool.entry[CHOICES, 1 : 1 + self.places.shape[1]]
+        return self.pool.entry[CHOICES, 1 : 1 + len(self.chosen)]
 
     def read(self, register: jax.Array) -> Registers:
         register = register[:, 0] if jnp.ndim(register) else register
-        places = lookup(self.places, (register, jnp.arange(self.places.shape[1])))
+        places = lookup(self.places, (lookup(self.lines, register), self.chosen))
+        places = jnp.where(
+            register == CHOICES, 1 + jnp.arange(len(places), dtype=jnp.int32), places
+        )
         places += register * self.pool.entry.shape[1]
         return Registers(*(lookup(lax.collapse(array, 0, 2), places) for array in self.pool))
 
@@ -94,29 +101,28 @@ class _TileRun(sampler.Run):
     def __init__(
         self, whole: sampler.Run, tiles: Tiles, member: jax.Array, chosen: jax.Array
     ) -> None:
-        every, self.chosen = whole.slots, chosen
-        present = lookup(every.present, np.s_[:, chosen])
-        self.abilities, self.layout = whole.abilities, whole.layout
-        self.slots = every._replace(base=lookup(every.base, chosen), present=present)
-        self.evaluator = Evaluator(self.layout, whole.evaluator.parameters, self.slots.base)
+        self.abilities, self.layout, self.slots = whole.abilities, whole.layout, whole.slots
+        base = lookup(whole.slots.base, chosen)
+        self.evaluator = Evaluator(self.layout, whole.evaluator.parameters, base)
         self.shape = (len(chosen), 1, *whole.shape[2:])
-        is_set = present[:-1, :, 0] & ~lookup(tiles.reads_natural, member)[:, None]
-        self.places = jnp.where(is_set, 0, lookup(tiles.places, np.s_[:, chosen]))
+        self.chosen, self.places, self.lines = chosen, tiles.places, lookup(tiles.lines, member)
 
     def of_slots(self, array: jax.Array, index: jax.Array) -> jax.Array:
-        return lookup(array, (index, self.chosen))
+        return lookup(array, (index[..., None], self.chosen))
 
     def scores(self, state: sampler.State) -> jax.Array:
-        return lookup(state.scores, (jnp.arange(len(self.places)), self.places.T))
+        places = self.of_slots(self.places, self.lines)
+        return lookup(state.scores, (jnp.arange(len(places)), places.T))
 
     def cell(self, j: int, natural: bool, state: sampler.State) -> jax.Array:
-        return lookup(state.values, (j, self.places[j]))
+        return lookup(state.values, (j, self.of_slots(self.places, self.lines[j])))
 
-    def registers(self, pool: Registers) -> _PooledRegisters:
-        places = lookup(self.places, self.layout.registers.column)
-        return _PooledRegisters(
-            pool, places.at[CHOICES].set(1 + jnp.arange(len(self.chosen), dtype=places.dtype))
-        )
+    def draw_tile(self, i: jax.Array, state: sampler.State) -> tuple[jax.Array, Registers]:
+        """Member `i`'s natural values, and the pool of registers after its choices."""
+        lines = lookup(self.lines, self.layout.registers.column)
+        pooled = _PooledRegisters(state.registers, self.places, lines, self.chosen)
+        drawn, pooled = self.draw_member(i, state._replace(registers=cast(Registers, pooled)))
+        return drawn, pooled.pool
 
 
 @partial(jax.jit, static_argnums=0)
@@ -139,12 +145,10 @@ def sample(
     def pool(of_rows: jax.Array) -> jax.Array:
         return jnp.pad(of_rows.repeat(samples, axis=-1), [(0, 0), (0, size - 1), (0, 0)])
 
-    def draw_tile(t: jax.Array, state: sampler.State) -> sampler.State:
+    def fill_tile(t: jax.Array, state: sampler.State) -> sampler.State:
         i, first = lookup(tiles.members, t), lookup(tiles.firsts, t)
         tile, member = _TileRun(whole, tiles, i, lookup(tiles.slots, t)), row(layout.members, i)
-        drawn, registers = tile.draw_member(
-            i, state._replace(registers=cast(Registers, tile.registers(state.registers)))
-        )
+        drawn, registers = tile.draw_tile(i, state)
 
         def encode(place: jax.Array, state: sampler.State) -> sampler.State:
             number = lookup(layout.updates, place)
@@ -158,7 +162,7 @@ def sample(
             return state._replace(registers=pools, scores=scores)
 
         values = _put(state.values, member.column, first, drawn)
-        state = sampler.State(registers.pool, values, state.scores)
+        state = sampler.State(registers, values, state.scores)
         return lax.fori_loop(member.encoded[0], member.encoded[1], encode, state)
 
     registers, scores = Registers(*map(pool, whole.located)), None
@@ -168,8 +172,8 @@ def sample(
             jnp.pad(sampler.column_scores(layout, whole.located), [(0, 1), (0, 0), (0, 0)])
         )
     state = sampler.State(registers, pool(whole.cells), scores)
-    values = lax.fori_loop(jnp.int32(0), tiles.total, draw_tile, state).values
-    places = jnp.where(slots.present[:-1, :, 0], 0, tiles.places)
+    values = lax.fori_loop(jnp.int32(0), tiles.total, fill_tile, state).values
+    places = tiles.places[: len(values)]
     found = lookup(values, (jnp.arange(len(values))[:, None], places))
     return found.reshape(*places.shape, len(rows), samples)
 
