@@ -1,11 +1,12 @@
 """The causal effect of changing one or more features on the prediction."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from probshap.common.checks import listing, shown, warn_of
 from probshap.engine import Effort, Execution, RowSet, solve
@@ -112,7 +113,7 @@ def find_effect(
     outcome = solve(replace(job, estimand=difference), rows, used, Execution(label="Effect"))
 
     cautions = features.cautions(outcome.diagnostics)
-    warn_of(cautions if outcome.diagnostics else [])  # The fit has warned of its cautions.
+    warn_of(cautions if outcome.diagnostics else [])  # A fit gives its own warnings.
     read_columns = held.any(axis=0) | np.isin(np.arange(len(schema)), columns)
     cautions = [*cautions, *job.predictor.cautions]
     cautions += _far_outside(read, read_columns, features.training, X is None)
@@ -129,7 +130,7 @@ def find_effect(
     if draws is None:
         draws = outcome.values[:, :, None].repeat(effort.draws or 1, axis=2)
     if _is_list(feature):
-        feature, low, high = names, lows, highs
+        feature, low, high = list(names), lows, highs
     return Effect(
         feature,
         low,
@@ -154,7 +155,7 @@ def _far_outside(
 
 
 def _is_list(feature: object) -> bool:
-    """A tuple is not one, since it can name a column."""
+    """A tuple does not count as a list, since it can be the name of a column."""
     return isinstance(feature, list | np.ndarray | pd.Index)
 
 
@@ -165,10 +166,13 @@ def _read_changes(
     if not _is_list(feature):
         for argument, value in ("low", low), ("high", high):
             if pd.api.types.is_list_like(value):
-                raise TypeError(f"`{argument}` must be one value of {feature!r}, not {value!r}.")
+                raise TypeError(
+                    f"`{argument}` must be one value of {shown(feature)}, not {shown(value)}. To "
+                    "set several features, pass `feature` as a list."
+                )
         return [feature], [low], [high]
-    names = np.array(feature).tolist() if isinstance(feature, np.ndarray) else list(feature)
-    if not names or len(set(names)) < len(names):
+    names = feature if isinstance(feature, list) else feature.tolist()
+    if not (names and all(map(pd.api.types.is_hashable, names))) or len(set(names)) < len(names):
         raise ValueError(f"`feature` must list one or more columns, each once, not {shown(names)}.")
     return names, _one_for_each(names, "low", low), _one_for_each(names, "high", high)
 
@@ -181,6 +185,10 @@ def _one_for_each(names: list[Hashable], argument: str, values: Any) -> list[obj
         values = [values[name] for name in names]
     elif not pd.api.types.is_list_like(values):
         values = [values] * len(names)
+    elif not isinstance(values, Sequence | np.ndarray | pd.Index | ExtensionArray):
+        raise TypeError(  # A set, for one, has no order.
+            f"`{argument}` must be a list, a mapping or one value, not a {type(values).__name__}."
+        )
     if len(values) != len(names) or any(map(pd.api.types.is_list_like, values)):
         raise ValueError(
             f"`{argument}` must list one value for each of {listing(names)}, not {shown(values)}."

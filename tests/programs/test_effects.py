@@ -100,7 +100,12 @@ def test_mistakes_are_named(linear):
         linear.effect([0, 1], [0, 0], [1])
     with pytest.raises(ValueError, match="`low` has no value for 1"):
         linear.effect([0, 1], {0: 0}, [1, 1])
-    with pytest.raises(ValueError, match="each once"):
-        linear.effect([0, 0], [0, 0], [1, 1])
+    for feature in ([0, 0], [[0], [1]]):
+        with pytest.raises(ValueError, match="each once"):
+            linear.effect(feature, [0, 0], [1, 1])
+    with pytest.raises(TypeError, match=r"`low` must be a list.*not a set"):
+        linear.effect([0, 1], {5, 3}, [1, 1])
+    with pytest.raises(TypeError, match="pass `feature` as a list"):
+        linear.effect((0, 1), (0, 0), (1, 1))
     with pytest.raises(ValueError, match="needs causal assumptions"):
         ps.Explainer(lambda X: X["a"], FEATURES, kind="conditional").effect("a", 0, 1)
