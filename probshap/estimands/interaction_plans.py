@@ -17,10 +17,11 @@ import numpy as np
 from probshap.engine import Plan, Setting, WeightedSum
 from probshap.engine.games import BackgroundGame, Request
 from probshap.engine.games.allocation import floor_power
-from probshap.estimands.interaction_sums import Placement, append_cells, stratified_sums
+from probshap.estimands.interaction_sums import Placement, append_cells, regression_sum
 from probshap.estimands.shapley import Shapley
 from probshap.weights.complementary import complementary_coalitions
 from probshap.weights.design import ENUMERATED_UP_TO, MAX_WEIGHTS, SAMPLED
+from probshap.weights.exact import all_coalitions
 from probshap.weights.interaction_index import InteractionDesign, cell_count, exact_interactions
 from probshap.weights.interaction_regression import fewest_coalitions, regressed_interactions
 from probshap.weights.second_differences import MAX_ENUMERATED_PLAYERS, block_design, block_size
@@ -48,27 +49,28 @@ def plan_interactions(shapley: Shapley, setting: Setting) -> Plan:
     if not game.reweights:
         return _sampled_blocks(placement, setting)
     if 2**live <= (setting.effort.coalitions or ENUMERATED_UP_TO):
-        plan, coalitions = shapley.plan(setting), shapley.design(setting).coalitions
-        return _on_same_coalitions(
-            plan, placement, exact_interactions(placement.among_live(coalitions))
-        )
+        return _enumeration(placement, setting)
     if live > MAX_REGRESSED_PLAYERS:
         return _fixed_blocks(placement, setting)
     return _regression(placement, setting)
 
 
-def _on_same_coalitions(plan: Plan, placement: Placement, design: InteractionDesign) -> Plan:
-    """The design's coalitions are the plan's entries, and then the full one."""
-    cells = placement.cells_on_entries(design)
-    return replace(plan, centre=append_cells(plan.centre, placement.shapley.players, cells))
+def _enumeration(placement: Placement, setting: Setting) -> Plan:
+    """The values' plan has all coalitions, which give the pairs too."""
+    shapley, live = placement.shapley, len(placement.players)
+    design = setting.case.designs.get(
+        ("exact interactions", live), lambda: exact_interactions(all_coalitions(live).coalitions)
+    )
+    plan, cells = shapley.plan(setting), placement.on_all_entries(design)
+    return replace(plan, centre=append_cells(plan.centre, shapley.players, [cells]))
 
 
 def _regression(placement: Placement, setting: Setting) -> Plan:
     """The values and the pairs from one sample of coalitions, on each stratum of the rows."""
-    shapley, live, case = placement.shapley, len(placement.players), setting.case
+    shapley, live, game = placement.shapley, len(placement.players), setting.case.game
     usual = max(2 * SAMPLED, _COALITIONS_PER_PAIR * math.comb(live, 2))
     count = setting.effort.coalitions or usual
-    size = count * cell_count(shapley.players)
+    size = count * cell_count(live)
     if count < fewest_coalitions(live):
         raise ValueError(
             f"`max_coalitions={count}` is too few to estimate the interactions of {live} features "
@@ -76,32 +78,30 @@ def _regression(placement: Placement, setting: Setting) -> Plan:
         )
     if size > MAX_WEIGHTS:
         raise ValueError(
-            f"The interactions of {shapley.players} features from {count:,} coalitions are past "
-            f"the limit of {MAX_WEIGHTS:,} weights. Lower `max_coalitions`, or use `groups`."
+            f"The interactions of {live} features from {count:,} coalitions are past the limit of "
+            f"{MAX_WEIGHTS:,} weights. Lower `max_coalitions`, or use `groups`."
         )
-    samples = setting.effort.samples or case.game.default_samples(SAMPLED)
-    setting = setting._replace(effort=replace(setting.effort, coalitions=count, samples=samples))
-    strata = min(_usable_strata(shapley, setting), floor_power(_MAX_STRATIFIED_WEIGHTS / size))
-    if strata == 1:
-        coalitions = placement.among_live(shapley.design(setting).coalitions)
-        key = "interactions", live, count, setting.seed
-        design = case.designs.get(key, partial(regressed_interactions, coalitions))
-        return _on_same_coalitions(shapley.plan(setting), placement, design)
+    if shapley.decompose:
+        game.moving(shapley.membership)  # The regression family refuses direct parts here.
+    make = partial(_exchangeable_designs, live, count, setting.seed)
+    stage, design = setting.case.designs.get(("interactions", live, count, setting.seed), make)
 
-    key = "stratified interactions", live, count, setting.seed
-    stage, design = case.designs.get(key, partial(_exchangeable_designs, *key[1:]))
-    nobody = np.zeros((1, live), bool)
-    counts, schedule = case.game.schedule(stage.weights[:, :1], np.ones(1), samples, None)
-    empty = Request.of(*placement.masks(nobody), counts, schedule)
+    samples = setting.effort.samples or game.default_samples(SAMPLED)
+    earlier = setting.earlier.centre.requests[0].schedule if setting.earlier else None
+    counts, schedule = game.schedule(stage.weights[:, :1], np.ones(1), samples, earlier)
+    empty = Request.of(*placement.masks(stage.coalitions[:1]), counts, schedule)
     empty = replace(empty, draws=setting.draws, frozen=setting.effort.frozen)
+    strata = _usable_strata(shapley, setting, samples)
+    strata = min(strata, floor_power(_MAX_STRATIFIED_WEIGHTS / size))
     rng = np.random.default_rng([setting.seed, live])
     shuffled = [
         placement._replace(players=rng.permutation(placement.players)) for _ in range(strata)
     ]
-    values, cells = stratified_sums(empty, shuffled, stage, design)
-    ends = placement.among_all(np.vstack([nobody, ~nobody]))[:, shapley.order]
-    centre = append_cells(values, shapley.players, cells)
-    return Plan(case.game, centre, (), setting.draws, samples, ends)
+    # A coalition of one stratum has no value on the whole table, so results cannot list it.
+    listed = stage.coalitions if strata == 1 else stage.coalitions[[0, -1]]
+    coalitions = shuffled[0].among_all(listed)[:, shapley.order]
+    centre = regression_sum(empty, shuffled, stage, design)
+    return Plan(game, centre, (), setting.draws, samples, coalitions)
 
 
 def _exchangeable_designs(players: int, count: int, seed: int) -> tuple[Stage, InteractionDesign]:
@@ -110,27 +110,28 @@ def _exchangeable_designs(players: int, count: int, seed: int) -> tuple[Stage, I
     return stage, regressed_interactions(stage.coalitions)
 
 
-def _usable_strata(shapley: Shapley, setting: Setting) -> int:
+def _usable_strata(shapley: Shapley, setting: Setting, samples: float) -> int:
     """A link needs each coalition's mean over all rows, and a tolerance extends one design."""
     game = setting.case.game
     if not isinstance(game, BackgroundGame) or setting.linked or not shapley.may_walk:
         return 1
-    assert setting.effort.samples is not None
-    return min(floor_power(min(setting.effort.samples, game.most_samples)), _MAX_STRATA)
+    return min(floor_power(min(samples, game.most_samples)), _MAX_STRATA)
 
 
 def _fixed_blocks(placement: Placement, setting: Setting) -> Plan:
     """Blocks on the same fixed samples as the values, so that a draw reweights both alike."""
-    shapley, size = placement.shapley, block_size(len(placement.players))
-    samples = setting.effort.samples or setting.case.game.default_samples(size)
-    setting = setting._replace(effort=replace(setting.effort, samples=samples))
+    shapley, live = placement.shapley, len(placement.players)
+    samples = setting.effort.samples or setting.case.game.default_samples(block_size(live))
+    plan = shapley.plan(setting._replace(effort=replace(setting.effort, samples=samples)))
     # The error comes from the spread within strata, which needs several sets in each.
-    plan, strata = shapley.plan(setting), min(_usable_strata(shapley, setting), _SETS // 4)
-    blocks = max(round(_EFFORT * len(plan.coalitions) * strata / (_SETS * size)), 1)
-    design = block_design(len(placement.players), _SETS, blocks, [setting.seed], strata)
-    empty, parts = plan.centre.requests[0], np.split(design.coalitions, strata)
-    requests = (placement.request(empty, part, k, strata) for k, part in enumerate(parts))
-    cells = placement.cells(design, tuple(requests))
+    strata = min(_usable_strata(shapley, setting, samples), _SETS // 4)
+    sets, cells, start = _SETS // strata, [], plan.centre.weights.shape[1]
+    blocks = max(round(_EFFORT * len(plan.coalitions) / (sets * block_size(live))), 1)
+    whole = block_design(live, _SETS, blocks, [setting.seed])
+    for stratum, entries in enumerate(np.split(np.arange(len(whole.coalitions)), strata)):
+        design = InteractionDesign(whole.coalitions[entries], whole.weights[:, entries] * strata)
+        request = placement.request(plan.centre.requests[0], design.coalitions, stratum, strata)
+        cells.append(placement.on_blocks(design, request, start + int(entries[0]), sets))
     return replace(plan, centre=append_cells(plan.centre, shapley.players, cells))
 
 
@@ -150,6 +151,12 @@ def _sampled_blocks(placement: Placement, setting: Setting) -> Plan:
         samples = sum((r.stop - r.start).sum() for r in part.requests if not r.is_shared)
         return _EFFORT * samples / (sets * size)
 
+    def with_blocks(
+        values: WeightedSum, design: InteractionDesign, request: Request, sets: int | None = None
+    ) -> WeightedSum:
+        cells = placement.on_blocks(design, request, values.weights.shape[1], sets)
+        return append_cells(values, shapley.players, [cells])
+
     affordable = per_block(plain.centre, sets)
     if setting.earlier and setting.effort.coalitions:
         # A tolerance asks for more coalitions even where the values have all of them.
@@ -162,8 +169,7 @@ def _sampled_blocks(placement: Placement, setting: Setting) -> Plan:
     blocks, samples = _divide(affordable, template.schedule.block, most)
     design = block_design(live, sets, blocks, [setting.seed, 2])
     request = _block_request(placement, template, design, sets, samples)
-    cells = placement.cells(replace(design, variance=None) if only_noise else design, (request,))
-    sums = [append_cells(plan.centre, shapley.players, cells)]
+    sums = [with_blocks(plan.centre, design, request, None if only_noise else sets)]
 
     for half, part in enumerate(plain.departures):
         template, sets = part.requests[0], sets if setting.linked else 1
@@ -173,8 +179,7 @@ def _sampled_blocks(placement: Placement, setting: Setting) -> Plan:
             design = block_design(live, sets, blocks, [setting.seed, half])
         request = _block_request(placement, template, design, sets, samples)
         request = replace(request, streams=np.insert(request.streams, 0, half, axis=1))
-        cells = placement.cells(design, (request,))
-        sums.append(append_cells(plan.departures[half], shapley.players, cells))
+        sums.append(with_blocks(plan.departures[half], design, request))
     return replace(plan, centre=sums[0], departures=tuple(sums[1:]))
 
 
@@ -189,7 +194,7 @@ def _divide(affordable: float, unit: int, most: int) -> tuple[int, int]:
 def _block_request(
     placement: Placement, template: Request, design: InteractionDesign, sets: int, samples: int
 ) -> Request:
-    """Each set has a stream of random numbers, and each of its blocks a stretch of that."""
+    """Each set has a stream of random numbers, of which each block takes its own span."""
     entries, size = len(design.coalitions), block_size(len(placement.players))
     which, block = np.divmod(np.arange(entries) // size, entries // size // sets)
     streams = np.repeat(which[:, None].astype(np.uint8), template.streams.shape[1], axis=1)

@@ -23,8 +23,8 @@ class InteractionDesign:
         order of `np.triu_indices`. Each line of this matrix adds up to zero, so adding the Shapley
         values to its diagonal gives shap's layout.
     variance
-        If the coalitions are a sample, the error variance of each cell, as a quadratic form in
-        their values: (..., coalitions) -> (..., cells).
+        For a regression, the error variance of each cell, as a quadratic form in the coalitions'
+        values: (..., coalitions) -> (..., cells).
     """
 
     coalitions: np.ndarray

@@ -9,8 +9,6 @@ A block is small, so each can have Monte Carlo samples of its own. All its coali
 which makes the noise of a difference as small as the interaction itself.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 
@@ -26,13 +24,11 @@ def block_size(players: int) -> int:
     return 2**players if players <= MAX_ENUMERATED_PLAYERS else players**2 + players + 2
 
 
-def block_design(
-    players: int, sets: int, blocks: int, seed: list[int], strata: int = 1
-) -> InteractionDesign:
+def block_design(players: int, sets: int, blocks: int, seed: list[int]) -> InteractionDesign:
     """The mean over `sets` independent sets of `blocks` blocks, listed block after block.
 
-    More blocks keep the earlier ones of each set. The error comes from the spread between the sets
-    within each of `strata` equal runs of them. It is left out if there is a single set.
+    More blocks keep the earlier ones of each set. The design has no `variance`, since its error is
+    found from the spread between the sets.
     """
     if players <= MAX_ENUMERATED_PLAYERS:
         exact = exact_interactions(all_coalitions(players).coalitions)
@@ -41,16 +37,7 @@ def block_design(
     else:
         centres = np.vstack([_centres(players, blocks, [*seed, k]) for k in range(sets)])
         coalitions, weights = _neighbourhoods(np.stack([centres, ~centres], axis=1))
-    weights = weights / (sets * blocks)
-    if sets == 1:
-        return InteractionDesign(coalitions, weights)
-    cells, set_size = weights.tocoo(), len(coalitions) // sets
-    rows, shape = (
-        cells.row * sets + cells.col // set_size,
-        (weights.shape[0] * sets, len(coalitions)),
-    )
-    by_set = sparse.csr_array((cells.data, (rows, cells.col)), shape)
-    return InteractionDesign(coalitions, weights, _BetweenSets(by_set, strata, sets // strata))
+    return InteractionDesign(coalitions, weights / (sets * blocks))
 
 
 def _centres(players: int, count: int, seed: list[int]) -> np.ndarray:
@@ -77,18 +64,3 @@ def _neighbourhoods(centres: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
     coalitions = (centres[:, None] ^ flips).reshape(-1, players)
     entries = signs.ravel(), (rows.ravel(), columns.ravel())
     return coalitions, to_cells(players) @ sparse.csr_array(entries, (len(pairs), len(coalitions)))
-
-
-@dataclass(frozen=True)
-class _BetweenSets:
-    """The variance of a sum over independent sets, from their spread within each stratum."""
-
-    by_set: sparse.csr_array
-    strata: int
-    per_stratum: int
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        sums = values.reshape(-1, values.shape[-1]) @ self.by_set.T
-        cells = self.by_set.shape[0] // (self.strata * self.per_stratum)
-        sums = sums.reshape(*values.shape[:-1], cells, self.strata, self.per_stratum)
-        return self.per_stratum * sums.var(axis=-1, ddof=1).sum(axis=-1)

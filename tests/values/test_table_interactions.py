@@ -1,5 +1,7 @@
 """Interaction values on a background table, and with the regression family."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,6 +116,28 @@ def test_sampled_coalitions_know_their_error(width, rows, options):
     if options.get("decompose"):
         np.testing.assert_allclose(result.direct.values, result.values, atol=1e-12)
         np.testing.assert_allclose(result.direct.mc_error, result.mc_error, atol=1e-12)
+
+
+@pytest.mark.parametrize("shared", [6, 19])
+def test_rows_that_share_other_cells_with_a_reference_need_little_memory(shared):
+    """Each row has other live features, and so a plan of its own."""
+    model, reference, rows = Waves(30), normal_table(1, 30), normal_table(30, 30)
+    same = np.random.default_rng(0).permuted(np.tile(np.arange(30) < shared, (30, 1)), axis=1)
+    rows = np.where(same, reference, rows)
+    explainer = ps.Explainer(model, normal_table(9, 30), kind="marginal", reference=reference)
+    explainer(rows[:1], interactions=True)  # This caches the weights that all plans share.
+    tracemalloc.start()
+    try:
+        result = explainer(rows, interactions=True)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    one_matrix_of_weights = 8 * 2048 * 30 * 31 // 2
+    assert peak < len(rows) * one_matrix_of_weights / 2
+    truth = model.truth(rows, reference)
+    assert rms(result.interactions.values - truth) < 0.05 * rms(truth)
+    assert not result.interactions.values[same].any()
+    assert_lines_add_up(result)
 
 
 def test_the_posterior_of_sampled_coalitions_is_the_bayesian_bootstrap():

@@ -1,8 +1,10 @@
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pytest
 
+from probshap.engine.plan import variance_between_sets
 from probshap.weights import interaction_regression
 from probshap.weights.complementary import complementary_coalitions
 from probshap.weights.exact import all_coalitions
@@ -19,6 +21,14 @@ def regressed(players, count, seed):
     )
 
 
+def blocks(players, sets, count, seed):
+    """Each set's weights add up to zero, so the last coalition can stand for the prediction."""
+    design = block_design(players, sets, count, [seed])
+    set_of_entry = np.arange(sets).repeat(len(design.coalitions) // sets)
+    variance = variance_between_sets(design.weights[:, :-1], set_of_entry, sets)
+    return replace(design, variance=variance)
+
+
 def test_exact_weights_match_brute_force():
     table = np.random.default_rng(0).normal(size=32)
     design = exact_interactions(all_coalitions(5).coalitions[::-1])
@@ -33,7 +43,7 @@ def test_exact_weights_match_brute_force():
 def test_sampled_weights_are_exact_for_interactions_of_up_to_three_players(method, players):
     rng, matrix = np.random.default_rng(players), np.zeros((players, players))
     if method == "blocks":
-        design = block_design(players, 4, 1, [0])
+        design = blocks(players, 4, 1, 0)
         assert len(design.coalitions) == 4 * block_size(players)
     else:
         design = regressed(players, fewest_coalitions(players), 0)
@@ -59,9 +69,7 @@ def test_sampled_weights_know_their_error(method, count, monkeypatch):
     truth = exact.weights @ np.tanh(exact.coalitions @ slopes / 2).sum(axis=1)
     errors, variances = [], []
     for seed in range(10):
-        design = (
-            block_design(11, 8, count, [seed]) if method == "blocks" else regressed(11, count, seed)
-        )
+        design = blocks(11, 8, count, seed) if method == "blocks" else regressed(11, count, seed)
         values = np.tanh(design.coalitions @ slopes / 2).sum(axis=1)
         errors.append(design.weights @ values - truth)
         variances.append(design.variance(values))
