@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probshap.common.arithmetic import any_linked
 from probshap.engine import Case, RowSet
 from probshap.engine.games import Game, Request, Runner, SampledGame, Schedule
 from probshap.engine.games.base import Diagnostics, versions, worst
@@ -53,20 +54,18 @@ class LossWalks:
         before = batch.case.before
         before = np.zeros((players, players), bool) if before is None else before
         design = walk_design(before, live, batch.orders, [self.seed, batch.key])
-        shown = design.coalitions[:-1] @ self.membership.astype(np.float32) > 0
+        shown = any_linked(design.coalitions[:-1], self.membership)
         unseen = self.rows.unseen[batch.rows]
         for pattern, members in RowSet(unseen, unseen[:, :0], unseen).by_pattern():
-            rows, request = (
-                batch.rows[members],
-                self._request(batch, shown, np.array(pattern.unseen)),
-            )
-            partial = self._losses(batch.case.game, rows, request, len(request) // len(shown))
+            rows = batch.rows[members]
+            request = self._request(batch, shown, np.array(pattern.unseen))
+            others = self._losses(batch.case.game, rows, request, len(request) // len(shown))
             full = self.loss(rows, self.predict(rows, batch.draws))[..., None]
-            found[members] = -np.concatenate([partial, full], axis=-1) @ design.weights.T
+            found[members] = -np.concatenate([others, full], axis=-1) @ design.weights.T
         return found
 
     def predict(self, rows: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
-        """(rows, outputs, draws)."""
+        """The model's own predictions for the rows at these positions: (rows, outputs, draws)."""
         used, which = np.unique(versions(self.predictor, draws), return_inverse=True)
         columns = np.ascontiguousarray(self.rows.matrix[rows].T)
         return np.dstack([self.predictor.predict(columns, int(v)) for v in used])[:, :, which]
@@ -77,7 +76,7 @@ class LossWalks:
         """The loss of each coalition's value, without the bias from noise: (rows, draws, entries).
 
         Noise adds about half its variance times the loss's curvature. The gap between two
-        independent replicates estimates the one, and a second difference the other.
+        independent replicates estimates the variance, and a second difference the curvature.
         """
         values = game.evaluate(self.predictor, self.rows.matrix[rows], request, self.runner)
         values = game.finish(values, request.stop - request.start)

@@ -8,6 +8,7 @@ from typing import ClassVar, Self, cast
 
 import numpy as np
 
+from probshap.common.arithmetic import any_linked
 from probshap.engine import Effort, Job, RowSet
 from probshap.engine.estimate import Estimate, msev_of
 from probshap.engine.games import BackgroundGame, Runner
@@ -32,7 +33,10 @@ from probshap.weights.design import ENUMERATED_UP_TO
 from probshap.weights.interaction_index import cell_numbers
 
 MOST_STEPS = 2**32
-"""By default the background is sampled if one row would take more steps, which is some seconds."""
+"""By default the background is sampled if each row would take more steps, which is some seconds."""
+
+MOST_STEPS_PER_BATCH = 2**36
+"""It is also sampled if the work that all rows share would take more, which is about a minute."""
 
 MOST_WEIGHTS = 2**25
 """It is also sampled if its rows times the posterior draws are more than this."""
@@ -40,7 +44,7 @@ MOST_WEIGHTS = 2**25
 
 @dataclass(eq=False, kw_only=True)
 class TreeJob(Job):
-    """It evaluates no coalitions, so it makes no use of `plans`.
+    """A job that solves the game of each leaf. It evaluates no coalitions, and uses no `plans`.
 
     Attributes
     ----------
@@ -140,14 +144,15 @@ class TreeJob(Job):
         for each in weightings.versions:
             inputs, predicted = each.model.inputs(rows), each.model.predictor.predict(rows).T
             predictions += each.share * predicted
+            leaves = each.model.leaves_for(rows, inputs)
             for roles in self._roles:
-                games = each.model.leaves.games(roles, self._targets)
+                games = leaves.games(roles, self._targets)
                 each.model.add(games, inputs, each.weights, out, each.span.start, progress)
-            live = self.shapley.membership.astype(np.float32) @ each.model.can_matter(rows) > 0
+            live = any_linked(self.shapley.membership, each.model.can_matter(rows))
             self._complete(out[..., each.span], each, predicted, live)
             if len(coalitions):
                 found = each.model.coalition_values(
-                    self._used, inputs, predicted, each.mean, progress
+                    leaves, self._used, inputs, predicted, each.mean, progress
                 )
                 values += each.share * found[:, self._bits(coalitions)]
         progress.finish()
@@ -162,13 +167,15 @@ class TreeJob(Job):
     def _complete(
         self, out: np.ndarray, version: Version, predicted: np.ndarray, live: np.ndarray
     ) -> None:
-        """Add the base value, what the leaves leave out, direct parts, and the matrix's diagonal.
+        """Add the base value, the remainder, direct parts, and the matrix's diagonal.
 
-        The leaves leave out any offset, and the rounding in the model's own predictions. Those go
-        to the offset's player, or else equally to each row's `live` ones (players, rows).
+        The remainder is what the leaves do not hold: any offset, and the rounding in the model's
+        own predictions. It goes to the offset's player, or else equally to the players that are
+        `live` (players, rows).
         """
         players = self.shapley.players
         values, out[:, players] = out[:, :players], version.base[:, None]
+        # A draw's weights add up to one, and a contrast's to zero.
         rest = predicted[:, :, None] * version.weights.sum(axis=0).round()
         rest -= out[:, : players + 1].sum(axis=1)
         offset_player = version.model.offset_player
@@ -227,14 +234,20 @@ class TreeJob(Job):
         if effort.samples:
             return int(min(effort.samples, samples))
         if effort not in self._default_samples:
-            draws = 1 if effort.frozen else effort.draws or 1
             fewest = self._game.default_samples(ENUMERATED_UP_TO)
-            while samples > fewest and (
-                samples * draws > MOST_WEIGHTS or self._steps(effort, samples) > MOST_STEPS
-            ):
+            while samples > fewest and self._is_past_a_limit(effort, samples):
                 samples = max(samples // 2, fewest)
             self._default_samples[effort] = samples
         return self._default_samples[effort]
+
+    def _is_past_a_limit(self, effort: Effort, samples: int) -> bool:
+        draws = 1 if effort.frozen else effort.draws or 1
+        if samples * draws > MOST_WEIGHTS or self._steps(effort, samples) > MOST_STEPS:
+            return True
+        models, weightings = self._sizes(effort)
+        weightings += self._game.replicates(samples)
+        shared = sum(model.steps_per_batch(self.kind, samples, weightings) for model in models)
+        return len(self._roles) * shared > MOST_STEPS_PER_BATCH
 
     @property
     def _game(self) -> BackgroundGame:

@@ -1,6 +1,6 @@
 """One tree ensemble and its background table, with the choice of kernel for its leaves' games."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Self, cast
@@ -13,6 +13,7 @@ from probshap.predictors.trees.by_pairs import add_by_pairs
 from probshap.predictors.trees.by_patterns import add_by_patterns
 from probshap.predictors.trees.leaf_games import DIVIDENDS, FROM_BACKGROUND, LeafGames, Targets
 from probshap.predictors.trees.leaf_sum import LeafSum, Profile
+from probshap.predictors.trees.model_inputs import inputs_differ
 from probshap.predictors.trees.predictor import Trees
 
 _PROFILED_ROWS = 64
@@ -73,6 +74,17 @@ class TreeModel:
         """What the trees split on: (columns, samples) -> (inputs, samples)."""
         return np.array(self.predictor.inputs(samples[None])[0], order="C")
 
+    def leaves_for(self, rows: np.ndarray, inputs: np.ndarray) -> LeafSum:
+        """The leaves, with the source of any input that varies only among these explained rows.
+
+        A Pipeline has such an input for a rare category that is not in the background.
+        """
+        unknown, first = self.leaves.sources < 0, self.table[:, :1]
+        if not (unknown.any() and inputs_differ(inputs, self.inputs(first))[unknown].any()):
+            return self.leaves
+        found = self.predictor.inputs.source_columns(np.hstack([first, rows]))
+        return replace(self.leaves, sources=np.where(unknown, found, self.leaves.sources))
+
     def base(self, weights: np.ndarray) -> np.ndarray:
         """The weighted outputs of the background: (rows, weightings) -> (outputs, weightings)."""
         return self.predictor.means(self.table[None, :, : len(weights)], 1)[0].T @ weights
@@ -82,8 +94,16 @@ class TreeModel:
         sizes = kind, samples, weightings
         return self.profile.steps_by_patterns(*sizes), self.profile.steps_by_pairs(*sizes)
 
+    def steps_per_batch(self, kind: int, samples: int, weightings: int) -> float:
+        """The work that a batch takes however few its rows are."""
+        by_patterns, by_pairs = self.steps(kind, samples, weightings)
+        if by_pairs < by_patterns:
+            return 0
+        return self.profile.steps_for_background(samples, weightings)
+
     def coalition_values(
         self,
+        leaves: LeafSum,
         used: np.ndarray,
         rows: np.ndarray,
         predictions: np.ndarray,
@@ -96,7 +116,7 @@ class TreeModel:
         the sum of the dividends of its subsets.
         """
         count, bit = int(used.sum()), np.where(used, np.cumsum(used) - 1, FROM_BACKGROUND)
-        games = self.leaves.games(bit[self.players], Targets.of(DIVIDENDS, 1 << np.arange(count)))
+        games = leaves.games(bit[self.players], Targets.of(DIVIDENDS, 1 << np.arange(count)))
         dividends = np.zeros((len(predictions), 2**count, rows.shape[1], 1))
         self.add(games, rows, weights, dividends, 0, progress)
         values = dividends[..., 0]

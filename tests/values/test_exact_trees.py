@@ -1,6 +1,7 @@
 """Exact marginal values of tree ensembles, against brute force, enumeration and other libraries."""
 
 import shutil
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from math import factorial
@@ -204,6 +205,19 @@ def test_a_pipeline_against_one_reference_row(table, solved):
     assert solved
 
 
+def test_a_pipeline_is_exact_for_categories_that_the_background_lacks(table, solved):
+    X, y = table
+    model = one_hot(ensemble.RandomForestRegressor(**FOREST)).fit(X, y)
+    explainer = marginal(model, X[X.kind.isin([*"tv"]) & X.gappy.notna()])
+    rows = pd.concat([X[X.kind == "u"][:2], X[X.gappy.isna()][:1], X[X.kind == "t"][:1]])
+    with warnings.catch_warnings(action="ignore", category=ps.ReliabilityWarning):
+        expected = explainer(rows, draws=4, max_coalitions=32)
+        assert_same(explainer(rows, draws=4), expected)
+        alone = explainer(rows[3:], draws=4)
+    np.testing.assert_allclose(alone.values, expected.values[3:], 0, 1e-10)
+    assert solved == [1, 1]
+
+
 def test_cells_that_equal_the_references_get_exactly_zero_in_one_batch(solved):
     X, y = wide_table(300, 20)
     X = (X > 0).astype(float)
@@ -275,11 +289,12 @@ def test_a_tolerance_adds_background_rows_and_a_cost_counts_them():
     assert cost.seconds > 0
 
 
-def test_too_much_work_samples_the_background_and_counts_the_error(monkeypatch):
+@pytest.mark.parametrize("limit", ["MOST_STEPS", "MOST_STEPS_PER_BATCH"])
+def test_too_much_work_samples_the_background_and_counts_the_error(limit, monkeypatch):
     X, y = wide_table(1024, 20)
     model = lgb.LGBMRegressor(**LGB).fit(X, y)
     exact = marginal(model, X)(X[:5], posterior=False)
-    monkeypatch.setattr(tree_job, "MOST_STEPS", 0)
+    monkeypatch.setattr(tree_job, limit, 0)
     results = [marginal(model, X, seed=seed)(X[:5], posterior=False) for seed in range(12)]
     assert results[0].settings["samples"] == 256
     ratio = rms([r.values - exact.values for r in results]) / rms([r.mc_error for r in results])

@@ -59,7 +59,7 @@ class BackgroundGame(Game):
         self.table, self.weights = np.ascontiguousarray(shuffled.matrix.T), shuffled.weights
         self.most_samples, self.seed, self.clusters = len(training), seed, shuffled.clusters
         # Where each independent unit, a cluster or a row, first occurs.
-        self.firsts = np.sort(np.unique(shuffled.units, return_index=True)[1])
+        self.unit_starts = np.sort(np.unique(shuffled.units, return_index=True)[1])
 
     def default_samples(self, coalitions: int) -> int:
         return int(min(max(PREDICTIONS_PER_ROW // coalitions, FEWEST_ROWS), self.most_samples))
@@ -133,8 +133,8 @@ class BackgroundGame(Game):
         The first narrows the bootstrap of a sample to that of the whole table. The second is the
         finite population correction.
         """
-        units = np.searchsorted(self.firsts, counts)
-        narrowing = np.sqrt((units + 1) / (len(self.firsts) + 1))
+        units = np.searchsorted(self.unit_starts, counts)
+        narrowing = np.sqrt((units + 1) / (len(self.unit_starts) + 1))
         return narrowing, np.sqrt(1 - counts / self.most_samples)
 
     def _piece(
@@ -202,8 +202,8 @@ class BackgroundGame(Game):
             return np.random.default_rng([self.seed, piece[0]]).exponential(
                 size=(draws, len(piece))
             )
-        each = np.random.default_rng([self.seed, 0]).exponential(size=(draws, len(self.firsts)))
-        return each[:, self.clusters[piece]]
+        rng = np.random.default_rng([self.seed, 0])
+        return rng.exponential(size=(draws, len(self.unit_starts)))[:, self.clusters[piece]]
 
     def _contrasts(self, piece: np.ndarray, replicates: int) -> np.ndarray:
         """Weights (replicates, rows) that give each subset's deviation from the mean of all."""
@@ -214,7 +214,7 @@ class BackgroundGame(Game):
 
 
 def _pieces(start: int, stop: int, block: int) -> Iterator[np.ndarray]:
-    """Cut at fixed places, so that every coalition is bootstrapped with the same weights."""
+    """The rows' numbers, cut at fixed places so that all coalitions get the same weights."""
     for first in range(start, stop, block):
         rows = np.arange(first, min(first + block, stop))
         yield from np.array_split(rows, math.ceil(len(rows) / _PIECE))

@@ -154,7 +154,7 @@ def _limbs(ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def make_plan(
     layout: BitsetLayout, held: np.ndarray, sets: np.ndarray, work: np.ndarray, plan: BitsetPlan
 ) -> None:
-    """BitsetPlan for samples whose `held` columns are those of the first sample in `sets`.
+    """A plan for samples whose `held` columns are those of the first sample in `sets`.
 
     Each tree of a stage has its own copy of the full set, just below `scratch`, so that every
     leaf has its own lower bound. The first fifth of `work` says, for each of those, where its leaf

@@ -20,7 +20,8 @@ class LeafSum:
     """Trees whose leaves hold the explained outputs, up to a constant.
 
     `roots` leaves out the trees that add only a constant, and `sources` has the encoded column
-    that each of the model's inputs comes from.
+    that each of the model's inputs comes from. It has -1 for an input that is the same in all rows,
+    whose role in a game then makes no difference.
     """
 
     nodes: Nodes
@@ -85,7 +86,7 @@ class LeafSum:
 class Profile(NamedTuple):
     """Figures for the nodes of some trees, from which the work for one explained row is counted.
 
-    The counts are weighted so that a step takes about a nanosecond.
+    The counts are scaled so that a step takes about a nanosecond.
 
     Attributes
     ----------
@@ -112,12 +113,16 @@ class Profile(NamedTuple):
         if not self.fits_masks:
             return np.inf
         width, patterns = self.width[self.is_leaf], self.patterns[self.is_leaf]
-        line = 0.5 + weightings / 6
+        line = _steps_per_line(weightings)
         pairs = np.minimum(patterns, samples) * np.minimum(patterns, _TYPICAL_ROWS)
         solving = pairs * (1 + 0.75**width * (8 + line * quantities_on_path(kind, width * 2 / 3)))
-        shared = solving + samples * (1.5 + line)
+        shared = self.scale * float(solving.sum()) + self.steps_for_background(samples, weightings)
         each = 1.5 + line * quantities_on_path(kind, width)
-        return self.scale * float((shared / _TYPICAL_ROWS + each).sum())
+        return shared / _TYPICAL_ROWS + self.scale * float(each.sum())
+
+    def steps_for_background(self, samples: int, weightings: int) -> float:
+        """To add up the background's weights by pattern, which even a single row needs."""
+        return self.scale * int(self.is_leaf.sum()) * samples * (1.5 + _steps_per_line(weightings))
 
     def steps_by_pairs(self, kind: int, samples: int, weightings: int) -> float:
         terms = quantities_on_path(kind, self.width / 2) * self.is_leaf
@@ -130,3 +135,8 @@ class Profile(NamedTuple):
         """For one sample, by the faster of the two kernels that predict."""
         by_depth = 3 * self.width[self.is_leaf].mean() * (self.width == 0).sum()
         return self.scale * min(len(self.is_leaf) / 200, float(by_depth))
+
+
+def _steps_per_line(weightings: int) -> float:
+    """To add one line of a table to another."""
+    return 0.5 + weightings / 6

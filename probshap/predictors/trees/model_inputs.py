@@ -15,7 +15,7 @@ from probshap.predictors.trees.importing import ImportedTrees, read_trees
 from probshap.tables import Column, Schema
 
 _WIDEST_SPARSE = 1024
-_PROBED_VALUES = 1024
+_TRANSFORMED_CELLS = 2**22
 _COLUMNWISE = (
     *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"),
     *("PowerTransformer", "QuantileTransformer", "KBinsDiscretizer", "SplineTransformer"),
@@ -30,6 +30,8 @@ class DirectInputs:
 
     `imported.ensemble` splits on encoded columns, and thresholds allow for rounding.
     """
+
+    is_columnwise = True
 
     def __init__(self, model: Any, inputs: Inputs, schema: Schema, times: Times | None) -> None:
         columns = [schema.columns[j] for j in inputs.columns]
@@ -118,24 +120,28 @@ class PipelineInputs:
             cells[cells == 0] = self.imported.unstored
         return _mark_missing(cells[None], self.imported)
 
-    def source_columns(self, table: np.ndarray) -> np.ndarray:
-        """The encoded column that each input comes from, or -1 if no single one is known.
+    @property
+    def is_columnwise(self) -> bool:
+        """Whether each input depends on one column at most."""
+        return _is_columnwise(self.steps.steps)
 
-        Each column in turn takes its values in `table` (columns, samples), while the others
-        stay fixed. That is conclusive only for steps that never combine columns.
+    def source_columns(self, table: np.ndarray) -> np.ndarray:
+        """The encoded column that each input comes from, or -1 if it is constant in `table`.
+
+        `table` is (columns, samples), and the steps must be columnwise. For each input, a sample
+        is found in which it differs from the first sample's. Each column in turn then takes its
+        cells from those samples, while the others stay as in the first.
         """
-        sources = np.full(self.width, -1)
-        if not _is_columnwise(self.steps.steps):
-            return sources
+        first, differing = self(table[None, :, :1])[0], np.zeros(self.width, dtype=int)
+        step = max(_TRANSFORMED_CELLS // self.width, 1)
+        for start in range(0, table.shape[1], step):
+            differs = inputs_differ(self(table[None, :, start : start + step])[0], first)
+            differing = np.where(differs.any(axis=1), start + differs.argmax(axis=1), differing)
+        sources, chosen = np.full(self.width, -1), np.unique(differing)
         for j in self.steps.inputs.columns:
-            values = np.unique(table[j])
-            if len(values) > _PROBED_VALUES and not self.schema.columns[j].has_levels:
-                values = values[np.linspace(0, len(values) - 1, _PROBED_VALUES).astype(int)]
-            samples = np.repeat(table[:, :1], len(values), axis=1)
-            samples[j] = values
-            inputs = self(samples[None])[0]
-            same = np.isclose(inputs, inputs[:, :1], rtol=1e-12, atol=0, equal_nan=True)
-            sources[~same.all(axis=1)] = j
+            samples = np.repeat(table[:, :1], len(chosen), axis=1)
+            samples[j] = table[j, chosen]
+            sources[inputs_differ(self(samples[None])[0], first).any(axis=1)] = j
         return sources
 
     def _dense(self, matrix: Any) -> np.ndarray:
@@ -145,6 +151,11 @@ class PipelineInputs:
         dense = np.full(matrix.shape[::-1], self.imported.unstored)
         dense[cells.col, cells.row] = cells.data
         return dense.T
+
+
+def inputs_differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Where inputs differ by more than a step's rounding, which can vary with the batch."""
+    return ~np.isclose(first, second, rtol=1e-12, atol=0, equal_nan=True)
 
 
 def _is_columnwise(step: Any) -> bool:

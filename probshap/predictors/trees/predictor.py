@@ -123,17 +123,15 @@ class Trees(Predictor):
     def leaf_sum(self, background: np.ndarray) -> LeafSum | None:
         """The explained outputs as a constant, any offset, and a sum of leaf values, if they are.
 
-        `background` is (columns, samples). Each input that the trees split on must come from one
+        `background` is (columns, samples). Each of the model's inputs must come from one
         column, and the model must accept the background.
         """
         slopes = self._slopes()
-        if slopes is None or not len(self.ensemble.splits):
-            return None
-        sources = self.inputs.source_columns(np.hstack([background, self.box.probe.T]))
-        if (sources[self.ensemble.column[self.ensemble.splits]] < 0).any():
+        if slopes is None or not len(self.ensemble.splits) or not self.inputs.is_columnwise:
             return None
         if not (self.takes_missing or self._accepts(self.inputs(background[None]))):
             return None
+        sources = self.inputs.source_columns(np.hstack([background, self.box.probe.T]))
         return LeafSum.of(self.ensemble, slopes, sources)
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> Predictor:
@@ -167,6 +165,7 @@ class Trees(Predictor):
 
     @property
     def _can_count(self) -> bool:
+        """Whether means over a background can come from counting its rows in each leaf."""
         direct = isinstance(self.inputs, DirectInputs) and self.offset is None
         return self.linear and direct and isinstance(self.kernel, Bitsets)
 
