@@ -8,7 +8,11 @@ from docs import make_api
 from tutorials.run import run
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("tutorials/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("tutorials/*.md")),
+]
 
 
 def test_the_readmes_example_runs():
@@ -31,5 +35,6 @@ def test_links_lead_to_files_and_headings(page):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+            prose = re.sub(r"```.*?```", "", linked.read_text("utf-8"), flags=re.DOTALL)
+            headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
