@@ -14,10 +14,12 @@ _SAME_NAME = {
     "offset", "ordering", "output", "posterior", "prob", "reference", "samples", "scale", "seed",
     "through", "times", "tolerance", "undirected", "weights",
 }  # fmt: skip
-# Advice in the library's messages, and its wording for the command line.
+# Advice in the library's messages, and its wording for the command line. Each entry needs a case in
+# tests/cli/test_messages.py, which fails if the library's wording changes.
 _ADVICE = {
     "`.astype('category')`": "--categorical",
     "Drop it, move it to the index,": "Leave it out with --columns, make it the --index,",
+    "use `.astype(float)`": "rename it",
     "`ps.fit(X, clusters=labels)`": "--clusters",
     "True or False": "yes or no",
     "True to `ChainGraph` if": "yes if",

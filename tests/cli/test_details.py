@@ -52,7 +52,7 @@ def test_interactions_are_those_of_the_python_call(quick, shops, marginal):
     pairs = [tuple(line.split()[:2]) for line in printed]
     assert pairs[0] == ("staff", "growth")
     assert set(pairs[1:]) == {("size", "staff"), ("size", "growth")}
-    assert "`.interactions`" not in run.out
+    assert "`." not in run.out  # Sentences about the result's attributes are dropped.
 
 
 @pytest.mark.long
