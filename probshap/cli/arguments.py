@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 
@@ -47,7 +47,7 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-type AddArgument = Callable[..., Any]
+type AddArgument = Callable[..., object]
 
 
 def _inputs(add: AddArgument) -> None:

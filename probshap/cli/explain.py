@@ -14,6 +14,7 @@ from probshap.cli.messages import deferring_messages, notify, with_option_names
 from probshap.cli.model_file import load_model, output_label
 from probshap.cli.output_folder import check_folder, show, study_files, write_study
 from probshap.common.checks import listing, require_choice, require_share
+from probshap.common.types import Model
 from probshap.estimands.options import read_effort, read_tolerance
 from probshap.explainer import Explainer
 from probshap.families.fitting import FAMILIES, fit
@@ -140,7 +141,7 @@ def _mediators(options: Namespace, tables: InputTables) -> dict[str, list[str]]:
     return mediators
 
 
-def _explainer(options: Namespace, model: Any, tables: InputTables) -> Explainer:
+def _explainer(options: Namespace, model: Model, tables: InputTables) -> Explainer:
 
     def column_or_number(text: str | None) -> str | float | None:
         return None if text is None else tables.spelling.get(text) or float(text)

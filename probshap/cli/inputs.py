@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -18,6 +17,7 @@ from probshap.cli.numbers_and_dates import mostly_numbers, with_decimal_mark
 from probshap.cli.signature import Signature, signature
 from probshap.cli.table_file import Format, RawTable, read_table_file
 from probshap.common.checks import listing
+from probshap.common.types import Model
 from probshap.results.sampling import MOST_GROUPS
 from probshap.results.words import count
 
@@ -44,7 +44,7 @@ class InputTables:
         return [self.spelling.get(name, name) for name in typed]
 
 
-def read_tables(options: Namespace, predictor: Any) -> InputTables:
+def read_tables(options: Namespace, predictor: Model) -> InputTables:
     model = signature(predictor)
     train, rows, reference, graph = _read_files(options, model)
     named = _graph_columns(options, train, graph)

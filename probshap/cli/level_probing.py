@@ -9,13 +9,15 @@ import warnings
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probshap.cli.column_types import Requirement, convert, guess_requirement, observed_text
 from probshap.cli.table_file import RawTable
+from probshap.common.types import Model
 
 _ROWS = 16
 _VALUES = 24
@@ -44,7 +46,7 @@ def candidate_readings(raw: RawTable, name: str, categorical: bool) -> list[Requ
 
 
 def choose_readings(
-    model: Any, raw: RawTable, options: dict[str, list[Requirement]], spelling: dict[str, str]
+    model: Model, raw: RawTable, options: dict[str, list[Requirement]], spelling: dict[str, str]
 ) -> dict[str, Requirement]:
     """One reading for each column. `spelling` maps the model's inputs to its names for them."""
     chosen = {name: candidates[0] for name, candidates in options.items()}
@@ -56,9 +58,9 @@ def choose_readings(
         pd.DataFrame({n: v[min(i, len(v) - 1)][1][:_ROWS] for n, v in versions.items()})
         for i in range(max(map(len, versions.values())))
     ]
-    call = getattr(model, "predict_proba", None) or getattr(model, "predict", model)
+    call: Model = getattr(model, "predict_proba", None) or getattr(model, "predict", model)
 
-    def predict(table: pd.DataFrame) -> Any:
+    def predict(table: pd.DataFrame) -> ArrayLike:
         return call(table.rename(columns=spelling).reset_index(drop=True))
 
     for name in ambiguous:
@@ -100,7 +102,7 @@ def _lines_to_try(raw: RawTable, name: str) -> pd.Index:
 
 
 def _count_predictions(
-    predict: Callable[[pd.DataFrame], Any], table: pd.DataFrame, name: str, cells: pd.Series
+    predict: Callable[[pd.DataFrame], ArrayLike], table: pd.DataFrame, name: str, cells: pd.Series
 ) -> int:
     """How many different predictions the model gives, as the column takes each of these cells."""
     columns = [cells.iloc[[i] * len(table)].set_axis(table.index) for i in range(len(cells))]

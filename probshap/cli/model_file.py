@@ -6,14 +6,18 @@ from collections.abc import Hashable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
 from probshap.cli.messages import notify
+from probshap.common.types import Model
+
+if TYPE_CHECKING:
+    import xgboost
 
 _FORMS = "Pass a file from XGBoost's or LightGBM's save_model, or module:name for any other model."
 
 
-def load_model(source: str) -> Any:
+def load_model(source: str) -> Model:
     path = Path(source)
     if ":" in source and not path.exists() and source.rpartition(":")[2][:1].isidentifier():
         return _import(source)
@@ -41,7 +45,7 @@ def load_model(source: str) -> Any:
         raise ValueError(f"{library} cannot load {path}, which may be damaged. {_FORMS}") from error
 
 
-def _import(source: str) -> Any:
+def _import(source: str) -> Model:
     """`module:name`, from the current folder or the installed packages, or `file.py:name`."""
     module, _, name = source.rpartition(":")
     folder = Path.cwd()
@@ -57,13 +61,13 @@ def _import(source: str) -> Any:
         ) from error
 
 
-def _lightgbm_booster(lightgbm: ModuleType, text: str) -> Any:
+def _lightgbm_booster(lightgbm: ModuleType, text: str) -> Model:
     if "\nend of parameters" not in text:  # LightGBM would abort the process.
         raise ValueError("The file is cut short.")
     return lightgbm.Booster(model_str=text)
 
 
-def _with_early_stopping(booster: Any) -> Any:
+def _with_early_stopping(booster: "xgboost.Booster") -> "xgboost.Booster":
     """Cut a booster at its best round if scikit-learn's interface saved it, as that predicts."""
     rounds = booster.num_boosted_rounds()
     best = int(booster.attr("best_iteration") or rounds) + 1
@@ -76,7 +80,7 @@ def _with_early_stopping(booster: Any) -> Any:
     return booster[:best]
 
 
-def output_label(model: Any, text: str | None) -> Hashable | None:
+def output_label(model: object, text: str | None) -> Hashable | None:
     """The class or output that `text` names."""
     if text is None:
         return None

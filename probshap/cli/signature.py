@@ -1,17 +1,22 @@
 """Read from a model which columns it needs, and their types."""
 
 import json
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from probshap.cli.column_types import Requirement, holds_numbers
+from probshap.common.types import Model
 from probshap.predictors.calls import extends, library_of
+from probshap.predictors.inputs import generated
 from probshap.predictors.libraries.recorded_columns import booster_of, xgboost_levels
 from probshap.predictors.libraries.wrappers import is_pipeline, receivers
+
+if TYPE_CHECKING:
+    import xgboost
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Signature:
         ]
 
 
-def signature(model: Any) -> Signature:
+def signature(model: Model) -> Signature:
     owner = getattr(model, "__self__", None)
     model = owner if library_of(owner) else model
     library = library_of(model)
@@ -73,12 +78,11 @@ def signature(model: Any) -> Signature:
     return Signature(names, count, requirements, library)
 
 
-def _real_names(names: list[str] | None) -> list[str] | None:
-    made_up = all(name in (str(i), f"Column_{i}") for i, name in enumerate(names or ()))
-    return None if made_up else names
+def _real_names(names: Sequence[str] | None) -> list[str] | None:
+    return None if names is None or generated(names) else list(names)
 
 
-def _xgboost_signature(booster: Any) -> Signature:
+def _xgboost_signature(booster: "xgboost.Booster") -> Signature:
     count, kinds = booster.num_features(), booster.feature_types or ()
     levels = xgboost_levels(json.loads(booster.save_raw("json"))) if "c" in kinds else {}
     requirements = dict.fromkeys(range(count), Requirement("number"))
@@ -88,7 +92,7 @@ def _xgboost_signature(booster: Any) -> Signature:
     return Signature(_real_names(booster.feature_names), count, requirements, "xgboost")
 
 
-def _lightgbm_signature(booster: Any) -> Signature:
+def _lightgbm_signature(booster: Model) -> Signature:
     names, seen = booster.feature_name(), booster.dump_model(num_iteration=1)["feature_infos"]
     ranges, marked = {}, set()
     for j, name in enumerate(names):
@@ -110,13 +114,13 @@ def _lightgbm_signature(booster: Any) -> Signature:
     )
 
 
-_BOOSTER_SIGNATURES: dict[str | None, Callable[[Any], Signature]] = {
+_BOOSTER_SIGNATURES: dict[str | None, Callable[[Model], Signature]] = {
     "xgboost": _xgboost_signature,
     "lightgbm": _lightgbm_signature,
 }
 
 
-def _encoder_levels(model: Any, inputs: np.ndarray) -> Iterator[tuple[int, list[Hashable]]]:
+def _encoder_levels(model: Model, inputs: np.ndarray) -> Iterator[tuple[int, list[Hashable]]]:
     """The levels of scikit-learn's encoders, for the `inputs` that reach an encoder unchanged."""
     for inner in receivers(model):
         if getattr(inner, "n_features_in_", len(inputs)) != len(inputs):
@@ -137,7 +141,7 @@ def _encoder_levels(model: Any, inputs: np.ndarray) -> Iterator[tuple[int, list[
             yield from zip(inputs.tolist(), (known.tolist() for known in levels), strict=False)
 
 
-def _keeps_cells(step: Any) -> bool:
+def _keeps_cells(step: Model) -> bool:
     """Whether a step of a Pipeline leaves all but missing cells as they are."""
     imputes = extends(step, "SimpleImputer") and pd.isna(step.missing_values)
     return step in (None, "passthrough") or (imputes and not step.add_indicator)

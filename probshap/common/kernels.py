@@ -3,13 +3,14 @@
 Importing numba is slow, so only modules that are imported on demand may import this one.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numba
 
 
-def kernel(function: Any = None, **options: Any) -> Any:
+def kernel(function: Callable[..., object] | None = None, /, **options: object) -> Any:
     """A decorator that compiles a function with `numba.njit` and releases the GIL.
 
     The compiled code is cached on disk if a cache folder is writable.

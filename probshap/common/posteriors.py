@@ -1,11 +1,16 @@
 """Read posterior draws, and check their convergence, from a dict, numpyro or arviz."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from probshap.common.convergence import convergence_limits, r_hat_and_ess
+from probshap.common.types import Posterior
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _MAX_DIVERGENCE_RATE = 0.01
 _MIN_DRAWS = 8  # Per chain; arviz needs four in each half.
@@ -27,7 +32,7 @@ class Convergence(NamedTuple):
     caution: str | None = None
 
 
-def read_posterior(posterior: Any) -> dict[str, np.ndarray]:
+def read_posterior(posterior: Posterior) -> dict[str, np.ndarray]:
     """Each parameter's draws, with the chains concatenated along the first axis.
 
     `posterior` is a dict of arrays with draws on the first axis, a numpyro `MCMC` that has run,
@@ -52,7 +57,7 @@ def read_posterior(posterior: Any) -> dict[str, np.ndarray]:
 
 
 def judge_posterior(
-    posterior: Any, names: Collection[str] | None = None, subject: str = "the posterior"
+    posterior: Posterior, names: Collection[str] | None = None, subject: str = "the posterior"
 ) -> Convergence:
     """Check convergence with arviz's diagnostics, for the parameters `names` (by default all).
 
@@ -106,7 +111,7 @@ def _elements(
     return values[:, finite], parameters[finite]
 
 
-def _chains_and_divergences(posterior: Any) -> tuple[int, Any]:
+def _chains_and_divergences(posterior: Any) -> tuple[int, np.ndarray | None]:
     """The number of chains, and which transitions diverged if that was recorded."""
     if hasattr(posterior, "get_samples") and posterior.last_state is not None:
         return posterior.num_chains, posterior.get_extra_fields().get("diverging")
@@ -115,7 +120,7 @@ def _chains_and_divergences(posterior: Any) -> tuple[int, Any]:
     return sizes.get("chain", 1), groups.get("sample_stats", {}).get("diverging")
 
 
-def _parameters(posterior: Any) -> Mapping[str, Any]:
+def _parameters(posterior: Any) -> Mapping[str, ArrayLike]:
     if hasattr(posterior, "get_samples"):
         if posterior.last_state is None:
             raise ValueError("`posterior` is an MCMC that has not run; call its `run` first.")
@@ -132,7 +137,7 @@ def _parameters(posterior: Any) -> Mapping[str, Any]:
     )
 
 
-def _flatten(name: str, values: Any) -> np.ndarray:
+def _flatten(name: str, values: "xr.DataArray") -> np.ndarray:
     if "draw" not in values.dims:
         raise ValueError(f"`posterior` has no dimension 'draw' for {name!r}, only {values.dims}.")
     leading = [dim for dim in ("chain", "draw") if dim in values.dims]

@@ -8,7 +8,7 @@ traced here.
 """
 
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial, update_wrapper
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -24,7 +24,7 @@ _MAX_DEPTH = 16
 type _Visit = Callable[[Any], Any]
 
 
-def float64() -> AbstractContextManager[Any]:
+def float64() -> AbstractContextManager[object]:
     """Compute in float64 in this thread, until the block ends."""
     return jax.enable_x64(True)
 
@@ -35,9 +35,9 @@ def with_own_arrays[T](item: T) -> T:
     Only objects that lead to an array are copied, and a copied function loses its `jax.jit`.
     Arrays that code reaches as attributes of a module or a class stay as they are.
     """
-    seen: dict[int, tuple[Any, Any]] = {}
+    seen: dict[int, tuple[object, Any]] = {}
 
-    def visit(item: Any, depth: int) -> Any:
+    def visit(item: object, depth: int) -> Any:
         if id(item) not in seen and depth < _MAX_DEPTH:
             seen[id(item)] = item, item
             seen[id(item)] = item, _rebuild(item, partial(visit, depth=depth + 1))
@@ -46,7 +46,7 @@ def with_own_arrays[T](item: T) -> T:
     return visit(item, 0)
 
 
-def _rebuild(item: Any, visit: _Visit) -> Any:
+def _rebuild(item: Any, visit: _Visit) -> object:
     """A copy of `item` made of its visited contents, or `item` itself if none of them changed."""
     if type(item) is np.ndarray:
         return item.view()
@@ -96,7 +96,7 @@ def _rebuild_function(function: FunctionType, visit: _Visit) -> FunctionType:
     return rebuilt
 
 
-def _rebuild_instance(item: Any, visit: _Visit) -> Any:
+def _rebuild_instance(item: object, visit: _Visit) -> object:
     """As `_rebuild`, for an object's attributes and methods.
 
     An object that defines `__new__` or `__del__`, such as a booster, owns resources that its
@@ -114,12 +114,12 @@ def _rebuild_instance(item: Any, visit: _Visit) -> Any:
     methods = _changed_values(methods, visit)
     if not changed and not methods:
         return item
-    rebuilt: Any = object.__new__(type(cls.__name__, (cls,), methods) if methods else cls)
+    rebuilt: object = object.__new__(type(cls.__name__, (cls,), methods) if methods else cls)
     vars(rebuilt).update(getattr(item, "__dict__", {}) | changed)
     return rebuilt
 
 
-def _changed_values[K](items: dict[K, Any], visit: _Visit) -> dict[K, Any]:
+def _changed_values[K](items: Mapping[K, object], visit: _Visit) -> dict[K, Any]:
     """The entries that `visit` replaces, with their new values."""
     visited = ((key, old, visit(old)) for key, old in list(items.items()))
     return {key: new for key, old, new in visited if new is not old}

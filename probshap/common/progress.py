@@ -1,14 +1,13 @@
 """Progress bars, in one style for the whole package."""
 
 import sys
-from typing import Any
 
 from tqdm.auto import tqdm
 
 _QUIET_SECONDS = 2.0
 
 
-def progress_bar(label: str, unit: str, progress: bool | None, **options: Any) -> tqdm:
+def progress_bar(label: str, unit: str, progress: bool | None, **options: object) -> tqdm:
     """A bar that `progress` shows or hides. With None, it appears after two seconds."""
     return tqdm(
         desc=label,

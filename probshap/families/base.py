@@ -14,9 +14,10 @@ import pandas as pd
 
 from probshap.common.checks import require_count
 from probshap.common.precision import float64
+from probshap.common.types import PyTree, Table, TableLike
 from probshap.tables import Column, Schema, Training
 
-type Params = Any
+type Params = PyTree
 """A pytree of arrays: one posterior draw of a family's parameters."""
 
 
@@ -171,14 +172,16 @@ class FeatureModel(ABC):
         work that rows can share, override `prepare` and `draw_block` as well.
         """
 
-    def prepare(self, params: Params, query: Query, u: jax.Array) -> Any:
+    def prepare(self, params: Params, query: Query, u: jax.Array) -> PyTree:
         """Work that depends on the draw, the masks and the uniforms, and so serves every row.
 
         `u` is (samples, uniforms), and the values in `query` are zero. It is traced.
         """
         return u
 
-    def draw_block(self, params: Params, prepared: Any, query: Query, key: jax.Array) -> jax.Array:
+    def draw_block(
+        self, params: Params, prepared: PyTree, query: Query, key: jax.Array
+    ) -> jax.Array:
         """A block of samples for one row, from what `prepare` gave: (members, samples).
 
         `query.parent_values` is (parents, samples). It is traced, and by default maps `draw`.
@@ -238,7 +241,7 @@ class FeatureModel(ABC):
             rows[:, step.columns] = jax.jit(jax.vmap(one, (None, 0, 0)))(self.plug_in(), u, keys)
         return rows
 
-    def sample(self, n: int, *, seed: int = 0) -> Any:
+    def sample(self, n: int, *, seed: int = 0) -> Table:
         """`n` rows from the plug-in distribution, in a table like the training table.
 
         Examples
@@ -260,7 +263,9 @@ class FeatureModel(ABC):
 
         save_model(self, path)
 
-    def check(self, X: Any = None, *, max_rows: int = 1000, seed: int = 0) -> pd.DataFrame:
+    def check(
+        self, X: TableLike | None = None, *, max_rows: int = 1000, seed: int = 0
+    ) -> pd.DataFrame:
         """How well the model predicts each column of held-out rows from the other columns.
 
         Mechanisms that were fitted along a graph predict a column from its inputs in that graph.

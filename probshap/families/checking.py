@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from scipy.special import ndtri
 
 from probshap.common.checks import ReliabilityWarning, warn_of
 from probshap.common.precision import float64
+from probshap.common.types import TableLike
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream
 from probshap.families.fitting import fit_training
 from probshap.families.mechanisms import Mechanisms, predictive
@@ -30,7 +30,7 @@ _FIGURES = ["coverage", "miscalibration", "margin_gap", "skill", "missed"]
 type Fold = tuple[FeatureModel, np.ndarray]
 
 
-def check(features: FeatureModel, X: Any, max_rows: int, seed: int) -> pd.DataFrame:
+def check(features: FeatureModel, X: TableLike | None, max_rows: int, seed: int) -> pd.DataFrame:
     """The table that `FeatureModel.check` describes."""
     rng, schema = np.random.default_rng(seed), features.schema
     if X is None:
@@ -172,11 +172,21 @@ def _family_predictive(
 
 
 def _sampler(features: FeatureModel, step: Step) -> Callable[..., jax.Array]:
-    def one(params: Params, fixed: Any, absent: Any, x: Any, u: Any, seed: Any, i: Any) -> Any:
+    def one(
+        params: Params,
+        fixed: jax.Array,
+        absent: jax.Array,
+        x: jax.Array,
+        u: jax.Array,
+        seed: jax.Array,
+        i: jax.Array,
+    ) -> jax.Array:
         query = Query(step, jnp.zeros(0), x, fixed, len(features.schema), absent)
         return features.draw(params, query, Stream(u, jax.random.key(seed), i, _BLOCK))
 
-    mapped: Any = jax.vmap(one, (None, None, None, None, 0, None, 0))  # samples
+    mapped: Callable[..., jax.Array] = jax.vmap(
+        one, (None, None, None, None, 0, None, 0)
+    )  # samples
     mapped = jax.vmap(mapped, (0, None, None, None, 0, 0, None))  # draws
     mapped = jax.vmap(mapped, (None, None, None, 0, 0, 0, None))  # rows
     return jax.jit(lambda *arguments: mapped(*arguments, jnp.arange(_BLOCK)))

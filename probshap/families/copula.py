@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probshap.common.types import PyTree
 from probshap.families.base import (
     FeatureModel,
     Params,
@@ -82,11 +82,13 @@ class Copula(FeatureModel):
         affine = condition(jnp.zeros(len(cov)), cov, query)
         return affine.without_noise(), affine.noise(standard_normal(u.T))
 
-    def draw_block(self, params: Params, prepared: Any, query: Query, key: jax.Array) -> jax.Array:
+    def draw_block(
+        self, params: Params, prepared: PyTree, query: Query, key: jax.Array
+    ) -> jax.Array:
         return self._draw_members(params, prepared, query, query.parent_values)
 
     def _draw_members(
-        self, params: Params, prepared: Any, query: Query, parents: jax.Array
+        self, params: Params, prepared: PyTree, query: Query, parents: jax.Array
     ) -> jax.Array:
         step, margins, (affine, noise) = query.step, params["margins"], prepared
 

@@ -4,10 +4,14 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from probshap.common.checks import require_choice, require_count, warn_of
 from probshap.common.precision import float64
+from probshap.common.types import TableLike
 from probshap.families.base import Family, FeatureModel
 from probshap.tables import Training
+from probshap.tables.clusters import Labels
 
 # Each is imported only when it is asked for, from the module of its name. "auto" is "mechanisms".
 FAMILIES = {
@@ -27,11 +31,11 @@ _MODULES = {"auto": "mechanisms", "empirical": "resampling.empirical", "tree": "
 
 
 def fit(
-    X: Any,
+    X: TableLike,
     family: str | Family = "auto",
     *,
-    weights: Any = None,
-    clusters: Any = None,
+    weights: ArrayLike | None = None,
+    clusters: str | Labels | None = None,
     mechanisms: Mapping[Any, Callable[[Mapping[Any, Any]], Any]] | None = None,
     seed: int = 0,
 ) -> FeatureModel:

@@ -1,7 +1,6 @@
 """The multivariate normal family, with known parameters or an exact conjugate posterior."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +8,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probshap.common.checks import listing
+from probshap.common.types import PyTree
 from probshap.families.base import (
     FeatureModel,
     Params,
@@ -57,7 +58,9 @@ class Normal(FeatureModel):
         affine = condition(*self.moments(params), query)
         return affine.without_noise(), affine.noise(standard_normal(u.T))
 
-    def draw_block(self, params: Params, prepared: Any, query: Query, key: jax.Array) -> jax.Array:
+    def draw_block(
+        self, params: Params, prepared: PyTree, query: Query, key: jax.Array
+    ) -> jax.Array:
         affine, noise = prepared
         x = affine.mean(query.parent_values, query.values[:, None]) + noise
         return self._rounded(x.T, query.step).T
@@ -89,7 +92,7 @@ class Gaussian(Normal):
 
     inference = None
 
-    def __init__(self, mean: Any, cov: Any) -> None:
+    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
         names, mean, cov = _read_parameters(mean, cov)
         container = Container("array" if names is None else "pandas")
         self.schema = Schema.of(map(Column, names or range(len(mean))), container)
@@ -171,11 +174,10 @@ class GaussianFamily:
         return GaussianPosterior(training)
 
 
-def _read_parameters(mean: Any, cov: Any) -> tuple[list | None, np.ndarray, np.ndarray]:
+def _read_parameters(mean: ArrayLike, cov: ArrayLike) -> tuple[list | None, np.ndarray, np.ndarray]:
     names = None
     if isinstance(mean, pd.Series | dict):
-        mean = pd.Series(mean)
-        names = list(mean.index)
+        names, mean = list(mean.keys()), pd.Series(mean)
     if isinstance(cov, pd.DataFrame):
         names = names or list(cov.columns)
         if unmatched := (set(names) ^ set(cov.columns)) | (set(names) ^ set(cov.index)):

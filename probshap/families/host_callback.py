@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from numpy.typing import ArrayLike, DTypeLike
 
+from probshap.common.types import PyTree
+
 
 def on_host(
-    function: Callable[..., None], out: jax.ShapeDtypeStruct, params: Any, *arguments: jax.Array
+    function: Callable[..., None], out: jax.ShapeDtypeStruct, params: PyTree, *arguments: jax.Array
 ) -> jax.Array:
     """One sample's result, computed by `function(out, params, draws, *arguments)`.
 
@@ -38,9 +39,9 @@ def _call(
     function: Callable[..., None],
     rank: int,
     _context: object,
-    out: Any,
-    params: Any,
-    *arguments: Any,
+    out: ArrayLike,
+    params: PyTree,
+    *arguments: jax.Array,
 ) -> None:
     """Flatten the mapped axes, and call `function`. The last `rank` axes are one sample's."""
     out = np.asarray(out)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -128,7 +127,7 @@ def _condition(root: jax.Array, fixed: jax.Array, absent: jax.Array) -> tuple[ja
     return jnp.where(fixed, swept, 0), jnp.where(~fixed & (position[:, None] >= position), swept, 0)
 
 
-def take(array: jax.Array, index: Any) -> jax.Array:
+def take(array: jax.Array, index: jax.Array | np.ndarray) -> jax.Array:
     """`array[index]`, in the form that compiles fastest."""
     array = jnp.asarray(array)
     if isinstance(index, np.ndarray) and (np.diff(index.ravel()) == 1).all():

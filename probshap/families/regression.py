@@ -1,11 +1,11 @@
 """Conditional values without samples: the prediction is regressed on the present columns."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 
 from probshap.common.checks import require_flag
+from probshap.common.types import Model
 from probshap.families.base import FeatureModel, Params, Query, Step, Stream, require_rows
 from probshap.families.rows import TableRows
 from probshap.tables import Training
@@ -34,7 +34,7 @@ class RegressionFamily:
     <FeatureModel 'regression' over 3 columns, Bayesian bootstrap posterior>
     """
 
-    regressor: Any = None
+    regressor: Model = None
     surrogate: bool = False
 
     def __post_init__(self) -> None:

@@ -6,13 +6,14 @@ from copy import copy
 from itertools import combinations, product
 from math import prod
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing
+from probshap.common.types import TableLike
 from probshap.graphs.from_networkx import Edge, by_name, in_order, read_graph
 from probshap.graphs.independence import check_claims, claims
 from probshap.graphs.orientations import orientations
@@ -63,7 +64,11 @@ class ChainGraph:
     _edges: tuple[Edge, ...] = ()
     _unoriented: frozenset[Hashable] = frozenset()
 
-    def __init__(self, ordering: Iterable[Any], confounding: Flag | Sequence[Flag] = None) -> None:
+    def __init__(
+        self,
+        ordering: Iterable[Hashable | Iterable[Hashable]],
+        confounding: Flag | Sequence[Flag] = None,
+    ) -> None:
         self.components = _read_ordering(ordering)
         self.confounding = _read_flags(confounding, len(self.components))
         self.parents: tuple[Component, ...] = tuple(
@@ -71,7 +76,7 @@ class ChainGraph:
         )
 
     @classmethod
-    def from_graph(cls, graph: Any, *, undirected: str | None = None) -> "ChainGraph":
+    def from_graph(cls, graph: nx.Graph, *, undirected: str | None = None) -> "ChainGraph":
         """Read a networkx graph, or a pgmpy `DAG`, `PDAG` or `ADMG`.
 
         Each component is drawn given only the features that have an edge into it. A bidirected
@@ -154,7 +159,7 @@ class ChainGraph:
             mixed.append((probability, ChainGraph(members, flags).with_parents(parents)))
         return mixed
 
-    def check(self, X: Any, *, test: Any = None, alpha: float = 0.05) -> pd.DataFrame:
+    def check(self, X: TableLike, *, test: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Test the conditional independences that this graph implies, on the table `X`.
 
         A rejection points to a missing edge. Passing proves nothing about directions or hidden
@@ -251,11 +256,11 @@ def _balanced_sample(counts: list[int], size: int) -> list[tuple[int, ...]]:
     return list(zip(*(pick.astype(int).tolist() for pick in picks), strict=True))
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> TypeGuard[Iterable[Hashable]]:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
-def _read_ordering(ordering: Iterable[Any]) -> tuple[Component, ...]:
+def _read_ordering(ordering: Iterable[Hashable | Iterable[Hashable]]) -> tuple[Component, ...]:
     if not _is_list(ordering) or isinstance(ordering, set | frozenset | dict | nx.Graph):
         raise TypeError(
             f"`ordering` must be a list of components, such as [['a'], ['b', 'c']], not "
@@ -270,7 +275,7 @@ def _read_ordering(ordering: Iterable[Any]) -> tuple[Component, ...]:
     return components
 
 
-def _read_flags(confounding: Any, count: int) -> tuple[Flag, ...]:
+def _read_flags(confounding: Flag | Sequence[Flag], count: int) -> tuple[Flag, ...]:
     flags = list(confounding) if _is_list(confounding) else [confounding] * count
     if len(flags) != count:
         raise ValueError(
@@ -280,7 +285,7 @@ def _read_flags(confounding: Any, count: int) -> tuple[Flag, ...]:
     return tuple(map(_read_flag, flags))
 
 
-def _read_flag(flag: Any) -> Flag:
+def _read_flag(flag: object) -> Flag:
     if flag is None:
         return None
     if not isinstance(flag, Real | np.bool_) or not 0 <= float(flag) <= 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import networkx as nx
 
@@ -29,7 +29,7 @@ class Structure(NamedTuple):
     edges: tuple[Edge, ...]
 
 
-def read_graph(graph: Any, undirected: str | None) -> Structure:
+def read_graph(graph: nx.Graph, undirected: str | None) -> Structure:
     if not isinstance(graph, nx.Graph):
         raise TypeError(
             f"`graph` must be a networkx or pgmpy graph, not {graph!r}. For a list of components, "
@@ -73,7 +73,7 @@ def in_order(graph: nx.DiGraph) -> list[list[Hashable]]:
     return [members[i] for i in order]
 
 
-def _edges(graph: Any) -> tuple[nx.DiGraph, nx.Graph]:
+def _edges(graph: nx.Graph) -> tuple[nx.DiGraph, nx.Graph]:
     """Arrows, with an undirected edge as two, and hidden causes. Latent nodes are projected out."""
     if not len(graph):
         raise ValueError("`graph` has no nodes; add one for each feature.")
@@ -100,7 +100,7 @@ def _edges(graph: Any) -> tuple[nx.DiGraph, nx.Graph]:
 
 
 def _arrowheads(
-    a: Hashable, b: Hashable, attributes: Mapping[str, Any], directed: bool
+    a: Hashable, b: Hashable, attributes: Mapping[str, object], directed: bool
 ) -> tuple[bool, bool]:
     """Whether an edge points into each of its ends."""
     marks = attributes.get("marks")

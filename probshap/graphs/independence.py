@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
 from probshap.common.checks import listing, require_share, suggestion
+from probshap.common.types import TableLike
 from probshap.tables.containers import as_frame
 
 _FEWEST_ROWS = 20
@@ -34,7 +35,7 @@ def claims(
 
 
 def check_claims(
-    implied: list[Claim], names: Sequence[Hashable], X: Any, test: Any, alpha: float
+    implied: list[Claim], names: Sequence[Hashable], X: TableLike, test: str | None, alpha: float
 ) -> pd.DataFrame:
     """The table that `ChainGraph.check` describes."""
     require_share("alpha", alpha)
@@ -76,7 +77,7 @@ def _batches(
         yield rows, batch
 
 
-def _pgmpy_test(rows: pd.DataFrame, claim: Claim, test: Any) -> float:
+def _pgmpy_test(rows: pd.DataFrame, claim: Claim, test: str) -> float:
     from pgmpy.ci_tests import get_ci_test
 
     rows = rows[[claim.feature, claim.other, *claim.given]]

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -23,7 +22,9 @@ class Players:
     columns: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, schema: Schema, groups: Mapping[Hashable, Any] | None = None) -> "Players":
+    def of(
+        cls, schema: Schema, groups: Mapping[Hashable, Iterable[Hashable]] | None = None
+    ) -> "Players":
         members = _read_groups(schema, {} if groups is None else groups)
         grouped = {j for columns in members.values() for j in columns}
         alone = {name: (j,) for j, name in enumerate(schema.names) if j not in grouped}
@@ -98,7 +99,7 @@ class Players:
         return self._by_name[name]
 
 
-def _read_groups(schema: Schema, groups: Any) -> dict[Hashable, tuple[int, ...]]:
+def _read_groups(schema: Schema, groups: object) -> dict[Hashable, tuple[int, ...]]:
     if not isinstance(groups, Mapping):
         raise TypeError(f"`groups` must map each group's name to its columns, not {groups!r}.")
     members: dict[Hashable, tuple[int, ...]] = {}

@@ -33,7 +33,7 @@ class _Menu:
     def __init__(self, subject: Explanation | Comparison | Interactions) -> None:
         self._subject = subject
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: object, **kwargs: object) -> None:
         raise TypeError(f"Choose a plot, as in `.plot.bar()`. There are {self._names()}.")
 
     def __repr__(self) -> str:

@@ -106,7 +106,7 @@ class Predictor(ABC):
         return self.batch
 
     def for_rows(self, rows: np.ndarray, schema: Schema) -> "Predictor":
-        """The predictor to explain `rows` (rows, columns) with; each call of an explainer asks.
+        """The predictor to use for `rows` (rows, columns). Every call of an explainer calls this.
 
         `schema` is the training schema, widened where the rows hold something new.
         """

@@ -1,11 +1,13 @@
 """Models that can only be called."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from copy import copy
 from typing import Any, NoReturn, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from probshap.common.types import ModelFunction, Table
 from probshap.predictors.base import Predictor
 from probshap.predictors.calls import Call, library_of
 from probshap.predictors.consistency import differ, require_function_of_row
@@ -116,20 +118,20 @@ class BlackBox(Predictor):
                 "Pass a dense array with NaN for the absent cells, as XGBoost reads them."
             )
 
-    def _returned(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> Any:
+    def _returned(self, function: ModelFunction, samples: np.ndarray, draw: int) -> ArrayLike:
         return self._on_table(function, self.call.inputs.table(self.schema, samples), samples, draw)
 
     def _on_table(
-        self, function: Callable[..., Any], table: Any, samples: np.ndarray, draw: int
-    ) -> Any:
+        self, function: ModelFunction, table: Table, samples: np.ndarray, draw: int
+    ) -> ArrayLike:
         if self.posterior is None:
-            return function(table, *self.call.beside(self.schema, samples))
+            return function(table, *self.call.extra_arguments(self.schema, samples))
         return function({name: draws[draw].copy() for name, draws in self.posterior.items()}, table)
 
-    def _numbers(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> np.ndarray:
+    def _numbers(self, function: ModelFunction, samples: np.ndarray, draw: int) -> np.ndarray:
         return self._checked(self._returned(function, samples, draw), samples, draw)
 
-    def _checked(self, returned: Any, samples: np.ndarray, draw: int) -> np.ndarray:
+    def _checked(self, returned: object, samples: np.ndarray, draw: int) -> np.ndarray:
         """What the model returned, as finite numbers: (outputs, samples)."""
         values, count = _as_floats(returned), samples.shape[1]
         if count == 1 and values.ndim < 2 and values.size:

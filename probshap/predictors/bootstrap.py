@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from probshap.common.progress import progress_bar
+from probshap.common.types import Model, TableLike
 from probshap.predictors.libraries.wrappers import is_pipeline
 from probshap.tables.containers import as_frame
 
@@ -22,14 +24,21 @@ _START_SECONDS = 3.0  # About what it takes to start worker processes.
 class Bootstrap:
     """An estimator and its data. `units` numbers each row's cluster, from zero."""
 
-    estimator: Any
-    X: Any
-    y: Any
+    estimator: Model
+    X: TableLike
+    y: ArrayLike | None
     weights: np.ndarray | None
     units: np.ndarray
 
     @classmethod
-    def read(cls, estimator: Any, X: Any, y: Any, weights: Any, clusters: Any) -> "Bootstrap":
+    def read(
+        cls,
+        estimator: Model,
+        X: Any,
+        y: ArrayLike | None,
+        weights: ArrayLike | None,
+        clusters: ArrayLike | None,
+    ) -> "Bootstrap":
         if isinstance(estimator, type) or not (
             hasattr(estimator, "get_params")
             or (callable(estimator) and not hasattr(estimator, "fit"))
@@ -51,8 +60,8 @@ class Bootstrap:
             raise ValueError("The bootstrap needs two or more rows or `clusters`, none missing.")
         return cls(estimator, X, y, None if weights is None else np.asarray(weights), units)
 
-    def refits(self, n: int, seed: int, n_jobs: int, progress: bool | None) -> list[Any]:
-        """The first refit runs in this process, so that errors show at once. Quick ones all do."""
+    def refits(self, n: int, seed: int, n_jobs: int, progress: bool | None) -> list[Model]:
+        """Fit `n` models, in parallel if slow. The first runs here, so that errors show at once."""
         seeds = np.random.SeedSequence(seed).spawn(n)
         with progress_bar("Refitting", "models", progress, total=n) as bar:
             started, models = time.perf_counter(), [self.refit(seeds[0])]
@@ -64,8 +73,8 @@ class Bootstrap:
                 bar.update()
         return models
 
-    def refit(self, seed: np.random.SeedSequence) -> Any:
-        """A model of one resample, which knows every class and takes every category."""
+    def refit(self, seed: np.random.SeedSequence) -> Model:
+        """Fit one resample, with rows added so that the model knows every class and category."""
         rng = np.random.default_rng(seed)
         count = self.units.max() + 1
         repeats = np.bincount(rng.integers(count, size=count), minlength=count)[self.units]
@@ -87,7 +96,7 @@ class Bootstrap:
     def _classifies(self) -> bool:
         return hasattr(self.estimator, "__sklearn_tags__") and is_classifier(self.estimator)
 
-    def _refused(self, model: Any, rows: np.ndarray) -> np.ndarray:
+    def _refused(self, model: Model, rows: np.ndarray) -> np.ndarray:
         """Those of the rows that the model cannot predict for, as with an unknown category."""
         try:
             model.predict(_safe_indexing(self.X, rows))
@@ -97,7 +106,7 @@ class Bootstrap:
             return np.concatenate([self._refused(model, half) for half in np.array_split(rows, 2)])
         return rows[:0]
 
-    def _fit(self, repeats: np.ndarray, rng: np.random.Generator) -> Any:
+    def _fit(self, repeats: np.ndarray, rng: np.random.Generator) -> Model:
         rows = np.repeat(np.arange(len(repeats)), repeats)
         X, y = (_take(table, rows) for table in (self.X, self.y))
         if not hasattr(self.estimator, "get_params"):
@@ -111,7 +120,7 @@ class Bootstrap:
         return model
 
 
-def _take(table: Any, rows: np.ndarray) -> Any:
+def _take(table: TableLike | None, rows: np.ndarray) -> TableLike | None:
     if table is None:
         return None
     taken = _safe_indexing(table, rows)
@@ -128,7 +137,7 @@ def _absent(frame: pd.DataFrame, repeats: np.ndarray, rng: np.random.Generator) 
     return np.array(sorted(rows), dtype=np.intp)
 
 
-def _weight_name(model: Any) -> str:
+def _weight_name(model: Model) -> str:
     if is_pipeline(model):
         name, last = model.steps[-1]
         return f"{name}__{_weight_name(last)}"

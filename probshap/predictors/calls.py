@@ -1,12 +1,14 @@
 """A model as a function of a table, and what the user asks of it."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from probshap.common.types import Model, ModelFunction
 from probshap.predictors.base import Predictor
 from probshap.predictors.inputs import Inputs, match_inputs, require_numbers
 from probshap.tables import Schema
@@ -24,7 +26,7 @@ class OffsetTerm:
     number: float = 0.0
 
     @classmethod
-    def read(cls, argument: str, given: Any, schema: Schema) -> "OffsetTerm":
+    def read(cls, argument: str, given: Hashable, schema: Schema) -> "OffsetTerm":
         if not isinstance(given, Hashable):
             raise TypeError(
                 f"`{argument}` must name a column of `data`, not be a {type(given).__name__}. "
@@ -53,7 +55,7 @@ class Offset:
     offset: OffsetTerm | None
 
     @classmethod
-    def read(cls, exposure: Any, offset: Any, schema: Schema) -> "Offset | None":
+    def read(cls, exposure: Hashable, offset: Hashable, schema: Schema) -> "Offset | None":
         if exposure is None and offset is None:
             return None
         return cls(
@@ -94,11 +96,11 @@ class Offset:
 class Times:
     """The times at which survival is explained. `listed` says that they came as a list."""
 
-    values: tuple[Any, ...]
+    values: tuple[float, ...]
     listed: bool
 
     @classmethod
-    def read(cls, times: Any) -> "Times | None":
+    def read(cls, times: float | Iterable[float] | None) -> "Times | None":
         if times is None:
             return None
         array = np.asarray(times)
@@ -137,12 +139,12 @@ class CallRequest:
     times: Times | None = None
 
     @property
-    def spare(self) -> tuple[int, ...]:
-        """The columns that need not be among the model's features."""
+    def offset_columns(self) -> tuple[int, ...]:
+        """The columns of the exposure and offset, which need not be among the model's features."""
         return self.offset.columns if self.offset else ()
 
-    def match(self, names: Any, count: int, may_omit: bool = False) -> Inputs:
-        return match_inputs(self.schema, names, count, may_omit, self.spare)
+    def match(self, names: Sequence[str] | None, count: int, may_omit: bool = False) -> Inputs:
+        return match_inputs(self.schema, names, count, may_omit, self.offset_columns)
 
 
 @dataclass(frozen=True)
@@ -170,11 +172,11 @@ class Call:
     """
 
     name: str
-    function: Callable[..., Any]
+    function: ModelFunction
     inputs: Inputs
     classes: tuple[Hashable, ...] | None = None
-    margins: Callable[..., Any] | None = None
-    estimator: Any = None
+    margins: ModelFunction | None = None
+    estimator: Model = None
     labels: tuple[Hashable, ...] | None = None
     noun: str = "output"
     probabilities: bool = False
@@ -185,36 +187,38 @@ class Call:
     path: str = Predictor.path
     batch: int = Predictor.batch
 
-    def run(self, schema: Schema, samples: np.ndarray) -> Any:
+    def run(self, schema: Schema, samples: np.ndarray) -> ArrayLike:
         """What `function` returns for `samples` (columns, samples)."""
-        return self.function(self.inputs.table(schema, samples), *self.beside(schema, samples))
+        return self.function(
+            self.inputs.table(schema, samples), *self.extra_arguments(schema, samples)
+        )
 
-    def beside(self, schema: Schema, samples: np.ndarray) -> tuple[np.ndarray, ...]:
+    def extra_arguments(self, schema: Schema, samples: np.ndarray) -> tuple[np.ndarray, ...]:
         """The arguments that follow the table."""
         return (self.offset(schema, samples),) if self.offset else ()
 
 
-def library_of(model: Any) -> str | None:
+def library_of(model: object) -> str | None:
     """The package that defines the model's class, or the nearest class that it extends."""
     packages = (cls.__module__.partition(".")[0] for cls in type(model).__mro__)
     return next((package for package in packages if package in _LIBRARIES), None)
 
 
-def extends(model: Any, *names: str) -> bool:
+def extends(model: object, *names: str) -> bool:
     """Whether the model's class is, or extends, one with such a name."""
     return any(cls.__name__ in names for cls in type(model).__mro__)
 
 
-def function_name(function: Any) -> str:
+def function_name(function: object) -> str:
     name = getattr(function, "__name__", type(function).__name__)
     return "function" if name in ("<lambda>", "partial") else name
 
 
-def real_labels(recorded: Iterable[Any], outcome: Iterable[Any]) -> tuple[Hashable, ...]:
+def real_labels(recorded: Iterable[Hashable], outcome: Iterable[Hashable]) -> tuple[Hashable, ...]:
     """Classes that a library recorded as text, as the values that the `outcome` held."""
     held = {str(value): value for value in outcome}
 
-    def real(label: Any) -> Hashable:
+    def real(label: Hashable) -> Hashable:
         if not isinstance(label, str):
             return label
         if label in held:

@@ -1,12 +1,13 @@
 """Predictors that are themselves uncertain."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from probshap.common.checks import listing, require_count, warn_of
 from probshap.common.posteriors import judge_posterior, read_posterior
+from probshap.common.types import Model, Posterior, TableLike
 from probshap.predictors.base import Predictor
 from probshap.predictors.calls import library_of
 from probshap.tables import Schema
@@ -36,10 +37,10 @@ class PredictorDraws:
     PredictorDraws(3 draws of 'beta')
     """
 
-    def __init__(self, models: Any, posterior: Any = None) -> None:
-        self.models: list[Any] = []
+    def __init__(self, models: Model, posterior: Posterior | None = None) -> None:
+        self.models: list[Model] = []
         self.origin = "fitted models"
-        self.function: Any = None
+        self.function: Model = None
         self.posterior: dict[str, np.ndarray] | None = None
         self.cautions: tuple[str, ...] = ()
         if posterior is None and is_mcmc(models):
@@ -73,13 +74,13 @@ class PredictorDraws:
     @classmethod
     def bootstrap(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any = None,
+        estimator: Model,
+        X: TableLike,
+        y: ArrayLike | None = None,
         n: int = 100,
         *,
-        weights: Any = None,
-        clusters: Any = None,
+        weights: ArrayLike | None = None,
+        clusters: ArrayLike | None = None,
         seed: int = 0,
         n_jobs: int = -1,
         progress: bool | None = None,
@@ -132,7 +133,7 @@ class PredictorDraws:
         return f"PredictorDraws({len(self)} {what})"
 
 
-def is_mcmc(model: Any) -> bool:
+def is_mcmc(model: object) -> bool:
     return type(model).__module__.startswith("numpyro") and hasattr(model, "get_samples")
 
 

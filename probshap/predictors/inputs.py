@@ -3,12 +3,13 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing, suggestion
+from probshap.common.types import Table
 from probshap.tables import Schema
 
 
@@ -31,7 +32,7 @@ class Inputs:
         """The training table as it is."""
         return cls(tuple(schema.table_order.tolist()), schema.table_names)
 
-    def table(self, schema: Schema, samples: np.ndarray) -> Any:
+    def table(self, schema: Schema, samples: np.ndarray) -> Table:
         """The model's table for `samples` (columns, samples), sharing no memory with them."""
         if self.container == "numbers":
             numbers = samples.take(self.columns, axis=0)
@@ -45,6 +46,7 @@ class Inputs:
         columns = [schema.columns[j] for j in self.columns]
         table = container.build(columns, samples.take(self.columns, axis=0), self.names)
         for place, levels in self.casts:
+            assert isinstance(table, pd.DataFrame)
             if levels is None:
                 cells = columns[place].numbers(samples[self.columns[place]])
             else:
@@ -68,12 +70,12 @@ def match_inputs(
     names: Sequence[str] | None,
     count: int,
     may_omit: bool = False,
-    spare: Sequence[int] = (),
+    optional: Sequence[int] = (),
 ) -> Inputs:
     """Match a model's `count` features to columns: by name if both have names, else by position.
 
     With `may_omit`, the model is left to say whether it needs features that the table lacks.
-    `spare` columns are left out where that gives the count.
+    The `optional` columns are left out if that gives the model's count.
     """
     whole = Inputs.whole(schema)
     if names is not None and schema.container.named:
@@ -89,8 +91,8 @@ def match_inputs(
                 f"`model` was fitted with the column {listing(absent)}, which `data` lacks. "
                 f"{suggestion(absent[0], schema.table_names)}"
             )
-    if count == len(schema) - len(spare):
-        columns = tuple(j for j in whole.columns if j not in spare)
+    if count == len(schema) - len(optional):
+        columns = tuple(j for j in whole.columns if j not in optional)
         whole = Inputs(columns, tuple(schema.names[j] for j in columns))
     if count != len(whole.columns):
         raise ValueError(

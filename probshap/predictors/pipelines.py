@@ -4,15 +4,16 @@ Most of a Pipeline's time goes on coding text, although samples repeat few combi
 categories. Each part of a leading `ColumnTransformer` is therefore shown its distinct rows only.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from probshap.common.types import Model, ModelFunction, Table
 from probshap.predictors.blackbox import BATCH_CELLS, BlackBox
 from probshap.predictors.calls import extends, library_of
 from probshap.predictors.consistency import checked_rows
@@ -24,9 +25,9 @@ _WIDEST = 512  # A wider table is better left sparse.
 _FEW_SAMPLES = 1024
 
 
-def take_apart(model: Any) -> tuple[Any, list[Any]] | None:
+def take_apart(model: Model) -> tuple[Model, list[Model]] | None:
     """The estimator that predicts, and the steps before it. None if any is a user's own code."""
-    steps: list[Any] = []
+    steps: list[Model] = []
     while _is_unchanged(model):
         if (inner := searched(model)) is not model:
             model = inner
@@ -45,14 +46,14 @@ class Steps:
     `parts` lists the first step's transformers and their columns, if it can be run in parts.
     """
 
-    last: Any
-    steps: list[Any]
+    last: Model
+    steps: list[Model]
     inputs: Inputs
-    parts: tuple[tuple[Any, Inputs], ...] = ()
+    parts: tuple[tuple[Model, Inputs], ...] = ()
 
     @classmethod
-    def of(cls, last: Any, steps: list[Any], box: BlackBox, samples: np.ndarray) -> "Steps":
-        """In parts, if that gives the first step's own output for `samples`."""
+    def of(cls, last: Model, steps: list[Model], box: BlackBox, samples: np.ndarray) -> "Steps":
+        """The steps, with the first run in parts if that reproduces its output for `samples`."""
         whole, first = cls(last, steps, box.call.inputs), steps[0]
         if type(first).__name__ != "ColumnTransformer" or (first.sparse_output_ and steps[1:]):
             return whole
@@ -74,9 +75,9 @@ class Steps:
         """Whether the output holds zeros where the Pipeline itself would store nothing."""
         return bool(self.parts and self.steps[0].sparse_output_)
 
-    def __call__(self, schema: Schema, samples: np.ndarray) -> Any:
+    def __call__(self, schema: Schema, samples: np.ndarray) -> Table:
         """The table that `last` takes."""
-        table: Any = (
+        table: Table = (
             self._first(schema, samples) if self.parts else self.inputs.table(schema, samples)
         )
         later = self.steps[bool(self.parts) :]
@@ -119,7 +120,7 @@ class Piped(BlackBox):
                 piped.path = "the Pipeline in parts"
         return piped
 
-    def _returned(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> Any:
+    def _returned(self, function: ModelFunction, samples: np.ndarray, draw: int) -> ArrayLike:
         if self.steps is None or samples.shape[1] <= _FEW_SAMPLES:
             return super()._returned(function, samples, draw)
         return getattr(self.steps.last, function.__name__)(self.steps(self.schema, samples))
@@ -135,7 +136,7 @@ class Piped(BlackBox):
         return False
 
 
-def _parts(step: Any, inputs: Inputs) -> tuple[tuple[Any, Inputs], ...]:
+def _parts(step: Model, inputs: Inputs) -> tuple[tuple[Model, Inputs], ...]:
     from sklearn.utils import _safe_indexing
 
     # Positions refer to the table of the fit, some of whose dropped columns `inputs` may lack.
@@ -166,12 +167,12 @@ def _distinct(
     return samples[:, examples], which
 
 
-def _dense(table: Any) -> np.ndarray:
+def _dense(table: Table) -> np.ndarray:
     array = np.asarray(table.toarray() if hasattr(table, "toarray") else table)
     return array if array.dtype.kind in "biuf" else array.astype(np.float64)
 
 
-def _is_unchanged(model: Any) -> bool:
+def _is_unchanged(model: object) -> bool:
     """Whether a library's own code makes the predictions, and no subclass's."""
     if extends(model, "FrozenEstimator"):
         return True
@@ -184,7 +185,7 @@ def _is_unchanged(model: Any) -> bool:
     )
 
 
-def _runs_no_user_code(part: Any) -> bool:
+def _runs_no_user_code(part: Model) -> bool:
     """Whether a Pipeline's step may be run from any thread, in batches of any size."""
     if isinstance(part, list | tuple):
         return all(map(_runs_no_user_code, part))

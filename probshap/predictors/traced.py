@@ -1,6 +1,5 @@
 """Models under `jax.jit`, which can run inside the compiled program."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,13 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from probshap.common.precision import float64, with_own_arrays
+from probshap.common.types import ModelFunction
 from probshap.predictors.blackbox import BlackBox
 from probshap.predictors.calls import Call
 
 
-def is_jitted(function: Any) -> bool:
+def is_jitted(function: object) -> bool:
     while isinstance(function, partial):
         function = function.func
     return isinstance(function, jax.stages.Wrapped)
@@ -36,7 +37,7 @@ class Jitted(BlackBox):
         values = jnp.asarray(self._apply(self.call.function, samples, draw), dtype=samples.dtype)
         return self.choice.of_values(values.reshape(samples.shape[1], -1).T).T
 
-    def _returned(self, function: Callable[..., Any], samples: np.ndarray, draw: int) -> Any:
+    def _returned(self, function: ModelFunction, samples: np.ndarray, draw: int) -> np.ndarray:
         # Each new size would be compiled, so sizes are rounded up to a few.
         count = samples.shape[1]
         size = max(256, 1 << (count - 1).bit_length())
@@ -45,14 +46,16 @@ class Jitted(BlackBox):
             outputs = np.asarray(self._apply(function, padded, draw))
         return outputs[: count + len(outputs) - size] if outputs.ndim else outputs
 
-    def _apply(self, function: Callable[..., Any], samples: Any, draw: Any) -> Any:
+    def _apply(
+        self, function: ModelFunction, samples: jax.Array | np.ndarray, draw: jax.Array | int
+    ) -> ArrayLike:
         table = self._array(samples)
         if self.posterior is None:
             return function(table)
         xp = jnp if isinstance(draw, jax.Array) else np
         return function({name: xp.asarray(d)[draw] for name, d in self.posterior.items()}, table)
 
-    def _array(self, samples: Any) -> Any:
+    def _array(self, samples: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
         """The function's input. NumPy samples stay NumPy, which avoids compiling each step."""
         xp, columns = samples.__array_namespace__(), self.schema.columns
         cells = []

@@ -1,12 +1,12 @@
 """Choose how to call a user's model."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from probshap.common.types import Model
 from probshap.predictors.base import Predictor
 from probshap.predictors.blackbox import BlackBox
 from probshap.predictors.calls import (
@@ -35,7 +35,7 @@ _SKLEARN_FORESTS = ("ForestClassifier", "ForestRegressor")
 
 
 def wrap(
-    model: Any,
+    model: Model,
     schema: Schema,
     probe: np.ndarray,
     *,
@@ -44,7 +44,7 @@ def wrap(
     label: str | None = None,
     exposure: Hashable | None = None,
     offset: Hashable | None = None,
-    times: Any = None,
+    times: float | Iterable[float] | None = None,
 ) -> Predictor:
     """Wrap `model`. `probe` holds up to 256 typical rows (rows, columns) to try it on.
 
@@ -52,16 +52,17 @@ def wrap(
     """
     if label is not None and not (isinstance(label, str) and label.strip()):
         raise TypeError(f"`label` must be text, such as 'log hazard', not {label!r}.")
-    options = {"output": output, "scale": scale, "label": label, "times": times}
-    again: Any = partial(wrap, exposure=exposure, offset=offset, **options)
+    rewrap = partial(
+        wrap, output=output, scale=scale, label=label, exposure=exposure, offset=offset, times=times
+    )
     request = CallRequest(schema, probe, Offset.read(exposure, offset, schema), Times.read(times))
     model = PredictorDraws(model) if is_mcmc(model) else model
     if not isinstance(model, PredictorDraws):
         call = find_call(model, schema, probe, request.offset, request.times)
         box = _box(replace(call, label=label), request, output, scale)
-        return _accelerated(box, partial(again, model))
+        return _accelerated(box, partial(rewrap, model))
     if model.posterior is None:
-        return Members([again(member, schema, probe) for member in model.models], model.origin)
+        return Members([rewrap(member, schema, probe) for member in model.models], model.origin)
     call, posterior, output = _posterior_call(model, request, output)
     box = _box(
         replace(require_taken(call, request), label=label), request, output, scale, posterior
@@ -72,7 +73,7 @@ def wrap(
 
 def _posterior_call(
     model: PredictorDraws, request: CallRequest, output: Hashable | None
-) -> tuple[Call, Any, Any]:
+) -> tuple[Call, dict[str, np.ndarray], Hashable]:
     assert model.posterior is not None
     assert request.probe is not None
     if library_of(model.function) == "bambi":
@@ -92,7 +93,7 @@ def _box(
     request: CallRequest,
     output: Hashable | None,
     scale: str | None,
-    posterior: Any = None,
+    posterior: dict[str, np.ndarray] | None = None,
 ) -> BlackBox:
     assert request.probe is not None
     arguments = call, request.schema, request.probe, output, scale, posterior
@@ -114,7 +115,7 @@ def _accelerated(box: BlackBox, rewrap: Callable[..., Predictor]) -> Predictor:
     return accelerate(box, rewrap)
 
 
-def _has_trees(model: Any) -> bool:
+def _has_trees(model: Model) -> bool:
     if library_of(model) in BOOSTERS:
         return not is_linear(model)
     return extends(model, *_SKLEARN_TREES, *_SKLEARN_FORESTS) or is_survival_forest(model)

@@ -57,7 +57,7 @@ def frame_table(frame: pd.DataFrame, most: int = 20) -> Element:
     return table(list(map(str, shown.columns)), lines + rest, frame.index.nlevels)
 
 
-def picture(label: str, plot: Callable[..., "Axes"], *args: Any, **options: Any) -> Element:
+def picture(label: str, plot: Callable[..., "Axes"], *args: object, **options: object) -> Element:
     """A plot as an SVG image in a data URL. Its text is left for the browser to set."""
     import matplotlib.style
 
@@ -74,7 +74,7 @@ def picture(label: str, plot: Callable[..., "Axes"], *args: Any, **options: Any)
     return Element("picture", address, label)
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     return _templates().get_template(template).render(**values)
 
 

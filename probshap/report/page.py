@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -231,11 +230,11 @@ class _Page:
             yield from found.tables()
 
     def _average(
-        self, label: str, plot: Callable[..., Axes], *args: Any, **options: Any
+        self, label: str, plot: Callable[..., Axes], *args: object, **options: object
     ) -> Element:
         return self._picture(label, plot, *args, **options, **self.analysis.sampling.arguments)
 
     def _picture(
-        self, label: str, plot: Callable[..., Axes], *args: Any, **options: Any
+        self, label: str, plot: Callable[..., Axes], *args: object, **options: object
     ) -> Element:
         return elements.picture(label, plot, *args, prob=self.prob, **options)

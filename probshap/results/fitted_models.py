@@ -17,12 +17,13 @@ from scipy import sparse
 
 from probshap.common.checks import ReliabilityWarning, listing
 from probshap.common.files import replacing
+from probshap.common.types import JSONObject
 from probshap.families import FeatureModel, Step
 from probshap.families.fitting import FAMILIES, family_class, fit_training
 from probshap.results import json_encoding
 from probshap.results.netcdf import Check, write_netcdf
 from probshap.tables import Column, Schema, Training
-from probshap.tables.containers import Container, as_frame
+from probshap.tables.containers import Container, as_frame, is_polars
 
 if TYPE_CHECKING:
     import h5netcdf
@@ -64,7 +65,7 @@ def save_model(features: FeatureModel, path: str | os.PathLike[str]) -> None:
         write_netcdf(draft, fill)
 
 
-def read_record(file: "h5py.File") -> dict[str, Any]:
+def read_record(file: "h5py.File") -> JSONObject:
     """The record of a model in an open HDF5 file."""
     try:
         return json_encoding.decode(json.loads(zlib.decompress(file["record"][:].tobytes())))
@@ -72,7 +73,7 @@ def read_record(file: "h5py.File") -> dict[str, Any]:
         raise ValueError("its contents fail their checksum") from error
 
 
-def restore(record: dict[str, Any], mechanisms: Mapping[Any, Any] | None) -> FeatureModel:
+def restore(record: JSONObject, mechanisms: Mapping[Any, Any] | None) -> FeatureModel:
     if set(record["stated"]) != set(mechanisms or ()):
         stated = listing(record["stated"]) or "no column"
         raise ValueError(
@@ -86,20 +87,22 @@ def restore(record: dict[str, Any], mechanisms: Mapping[Any, Any] | None) -> Fea
     return features.along([Step(*step) for step in record["steps"]])
 
 
-def _encode_table(training: Training) -> dict[str, Any]:
+def _encode_table(training: Training) -> JSONObject:
     """The table as the user had it, from which the columns' types are read again."""
     schema = training.schema
     container, frame = schema.container, schema.frame(training.matrix.T)
-    table: dict[str, Any] = {"kind": container.kind, "frame": frame}
+    table: JSONObject = {"kind": container.kind, "frame": frame}
     table["levels"] = [list(column.levels) for column in schema.columns]
     if container.kind == "polars":
-        table["polars"] = schema.decode(training.matrix.T).write_ipc(None).getvalue()
+        decoded = schema.decode(training.matrix.T)
+        assert is_polars(decoded)
+        table["polars"] = decoded.write_ipc(None).getvalue()
     if container.kind == "sparse":
         table["matrix"] = container.sparse_type is sparse.csr_matrix
     return table
 
 
-def _decode_schema(table: dict[str, Any]) -> Schema:
+def _decode_schema(table: JSONObject) -> Schema:
     frame, container = table["frame"], Container(table["kind"])
     if table["kind"] == "polars":
         import polars

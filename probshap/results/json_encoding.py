@@ -8,11 +8,13 @@ import datetime
 import decimal
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from probshap.common.types import ColumnArray
 
 TEXT = pd.StringDtype(na_value=np.nan)
 """The dtype that pandas 3 calls "str". In pandas 2, that name turns missing values into text."""
@@ -60,7 +62,7 @@ def _array(dtype: str, shape: list[int], cells: list | bytes) -> np.ndarray:
     return np.frombuffer(cells, dtype).reshape(shape).copy()
 
 
-def _index(cells: Any, name: Any = None, frequency: str | None = None) -> pd.Index:
+def _index(cells: ColumnArray, name: Hashable = None, frequency: str | None = None) -> pd.Index:
     index = pd.Index(cells, dtype=cells.dtype, name=name, tupleize_cols=False)
     return type(index)(index, freq=frequency) if frequency else index
 
@@ -95,7 +97,7 @@ def _timestamp(utc: np.ndarray, zone: str | None) -> pd.Timestamp:
     return stamp if zone is None else stamp.tz_localize("UTC").tz_convert(zone)
 
 
-def _text(kind: type, parse: Callable[[str], Any]) -> tuple:
+def _text(kind: type, parse: Callable[[str], object]) -> tuple:
     return kind, lambda value: [str(value)], parse
 
 

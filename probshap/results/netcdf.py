@@ -5,7 +5,7 @@ a wrapper that defers errors, and runs in a thread, which Ctrl-C does not reach.
 """
 
 import io
-from collections.abc import Callable
+from collections.abc import Buffer, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,7 +58,7 @@ class _DeferringFile(io.FileIO):
             self.unwritten.append((self.tell(), bytes(left)))
         return len(data)
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: Buffer) -> int:
         start, view = self.tell(), memoryview(buffer)
         count = super().readinto(view) or 0
         view[count:] = bytes(len(view) - count)

@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from probshap.common.files import replacing
+from probshap.common.types import JSONObject
 from probshap.engine import outcome
 from probshap.results import datatree, fitted_models, json_encoding, tables
 from probshap.results.base import Result
@@ -108,7 +109,7 @@ def _fill(result: Result | Sensitivity, file: "h5netcdf.File", check: Check) -> 
     file.attrs["probshap_format"] = np.int32(FORMAT)
 
 
-def _write_result(parent: "h5netcdf.Group", check: Check, result: Result) -> dict[str, Any]:
+def _write_result(parent: "h5netcdf.Group", check: Check, result: Result) -> JSONObject:
     """Write a result's tree, and return its record."""
     fields = json_encoding.encode({name: getattr(result, name) for name in _recorded(type(result))})
     record = {"class": type(result).__name__, "fields": fields, "dims": {}, "checksums": {}}
@@ -171,7 +172,7 @@ def _read(file: "h5py.File", version: int) -> Result | Sensitivity:
     return Sensitivity(dict(zip(json_encoding.decode(record["labels"]), cases, strict=True)))
 
 
-def _read_result(parent: "h5py.Group", record: dict[str, Any], version: int) -> Any:
+def _read_result(parent: "h5py.Group", record: JSONObject, version: int) -> Any:
     arrays = {path: _read_array(parent, path, crc) for path, crc in record["checksums"].items()}
     fields = json_encoding.decode(record["fields"])
     if version == 1:

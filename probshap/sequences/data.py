@@ -31,7 +31,7 @@ class Sequences:
         For a long table, each step's label, named after its column.
     """
 
-    cells: Any
+    cells: pd.DataFrame | np.ndarray
     lengths: np.ndarray
     labels: pd.Index
     step_labels: pd.Index | None = None

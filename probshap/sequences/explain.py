@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from probshap.common.checks import require_choice, require_count, require_flag
+from probshap.common.types import Model
 from probshap.engine import Execution
+from probshap.engine.workers import Executor
 from probshap.estimands import provenance
 from probshap.estimands.explained_rows import warn_of_unseen
 from probshap.estimands.options import (
@@ -38,7 +40,7 @@ _NOUNS = {
 
 
 def explain_sequences(
-    model: Any,
+    model: Model,
     train: Any,
     sequences: Any,
     *,
@@ -62,7 +64,7 @@ def explain_sequences(
     max_coalitions: int | None = None,
     tolerance: float | None = None,
     decompose: bool = False,
-    executor: Any = None,
+    executor: Executor | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> SequenceExplanation:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probshap.common.checks import listing, shown
 from probshap.results import Explanation, datatree, words
@@ -190,7 +191,7 @@ class SequenceExplanation(Explanation):
         )
 
     def _long_table(self, rows: np.ndarray, steps: np.ndarray) -> pd.DataFrame:
-        def along_steps(name: Hashable) -> Any:
+        def along_steps(name: Hashable) -> ArrayLike:
             columns = [self.table[cell_name(name, t)] for t in range(steps.max() + 1)]
             return pd.concat(columns, ignore_index=True).array[steps * len(self) + rows]
 

@@ -17,7 +17,7 @@ from probshap.plots import row as one_row
 from probshap.results import Explanation, comparison, tables, words
 from probshap.results.averages import means_by_group
 from probshap.results.intervals import PosteriorValues
-from probshap.results.sampling import Sampling, per_row, read_sampling
+from probshap.results.sampling import PerRow, Sampling, per_row, read_sampling
 from probshap.sequences.explanation import SequenceExplanation
 
 _MAX_NUMBERED_STEPS = 30
@@ -75,8 +75,8 @@ class SequencePlots(Plots):
         output: Hashable = None,
         max_features: int = 7,
         prob: float = 0.95,
-        weights: Any = None,
-        clusters: Any = None,
+        weights: PerRow | None = None,
+        clusters: PerRow | None = None,
         population: bool = True,
         ax: Axes | None = None,
     ) -> Axes:

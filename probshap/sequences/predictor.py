@@ -9,8 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from probshap.common.arithmetic import ceil_div
+from probshap.common.types import Model, PyTree
 from probshap.predictors import Predictor, PredictorDraws
 from probshap.predictors.blackbox import BlackBox
 from probshap.predictors.draws import Members
@@ -38,7 +40,7 @@ class WholeLayout:
     def table(self, schema: Schema, samples: np.ndarray) -> np.ndarray:
         cells = samples[: self.length * len(schema)].reshape(self.length, len(schema), -1)
         steps = schema.decode(cells.transpose(1, 2, 0).reshape(len(schema), -1))
-        return steps.reshape(-1, self.length, len(schema))
+        return np.asarray(steps).reshape(-1, self.length, len(schema))
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,15 @@ class RunningLayout:
 
     @classmethod
     def of(cls, schema: Schema, matrix: np.ndarray, position: np.ndarray) -> "RunningLayout":
-        return cls(_as_array(schema).decode(matrix.T), position)
+        return cls(np.asarray(_as_array(schema).decode(matrix.T)), position)
 
     def lengths(self, samples: np.ndarray) -> np.ndarray:
         return self.position[samples[-1].astype(np.intp)] + 1
 
     def last_steps(self, schema: Schema, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The current steps' indices, and their features."""
-        return samples[-1].astype(np.intp), schema.decode(samples[-len(schema) - 1 : -1])
+        features = schema.decode(samples[-len(schema) - 1 : -1])
+        return samples[-1].astype(np.intp), np.asarray(features)
 
     def table(self, schema: Schema, samples: np.ndarray) -> np.ndarray:
         ends, last = self.last_steps(schema, samples)
@@ -72,7 +75,7 @@ class SequenceModel:
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         schema: Schema,
         example: np.ndarray,
         output: Hashable | None,
@@ -113,7 +116,7 @@ class _SequenceBlackBox(BlackBox):
 
     def __init__(self, call: Call, schema: Schema, example: np.ndarray, *choices: Any) -> None:
         self.layout: WholeLayout | RunningLayout = WholeLayout(len(example))
-        self.states: Any = None
+        self.states: PyTree = None
         function = call.function
         self.compiles = is_jitted(function.step if isinstance(function, Recurrent) else function)
         call = replace(call, inputs=Inputs.whole(schema))
@@ -148,7 +151,7 @@ class _SequenceBlackBox(BlackBox):
         """The padded batch size for `count` sequences, when a full batch has `size`."""
         return size if self.compiles else min(_next_power_of_four(max(count, 2)), size)
 
-    def _returned(self, function: Any, samples: np.ndarray, draw: int) -> Any:
+    def _returned(self, function: Model, samples: np.ndarray, draw: int) -> ArrayLike:
         if self.states is not None:
             assert isinstance(self.layout, RunningLayout)
             ends, last = self.layout.last_steps(self.schema, samples)

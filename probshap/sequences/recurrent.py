@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
+
+from probshap.common.types import PyTree
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,8 @@ class Recurrent:
     array([3., 3.])
     """
 
-    step: Callable[[Any, np.ndarray], tuple[Any, Any]]
-    start: Any
+    step: Callable[[PyTree, np.ndarray], tuple[PyTree, ArrayLike]]
+    start: PyTree
 
     def __post_init__(self) -> None:
         if not callable(self.step):
@@ -40,14 +42,14 @@ class Recurrent:
                 f"`step` must be a function `step(state, features)`, not {self.step!r}."
             )
 
-    def __call__(self, batch: np.ndarray) -> Any:
+    def __call__(self, batch: np.ndarray) -> ArrayLike | None:
         """The last prediction for each of an array of sequences by steps by features."""
         state, prediction = self._initial_states(len(batch)), None
         for features in np.ascontiguousarray(np.swapaxes(batch, 0, 1)):
             state, prediction = self.step(state, features)
         return prediction
 
-    def states(self, steps: np.ndarray, position: np.ndarray, size: int) -> Any:
+    def states(self, steps: np.ndarray, position: np.ndarray, size: int) -> PyTree:
         """The state before each of the concatenated `steps`, for `size` sequences at a time."""
         starts = np.flatnonzero(position == 0)
         lengths, indices, states = np.diff(starts, append=len(position)), [], []
@@ -65,5 +67,5 @@ class Recurrent:
         order = np.argsort(np.concatenate(indices))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *states)
 
-    def _initial_states(self, count: int) -> Any:
+    def _initial_states(self, count: int) -> PyTree:
         return jax.tree.map(lambda a: np.repeat(np.asarray(a)[None], count, axis=0), self.start)

@@ -1,6 +1,6 @@
 """Find the rows of a table that are not independent, from labels, the index or the row order."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,17 +13,19 @@ _SIGNIFICANCE_LEVEL = 1e-3
 _MAX_ROWS = 5000
 _MIN_AUTOCORRELATION = 0.15
 
+type Labels = Sequence[str] | Sequence[float] | np.ndarray | pd.Series | pd.Index
+"""A label for each row."""
 
-def read_clusters(clusters: Any, frame: pd.DataFrame) -> np.ndarray:
+
+def read_clusters(clusters: str | Labels, frame: pd.DataFrame) -> np.ndarray:
     """A code for each row's cluster, from labels or the name of a column or index level."""
-    if isinstance(clusters, str):
-        clusters = _labels_named(clusters, frame)
-    if np.ndim(clusters) != 1 or len(clusters) != len(frame):
+    labels = _labels_named(clusters, frame) if isinstance(clusters, str) else clusters
+    if np.ndim(labels) != 1 or len(labels) != len(frame):
         raise ValueError(
             f"`clusters` must hold one label for each of the {len(frame)} rows, such as "
-            f"`table['patient']`; it has shape {np.shape(clusters)}."
+            f"`table['patient']`; it has shape {np.shape(labels)}."
         )
-    codes = _codes(clusters)
+    codes = _codes(labels)
     if (codes < 0).any():
         raise ValueError(f"`clusters` lacks a label in row {listing(frame.index[codes < 0], 3)}.")
     if codes.max() + 1 < MIN_CLUSTERS:
@@ -96,7 +98,7 @@ def autocorrelated_columns(matrix: np.ndarray) -> list[int]:
     return np.flatnonzero(~is_sort_key & (correlation > threshold)).tolist()
 
 
-def _codes(labels: Any) -> np.ndarray:
+def _codes(labels: Labels) -> np.ndarray:
     """Number the labels in the order of their text, with -1 for a missing label."""
     labels = labels if isinstance(labels, pd.Series | pd.Index) else pd.Series(list(labels))
     codes, distinct = pd.factorize(labels)

@@ -4,13 +4,14 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from probshap.common.checks import listing
+from probshap.common.types import ColumnArray, ColumnDtype
 from probshap.tables.dates import Calendar, holds_dates
 
 type Kind = Literal["continuous", "integer", "ordered", "categorical", "date"]
@@ -32,9 +33,9 @@ class Column:
 
     name: Hashable
     kind: Kind = "continuous"
-    dtype: Any = _FLOAT
+    dtype: ColumnDtype = _FLOAT
     levels: tuple[Hashable, ...] = ()
-    missing_marker: Any = field(default=np.nan, compare=False, repr=False)
+    missing_marker: object = field(default=np.nan, compare=False, repr=False)
     calendar: Calendar | None = field(default=None, repr=False)
 
     @property
@@ -129,7 +130,7 @@ class Column:
             )
         return values
 
-    def decode(self, values: np.ndarray) -> Any:
+    def decode(self, values: np.ndarray) -> ColumnArray:
         """Encoded values as an array of this column's dtype."""
         if self.has_levels:
             return self._decode_levels(np.fmax(values, -1).astype(np.int32))
@@ -167,7 +168,7 @@ class Column:
             return -np.inf, np.inf
         return float(np.iinfo(numpy_dtype).min), float(np.iinfo(numpy_dtype).max)
 
-    def _decode_levels(self, codes: np.ndarray) -> Any:
+    def _decode_levels(self, codes: np.ndarray) -> ColumnArray:
         if isinstance(self.dtype, pd.CategoricalDtype):
             return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
         if isinstance(self.dtype, np.dtype):

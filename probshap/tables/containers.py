@@ -2,14 +2,18 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from probshap.common.checks import listing
+from probshap.common.types import ColumnArray, SparseMatrix, Table, TableLike
 from probshap.tables.columns import Column
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _MAX_SPARSE_CELLS = 2**28
 _EXAMPLE_ROWS = 256
@@ -24,14 +28,14 @@ class Container:
     """
 
     kind: Literal["pandas", "polars", "array", "sparse"] = "pandas"
-    polars_dtypes: tuple[tuple[str, Any], ...] = ()
+    polars_dtypes: tuple[tuple[str, "pl.DataType"], ...] = ()
     polars_nans: tuple[str, ...] = ()  # The columns whose missing cells are NaN instead of null.
     sparse_type: Any = None  # `csr_matrix` or `csr_array`.
-    with_stored_zeros: Any = field(default=None, compare=False, repr=False)
+    with_stored_zeros: SparseMatrix | None = field(default=None, compare=False, repr=False)
 
     @classmethod
-    def of(cls, table: Any) -> "Container":
-        if _is_polars(table):
+    def of(cls, table: TableLike) -> "Container":
+        if is_polars(table):
             nans = (c.name for c in table.iter_columns() if c.dtype.is_float() and c.is_nan().any())
             return cls("polars", tuple(table.schema.items()), tuple(nans))
         if sparse.issparse(table):
@@ -46,7 +50,9 @@ class Container:
         """Whether columns have names, and not only positions."""
         return self.kind in ("pandas", "polars")
 
-    def build(self, columns: Sequence[Column], cells: np.ndarray, names: Sequence[Hashable]) -> Any:
+    def build(
+        self, columns: Sequence[Column], cells: np.ndarray, names: Sequence[Hashable]
+    ) -> Table:
         """A table of this kind from encoded `cells` (columns, samples), maybe without a copy."""
         if self.kind == "sparse":
             return self.sparse_type(Container("array").build(columns, cells, names))
@@ -67,7 +73,7 @@ class Container:
         return frame.to_numpy() if self.kind == "array" else frame
 
 
-def to_pandas(columns: dict[Hashable, Any]) -> pd.DataFrame:
+def to_pandas(columns: dict[Hashable, ColumnArray]) -> pd.DataFrame:
     """A DataFrame from decoded columns, without copying them or inferring their dtypes again."""
     kept = {
         name: pd.Series(cells, dtype=object, copy=False) if cells.dtype == object else cells
@@ -76,11 +82,11 @@ def to_pandas(columns: dict[Hashable, Any]) -> pd.DataFrame:
     return pd.DataFrame(kept, copy=False)
 
 
-def as_frame(table: Any, argument: str) -> pd.DataFrame:
+def as_frame(table: TableLike, argument: str) -> pd.DataFrame:
     """Any supported table as a DataFrame; an array's columns are named by position."""
     if isinstance(table, pd.DataFrame):
         frame = table
-    elif _is_polars(table):
+    elif is_polars(table):
         frame = _from_polars(table)
     else:
         array = as_array(table)
@@ -120,20 +126,20 @@ def as_array(cells: Any) -> np.ndarray:
     return np.asarray(cells, dtype=object) if array.dtype.kind == "U" else array
 
 
-def _with_stored_zeros(matrix: Any) -> Any:
+def _with_stored_zeros(matrix: SparseMatrix) -> SparseMatrix | None:
     cells = matrix.reshape(-1, matrix.shape[-1]).tocoo()
     rows = np.unique(cells.row[cells.data == 0])[:_EXAMPLE_ROWS]
     return cells.tocsr()[rows] if len(rows) else None
 
 
-def _is_polars(table: Any) -> bool:
+def is_polars(table: object) -> TypeGuard["pl.DataFrame"]:
     return type(table).__module__.startswith("polars") and hasattr(table, "iter_columns")
 
 
-def _from_polars(table: Any) -> pd.DataFrame:
+def _from_polars(table: "pl.DataFrame") -> pd.DataFrame:
     import polars as pl
 
-    def convert(cells: Any) -> Any:
+    def convert(cells: pl.Series) -> ColumnArray | pd.Index:
         if isinstance(cells.dtype, pl.Enum):
             return pd.Categorical(cells.to_list(), categories=cells.dtype.categories.to_list())
         if isinstance(cells.dtype, pl.Categorical):
@@ -147,12 +153,14 @@ def _from_polars(table: Any) -> pd.DataFrame:
     return pd.DataFrame({cells.name: convert(cells) for cells in table.iter_columns()})
 
 
-def _to_polars(columns: Sequence[Column], cells: np.ndarray, container: Container) -> Any:
+def _to_polars(
+    columns: Sequence[Column], cells: np.ndarray, container: Container
+) -> "pl.DataFrame":
     import polars as pl
 
     dtypes = dict(container.polars_dtypes)
 
-    def convert(column: Column, values: np.ndarray) -> Any:
+    def convert(column: Column, values: np.ndarray) -> pl.Series:
         name, dtype = str(column.name), dtypes[str(column.name)]
         if column.calendar:
             universal = pd.to_datetime(column.decode(values), utc=True).tz_localize(None)

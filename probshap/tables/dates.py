@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from datetime import tzinfo
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
+
+from probshap.common.types import ColumnArray, ColumnDtype
 
 _DAY = 86_400_000_000  # Microseconds: the finest unit that float64 days can tell apart.
 _YEARS_1_TO_9999 = -719_161.0, 2_932_895.0
@@ -22,8 +24,8 @@ class Calendar:
     rows that are not rounded. `date_objects` says that cells are `datetime.date` objects.
     """
 
-    dtype: Any
-    zone: Any = None
+    dtype: ColumnDtype
+    zone: tzinfo | None = None
     date_objects: bool = False
     origin: int = 0
     step: int = _DAY
@@ -57,7 +59,7 @@ class Calendar:
         times = self._wall_clock(name, cells)
         return np.where(times.isna(), np.nan, times.to_numpy().view(np.int64) / _DAY)
 
-    def decode(self, days: np.ndarray) -> Any:
+    def decode(self, days: np.ndarray) -> ColumnArray:
         missing = np.isnan(days)
         microseconds = self._microseconds(np.where(missing, 0, days)).view("datetime64[us]")
         microseconds[missing] = np.datetime64("NaT", "us")

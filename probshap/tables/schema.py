@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probshap.common.checks import listing, suggestion
+from probshap.common.types import Table, TableLike
 from probshap.tables.columns import Column
 from probshap.tables.containers import Container, as_array, as_frame
 
@@ -55,7 +55,7 @@ class Schema:
         """A matrix of rows by columns."""
         return np.stack([column.encode(frame[column.name]) for column in self.columns], axis=1)
 
-    def decode(self, samples: np.ndarray) -> Any:
+    def decode(self, samples: np.ndarray) -> Table:
         """A new table like the training table, from a matrix of *columns by samples*."""
         return self._build(self.container, samples)
 
@@ -63,7 +63,7 @@ class Schema:
         """As `decode`, but always a DataFrame."""
         return self._build(Container(), samples)
 
-    def read(self, table: Any, argument: str = "X") -> "Rows":
+    def read(self, table: TableLike, argument: str = "X") -> "Rows":
         """Match a table, or one row, to these columns: by name, or by position for arrays."""
         frame = self._align(table, argument)
         schema = replace(self, columns=tuple(c.widened(frame[c.name]) for c in self.columns))
@@ -72,12 +72,12 @@ class Schema:
             schema = replace(schema, container=replace(self.container, with_stored_zeros=examples))
         return Rows(schema.encode(frame), schema, frame.copy())
 
-    def _build(self, container: Container, samples: np.ndarray) -> Any:
+    def _build(self, container: Container, samples: np.ndarray) -> Table:
         columns = [self.columns[j] for j in self.table_order]
         cells = np.asarray(samples).take(self.table_order, axis=0)
         return container.build(columns, cells, self.table_names)
 
-    def _align(self, table: Any, argument: str) -> pd.DataFrame:
+    def _align(self, table: TableLike, argument: str) -> pd.DataFrame:
         if isinstance(table, dict):
             table = pd.Series(table, dtype=object)
         if isinstance(table, pd.Series):

@@ -2,13 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probshap.common.checks import listing
-from probshap.tables.clusters import autocorrelated_columns, clusters_in_index, read_clusters
+from probshap.common.types import TableLike
+from probshap.tables.clusters import (
+    Labels,
+    autocorrelated_columns,
+    clusters_in_index,
+    read_clusters,
+)
 from probshap.tables.columns import Column
 from probshap.tables.containers import Container, as_frame
 from probshap.tables.schema import Schema
@@ -39,7 +45,11 @@ class Training:
 
     @classmethod
     def read(
-        cls, table: Any, weights: Any = None, argument: str = "X", clusters: Any = None
+        cls,
+        table: TableLike,
+        weights: ArrayLike | None = None,
+        argument: str = "X",
+        clusters: str | Labels | None = None,
     ) -> "Training":
         frame = as_frame(table, argument)
         columns = (Column.describe(name, cells) for name, cells in frame.items())
@@ -69,7 +79,7 @@ class Training:
         return np.arange(len(self)) if self.clusters is None else self.clusters
 
     @property
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> dict[str, str | int | None]:
         """How clusters were handled, for a result's settings."""
         if self.clusters is None:
             return {"clusters": None}
@@ -117,7 +127,7 @@ class Training:
         return {j: np.unique(self.matrix[:, j]) for j, column in columns if column.has_levels}
 
 
-def _read_weights(weights: Any, frame: pd.DataFrame) -> np.ndarray:
+def _read_weights(weights: ArrayLike | None, frame: pd.DataFrame) -> np.ndarray:
     if weights is None:
         return np.ones(len(frame))
     if isinstance(weights, str):

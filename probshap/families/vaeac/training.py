@@ -1,7 +1,6 @@
 """Train the networks with early stopping, then fine-tune copies under bootstrap weights."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 
+from probshap.common.types import PyTree
 from probshap.families.vaeac.column_coding import Examples, NetworkLayout
 from probshap.families.vaeac.networks import Networks, loss, noise_size
 
@@ -96,7 +96,7 @@ def _train_round(
     """
     start, unravel = ravel_pytree(networks)
 
-    def step(carry: Any, batch: Any) -> Any:
+    def step(carry: PyTree, batch: PyTree) -> tuple[PyTree, None]:
         flat, state, mean = carry
         gradient = jax.grad(_mean_loss, 1)(layout, unravel(flat), *batch)
         update, state = _ADAM.update(ravel_pytree(gradient)[0], state)

@@ -1,9 +1,8 @@
 """How to call the models of each library. No library is imported before one of its models is."""
 
-from typing import Any
-
 import numpy as np
 
+from probshap.common.types import Model
 from probshap.predictors.calls import Call, CallRequest, Offset, Times, function_name, library_of
 from probshap.predictors.inputs import Inputs
 from probshap.predictors.libraries.boosters import booster_call, is_booster
@@ -18,7 +17,7 @@ __all__ = ["Call", "find_call", "function_name", "library_of", "require_taken"]
 
 
 def find_call(
-    model: Any,
+    model: Model,
     schema: Schema,
     probe: np.ndarray | None = None,
     offset: Offset | None = None,
@@ -44,7 +43,7 @@ def require_taken(call: Call, request: CallRequest) -> Call:
     return call
 
 
-def _adapt(model: Any, request: CallRequest) -> Call:
+def _adapt(model: Model, request: CallRequest) -> Call:
     owner = getattr(model, "__self__", None)
     if library_of(owner) not in (None, "torch", "bambi"):
         call = method_call(owner, model, request)

@@ -1,24 +1,32 @@
 """bambi models, one posterior draw at a time."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probshap.common.checks import listing, shown
+from probshap.common.types import ModelFunction
 from probshap.predictors.calls import Call, CallRequest, real_labels
 from probshap.predictors.consistency import prefer
 from probshap.predictors.inputs import Inputs
 from probshap.tables import Schema
 
+if TYPE_CHECKING:
+    import bambi
+    import xarray as xr
+
 _PARENT_IS_MEAN = {"gaussian", "t", "laplace", "gamma", "beta", "wald", "exponential", "weibull"}
 _PARENT_IS_MEAN |= {"poisson", "negativebinomial"}
 
 
-def bambi_call(model: Any, idata: Any, request: CallRequest) -> tuple[Call, dict[str, np.ndarray]]:
+def bambi_call(
+    model: "bambi.Model", idata: Any, request: CallRequest
+) -> tuple[Call, dict[str, np.ndarray]]:
     """The family's main parameter, as `Model.predict` gives it, and the numbers of the draws."""
     if "posterior" not in getattr(idata, "children", ()):
         raise TypeError(
@@ -61,7 +69,7 @@ def bambi_call(model: Any, idata: Any, request: CallRequest) -> tuple[Call, dict
     return call, {"draw": draws}
 
 
-def _grouping_factors(model: Any) -> list[str]:
+def _grouping_factors(model: "bambi.Model") -> list[str]:
     """The columns to the right of a bar in the model's formulas."""
     parts = (getattr(parameter, "design", None) for parameter in model.parameters.values())
     terms = (term for part in parts if part and part.group for term in part.group.terms.values())
@@ -81,8 +89,11 @@ def _absent_factors(factors: list[str], schema: Schema) -> list[str]:
 
 
 def _with_known_groups(
-    function: Callable[..., np.ndarray], levels: dict[str, Any], params: Any, table: pd.DataFrame
-) -> np.ndarray:
+    function: ModelFunction,
+    levels: dict[str, ArrayLike],
+    params: Mapping[str, np.integer],
+    table: pd.DataFrame,
+) -> ArrayLike:
     for name, known in levels.items():
         new = table[name][~table[name].isin(known)]
         if len(new):
@@ -103,11 +114,11 @@ class Linear:
     """
 
     component: Any
-    link: Any
-    posterior: Any
+    link: "bambi.Link"
+    posterior: "xr.Dataset"
     grouped: bool
 
-    def __call__(self, params: Any, table: pd.DataFrame) -> np.ndarray:
+    def __call__(self, params: Mapping[str, np.integer], table: pd.DataFrame) -> np.ndarray:
         total = np.zeros(len(table))
         for part, coefficients in self._parts:
             total += part.evaluate_new_data(table).design_matrix @ coefficients[int(params["draw"])]
@@ -129,12 +140,17 @@ class Linear:
         if name in self.component.offset_terms:
             return np.ones((count, 1))
         draws = self.posterior[self.component.terms[name].alias or name]
-        groups = [dim for dim in draws.dims if dim.endswith("__factor_dim")]
+        groups = [dim for dim in draws.dims if str(dim).endswith("__factor_dim")]
         return draws.transpose("chain", "draw", *groups, ...).to_numpy().reshape(count, -1)
 
 
 def _predict(
-    model: Any, posterior: Any, name: str, grouped: bool, params: Any, table: pd.DataFrame
+    model: "bambi.Model",
+    posterior: "xr.Dataset",
+    name: str,
+    grouped: bool,
+    params: Mapping[str, np.integer],
+    table: pd.DataFrame,
 ) -> np.ndarray:
     import xarray as xr
 

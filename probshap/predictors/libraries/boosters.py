@@ -3,17 +3,22 @@
 import json
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from probshap.common.types import JSONObject, Model, ModelFunction, Table
 from probshap.predictors.calls import BOOSTERS, LOG_HAZARD_RATIO, Call, CallRequest, library_of
 from probshap.predictors.inputs import Inputs
 from probshap.predictors.libraries.recorded_columns import booster_of, with_inputs
 from probshap.predictors.libraries.wrappers import final_estimator, searched
 from probshap.predictors.outputs import from_margins
 
-_RAW_SCORES: dict[str | None, dict[str, Any]] = {
+if TYPE_CHECKING:
+    import xgboost
+
+_RAW_SCORES: dict[str | None, dict[str, bool | str]] = {
     "xgboost": {"output_margin": True},
     "lightgbm": {"raw_score": True},
     "catboost": {"prediction_type": "RawFormulaVal"},
@@ -33,12 +38,12 @@ _LOGIT_LINKS = {"binary:logistic", "binary", "Logloss", "CrossEntropy"}
 _IDENTITY_LINKS = {"regression", "regression_l1", "huber", "quantile", "RMSE", "MAE", "Quantile"}
 
 
-def is_booster(model: Any) -> bool:
+def is_booster(model: object) -> bool:
     """Whether it is XGBoost's or LightGBM's `Booster`, outside scikit-learn's interface."""
     return library_of(model) in ("xgboost", "lightgbm") and not hasattr(model, "fit")
 
 
-def booster_call(booster: Any, request: CallRequest) -> Call:
+def booster_call(booster: Model, request: CallRequest) -> Call:
     objective, whole = _objective(booster), Inputs.whole(request.schema)
     if library_of(booster) == "lightgbm":
         call = Call("LightGBM Booster", booster.predict, whole)
@@ -47,7 +52,8 @@ def booster_call(booster: Any, request: CallRequest) -> Call:
     else:
         learner = _learner(booster)
         predict = partial(_xgboost_predict, booster, is_linear(booster))
-        call = Call("XGBoost Booster", predict, whole, margins=partial(predict, margin=True))
+        margins = partial(predict, margin=True)
+        call = Call("XGBoost Booster", predict, whole, margins=margins)
         shape = learner["learner_model_param"]
         if objective == "binary:logistic" and shape["num_target"] == "1":
             call = replace(call, classes=(0, 1))
@@ -55,12 +61,12 @@ def booster_call(booster: Any, request: CallRequest) -> Call:
             call = replace(call, probabilities=True, noun="label")
         elif objective.startswith("multi:"):
             classes = tuple(range(int(shape["num_class"])))
-            call = replace(call, function=partial(_softmax, call.margins), classes=classes)
+            call = replace(call, function=partial(_softmax, margins), classes=classes)
     call = with_objective(replace(call, estimator=booster), booster, request)
     return with_inputs(call, booster, request)
 
 
-def with_objective(call: Call, model: Any, request: CallRequest) -> Call:
+def with_objective(call: Call, model: Model, request: CallRequest) -> Call:
     """Add the quantity, margins and offset of the booster that `model` ends in, if it does."""
     final = final_estimator(model)
     if (library := library_of(final)) not in BOOSTERS:
@@ -84,7 +90,7 @@ def with_objective(call: Call, model: Any, request: CallRequest) -> Call:
     return call
 
 
-def with_offset(call: Call, margins: Any, link: str, request: CallRequest) -> Call:
+def with_offset(call: Call, margins: ModelFunction, link: str, request: CallRequest) -> Call:
     """For a model whose own `predict` leaves the offset to its caller."""
     return replace(
         call,
@@ -94,14 +100,14 @@ def with_offset(call: Call, margins: Any, link: str, request: CallRequest) -> Ca
     )
 
 
-def is_linear(model: Any) -> bool:
+def is_linear(model: Model) -> bool:
     """Whether it is XGBoost's `gblinear`."""
     return library_of(model) == "xgboost" and (
         _learner(booster_of(model))["gradient_booster"]["name"] == "gblinear"
     )
 
 
-def _objective(model: Any) -> str:
+def _objective(model: Model) -> str:
     library = library_of(model)
     if library == "catboost":
         return model.get_all_params().get("loss_function", "").partition(":")[0]
@@ -110,31 +116,35 @@ def _objective(model: Any) -> str:
     return booster_of(model).dump_model(num_iteration=1).get("objective", "").partition(" ")[0]
 
 
-def _learner(booster: Any) -> dict[str, Any]:
+def _learner(booster: "xgboost.Booster") -> JSONObject:
     return json.loads(booster.save_config())["learner"]
 
 
-def _method(model: Any, name: str, table: Any, **options: Any) -> Any:
-    """A search takes no options, and its best estimator changes with a refit."""
+def _method(model: Model, name: str, table: Table, **options: object) -> ArrayLike:
+    """Call a method of a search's current best estimator, since a search passes on no options."""
     return getattr(searched(model), name)(table, **options)
 
 
-def _margins(model: Any, table: Any, **options: Any) -> Any:
+def _margins(model: Model, table: Table, **options: object) -> ArrayLike:
     raw = _RAW_SCORES[library_of(final_estimator(model))]
     return _method(model, "predict", table, **raw, **options)
 
 
-def _base_margin(predict: Any, table: Any, offset: np.ndarray) -> Any:
+def _base_margin(predict: ModelFunction, table: Table, offset: np.ndarray) -> ArrayLike:
     return predict(table, base_margin=offset)
 
 
-def _shifted(margins: Any, link: str, table: Any, offset: np.ndarray) -> np.ndarray:
+def _shifted(margins: ModelFunction, link: str, table: Table, offset: np.ndarray) -> np.ndarray:
     return from_margins(np.asarray(margins(table), dtype=np.float64) + offset, link)
 
 
 def _xgboost_predict(
-    booster: Any, linear: bool, table: Any, margin: bool = False, base_margin: Any = None
-) -> Any:
+    booster: "xgboost.Booster",
+    linear: bool,
+    table: Table,
+    margin: bool = False,
+    base_margin: np.ndarray | None = None,
+) -> ArrayLike:
     if not linear:
         kind = "margin" if margin else "value"
         return booster.inplace_predict(table, predict_type=kind, base_margin=base_margin)
@@ -144,5 +154,5 @@ def _xgboost_predict(
     return booster.predict(data, output_margin=margin, validate_features=False)
 
 
-def _softmax(margins: Any, table: Any) -> np.ndarray:
+def _softmax(margins: ModelFunction, table: Table) -> np.ndarray:
     return from_margins(np.asarray(margins(table), dtype=np.float64).T, "softmax").T

@@ -1,15 +1,16 @@
 """Objects with scikit-learn's interface: regressors, classifiers and outlier detectors."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from probshap.common.types import Model, ModelFunction, Table
 from probshap.predictors.calls import Call, CallRequest, extends, library_of
 from probshap.predictors.inputs import Inputs
 from probshap.predictors.libraries.boosters import with_objective, with_offset
@@ -27,7 +28,7 @@ _METHODS = {
 }
 
 
-def estimator_call(model: Any, request: CallRequest) -> Call:
+def estimator_call(model: Model, request: CallRequest) -> Call:
     final = final_estimator(model)
     if library_of(final) == "catboost" and not final.is_fitted():
         raise ValueError("`model` is a CatBoost model that is not fitted; call its `fit` first.")
@@ -52,7 +53,7 @@ def estimator_call(model: Any, request: CallRequest) -> Call:
     return call if call.classes is None else _with_labels(call, model, request)
 
 
-def method_call(owner: Any, method: Any, request: CallRequest) -> Call | None:
+def method_call(owner: Model, method: ModelFunction, request: CallRequest) -> Call | None:
     """How to call a library's method; None if it is the model's default method anyway."""
     name, detector = method.__name__, _detects_outliers(owner)
     usual = ("predict", "inplace_predict")
@@ -66,7 +67,7 @@ def method_call(owner: Any, method: Any, request: CallRequest) -> Call | None:
     return call if library_of(owner) == "lifelines" else with_inputs(call, owner, request)
 
 
-def _regressor_call(call: Call, final: Any, request: CallRequest) -> Call:
+def _regressor_call(call: Call, final: Model, request: CallRequest) -> Call:
     """scikit-learn's models with a log link are fitted to rates, which an exposure multiplies."""
     if library_of(final) != "sklearn":
         return call
@@ -82,31 +83,31 @@ def _regressor_call(call: Call, final: Any, request: CallRequest) -> Call:
     return call
 
 
-def _logarithm(predict: Any, table: Any) -> np.ndarray:
+def _logarithm(predict: ModelFunction, table: Table) -> np.ndarray:
     return np.log(predict(table))
 
 
-def _detects_outliers(model: Any) -> bool:
+def _detects_outliers(model: Model) -> bool:
     return extends(final_estimator(model), "OutlierMixin")
 
 
-def _has_classes(model: Any) -> bool:
+def _has_classes(model: object) -> bool:
     return library_of(model) == "sklearn" and len(getattr(model, "classes_", ())) > 0
 
 
-def _classes(model: Any) -> tuple[Hashable, ...]:
-    """The labels; none if the model does not say, so that they are numbered."""
+def _classes(model: Model) -> tuple[Hashable, ...]:
+    """The class labels. They are empty if the model records none, and are then numbered."""
     classes = getattr(model, "classes_", None)
     if classes is None or _for_each_target(classes):
         return ()
     return tuple(pd.Index(classes).tolist())
 
 
-def _for_each_target(classes: Any) -> bool:
+def _for_each_target(classes: Iterable[ArrayLike]) -> bool:
     return any(np.ndim(label) for label in classes)
 
 
-def _with_labels(call: Call, model: Any, request: CallRequest) -> Call:
+def _with_labels(call: Call, model: Model, request: CallRequest) -> Call:
     """A multi-label classifier has a probability for each label, and these are not classes."""
     classes = getattr(model, "classes_", None)
     several = replace(call, classes=None, probabilities=True, noun="label")
@@ -128,6 +129,6 @@ def _with_labels(call: Call, model: Any, request: CallRequest) -> Call:
     return replace(several, labels=call.classes if len(call.classes) == shape[1] else None)
 
 
-def _second_classes(model: Any, table: Any) -> np.ndarray:
+def _second_classes(model: Model, table: Table) -> np.ndarray:
     found = model.predict_proba(table)
     return np.stack([each[:, 1] for each in found], axis=1) if isinstance(found, list) else found

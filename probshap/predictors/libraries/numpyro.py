@@ -1,11 +1,11 @@
 """numpyro outcome models: the mean of the outcome, given one posterior draw."""
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,15 @@ import pandas as pd
 from numpyro import handlers
 
 from probshap.common.checks import listing
+from probshap.common.types import ModelFunction
 from probshap.predictors.calls import Call, function_name
 from probshap.predictors.inputs import Inputs
 from probshap.tables import Column, Schema
 
 type Draws = dict[str, np.ndarray]
-type Trace = dict[str, dict[str, Any]]
+type Draw = Mapping[str, np.ndarray | jax.Array]
+type Site = dict[str, Any]
+type Trace = dict[str, Site]
 
 _WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
 _BERNOULLI = (dist.BernoulliProbs, dist.BernoulliLogits)
@@ -36,17 +39,19 @@ class OutcomeModel:
     keeps its default.
     """
 
-    model: Callable[..., Any]
+    model: Callable[..., object]
     schema: Schema
     form: str
 
     @property
     def inputs(self) -> Inputs:
-        container: Any = "pandas" if self.form == "frame" else "numbers"
+        container: Literal["pandas", "numbers"] = "pandas" if self.form == "frame" else "numbers"
         return replace(Inputs.whole(self.schema), container=container)
 
-    def trace(self, params: Any, table: Any, seed: int = 0, into: Any = None) -> Trace:
-        def fitted(site: dict[str, Any]) -> Any:
+    def trace(
+        self, params: Draw, table: Any, seed: int = 0, into: handlers.trace | None = None
+    ) -> Trace:
+        def fitted(site: Site) -> jax.Array | None:
             latent = site["type"] == "sample" and not site["is_observed"]
             known = (latent or site["type"] == "param") and site["name"] in params
             return jnp.asarray(params[site["name"]]) if known else None
@@ -56,7 +61,7 @@ class OutcomeModel:
             model(**self._arguments(table))
         return trace
 
-    def mean(self, site: str, params: Any, table: Any, seed: int = 0) -> jax.Array:
+    def mean(self, site: str, params: Draw, table: Any, seed: int = 0) -> jax.Array:
         found = self.trace(params, table, seed)[site]
         if found["type"] == "deterministic":
             return found["value"]
@@ -65,7 +70,7 @@ class OutcomeModel:
             return jnp.stack([1 - core.probs, core.probs], axis=-1)
         return core.probs if isinstance(core, _CATEGORICAL) else found["fn"].mean
 
-    def _arguments(self, table: Any) -> dict[str, Any]:
+    def _arguments(self, table: Any) -> dict[str, object]:
         columns = [self.schema.columns[j] for j in self.schema.table_order]
         if self.form == "frame":
             cells = {column.name: table[column.name].to_numpy() for column in columns}
@@ -76,7 +81,9 @@ class OutcomeModel:
             for each in inspect.signature(self.model).parameters.values()
             if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
         ]
-        arguments: dict[str, Any] = {p.name: cells[p.name] for p in parameters if p.name in cells}
+        arguments: dict[str, object] = {
+            p.name: cells[p.name] for p in parameters if p.name in cells
+        }
         rest = [i for i, column in enumerate(columns) if column.name not in arguments]
         if parameters and parameters[0].name not in arguments and rest:
             whole = table if self.form == "frame" else cells
@@ -92,7 +99,7 @@ class OutcomeModel:
 
 
 def numpyro_call(
-    model: Callable[..., Any], draws: Draws, schema: Schema, probe: np.ndarray, output: Hashable
+    model: Callable[..., object], draws: Draws, schema: Schema, probe: np.ndarray, output: Hashable
 ) -> tuple[Call, Draws, Hashable] | None:
     """The call, the draws that it needs, and `output` unless that named the site.
 
@@ -111,7 +118,7 @@ def numpyro_call(
     draws = {n: d for n, d in draws.items() if trace.get(n, {}).get("type") in ("sample", "param")}
     table = outcome.inputs.table(schema, probe.T)
     _require_fixed(partial(outcome.mean, site, first, table), site, _lacking(trace, draws))
-    function: Callable[..., Any] = partial(outcome.mean, site)
+    function: ModelFunction = partial(outcome.mean, site)
     if outcome.form != "frame":
         with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # It uses NumPy.
             jax.eval_shape(function, first, table)
@@ -125,7 +132,7 @@ def numpyro_call(
 
 
 def _first_trace(
-    model: Callable[..., Any], params: Any, schema: Schema, probe: np.ndarray
+    model: Callable[..., object], params: Draw, schema: Schema, probe: np.ndarray
 ) -> tuple[OutcomeModel, Trace] | None:
     """The first form of table that the model runs on. None if it has no site in any."""
     errors, has_sites = [], False
@@ -179,7 +186,7 @@ def _lacking(trace: Trace, draws: Draws) -> list[str]:
 
 
 def _require_fixed(mean: Callable[[int], jax.Array], site: str, lacking: list[str]) -> None:
-    """The mean must exist, and rest on no site that would be drawn from its prior."""
+    """Refuse an outcome that has no mean, or whose mean depends on a site drawn from its prior."""
     try:
         first = mean(0)
     except NotImplementedError:
@@ -207,7 +214,7 @@ def _require_codes(outcome: OutcomeModel) -> None:
             )
 
 
-def _typed(column: Column, values: Any) -> Any:
+def _typed(column: Column, values: np.ndarray | jax.Array) -> np.ndarray | jax.Array:
     """Whole numbers and codes as integers, which a model may index with."""
     numbers = column.level_numbers
     if column.kind == "continuous" or (numbers is not None and (numbers % 1).any()):
@@ -215,7 +222,7 @@ def _typed(column: Column, values: Any) -> Any:
     return values.astype(bool if pd.api.types.is_bool_dtype(column.dtype) else int)
 
 
-def _core(distribution: Any) -> Any:
+def _core(distribution: dist.Distribution) -> dist.Distribution:
     while isinstance(distribution, _WRAPPERS):
         distribution = distribution.base_dist
     return distribution

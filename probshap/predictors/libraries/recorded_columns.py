@@ -4,11 +4,12 @@ import json
 from collections.abc import Hashable
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from probshap.common.types import JSONObject, Model
 from probshap.predictors.calls import BOOSTERS, Call, CallRequest, library_of
 from probshap.predictors.consistency import prefer
 from probshap.predictors.inputs import Inputs, generated, require_numbers
@@ -18,7 +19,7 @@ from probshap.tables import Column, Schema
 type Categories = dict[int, list[Hashable] | None]
 
 
-def with_inputs(call: Call, model: Any, request: CallRequest) -> Call:
+def with_inputs(call: Call, model: Model, request: CallRequest) -> Call:
     """`call`, on the columns that `model` was fitted with, and on an array if that is the same."""
     schema, library = request.schema, library_of(model)
     names, holder = _names(model), model
@@ -44,17 +45,17 @@ def with_inputs(call: Call, model: Any, request: CallRequest) -> Call:
     return prefer(replace(call, inputs=replace(inputs, container=container)), call, request)
 
 
-def booster_of(model: Any) -> Any:
+def booster_of(model: Model) -> Model:
     """The library's own object behind XGBoost's or LightGBM's scikit-learn interface."""
     if not hasattr(model, "fit"):
         return model
     return model.get_booster() if library_of(model) == "xgboost" else model.booster_
 
 
-def xgboost_levels(document: dict[str, Any]) -> dict[int, list[Any]]:
+def xgboost_levels(document: JSONObject) -> dict[int, list[Hashable]]:
     """Take each categorical input's levels out of a booster's JSON document."""
 
-    def levels(entry: dict[str, Any]) -> list[Any]:
+    def levels(entry: JSONObject) -> list[Hashable]:
         if "offsets" not in entry:
             return list(entry["values"])
         text, offsets = np.array(entry["values"]).astype(np.uint8).tobytes(), entry["offsets"]
@@ -65,7 +66,7 @@ def xgboost_levels(document: dict[str, Any]) -> dict[int, list[Any]]:
     return {j: found for j, entry in enumerate(coding) if (found := levels(entry))}
 
 
-def _names(model: Any) -> list[str] | None:
+def _names(model: Model) -> list[str] | None:
     library = library_of(model)
     if library == "xgboost":
         names = booster_of(model).feature_names
@@ -78,7 +79,7 @@ def _names(model: Any) -> list[str] | None:
     return None if names is None else list(names)
 
 
-def _count(model: Any) -> int | None:
+def _count(model: Model) -> int | None:
     """How many columns a model without names takes, if that is a library's own record."""
     if library_of(model) == "xgboost":
         return booster_of(model).num_features()
@@ -89,7 +90,7 @@ def _count(model: Any) -> int | None:
 
 
 def _array_form(
-    model: Any, names: list[str] | None, inputs: Inputs, schema: Schema
+    model: Model, names: list[str] | None, inputs: Inputs, schema: Schema
 ) -> Literal["numbers", "array"] | None:
     """The kind of array that the model may take faster than a table, or without a warning."""
     if schema.container.kind == "sparse" or inputs.casts:
@@ -102,7 +103,7 @@ def _array_form(
 
 
 def _with_recorded_types(
-    inputs: Inputs, model: Any, names: list[str] | None, schema: Schema
+    inputs: Inputs, model: Model, names: list[str] | None, schema: Schema
 ) -> Inputs:
     """Boosters read a category as its code, so each column must have the type it was fitted as."""
     boosters = (each for each in receivers(model) if library_of(each) in BOOSTERS)
@@ -118,7 +119,7 @@ def _with_recorded_types(
     categories = _categories(booster, columns)
     if categories is None:
         return inputs
-    casts: list[tuple[int, Any]] = []
+    casts: list[tuple[int, tuple[Hashable, ...] | None]] = []
     for place, column in enumerate(columns):
         levels = categories.get(place)
         if _is_category(column) and place not in categories:
@@ -130,7 +131,7 @@ def _with_recorded_types(
     return replace(inputs, container="pandas", casts=tuple(casts)) if casts else inputs
 
 
-def _categories(model: Any, columns: list[Column]) -> Categories | None:
+def _categories(model: Model, columns: list[Column]) -> Categories | None:
     """The inputs that were fitted as categories, with their levels where these are needed.
 
     None if the model does not say which they are.

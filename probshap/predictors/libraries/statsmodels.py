@@ -2,22 +2,28 @@
 
 import inspect
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probshap.common.checks import listing
+from probshap.common.types import ModelFunction, Table
 from probshap.predictors.calls import Call, CallRequest, extends, real_labels
 from probshap.predictors.inputs import Inputs, require_numbers
+
+if TYPE_CHECKING:
+    from statsmodels.base.data import ModelData
+    from statsmodels.base.model import LikelihoodModel, Results
 
 _LEVEL = re.compile(r"(?P<outcome>.+?)\[(?P<level>.*)\]")
 
 
-def statsmodels_call(results: Any, request: CallRequest) -> Call:
+def statsmodels_call(results: "Results", request: CallRequest) -> Call:
     if not hasattr(results, "params"):
         raise TypeError("`model` is a statsmodels model that is not fitted; pass `model.fit()`.")
     model = results.model
@@ -39,14 +45,16 @@ def statsmodels_call(results: Any, request: CallRequest) -> Call:
     return _with_design(call, results, request)
 
 
-def _predict(results: Any, table: Any, offset: np.ndarray | None = None, **options: Any) -> Any:
+def _predict(
+    results: "Results", table: Table, offset: np.ndarray | None = None, **options: object
+) -> ArrayLike:
     if offset is not None:
         options["offset"] = offset
     found = results.predict(exog=table, **options)
     return getattr(found, "predicted_values", found)
 
 
-def _cox_call(call: Call, results: Any, request: CallRequest) -> Call:
+def _cox_call(call: Call, results: "Results", request: CallRequest) -> Call:
     if (times := request.times) is None:
         function = partial(_predict, results, pred_type="hr")
         return replace(call, function=function, quantity="hazard ratio")
@@ -59,13 +67,15 @@ def _cox_call(call: Call, results: Any, request: CallRequest) -> Call:
     return replace(call, function=partial(_survival, results, times.values), **times.description)
 
 
-def _survival(results: Any, times: Any, table: Any, offset: np.ndarray | None = None) -> Any:
+def _survival(
+    results: "Results", times: Sequence[float], table: Table, offset: np.ndarray | None = None
+) -> np.ndarray:
     strata = np.full(len(table), results.model.surv.stratum_names[0])
     at = partial(_predict, results, table, offset, strata=strata, pred_type="surv")
     return np.stack([at(endog=np.full(len(table), float(time))) for time in times], axis=1)
 
 
-def _binary_call(call: Call, model: Any) -> Call:
+def _binary_call(call: Call, model: "LikelihoodModel") -> Call:
     """A formula makes a column of each level of the outcome, and the GLM predicts the first."""
     names = model.endog_names if getattr(model, "formula", None) else ""
     if isinstance(names, str) or not _are_levels(names):
@@ -79,17 +89,17 @@ def _binary_call(call: Call, model: Any) -> Call:
     return replace(call, function=partial(_first_and_rest, call.function), classes=levels)
 
 
-def _first_and_rest(predict: Any, *arguments: Any) -> np.ndarray:
+def _first_and_rest(predict: ModelFunction, *arguments: object) -> np.ndarray:
     first = np.asarray(predict(*arguments))
     return np.stack([first, 1 - first], axis=1)
 
 
-def _are_levels(names: list[Any]) -> bool:
+def _are_levels(names: Sequence[object]) -> bool:
     found = [_LEVEL.fullmatch(str(name)) for name in names]
     return all(found) and len({match["outcome"] for match in found if match}) == 1
 
 
-def _levels(model: Any, names: list[Any]) -> tuple[Hashable, ...]:
+def _levels(model: "LikelihoodModel", names: list[str]) -> tuple[Hashable, ...]:
     """The outcome's levels in the model's order, from the `names` that it gave them."""
     outcome = model.data.orig_endog
     if getattr(model, "formula", None) is not None and _are_levels(names):
@@ -99,7 +109,7 @@ def _levels(model: Any, names: list[Any]) -> tuple[Hashable, ...]:
     return real_labels(names, () if outcome is None else pd.unique(np.ravel(outcome)))
 
 
-def _with_offset(call: Call, model: Any, request: CallRequest) -> Call:
+def _with_offset(call: Call, model: "LikelihoodModel", request: CallRequest) -> Call:
     """`predict` leaves out the exposure and offset of the fit, unless it is given new ones."""
     fitted = [name for name in ("exposure", "offset") if np.any(getattr(model, name, None))]
     given = request.offset
@@ -117,7 +127,7 @@ def _with_offset(call: Call, model: Any, request: CallRequest) -> Call:
     return replace(call, offset=given)
 
 
-def _with_design(call: Call, results: Any, request: CallRequest) -> Call:
+def _with_design(call: Call, results: "Results", request: CallRequest) -> Call:
     """Without a formula, the model takes its design matrix, whose constant `data` may lack."""
     schema, model = request.schema, results.model
     count, place = _width(results), model.data.const_idx
@@ -138,14 +148,14 @@ def _with_design(call: Call, results: Any, request: CallRequest) -> Call:
     return replace(call, inputs=replace(inputs, container="numbers"))
 
 
-def _width(results: Any) -> int:
+def _width(results: "Results") -> int:
     """The number of columns in the design; there may be further parameters, such as `alpha`."""
     if results.model.exog is not None:
         return results.model.exog.shape[1]
     return len(results.params) - getattr(results.model, "k_extra", 0)
 
 
-def _design_names(data: Any, count: int, known: set[str]) -> list[str] | None:
+def _design_names(data: "ModelData", count: int, known: set[str]) -> list[str] | None:
     """None for an array. `remove_data` keeps names only if they were looked at before."""
     names = [str(name) for name in data.xnames or ()][:count]
     if data.orig_exog is not None:
@@ -156,11 +166,13 @@ def _design_names(data: Any, count: int, known: set[str]) -> list[str] | None:
 
 def _holds_constant(request: CallRequest, count: int, place: int, value: float) -> bool:
     """Whether `data`, taken by position, is the whole design with its constant."""
-    columns = [j for j in request.schema.table_order if j not in request.spare]
+    columns = [j for j in request.schema.table_order if j not in request.offset_columns]
     if len(columns) != count:
         return False
     return request.probe is None or bool((request.probe[:, columns[place]] == value).all())
 
 
-def _with_constant(predict: Any, place: int, value: float, table: np.ndarray, *rest: Any) -> Any:
+def _with_constant(
+    predict: ModelFunction, place: int, value: float, table: np.ndarray, *rest: np.ndarray
+) -> ArrayLike:
     return predict(np.insert(table, place, value, axis=1), *rest)

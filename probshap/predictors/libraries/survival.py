@@ -1,11 +1,13 @@
 """Survival models of lifelines and scikit-survival."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from probshap.common.types import Model, ModelFunction, Table
 from probshap.predictors.calls import LOG_HAZARD_RATIO, Call, CallRequest, extends
 from probshap.predictors.consistency import prefer
 from probshap.predictors.inputs import Inputs
@@ -15,7 +17,7 @@ from probshap.predictors.libraries.wrappers import final_estimator, searched
 _CURVE_CELLS = 2**22
 
 
-def lifelines_call(model: Any, request: CallRequest) -> Call:
+def lifelines_call(model: Model, request: CallRequest) -> Call:
     name, times = type(model).__name__, request.times
     if not extends(model, "RegressionFitter"):
         raise TypeError(f"`model` ({name}) has no covariates; pass one of lifelines' regressions.")
@@ -38,13 +40,13 @@ def lifelines_call(model: Any, request: CallRequest) -> Call:
     raise ValueError(f"`model` ({name}) predicts survival curves. Choose a time, as in `times=5`.")
 
 
-def _lifelines_survival(model: Any, times: np.ndarray, table: Any) -> np.ndarray:
+def _lifelines_survival(model: Model, times: np.ndarray, table: pd.DataFrame) -> np.ndarray:
     """Reindex, since lifelines groups rows by stratum and may return its whole timeline."""
     curves = model.predict_survival_function(table, times=np.sort(times))
     return curves.reindex(times, method="ffill", fill_value=1.0)[table.index].to_numpy().T
 
 
-def sksurv_call(model: Any, request: CallRequest) -> Call:
+def sksurv_call(model: Model, request: CallRequest) -> Call:
     final, times = final_estimator(model), request.times
     call = Call(type(model).__name__, model.predict, Inputs.whole(request.schema), estimator=model)
     call = with_inputs(replace(call, quantity=_risk_name(final)), model, request)
@@ -60,8 +62,8 @@ def sksurv_call(model: Any, request: CallRequest) -> Call:
     )
     if call.quantity != LOG_HAZARD_RATIO or request.probe is None:
         return curves
-    # The library makes an object for each row's whole curve; proportional hazards need one.
-    risks = call.run(request.schema, request.probe.T)
+    # The library builds a whole curve for each row, but proportional hazards need only one curve.
+    risks = np.asarray(call.run(request.schema, request.probe.T))
     middle = request.probe[[np.argsort(risks)[len(risks) // 2]]].T
     reference = call.inputs.table(request.schema, middle)
     powers = partial(_proportional, model.predict, curves.function, reference)
@@ -69,25 +71,30 @@ def sksurv_call(model: Any, request: CallRequest) -> Call:
     return prefer(fast, curves, request)
 
 
-def is_survival_forest(model: Any) -> bool:
+def is_survival_forest(model: object) -> bool:
     return extends(model, "_BaseSurvivalForest", "SurvivalTree")
 
 
-def steps_at(model: Any, times: Any) -> np.ndarray:
+def steps_at(model: Model, times: Sequence[float]) -> np.ndarray:
     """The entry of a scikit-survival curve that holds at each time, as its own functions read."""
     return (np.searchsorted(model.unique_times_, times, side="right") - 1).clip(0)
 
 
-def _sksurv_survival(model: Any, times: Any, table: Any) -> np.ndarray:
+def _sksurv_survival(model: Model, times: Sequence[float], table: Table) -> np.ndarray:
     curves = searched(model).predict_survival_function(table, return_array=True)
     return curves[:, steps_at(final_estimator(model), times)]
 
 
-def _proportional(predict: Any, survival: Any, reference: Any, table: Any) -> np.ndarray:
-    return survival(reference) ** np.exp(predict(table) - predict(reference))[:, None]
+def _proportional(
+    predict: Callable[[Table], np.ndarray],
+    survival: ModelFunction,
+    reference: Table,
+    table: Table,
+) -> np.ndarray:
+    return np.asarray(survival(reference)) ** np.exp(predict(table) - predict(reference))[:, None]
 
 
-def _risk_name(model: Any) -> str:
+def _risk_name(model: object) -> str:
     loss = getattr(model, "loss", None)
     if extends(model, "CoxPHSurvivalAnalysis", "CoxnetSurvivalAnalysis") or loss == "coxph":
         return LOG_HAZARD_RATIO

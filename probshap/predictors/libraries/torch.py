@@ -3,17 +3,20 @@
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from probshap.predictors.calls import Call, CallRequest
 from probshap.predictors.inputs import Inputs, require_numbers
 
+if TYPE_CHECKING:
+    import torch
+
 _BATCH = 2**14  # Hidden layers are wider than the table, and should stay in the cache.
 
 
-def module_call(module: Any, request: CallRequest) -> Call:
+def module_call(module: "torch.nn.Module", request: CallRequest) -> Call:
     import torch
 
     inputs = replace(Inputs.whole(request.schema), container="numbers")
@@ -24,7 +27,7 @@ def module_call(module: Any, request: CallRequest) -> Call:
     return Call(type(module).__name__, function, inputs, batch=_BATCH)
 
 
-def _forward(module: Any, indices: bool, table: np.ndarray) -> Any:
+def _forward(module: "torch.nn.Module", indices: bool, table: np.ndarray) -> "torch.Tensor":
     """Run in evaluation mode, and restore each submodule's mode afterwards."""
     import torch
 

@@ -1,14 +1,14 @@
 """Look inside scikit-learn's searches, Pipelines and other wrappers."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from probshap.common.types import Model
 from probshap.predictors.calls import extends, library_of
 
 _MEMBERS_READ = 8  # Enough for a vote or a stack; the members of a forest are all alike.
 
 
-def searched(model: Any) -> Any:
+def searched(model: Model) -> Model:
     """The model that a search or a `FrozenEstimator` stands for, or else the model itself."""
     if extends(model, "FrozenEstimator"):
         return searched(model.estimator)
@@ -17,17 +17,17 @@ def searched(model: Any) -> Any:
     return model
 
 
-def final_estimator(model: Any) -> Any:
+def final_estimator(model: Model) -> Model:
     """The estimator whose outputs the model passes on unchanged."""
     model = searched(model)
     return final_estimator(model.steps[-1][1]) if is_pipeline(model) else model
 
 
-def is_pipeline(model: Any) -> bool:
+def is_pipeline(model: object) -> bool:
     return library_of(model) == "sklearn" and extends(model, "Pipeline")
 
 
-def receivers(model: Any) -> Iterator[Any]:
+def receivers(model: Model) -> Iterator[Model]:
     """The model, then the fitted estimators inside it that it may hand its own table to."""
     yield model
     if library_of(model) != "sklearn":
