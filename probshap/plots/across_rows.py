@@ -111,7 +111,7 @@ def _columns(
 
 
 def _similarity(values: np.ndarray) -> np.ndarray:
-    """A place for each row: that of its nearest among some rows that have been clustered."""
+    """Each row's position: that of its nearest neighbour in a clustered sample of rows."""
     from scipy.cluster import hierarchy, vq
 
     if len(values) < 3:
@@ -123,7 +123,7 @@ def _similarity(values: np.ndarray) -> np.ndarray:
 
 
 def _colors(count: int, folded: bool) -> list[ColorType]:
-    """The series' colours but black, then paler ones, and grey for the sum of the rest."""
+    """The series' colours except black, then paler ones, and grey for the sum of the rest."""
     colors: list[ColorType] = [(style.SERIES[j % 7], 0.4 ** (j // 7)) for j in range(count)]
     return [*colors[:-1], style.FAINT] if folded else colors
 

@@ -7,7 +7,7 @@ from probshap.results import words
 from probshap.results.feature_values import as_levels, as_numbers
 
 LEAST_ROWS = 5
-"""The fewest rows that an average may have if it is not to give any of them away."""
+"""The fewest rows that an average needs so as not to disclose any one of them."""
 
 MOST_LEVELS = 12
 

@@ -1,4 +1,4 @@
-"""The small print under a plot."""
+"""The caption under a plot."""
 
 import textwrap
 
@@ -12,7 +12,7 @@ _LETTER_WIDTH = 0.54
 
 
 class Caption(Annotation):
-    """Small print under the axes, wrapped to whatever width they end up with.
+    """A caption under the axes, wrapped to their final width.
 
     Its `gid` is "caption", by which users can find and remove it.
     """

@@ -199,7 +199,7 @@ def _crossings(layer: list[_Slot]) -> int:
 
 
 def _curve(way: list[Point], tip: Point) -> Path:
-    """Level lines through the layers, joined by S-bends. `way` has each line's start and end."""
+    """Horizontal lines through the layers, joined by S-bends. `way` has each line's two ends."""
     points = [*way, (tip[0] - 0.14, tip[1]), tip]
     vertices, codes = [points[0]], [Path.MOVETO]
     for k, (a, b) in enumerate(pairwise(points)):

@@ -1,4 +1,4 @@
-"""A matrix of estimates as coloured cells, which hold their figures where there is room."""
+"""A matrix of estimates as coloured cells, which show their numbers where there is room."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Matrix:
     plain_columns: int = 0
 
     def draw(self, ax: Axes | None, prob: float, label: str) -> tuple[Axes, str]:
-        """Draw it with `label` on the colour bar. Also return a caption's name for intervals."""
+        """Draw it with `label` on the colour bar. Also return the caption's words for intervals."""
         size = np.abs(self.values.mean).max()
         texts = [t.replace("  ", "\n") for t in style.figures(self.values, prob, size, self.signed)]
         cell = _LETTER * style.letters(texts) + 0.1

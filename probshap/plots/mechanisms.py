@@ -60,7 +60,7 @@ def _panel(ax: Axes, features: Mechanisms, parameters: np.ndarray, j: int, k: in
     training, (child, parent) = features.training, (features.schema.columns[i] for i in (j, k))
     rng = np.random.default_rng(0)
     rows = np.resize(rng.permutation(training.matrix), (_POINTS, len(features.schema)))
-    # All draws get the same evenly spread numbers, so that the band holds little noise.
+    # All draws get the same evenly spaced uniforms, so that the band holds little noise.
     strata = np.tile((np.arange(_SAMPLES) + 0.5) / _SAMPLES, (len(features.assembly.owners), 1))
     u = np.repeat(rng.permuted(strata, axis=1)[:, None], _DRAWS, axis=1)
     measure, label = _measure(child, training.matrix[:, j])

@@ -35,7 +35,7 @@ SEQUENTIAL = "viridis"
 
 WIDTH = 7.2
 _CAPTION_LINES, _CAPTION_LETTERS = 3, 60
-"""The caption that a plot's height allows for. A longer one makes the figure taller."""
+"""The caption size that a plot's height allows for. A longer one makes the figure taller."""
 
 
 class OffscreenFigure(Figure):
@@ -164,7 +164,7 @@ def whiskers(ax: Axes, y: npt.ArrayLike, lower: npt.ArrayLike, upper: npt.ArrayL
 
 
 def bars(ax: Axes, values: PosteriorValues, prob: float, signed: bool) -> None:
-    """A bar in each lane, with its interval, and its figures in the margin."""
+    """A bar in each lane, with its interval, and its numbers in the margin."""
     y, colors = range(len(values.mean)), by_sign(values.mean) if signed else NEGATIVE
     ax.barh(y, values.mean, 0.62, color=colors, alpha=0.85)
     whiskers(ax, y, *values.bounds(prob))

@@ -34,7 +34,7 @@ def uncertainty(result: Explanation, sampling: Sampling) -> Iterator[Element]:
 
 
 def diagnostics(result: Explanation) -> Iterator[Element]:
-    """Figures over all rows, of which none can be traced to one row."""
+    """Diagnostics over all rows, none of which can be traced to one row."""
     error, size = rms(result.mc_error[result.mask]), rms(result.values[result.mask])
     lines = [("Typical size of a value", size), ("Typical numerical error", error)]
     if result.has_posterior:

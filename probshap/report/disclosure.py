@@ -66,7 +66,7 @@ class Disclosure:
         return self.allows(len(np.unique(self.result.owners[self.unnamed])))
 
     def allows(self, hidden: int) -> bool:
-        """Whether figures may be shown from which an average over this many hidden rows follows."""
+        """Whether an average over this many hidden rows may be shown, or implied by others."""
         return self.everyone or not 0 < hidden < LEAST_ROWS
 
     def shown(self, index: pd.Index) -> np.ndarray:

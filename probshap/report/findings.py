@@ -91,7 +91,7 @@ class Findings:
             yield f"Together, {words.series(names[:_LEADING])} get {share} of all the credit."
 
     def _trends(self) -> Iterator[str]:
-        """Among the leaders, those whose value rises or falls steadily with the feature's own."""
+        """The leading features whose Shapley value rises or falls steadily with the feature."""
         trends = {name: self._trend(j) for name, j in zip(self.names[:5], self.order, strict=False)}
         for sign, verb in ((1, "higher"), (-1, "lower")):
             if names := [name for name, trend in trends.items() if sign * trend > _STRONG_TREND]:
@@ -105,7 +105,7 @@ class Findings:
         return pairs.corr("spearman", min_periods=_LEAST_ROWS_FOR_TREND).to_numpy()[0, 1]
 
     def _flags(self) -> Iterator[str]:
-        """Among the leaders, those with two categories of which one has clearly higher values."""
+        """The leading features with two categories, of which one has clearly higher values."""
         from scipy.stats import rankdata
 
         columns = player_cells(self.result)

@@ -132,7 +132,7 @@ class _Page:
             return None
         cases = self._shown_sensitivity.for_output(one.outputs[0])
         label, first = next(iter(cases.results.items()))
-        if _same_question(one, first):  # Or the report would give two figures for one value.
+        if _same_question(one, first):  # Otherwise the report would give one value twice.
             cases = Sensitivity(cases.results | {label: one})
         return SensitivitySection(cases, self.prob, self.analysis.sampling_of(first, "sensitivity"))
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from probshap.results.explanation import Explanation
 
 _NEAR_ZERO = 4
-"""Further from zero than this many numerical errors, noise does not bias an absolute value."""
+"""Beyond this many numerical errors from zero, noise does not bias an absolute value."""
 
 
 def average(
@@ -72,7 +72,7 @@ def _shares(cells: PosteriorValues, mask: np.ndarray | bool, sampling: Sampling)
 
 
 def _noise_bias(cells: PosteriorValues, mask: np.ndarray | bool) -> np.ndarray:
-    """What to take from each value so that numerical noise does not inflate its size.
+    """The bias correction for each value, so that numerical noise does not inflate its size.
 
     Noise adds its variance to the mean square. So each column's values near zero are shrunk by one
     factor, until their mean square is what it would be without noise.
@@ -86,7 +86,7 @@ def _noise_bias(cells: PosteriorValues, mask: np.ndarray | bool) -> np.ndarray:
 def _jackknife(
     residuals: np.ndarray, shares: np.ndarray, clusters: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How far leaving out each cluster moves a weighted mean, scaled to give its variance.
+    """The leave-one-cluster-out jackknife of a weighted mean, scaled to give its variance.
 
     Also the number of clusters. With only one, the terms are NaN.
     """
@@ -194,7 +194,7 @@ def two_groups(
 
 
 def gap(result: "Explanation", sides: tuple[Sampling, Sampling], absolute: bool) -> PosteriorValues:
-    """Each player's mean in one group less that in another."""
+    """Each player's mean in one group minus that in another."""
     # Signed values count where a sequence lacks the player too, so that the means add up.
     cells = tables.cells(result)
     mask = tables.cell_mask(result) if require_flag("absolute", absolute) else True
@@ -206,7 +206,7 @@ def gap(result: "Explanation", sides: tuple[Sampling, Sampling], absolute: bool)
 
 
 def prediction_gap(result: "Explanation", sides: tuple[Sampling, Sampling]) -> PosteriorValues:
-    """The mean prediction of one output in one group less that in another."""
+    """The mean prediction of one output in one group minus that in another."""
     draws, base = result.draw_array, result.base_draw_array
     if draws is not None and base is not None:
         sums = tables.by_rows(lambda _, block: block.sum(axis=2).T, draws).T

@@ -32,7 +32,7 @@ def budget(
 
 
 def variance_shares(result: "Explanation", means: PosteriorValues) -> pd.DataFrame:
-    """The budget, given the importances `means`."""
+    """The variance budget, given the importances `means`."""
     mask = tables.cell_mask(result)
     variance = np.nan_to_num(result.sd) ** 2 * mask
     by_feature = np.maximum(variance.sum(axis=0), np.finfo(float).tiny)

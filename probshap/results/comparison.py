@@ -237,7 +237,7 @@ def share_draws(a: Explanation, b: Explanation) -> bool:
 
 
 def rank(sizes: np.ndarray) -> np.ndarray:
-    """Places along the second axis: 1 for the largest, shared by ties, and NaN for NaN."""
+    """Ranks along the second axis: 1 for the largest, shared by ties, and NaN for NaN."""
     tolerance = 1e-9 * np.nanmax(sizes, axis=1, keepdims=True)
     larger = (sizes[:, None] > (sizes + tolerance)[:, :, None]).sum(axis=2)
     return np.where(np.isnan(sizes), np.nan, larger + 1)

@@ -48,7 +48,7 @@ def place(field: str, part: str = "") -> str:
 def lay_out(
     arrays: Mapping[str, Any], part: str = "", axes: tuple[str, ...] = ("feature",)
 ) -> Variables:
-    """Place arrays that are named as in `LAYOUT`. "diagnostics" maps names to figures by row.
+    """Place arrays that are named as in `LAYOUT`. "diagnostics" maps names to arrays by row.
 
     `axes` are the dimensions that the arrays have in place of "feature".
     """

@@ -20,7 +20,7 @@ NOTABLE_EXTRAPOLATION = 0.1
 NOTABLE_ROUGHNESS = 0.1
 
 KEEPS_NOISE = "keeps its noise when its causes change"
-"""The assumption behind every counterfactual quantity, said of a row."""
+"""The assumption behind every counterfactual quantity, worded for one row."""
 MEDIATION = (
     f"The parts assume that a row {KEEPS_NOISE}. Parts through different mediators overlap where a "
     "path crosses both."
@@ -166,7 +166,7 @@ def rough_share(result: "Explanation") -> float:
 
 
 def cautions(result: "Explanation", for_code: bool = True) -> list[str]:
-    """Whatever the reader should know before trusting the values. `for_code` adds where to look."""
+    """The cautions about the values. With `for_code`, they name the attributes to look at."""
     settings = result.settings
     notes = list(settings.get("cautions", []))
     if settings.get("tolerance") is not None:

@@ -96,7 +96,7 @@ class PosteriorValues:
     floor: float = -np.inf
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "PosteriorValues":
-        """Pick or add up quantities, by a function that counts its axes from the end.
+        """Select or sum quantities, with a function that indexes axes from the end.
 
         The numerical errors of different quantities are taken as independent.
         """
@@ -126,7 +126,7 @@ class PosteriorValues:
 
     @staticmethod
     def stack(parts: Sequence["PosteriorValues"]) -> "PosteriorValues":
-        """Vectors of quantities of one length, as the lines of a matrix."""
+        """Stack equally long vectors of quantities as the rows of a matrix."""
         names = ("mean", "draws", "error", "influence", "clusters")
         present = [name for name in names if getattr(parts[0], name) is not None]
         stacked: Any = {n: np.stack([getattr(part, n) for part in parts], axis=-2) for n in present}

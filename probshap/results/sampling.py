@@ -51,7 +51,7 @@ class Sampling:
     population: bool
 
     def only(self, rows: np.ndarray) -> "Sampling":
-        """With no weight outside a mask of rows."""
+        """The same sampling, with zero weight for the rows outside a mask."""
         return replace(self, weights=self.weights * rows)
 
     def take(self, positions: np.ndarray) -> "Sampling":

@@ -27,7 +27,7 @@ def count(number: int | np.integer, noun: str) -> str:
 
 
 def label(name: Hashable) -> str:
-    """A row's, feature's or category's label as text. A date is shown without its midnight."""
+    """A row's, feature's or category's label as text. A time of midnight is left out."""
     if isinstance(name, tuple):
         return ", ".join(map(label, name))
     if isinstance(name, datetime) and name is not pd.NaT and name.time() == time():
@@ -93,7 +93,7 @@ def feature_value(value: Hashable) -> str:
 def estimate(
     mean: float, lower: float, upper: float, size: float, signed: bool = False
 ) -> tuple[str, tuple[str, str] | None]:
-    """A figure and its bounds, rounded to suit the interval. Bounds without width are None.
+    """An estimate and its bounds, rounded to suit the interval. Equal bounds become None.
 
     The interval's width gets two significant digits, or one where the figure already has three.
     Without an interval, the rounding follows `size`, which is that of the largest figure nearby.
@@ -103,7 +103,7 @@ def estimate(
     first, width = _first_digit(max(abs(lower), abs(upper))), _first_digit(upper - lower)
     place = max(width - 1, min(first - 2, width))
     if lower * upper > 0 and min(abs(lower), abs(upper)) < 10.0**place / 2:
-        place -= 1  # Or an interval that excludes zero would seem to reach it.
+        place -= 1  # Otherwise an interval that excludes zero would seem to reach it.
     ends = _to_place(lower, place, first, False), _to_place(upper, place, first, False)
     return _to_place(mean, place, first, signed), ends
 
@@ -113,7 +113,7 @@ def _first_digit(size: float) -> int:
 
 
 def _to_place(value: float, place: int, first: int, signed: bool) -> str:
-    """Round to a power of ten. `first` is the power of the leading digit of figures like this."""
+    """Round to a power of ten. `first` is the power of the leading digit of similar numbers."""
     decimals = max(-place, 0)
     value = round(float(value), decimals) + 0.0
     sign = "+" if signed and value else ""

@@ -71,7 +71,7 @@ class StepProgram(ChainProgram):
 
 
 class _UnseenImputer:
-    """Replaces a category or missing cell that a window's column never held with a typical value.
+    """Puts a typical value in place of a category or missing cell unseen at that lag in training.
 
     For example, an event that only ever ends a sequence never occurs in a lagged column.
     """

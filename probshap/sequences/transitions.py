@@ -236,7 +236,7 @@ def cell_name(feature: Hashable, time: object) -> str:
 def take_windows(
     matrix: np.ndarray, position: np.ndarray, ends: np.ndarray, lags: int
 ) -> np.ndarray:
-    """The windows that end at some steps. Zeros stand for steps before a sequence's first."""
+    """The windows that end at some steps. Steps before a sequence's start are zeros."""
     back = np.arange(lags, -1, -1)
     exists = position[ends, None] >= back
     cells = np.where(exists[..., None], matrix[np.maximum(ends[:, None] - back, 0)], 0)
