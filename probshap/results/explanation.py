@@ -204,7 +204,8 @@ class Explanation(Result):
         if not self.has_msev:
             raise ValueError(
                 "MSEv needs total values for all outputs, with coalitions other than the empty and "
-                "the full one."
+                "the full one. Exact values of trees with many features evaluate none; pass "
+                "`max_coalitions` to evaluate some."
             )
         rows = pd.Series(self.row_msev)
         return float(rows.mean()), float(rows.sem())

@@ -12,6 +12,7 @@ from probshap.common.checks import require_flag
 from probshap.results import averages, datatree, descriptions, preview, tables, words
 from probshap.results.sampling import PerRow, read_sampling
 from probshap.results.selecting import find_feature
+from probshap.weights.interaction_index import cell_numbers
 
 if TYPE_CHECKING:
     import shap
@@ -72,11 +73,7 @@ class Interactions:
     @cached_property
     def positions(self) -> np.ndarray:
         """Players by players: where each entry of the matrix is among `pairs`."""
-        count = len(self.explanation.players)
-        first, second = np.triu_indices(count)
-        positions = np.empty((count, count), dtype=int)
-        positions[first, second] = positions[second, first] = np.arange(len(first))
-        return positions
+        return cell_numbers(len(self.explanation.players))
 
     @cached_property
     def values(self) -> np.ndarray:
