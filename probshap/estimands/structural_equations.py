@@ -65,22 +65,18 @@ def _structural_steps(
     changed: tuple[int, ...] | None,
     asked: str,
 ) -> list[Step]:
-    """The graph's steps. Only the Gaussian family's members may interact.
+    """The graph's steps, once it is known that each has equations for these changes.
 
-    In other families such a component must be out of the changes' reach, or be one group that is
-    set whole. It then behaves as a confounded one.
+    An interacting component that a counterfactual sets whole, or not at all, has the distribution
+    of a confounded one. It is taken as that, which needs fewer mechanisms.
     """
     assert graph is not None
-    everything = range(len(features.schema))
-    moved, steps = set(everything if changed is None else changed), []
+    set_together = players.columns if changed is None else [changed]
+    steps = []
     for whole, flag in zip(steps_of("causal", graph, players), graph.confounding, strict=True):
         step = whole.without(features.constants)
-        members, is_reached = set(step.columns), bool(moved & set(step.parents))
-        is_group = any(members <= set(columns) for columns in players.columns)
-        is_divided, is_set = not is_group, False
-        if changed is not None:
-            is_set = members <= set(changed)
-            is_divided = bool(members & set(changed)) and not is_set
+        members = set(step.columns)
+        is_divided = any(set() < members & set(columns) < members for columns in set_together)
         if step.interacts:
             names = listing(features.schema.names[j] for j in step.columns)
             if is_divided and flag is None:
@@ -88,16 +84,14 @@ def _structural_steps(
                     f"Changing some of {names} needs `confounding` for them: True if a hidden "
                     "cause links them, False if they interact."
                 )
-            if not isinstance(features, Normal):
-                if is_divided or (is_reached and not is_set and not is_group):
-                    raise ValueError(
-                        f"{asked} needs structural equations, and {names} have none, since the "
-                        "graph says that they interact. Put them in an order, mark them as "
-                        "confounded, or use family='gaussian', whose members reach an equilibrium."
-                    )
+            if is_divided and isinstance(features, Program):
+                raise ValueError(
+                    f"{asked} follows the program's own sites, and the graph says that {names} "
+                    "interact. Put them in the program's order, mark them as confounded, or use "
+                    "kind='do'."
+                )
+            if not is_divided and changed is not None and not isinstance(features, Normal):
                 step = replace(step, confounded=True)
-        if is_reached or (step.interacts and is_divided):
-            moved |= members
         steps.append(step)
     return steps
 

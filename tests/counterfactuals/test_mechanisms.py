@@ -195,12 +195,53 @@ def test_confounded_members_do_not_move_one_another():
         np.testing.assert_allclose(both[other], rows[other] + shift, atol=0.1)
         truth = rows["effect"] + shift - rows[changed]
         np.testing.assert_allclose(both["effect"], truth, atol=0.4)
-    interacting = ps.ChainGraph(ordering, confounding=False)
-    explainer = ps.Explainer(lambda X: X["effect"], explainer.features, interacting)
-    np.testing.assert_allclose(explainer.counterfactual(rows, {"effect": 1.0}).values, 1)
-    for name in ("a", "cause"):
-        with pytest.raises(ValueError, match="'a', 'b' have none"):
-            explainer.counterfactual(rows, {name: 0.0})
+
+
+def test_interacting_members_reach_the_equilibrium_of_the_gaussian_family():
+    # Ten members are too many for a mechanism for each subset, so they need the linear correction.
+    width, z = 11, np.random.default_rng(4).normal(size=(3000, 12))
+    table = np.c_[z[:, 0], z[:, 1:-1] + z[:, [0]] / 2 + z[:, [-1]]]
+    graph, rows = ps.ChainGraph([[0], range(1, width)], confounding=False), table[:30]
+    default, gaussian = (
+        ps.Explainer(lambda X: X[:, 1], data, graph) for data in (table, ps.fit(table, "gaussian"))
+    )
+    assert default.features.assembly.layout.corrections
+    for changed in ([0], [1], [width - 1], [0, 2, 3]):
+        changes = {j: rows[:, j] + 1 for j in changed}
+        found, truth = (
+            explainer.counterfactual(rows, changes, posterior=False).table.to_numpy()
+            for explainer in (default, gaussian)
+        )
+        # A slope has a standard error of about 0.025, and the shifts are 0.25 or more.
+        assert rms(found - truth) < 0.05
+    tiny = default.counterfactual(rows, {2: rows[:, 2] + 1e-4}).table
+    np.testing.assert_allclose(tiny, rows, atol=1e-3)
+
+
+def test_with_interacting_members_the_population_as_a_reference_gives_heskes_formula():
+    rng = np.random.default_rng(5)
+    z, shared = rng.normal(size=(5, 2000)), rng.normal(size=2000)
+    table = pd.DataFrame({"cause": z[0], "size": np.exp((z[0] + shared + z[1]) / 3)})
+    table["flag"] = shared + z[2] > 0.5
+    table["grade"] = np.digitize(shared + z[3] - z[0] / 2, [-1, 0, 1])
+    table["gap"] = np.where(rng.random(2000) < 0.1, np.nan, np.abs(shared) + z[4] / 3)
+    graph = ps.ChainGraph([["cause"], list(table)[1:]], confounding=False)
+
+    def model(X):
+        return X["size"] * (1 + X["flag"]) + X["grade"] / 2 + X["gap"].fillna(0)
+
+    plain = ps.Explainer(model, table, graph)
+    found, truth = (
+        explainer(table[:8])
+        for explainer in (ps.Explainer(model, plain.features, graph, reference=table), plain)
+    )
+    error = np.sqrt(found.mc_error**2 + truth.mc_error**2 + truth.sd**2)
+    assert error.max() < 0.1 * np.abs(truth.values).max()
+    np.testing.assert_array_less(np.abs(found.values - truth.values), 4 * error)
+    itself = ps.Explainer(model, plain.features, graph, reference=table[:1])(table[:1])
+    assert not itself.draws.any()
+    tiny = plain.counterfactual(table[:50], {"size": table["size"][:50] + 1e-5}).table
+    pd.testing.assert_frame_equal(tiny, table[:50], atol=1e-3)
 
 
 def test_a_stated_distribution_keeps_its_rank():

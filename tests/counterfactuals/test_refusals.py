@@ -22,9 +22,6 @@ def test_a_reference_is_refused_before_any_fit(monkeypatch):
     monkeypatch.delattr(Fitter, "component")
     with pytest.raises(ValueError, match=r"kind='conditional' does not say.*kind='marginal'"):
         ps.Explainer(model, TABLE, kind="conditional", reference=TABLE[:1])
-    graph = ps.ChainGraph([["a"], ["b", "c"]], confounding=False)
-    with pytest.raises(ValueError, match=r"'b', 'c' have none.*mark them as confounded"):
-        ps.Explainer(model, TABLE, graph, reference=TABLE[:1])
     with pytest.raises(ValueError, match="`reference` lacks the column 'c'"):
         ps.Explainer(model, TABLE, CHAIN, reference=TABLE[["a", "b"]])
 
@@ -80,11 +77,14 @@ def hidden_cause():
         (folded, None, "'b' has a FoldedDistribution.*no CDF"),
         (hidden_cause, [["a"], ["b"]], "'hidden' links 'b' to another.*kind='do'"),
         (folded, [["b"], ["a"]], "'a' causes 'b' in the program.*kind='do'"),
+        (hidden_cause, [["a", "b"]], "'a', 'b' interact.*kind='do'"),
     ],
 )
 def test_programs_whose_noise_cannot_be_inferred_are_refused(function, graph, message):
     program = ps.Program(function, features=["a", "b"])
-    options = {"kind": "do"} if graph is None else {"graph": ps.ChainGraph(graph)}
+    options = (
+        {"kind": "do"} if graph is None else {"graph": ps.ChainGraph(graph, confounding=False)}
+    )
     with pytest.raises(ValueError, match=message):
         ps.Explainer(model, program, reference={"a": 1.0, "b": 1.0}, **options)
 

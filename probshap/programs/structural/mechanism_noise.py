@@ -4,6 +4,9 @@ A mechanism makes some choices and may then draw a number, and each of these ste
 number. Given the row, each of those lies in an interval: between two cutpoints for a choice, within
 the rounding for a rounded number, at one point for an exact number, and anywhere if its step was
 not taken.
+
+A member of an interacting component has a mechanism for each set of present members. Its noise is
+inferred under the one that the intervention will use, at the row's own values of those members.
 """
 
 from dataclasses import dataclass
@@ -101,27 +104,54 @@ class Paths:
         return self.outcomes[state]
 
 
-@jax.jit
+class Traversal(NamedTuple):
+    """Which members a counterfactual goes through.
+
+    Attributes
+    ----------
+    order, count
+        The first `count` entries of `order` are their places among all members.
+    forms
+        For each mechanism of the layout, the number of its form among those of its member.
+    """
+
+    order: jax.Array
+    count: jax.Array
+    forms: jax.Array
+
+
+@partial(jax.jit, static_argnums=0)
 def infer_noise(
+    abilities: ly.Abilities,
     layout: ly.Layout,
+    traversal: Traversal,
     parameters: jax.Array,
     slots: sampler.PreparedSlots,
-    order: jax.Array,
-    count: int,
     observed: jax.Array,
 ) -> InferredNoise:
-    """The noise of the first `count` members in `order`, given the rows.
+    """The noise of the traversed members, given the rows.
 
     `observed` is (slots, rows, samples, ...). It holds the cells, and then for each uniform number
-    the outcome of its choice. The slots' own normal numbers pick from each interval.
+    and form the outcome of its choice. The slots' own normal numbers pick from each interval.
     """
     evaluator = Evaluator(layout, parameters.ravel(), slots.base)
     cells, outcomes = jnp.split(jnp.moveaxis(observed, -1, 0), [len(slots.present) - 1])
+    outcomes = outcomes.reshape(len(slots.z), -1, *cells.shape[1:])
     shape = slots.z.shape[1], *cells.shape[2:]
+    located = sampler.locate_all(layout, cells.reshape(len(cells), 1, -1))
 
     def by_run(array: jax.Array) -> jax.Array:
+        """(..., slots, rows, samples) -> (..., runs, cells of a run)."""
         whole = jnp.broadcast_to(array, (*array.shape[:-3], *shape))
         return whole.reshape(*array.shape[:-3], len(slots.base), -1)
+
+    def uncorrected(i: jax.Array, bounds: jax.Array) -> jax.Array:
+        """Undo the linear correction of member `i`'s last normal number."""
+        if slots.slopes is None or slots.sd is None:
+            return bounds
+        scores = by_run(sampler.column_scores(layout, located).reshape(cells.shape))
+        shift = jnp.einsum("sc,csn->sn", lookup(slots.slopes, i), scores)
+        return (bounds - shift) / lookup(slots.sd, i)
 
     def drawn_between(z: jax.Array, uniform: jax.Array, bounds: jax.Array) -> jax.Array:
         fresh = lookup(slots.z, jnp.minimum(uniform, len(slots.z) - 1))[:, None]
@@ -131,24 +161,30 @@ def infer_noise(
     def turn(
         k: jax.Array, carried: tuple[Registers, InferredNoise]
     ) -> tuple[Registers, InferredNoise]:
-        registers, noise = carried
-        member = row(layout.members, lookup(order, k))
-        mechanism = row(layout.mechanisms, lookup(layout.variants, member.first_variant))
+        (registers, noise), i = carried, lookup(traversal.order, k)
+        member = row(layout.members, i)
+        which = lookup(layout.variants, member.first_variant)
+        if abilities.variants:
+            which = sampler.variant(layout, member, slots)
+        mechanism, form = row(layout.mechanisms, which), lookup(traversal.forms, which)
 
         def choose(depth: jax.Array, both: tuple[Registers, jax.Array]) -> tuple:
             registers, z = both
-            outcome = by_run(lookup(outcomes, member.uniform + depth)).astype(jnp.int32)
-            choice = row(layout.choices, mechanism.first_choice + depth)
+            by_form = by_run(lookup(outcomes, member.uniform + depth)).astype(jnp.int32)
+            outcome = jnp.choose(form, list(by_form), mode="clip")
+            place = jnp.where(depth < mechanism.choices, mechanism.first_choice + depth, 0)
+            choice = row(layout.choices, place)
             state, bounds = _choice_bounds(evaluator, choice, registers, outcome)
+            is_last = ~mechanism.has_number & (depth == mechanism.choices - 1)
+            bounds = jnp.where(is_last, uncorrected(i, bounds), bounds)
             return registers.with_choices(state), drawn_between(z, member.uniform + depth, bounds)
 
         start = registers.with_choices(jnp.int32(0)), noise.z
         registers, z = lax.fori_loop(jnp.int32(0), member.depth, choose, start)
-        cell = lookup(cells, member.column)
+        cell = by_run(lookup(cells, member.column))
         chosen = lookup(layout.values, mechanism.values + registers.choices)
-        number, edges, is_censored = _rounding_interval(mechanism, cell)
-        cell, number, edges, is_censored = map(by_run, unfused((cell, number, edges, is_censored)))
-        bounds = _number_bounds(evaluator, mechanism, registers, edges)
+        number, edges, is_censored = unfused(_rounding_interval(mechanism, cell))
+        bounds = uncorrected(i, _number_bounds(evaluator, mechanism, registers, edges))
         is_number = (chosen == DRAWN) & mechanism.has_number
         bounds = jnp.where(is_number & ~is_censored, bounds, _ANYWHERE)
         nearest = jnp.where(is_number, number, jnp.where(chosen == DRAWN, cell, chosen))
@@ -161,11 +197,11 @@ def infer_noise(
             store(noise.offsets, member.column, jnp.where(is_off, cell - number, 0).reshape(shape)),
         )
 
-    located = sampler.locate_all(layout, cells.reshape(len(cells), 1, -1))
     registers = Registers(*(by_run(array.reshape(-1, *cells.shape[1:])) for array in located))
     z = jnp.zeros((len(slots.z) + 1, *shape[:2], slots.z.shape[2]), jnp.float32)
     zeros = jnp.zeros((len(cells), *shape))
-    return lax.fori_loop(0, count, turn, (registers, InferredNoise(z, cells, zeros, zeros)))[1]
+    start = registers, InferredNoise(z, cells, zeros, zeros)
+    return lax.fori_loop(0, traversal.count, turn, start)[1]
 
 
 def _choice_bounds(
@@ -175,7 +211,7 @@ def _choice_bounds(
     first = choice.following + registers.choices * (choice.cutpoints + 1)
     state = lookup(evaluator.layout.following, first + outcome)
     is_last = state == lookup(evaluator.layout.following, first + choice.cutpoints)
-    around = jnp.clip(jnp.stack([outcome - 1, outcome]), 0, choice.cutpoints - 1)
+    around = jnp.clip(jnp.stack([outcome - 1, outcome]), 0, jnp.maximum(choice.cutpoints - 1, 0))
     latent = evaluator.table(choice.cutpoint_offset, around)
     latent -= evaluator.predictor(choice.predictor, registers)
     bounds, _ = normal_score(partial(evaluator.table, choice.noise_offset), unfused(latent))
@@ -192,8 +228,8 @@ def _rounding_interval(
     """
     _, _, step, per = mechanism.support
     rounded = jnp.where(step > 0, jnp.rint(cell * (per / jnp.maximum(step, 1))) * step / per, cell)
-    ends = untransform(mechanism, jnp.asarray(_ANYWHERE[..., None]))
-    nearest = jnp.clip(rounded, ends.min(), ends.max())
+    ends = untransform(mechanism, jnp.asarray(_ANYWHERE))
+    nearest = jnp.clip(rounded, ends.min(axis=0), ends.max(axis=0))
     half = jnp.sign(mechanism.transform[1]) * step / per / 2
     edges, _ = transform(mechanism, jnp.stack([nearest - half, nearest + half]))
     return nearest, edges, rounded == ends

@@ -16,6 +16,7 @@ from probshap.common.precision import float64
 from probshap.families import Step
 from probshap.families.mechanisms import Mechanisms, sampler
 from probshap.families.mechanisms import layout as ly
+from probshap.families.mechanisms.column import Form
 from probshap.families.mechanisms.declared import Formula
 from probshap.families.mechanisms.evaluation import Evaluator, lookup, unfused
 from probshap.families.mechanisms.fitting import Member
@@ -24,13 +25,21 @@ from probshap.programs.mechanisms import MechanismProgram
 from probshap.programs.quantiles import NO_QUANTILE, noise_given, quantile, unwrap
 from probshap.programs.sampling import Block, Notes
 from probshap.programs.structural.base import StructuralEquations, as_samples, differs
-from probshap.programs.structural.mechanism_noise import InferredNoise, Paths, infer_noise
+from probshap.programs.structural.mechanism_noise import (
+    InferredNoise,
+    Paths,
+    Traversal,
+    infer_noise,
+)
 
 _BITS = 32
 
 
 class MechanismEquations(StructuralEquations):
-    """The fitted mechanisms along steps in which no members interact.
+    """The fitted mechanisms along some steps.
+
+    An absent member of an interacting component keeps its rank given the parents, the set members
+    and the earlier absent ones. For normal data this is the equilibrium of `NormalEquations`.
 
     Attributes
     ----------
@@ -39,27 +48,22 @@ class MechanismEquations(StructuralEquations):
     """
 
     features: Mechanisms
+    program: MechanismProgram
 
     def __init__(
         self, features: Mechanisms, steps: Sequence[Step], changed: Sequence[int] | None
     ) -> None:
-        program = MechanismProgram(features, steps)
-        super().__init__(program, changed)
-        self.uniforms = program.uniforms
-        self.members: list[Member] = []
-        self.drawn: list[int] = []
+        super().__init__(MechanismProgram(features, steps), changed)
+        self.uniforms = self.program.uniforms
+        self.members = [member for c in self.features.components for member in c.members]
+        is_drawn = self.movable | (changed is None)
         for component in self.features.components:
-            # Later members read a set one's natural value, and the last puts the set values back.
-            moves = self.movable[list(component.step.columns)].any()
-            for member in component.members:
-                j, is_last = member.column, member is component.members[-1]
-                if (
-                    changed is None
-                    or self.movable[j]
-                    or (moves and (self.always_set[j] or is_last))
-                ):
-                    self.drawn.append(len(self.members))
-                self.members.append(member)
+            columns = list(component.step.columns)
+            if component.step.confounded and self.movable[columns].any():
+                # Later members read a set one's natural value, and the last restores set values.
+                is_drawn[columns] |= self.always_set[columns]
+                is_drawn[component.members[-1].column] = True
+        self.drawn = [i for i, member in enumerate(self.members) if is_drawn[member.column]]
         for member in self._moving:
             if member.declared and not _is_invertible(member.declared.formula):
                 raise ValueError(
@@ -69,29 +73,31 @@ class MechanismEquations(StructuralEquations):
                 )
 
     def observe(self, rows: np.ndarray) -> np.ndarray:
+        forms = max((len(paths) for paths in self._paths.values()), default=1)
         # Spare columns keep the shape, and so the compilation, when a refit changes a form.
-        outcomes = np.zeros((len(rows), max(self.uniforms, 2 * rows.shape[1])))
-        for i, paths in self._paths.items():
-            first, depth = self.features.assembly.layout.members.uniform[i], paths.outcomes.shape[1]
-            outcomes[:, first : first + depth] = paths.to(rows[:, self.members[i].column])
-        return np.hstack([rows, outcomes])
+        outcomes = np.zeros((len(rows), max(self.uniforms, 2 * rows.shape[1]), forms))
+        for i, by_form in self._paths.items():
+            first = self.features.assembly.layout.members.uniform[i]
+            for form, paths in enumerate(by_form):
+                found = paths.to(rows[:, self.members[i].column])
+                outcomes[:, first : first + found.shape[1], form] = found
+        return np.hstack([rows, outcomes.reshape(len(rows), -1)])
 
     def abduct(self, block: Block, observed: np.ndarray) -> tuple[Any, Notes]:
-        layout, order, _ = self._arrays
+        abilities, (layout, traversal, _) = self.features.assembly.abilities, self._arrays
         parameters, slots, *_ = self.program.prepare(block)
-        noise = infer_noise(layout, parameters, slots, order, len(self.drawn), observed)
+        noise = infer_noise(abilities, layout, traversal, parameters, slots, observed)
         return (parameters, slots, noise), {}
 
     def predict(self, noise: Any, rows: np.ndarray) -> jax.Array:
-        abilities = self.features.assembly.abilities
-        return _predict(abilities, *self._arrays, len(self.drawn), *noise, rows)
+        return _predict(self.features.assembly.abilities, *self._arrays, *noise, rows)
 
     def is_random(self, rows: np.ndarray) -> np.ndarray:
+        """A number at an end of its range may have been clipped, which leaves its noise open."""
         random = np.full(len(rows), self.open_uniforms().any())
         for member in self._moving:
-            if numeric := member.variants[0].numeric:
-                ends = numeric.support.low, numeric.support.high
-                random |= np.isin(rows[:, member.column], ends)
+            supports = [variant.numeric.support for variant in member.variants if variant.numeric]
+            random |= np.isin(rows[:, member.column], [(s.low, s.high) for s in supports])
         return random
 
     def open_uniforms(self) -> np.ndarray:
@@ -100,57 +106,61 @@ class MechanismEquations(StructuralEquations):
 
     @cached_property
     def _moving(self) -> list[Member]:
-        """The members whose natural values can change something."""
-        columns = set(np.flatnonzero(self.movable).tolist())
-        for component in self.features.components:
-            for member in reversed(component.members):
-                if member.column in columns:
-                    read = member.reads & set(component.step.columns)
-                    columns |= {j for j in read if self.always_set[j]}
-        return [member for member in self.members if member.column in columns]
+        """The movable members, and the set ones whose natural values those read."""
+        moving, dependence = self.movable.copy(), self.program._members
+        for j, reads, natural in reversed(list(zip(*dependence, strict=True))):
+            if moving[j]:
+                moving |= reads & natural & self.always_set
+        return [member for member in self.members if moving[member.column]]
 
     @cached_property
-    def _paths(self) -> dict[int, Paths]:
+    def _paths(self) -> dict[int, list[Paths]]:
+        """For each drawn member, the paths of each of its forms."""
         members, matrix = self.members, self.features.training.matrix
         return {
-            i: Paths.of(members[i].variants[0].form, matrix[:, members[i].column])
+            i: [Paths.of(form, matrix[:, members[i].column]) for form in _forms(members[i])]
             for i in self.drawn
         }
 
     @cached_property
-    def _arrays(self) -> tuple[ly.Layout, jax.Array, jax.Array]:
-        """The layout, the order of the drawn members, and the members that read each column.
+    def _arrays(self) -> tuple[ly.Layout, Traversal, jax.Array]:
+        """The layout, the drawn members, and the members that read each column.
 
         The last is (2, columns, words), with a bit for each member: first for the readers of a
         column's set value, and then for those of its natural value.
         """
-        width = len(self.features.schema)
+        layout, width = self.features.assembly.layout, len(self.features.schema)
         readers = np.zeros((2, width, ceil_div(width, _BITS)), np.uint32)
-        for i, member in enumerate(self.members):
-            siblings = self.features.member(member.column)[0].step.columns
-            for j in member.reads:
-                readers[int(j in siblings), j, i // _BITS] |= np.uint32(1 << i % _BITS)
+        _, reads, natural = self.program._members
+        for i, j in np.argwhere(reads).tolist():
+            readers[int(natural[i, j]), j, i // _BITS] |= np.uint32(1 << i % _BITS)
+        forms = np.zeros(len(layout.mechanisms.values), np.int32)
+        for member, first in zip(self.members, layout.members.first_variant, strict=False):
+            places, listed = layout.variants[first : first + len(member.variants)], _forms(member)
+            forms[places] = [listed.index(variant.form) for variant in member.variants]
         order = np.resize(np.array(self.drawn, np.int32), width)
-        return jax.device_put((self.features.assembly.layout, order, readers))
+        return jax.device_put((layout, Traversal(order, np.int32(len(self.drawn)), forms), readers))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_arrays"}
 
 
+def _forms(member: Member) -> list[Form]:
+    return list(dict.fromkeys(variant.form for variant in member.variants))
+
+
 def _leaves_noise_open(member: Member) -> bool:
-    mechanism = member.variants[0]
     if member.declared and member.declared.is_random:
         return True
-    return bool(mechanism.choices or (mechanism.numeric and mechanism.numeric.support.step))
+    return any(v.choices or (v.numeric and v.numeric.support.step) for v in member.variants)
 
 
 @partial(jax.jit, static_argnums=0)
 def _predict(
     abilities: ly.Abilities,
     layout: ly.Layout,
-    order: jax.Array,
+    traversal: Traversal,
     readers: jax.Array,
-    count: int,
     parameters: jax.Array,
     slots: sampler.PreparedSlots,
     noise: InferredNoise,
@@ -161,7 +171,7 @@ def _predict(
     evaluator = Evaluator(layout, parameters.ravel(), slots.base)
     run = _CounterfactualRun(abilities, evaluator, slots, rows, noise)
     with TRACING:  # The user's functions may use numpyro's handlers.
-        values = run.draw(order, count, readers)
+        values = run.draw(traversal, readers)
     present = lax.collapse(slots.present[:-1], 1)[..., None, None]
     return jnp.where(present, as_samples(rows), values.reshape(len(values), -1, *run.shape[2:]))
 
@@ -182,7 +192,7 @@ class _CounterfactualRun(sampler.Run):
         super().__init__(abilities, evaluator, slots, rows)
         self.inferred = inferred
 
-    def draw(self, order: jax.Array, count: int, readers: jax.Array) -> jax.Array:
+    def draw(self, traversal: Traversal, readers: jax.Array) -> jax.Array:
         """The natural values: (columns, runs, samples of a run).
 
         `moved` has a bit for each member and sample, which says that one of its inputs changed.
@@ -197,7 +207,7 @@ class _CounterfactualRun(sampler.Run):
 
         def turn(k: jax.Array, both: tuple[sampler.State, jax.Array]) -> tuple:
             state, moved = both
-            i = lookup(order, k)
+            i = lookup(traversal.order, k)
             word = lookup(moved, i // _BITS)
             self.inputs_changed = (word >> (i % _BITS).astype(jnp.uint32)) & 1 == 1
             state, column = self.turn(i, state), lookup(self.layout.members.column, i)
@@ -208,7 +218,7 @@ class _CounterfactualRun(sampler.Run):
         start = self.start()._replace(values=self.per_sample(self.inferred.cells))
         moved = jnp.zeros((readers.shape[2], *start.values.shape[1:]), jnp.uint32)
         moved = lax.fori_loop(0, len(self.cells), mark_set, moved)
-        return lax.fori_loop(0, count, turn, (start, moved))[0].values
+        return lax.fori_loop(0, traversal.count, turn, (start, moved))[0].values
 
     def per_sample(self, array: jax.Array) -> jax.Array:
         """(..., slots, rows, samples) -> (..., runs, samples of a run)."""
