@@ -11,7 +11,7 @@ from probshap.engine import Estimand, Job, Plan, Setting
 from probshap.engine.denoise import denoise
 from probshap.engine.games import BackgroundGame, SampledGame
 from probshap.estimands.budget import MOST_WALKING
-from probshap.estimands.mediation_plans import MediatorParts
+from probshap.estimands.mediation_plans import plan_parts
 from probshap.estimands.shapley import Shapley
 from probshap.graphs import Players
 from probshap.programs.mediators import divided_components
@@ -41,7 +41,7 @@ def read_mediators(through: Any, players: Players) -> dict[Hashable, tuple[int, 
 
     if not isinstance(through, Mapping):
         through = {name: [name] for name in names_in(through)}
-    mediators = {name: tuple(set(players.expand(names_in(v)))) for name, v in through.items()}
+    mediators = {name: set(players.expand(names_in(item))) for name, item in through.items()}
     if empty := [name for name, columns in mediators.items() if not columns]:
         raise ValueError(f"`through` gives {listing(empty)} no columns; fill it or remove it.")
     return {name: tuple(sorted(columns)) for name, columns in mediators.items()}
@@ -65,7 +65,7 @@ def with_mediators(job: Job, mediators: list[tuple[int, ...]]) -> Job:
                 "`through` holds a mediator in each sample, and the regression family draws no "
                 "samples. Use another family, such as the default."
             )
-    return replace(job, estimand=WithMediators(job.estimand, MediatorParts(shapley, masks)))
+    return replace(job, estimand=WithMediators(job.estimand, shapley, masks))
 
 
 def _require_coupling(game: SampledGame, mediators: np.ndarray) -> None:
@@ -81,10 +81,11 @@ def _require_coupling(game: SampledGame, mediators: np.ndarray) -> None:
 
 @dataclass(frozen=True, eq=False)
 class WithMediators(Estimand):
-    """The quantities of `inner`, and then the parts through mediators."""
+    """The quantities of `inner`, and then the parts through `mediators`, a mask by columns."""
 
     inner: Estimand
-    parts: MediatorParts
+    shapley: Shapley
+    mediators: np.ndarray
 
     @property
     def players(self) -> int:  # type: ignore[override]
@@ -92,11 +93,11 @@ class WithMediators(Estimand):
 
     @property
     def quantities(self) -> int:  # type: ignore[override]
-        return self.inner.quantities + self.parts.quantities
+        return self.inner.quantities + len(self.mediators) * self.shapley.players
 
     def plan(self, setting: Setting) -> Plan:
         values = self.inner.plan(setting)
-        return replace(values, further=self.parts.plan(setting, values))
+        return replace(values, further=plan_parts(self.shapley, self.mediators, setting, values))
 
     def denoise(self, draws: np.ndarray, noise: np.ndarray) -> np.ndarray:
         first, rest = np.s_[..., : self.inner.quantities], np.s_[..., self.inner.quantities :]
