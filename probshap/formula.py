@@ -69,7 +69,7 @@ class FormulaCheck:
         }
         advice = {
             "agrees": " Chance explains that.",
-            "differs": " Explain with `kind='do'`, or mend the graph.",
+            "differs": " Explain with `kind='do'`, or correct the graph.",
         }
         return (
             f"Heskes' formula against intervention: {self.verdict}. {detail[self.verdict]}\n"

@@ -45,7 +45,7 @@ _PLUG_IN_SAMPLES, _PLUG_IN_REPLICATES = 1024, 32
 class CounterfactualPrediction(Estimand):
     """The quantities are the counterfactual prediction, and the same less the factual one.
 
-    A row's pattern has two flags: whether it changes at all, and whether it leaves noise open.
+    A row's pattern has two flags: whether it changes at all, and whether its noise is random.
     """
 
     quantities = players = 2

@@ -65,12 +65,12 @@ def _summary(
 ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """Means keep sums of columns exact, but a flag that is stored as a float must stay a flag."""
     if column.has_levels:
-        return _likeliest
+        return _mode
     is_flag = training is not None and pd.Series(training.matrix[:, j]).nunique() <= 2
     return _median if is_flag or column.kind == "integer" else _mean
 
 
-def _likeliest(samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _mode(samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
     codes = np.nan_to_num(samples, nan=-1).astype(int) + 1
     count = codes.max() + 1
     cells = codes + count * np.arange(len(codes))[:, None]

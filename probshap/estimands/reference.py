@@ -16,7 +16,7 @@ from probshap.predictors import Predictor
 from probshap.programs.structural.base import differs
 from probshap.tables import Rows, Training
 
-_MOST_ENUMERATED = 12
+_MOST_COLUMNS_FOR_PATTERNS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +54,13 @@ class Reference:
         """A mask of the cells of encoded rows that can differ from a sample's.
 
         Those are the cells that differ from some reference row's, and their descendants. The other
-        players get exact zeros, but each pattern of them needs a plan and samples of its own. In a
-        wide table nearly every row would, so there a row counts as a whole.
+        players get exact zeros, but each pattern of them needs a separate plan and samples. In a
+        wide table nearly every row has another pattern, so there all its cells count or none do.
         """
         first = self.rows.matrix[0]
         differing = differs(matrix, first) | differs(self.rows.matrix, first).any(axis=0)
         games = [case.game for case in cases if isinstance(case.game, ReferenceGame)]
-        if games and matrix.shape[1] > _MOST_ENUMERATED:
+        if games and matrix.shape[1] > _MOST_COLUMNS_FOR_PATTERNS:
             return differing.any(axis=1, keepdims=True).repeat(matrix.shape[1], axis=1)
         moved = (differing @ game.sampler.equations.ancestors.T for game in games)
         return np.any([differing, *moved], axis=0)

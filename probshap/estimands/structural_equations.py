@@ -51,7 +51,7 @@ def make_equations(
     each = [_structural_steps(features, graph, players, changed, asked) for graph in graphs]
     if isinstance(features, Program):
         for steps in each:
-            _require_own_graph(features, steps, asked)
+            _require_matching_graph(features, steps, asked)
         return [ProgramEquations(features, changed)] * len(graphs)
     if isinstance(features, Mechanisms):
         return [MechanismEquations(features, steps, changed) for steps in each]
@@ -112,7 +112,7 @@ def _require_separate_elements(
         )
 
 
-def _require_own_graph(program: Program, steps: Sequence[Step], asked: str) -> None:
+def _require_matching_graph(program: Program, steps: Sequence[Step], asked: str) -> None:
     """Refuse a graph on which Heskes' formula is not the program's own intervention.
 
     The two agree if every site reads only its component's parents, and no site or hidden cause
@@ -131,14 +131,14 @@ def _require_own_graph(program: Program, steps: Sequence[Step], asked: str) -> N
         names = listing(program.schema.names[j] for j in step.columns)
         if len(unlisted):
             causes = listing(program.schema.names[j] for j in unlisted)
-            trouble = f"{causes} causes {names} in the program, and is no parent in the graph"
+            reason = f"{causes} causes {names} in the program, and is no parent in the graph"
         elif (noise & taken).any():
             shared = listing(compress(program.model.sites, noise & taken))
-            trouble = f"the site {shared} links {names} to another component of the graph"
+            reason = f"the site {shared} links {names} to another component of the graph"
         else:
             taken |= noise
             continue
         raise ValueError(
             f"With kind='causal', {asked} needs the program's sites to be the graph's mechanisms, "
-            f"but {trouble}. Use kind='do', which follows the program itself."
+            f"but {reason}. Use kind='do', which follows the program itself."
         )

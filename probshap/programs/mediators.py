@@ -10,7 +10,7 @@ from probshap.programs.sampling import Block, InterventionSampler, Notes
 
 
 class MediatorSampler:
-    """Runs a coupled sampler several times on the same random numbers.
+    """Runs a sampler before a join, after it, and with each mediator held, on the same noise.
 
     A block of its samples holds all the slots with no mediator held, and then all of them again
     for each of `mediators`, which is a mask of mediators by columns.

@@ -88,6 +88,15 @@ def noise_given(row, count=2**13):
     return z
 
 
+def true_values(value, row, players):
+    """`value` takes a mapping from the set columns to the row's values."""
+
+    def of_coalition(present):
+        return value({name: row[name] for i in present for name in players[i]})
+
+    return brute_force(cache(of_coalition), len(players))
+
+
 def test_with_nothing_changed_rows_come_back_exactly(explainer):
     rows = TEST.assign(pressure=TEST["pressure"] * 3, spend=TEST["spend"] * 1e4, ratio=1.0)
     for changes in ({}, {"age": rows["age"]}):
@@ -148,13 +157,7 @@ def test_values_against_a_group_match_brute_force(explainer):
     )
     z = np.hstack([noise_given(other) for _, other in reference.iterrows()])
     players = list(result.players.values())
-
-    def value(present):
-        return model(
-            simulate(z, **{name: row[name] for i in present for name in players[i]})
-        ).mean()
-
-    truth = brute_force(cache(value), 5)
+    truth = true_values(lambda settings: model(simulate(z, **settings)).mean(), row, players)
     error = np.hypot(result.sd, result.mc_error)
     assert error.max() < 0.1 * np.abs(truth).max()
     np.testing.assert_array_less(np.abs(result.values - truth), 4 * error + 1e-9)
@@ -279,3 +282,70 @@ def test_coverage_over_training_tables():
     print(f"Coverage: {np.mean(covered):.3f} ± {stats.sem(covered):.3f}")
     assert np.mean(covered) > 0.95 - 3 * stats.sem(covered)
     assert stats.sem(covered) < 0.04
+
+
+def mixed_study(rng):
+    """Training rows, other rows, the explainer's arguments, and the true game of a reference."""
+    train, rows = (simulate(rng.normal(size=(12, count))) for count in (2000, 16))
+    options = {"groups": {"rest": NAMES[5:]}}
+
+    def game(reference):
+        z = np.hstack([noise_given(other, 2**9) for _, other in reference.iterrows()])
+        return lambda settings: model(simulate(z, **settings)).mean()
+
+    return rows, (model, train, GRAPH), options, game
+
+
+def interacting_study(rng):
+    """As `mixed_study`, for increasing functions of normal numbers, three of which interact."""
+    cov = 0.5 + np.eye(4) / 2
+    scales = np.array([1, 0.5, 0.7, 1])
+
+    def observed(z):
+        return pd.DataFrame(np.c_[z[:, 0], np.exp(z[:, 1] / 2), np.sinh(0.7 * z[:, 2]), z[:, 3]])
+
+    def latent(x):
+        return np.c_[x[0], np.log(x[1]), np.arcsinh(x[2]), x[3]] / scales
+
+    def predict(X):
+        return X[1] * X[2] + np.tanh(X[3]) + X[0] / 2
+
+    def game(reference):
+        def value(settings):
+            given = sorted({0, *settings})
+            changed = reference.copy()
+            changed[list(settings)] = list(settings.values())
+            before, after = latent(reference), latent(changed)
+            slopes = np.linalg.solve(cov[np.ix_(given, given)], cov[given])
+            return predict(observed(before + (after - before)[:, given] @ slopes)).mean()
+
+        return value
+
+    train, rows = (observed(rng.multivariate_normal(np.zeros(4), cov, n)) for n in (2000, 16))
+    return rows, (predict, train, ps.ChainGraph([[0], [1, 2, 3]], confounding=False)), {}, game
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", [mixed_study, interacting_study])
+def test_coverage_against_a_reference(study):
+    covered = {1: [], 10: []}
+    for seed in range(1, 13):
+        rows, (predict, data, graph), options, game = study(np.random.default_rng(seed))
+        features = ps.fit(data)
+        for size, shares in covered.items():
+            reference, explained = rows[:size], rows[10:]
+            result = ps.Explainer(predict, features, graph, reference=reference, **options)(
+                explained
+            )
+            value, players = game(reference), list(result.players.values())
+            truth = np.ravel([true_values(value, row, players) for _, row in explained.iterrows()])
+            table = result.summary()
+            # A value that no mechanism affects is exact, and would flatter the coverage.
+            is_uncertain = table["sd"] > 1e-6
+            inside = (table["lower"] <= truth) & (truth <= table["upper"])
+            shares.append(inside[is_uncertain].mean())
+    for size, shares in covered.items():
+        print(f"Coverage against {size} rows: {np.mean(shares):.3f} ± {stats.sem(shares):.3f}")
+    for shares in covered.values():
+        assert np.mean(shares) > 0.95 - 3 * stats.sem(shares)
+        assert stats.sem(shares) < 0.04

@@ -205,6 +205,21 @@ def test_posterior_widths_are_those_of_the_exact_parts_of_each_draw():
     assert part.values[0, 0] == pytest.approx(np.mean(exact), abs=0.3 * np.std(exact))
 
 
+@pytest.mark.long
+def test_a_distant_ancestor_keeps_its_posterior_width_where_orders_are_sampled():
+    width, rng = 14, np.random.default_rng(0)
+    cov = 0.8 ** np.abs(np.subtract.outer(*[np.arange(width)] * 2))
+    table = rng.multivariate_normal(np.zeros(width), cov, 500)
+    graph = ps.ChainGraph.from_graph(nx.path_graph(width, nx.DiGraph))
+    arguments = lambda X: X[:, 10], ps.fit(table, "gaussian"), graph
+    # The model reads the mediator alone, so an ancestor's whole value passes through it.
+    truth = ps.Explainer(*arguments)(table[0], samples=32).sd[0, 5:10]
+    for seed in range(4):
+        part = ps.Explainer(*arguments, seed=seed)(table[0], through=[10]).through[10]
+        # Eight joins leave a relative error of about 20%.
+        np.testing.assert_array_less(np.abs(np.log(part.sd[0, 5:10] / truth)), np.log(2))
+
+
 def test_nothing_passes_through_a_mediator_in_marginal_values():
     table = WORLD.run({})
     result = ps.Explainer(WORLD.model, table, kind="marginal")(ROW, through=[1])

@@ -56,45 +56,43 @@ class CounterfactualGame(Game):
         self, predictor: Predictor, rows: np.ndarray, request: Request, runner: Runner
     ) -> Values:
         assert isinstance(predictor, PairPredictor)
-        inner, slots, tiles = (
-            predictor.inner,
-            _SlotLayout(request, self),
-            _Tiles(self.equations, rows),
-        )
-        watched, parts = runner.watch(inner), slots.samples // slots.stretch
+        inner, slots = predictor.inner, _SlotLayout(request, self)
+        pairs = _RowPairs(self.equations, rows)
+        watched, streams = runner.watch(inner), slots.samples // slots.per_stream
         versions = np.resize(request.versions(inner), slots.count)
-        means = np.empty((len(rows), slots.count, parts, len(inner.outputs)))
-        figures: list[Diagnostics] = []
+        means = np.empty((len(rows), slots.count, streams, len(inner.outputs)))
+        diagnostics: list[Diagnostics] = []
 
         def work(block: Block, chunk: np.ndarray, span: slice) -> None:
-            samples, found = tiles.draw(block, span, slots.rows)
-            figures.append(found)
+            samples, found = pairs.draw(block, span, slots.rows)
+            diagnostics.append(found)
             for version in np.unique(versions[chunk]):
                 used = np.flatnonzero(versions[chunk] == version)
                 table = samples if len(used) == samples.shape[2] else samples[:, :, used]
                 table = np.ascontiguousarray(table).reshape(*table.shape[:2], -1)
-                outputs = watched.means(table, slots.stretch, int(version))
-                means[span, chunk[used]] = outputs.reshape(len(table), len(used), parts, -1)
+                outputs = watched.means(table, slots.per_stream, int(version))
+                means[span, chunk[used]] = outputs.reshape(len(table), len(used), streams, -1)
 
         for block, chunk in slots.blocks():
-            runner.run(partial(work, block, chunk), tiles.spans(slots.rows), inner.threadsafe)
+            runner.run(partial(work, block, chunk), pairs.spans(slots.rows), inner.threadsafe)
 
-        each, count = np.moveaxis(means, -1, 1), 1.0 * request.stop
+        by_slot, count = np.moveaxis(means, -1, 1), request.stop.astype(float)
         if not request.pooled and request.draws is not None:
-            return Values(each, each[:, :, :0], count, worst(figures))
-        each = each if request.draws is None else each.mean(axis=2)[..., None]
-        mean, replicates = each.mean(axis=2, keepdims=True), each.shape[2]
-        noise = (each - mean) / np.sqrt(max(replicates * (replicates - 1), 1))
-        return Values(mean, noise, count, worst(figures))
+            return Values(by_slot, by_slot[:, :, :0], count, worst(diagnostics))
+        # If slots are draws, each of their streams is a replicate.
+        replicates = by_slot if request.draws is None else by_slot.mean(axis=2)[..., None]
+        mean, size = replicates.mean(axis=2, keepdims=True), replicates.shape[2]
+        noise = (replicates - mean) / np.sqrt(max(size * (size - 1), 1))
+        return Values(mean, noise, count, worst(diagnostics))
 
     def samples(self, rows: np.ndarray, request: Request) -> np.ndarray:
         """The movable columns' samples behind a request: (rows, columns, slots, samples)."""
-        slots, tiles = _SlotLayout(request, self), _Tiles(self.equations, rows)
+        slots, pairs = _SlotLayout(request, self), _RowPairs(self.equations, rows)
         movable = self.equations.movable
         samples = np.empty((len(rows), movable.sum(), slots.count, slots.samples))
         for block, chunk in slots.blocks():
-            for span in tiles.spans(slots.rows):
-                drawn = tiles.draw(block, span, slots.rows)[0]
+            for span in pairs.spans(slots.rows):
+                drawn = pairs.draw(block, span, slots.rows)[0]
                 samples[span, :, chunk[0] : chunk[-1] + 1] = drawn[:, movable, : len(chunk)]
         return samples
 
@@ -106,7 +104,7 @@ class _SlotLayout:
     ----------
     count, samples
         The slots, and the samples of each.
-    stretch
+    per_stream
         A slot takes this many consecutive samples from each of its streams.
     rows
         The rows of one compiled call.
@@ -114,19 +112,19 @@ class _SlotLayout:
 
     def __init__(self, request: Request, game: CounterfactualGame) -> None:
         self.request, self.seed, equations = request, game.seed, game.equations
-        replicates, self.stretch = np.arange(request.schedule.replicates), int(request.stop[0])
+        replicates, self.per_stream = np.arange(request.schedule.replicates), int(request.stop[0])
         if request.draws is None:
             streams, offsets = replicates[:, None], np.zeros((1, 1), int)
         elif request.pooled:  # Every replicate goes through all the draws.
-            self.stretch //= len(request.draws)
-            streams, offsets = replicates, self.stretch * np.arange(len(request.draws))[:, None]
+            self.per_stream //= len(request.draws)
+            streams, offsets = replicates, self.per_stream * np.arange(len(request.draws))[:, None]
         else:
-            groups = 0 * request.draws if request.groups is None else request.groups
+            groups = np.zeros_like(request.draws) if request.groups is None else request.groups
             streams, offsets = groups[:, None], np.zeros((1, 1), int)
         streams, self.offsets = np.broadcast_arrays(streams, offsets)
         state = sobol.stream_states(request.streams, self.seed)
         self.states = sobol.replicate_states(state, streams, self.offsets)
-        self.count, self.samples = len(streams), streams.shape[1] * self.stretch
+        self.count, self.samples = len(streams), streams.shape[1] * self.per_stream
         # The first dimensions of a Sobol sequence are its most even ones.
         self.dimensions = np.argsort(~equations.open_uniforms(), kind="stable").argsort()
 
@@ -145,7 +143,9 @@ class _SlotLayout:
             slots = np.resize(chunk, self.size)
             states, offsets = self.states[slots], self.offsets[slots]
             dimensions = np.tile(self.dimensions, (states.size, 1))
-            u = sobol.uniforms(states.ravel(), offsets.ravel(), self.stretch, dimensions, self.seed)
+            u = sobol.uniforms(
+                states.ravel(), offsets.ravel(), self.per_stream, dimensions, self.seed
+            )
             block = Block(
                 present=self.request.present.repeat(self.size, axis=0),
                 draws=np.full(self.size, -1) if draws is None else draws[slots],
@@ -157,8 +157,8 @@ class _SlotLayout:
             yield block, chunk
 
 
-class _Tiles:
-    """Some rows and their changes, drawn a few at a time."""
+class _RowPairs:
+    """Factual rows and their changed copies, whose counterfactuals are drawn a few at a time."""
 
     def __init__(self, equations: StructuralEquations, rows: np.ndarray) -> None:
         self.equations, (self.factual, changed) = equations, np.hsplit(rows, 2)
@@ -173,7 +173,7 @@ class _Tiles:
         return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
     def draw(self, block: Block, span: slice, size: int) -> tuple[np.ndarray, Diagnostics]:
-        """Samples (rows, columns, slots, samples), and the sampler's figures for all the rows."""
+        """Samples (rows, columns, slots, samples), and the sampler's diagnostics for all rows."""
         equations, count = self.equations, span.stop - span.start
         padded = np.resize(np.arange(span.start, span.stop), size)
         with float64():
@@ -181,18 +181,18 @@ class _Tiles:
             samples = np.asarray(equations.predict(noise, self.changed[padded]))[:, :, :count]
         self._check(samples)
         samples = samples.transpose(2, 0, 1, 3)
-        if self.unseen[span].any():  # The predictor gets these cells, and not their stand-ins.
+        if self.unseen[span].any():  # The predictor gets these cells, not the imputed ones.
             cells = np.s_[span, :, None, None]
             samples = np.where(self.unseen[cells], self.factual[cells], samples)
         arrays = {name: np.asarray(note)[:count, :, None, None] for name, note in notes.items()}
-        figures = {}
+        diagnostics = {}
         for name, by_slot in (equations.program.review(arrays) if arrays else {}).items():
-            figures[name] = np.zeros(len(self.factual))
-            figures[name][span] = by_slot.max(axis=1)
-        return samples, figures
+            diagnostics[name] = np.zeros(len(self.factual))
+            diagnostics[name][span] = by_slot.max(axis=1)
+        return samples, diagnostics
 
     def _check(self, samples: np.ndarray) -> None:
-        """A tree would take a failed sample for a missing cell, so look before it does."""
+        """Refuse samples that are not finite, which a tree would read as missing cells."""
         features = self.equations.features
         checked = np.flatnonzero(self.equations.movable & ~features.may_be_missing)
         if failed := [j for j in checked if not np.isfinite(samples[j].sum())]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from probshap.programs.sampling import Block, InterventionSampler, Notes
 
 # Single precision resolves an interval of this probability, and a normal tail of this length.
 _LEAST_MASS, _WIDEST = 1e-5, 5.5
+_ROWS_AT_ONCE = 64
 
 
 class StructuralEquations(ABC):
@@ -35,7 +37,7 @@ class StructuralEquations(ABC):
     movable
         A mask of the columns that an intervention can change without setting them.
     uniforms
-        How many uniform numbers one sample takes, for the noise that a row leaves open.
+        How many uniform numbers one sample takes, for the noise that a row does not determine.
     least_block
         The fewest samples that may share a slot.
     """
@@ -54,7 +56,7 @@ class StructuralEquations(ABC):
     def abduct(self, block: Block, observed: np.ndarray) -> tuple[Any, Notes]:
         """Draw the noise given some factual rows, under each slot's posterior draw.
 
-        `observed` holds lines of `observe` along its last axis. Its first three axes are slots,
+        `observed` holds results of `observe` along its last axis. Its first three axes are slots,
         rows and samples, and each of them may have the length 1. The notes are (rows, slots,
         samples, ...).
         """
@@ -69,14 +71,14 @@ class StructuralEquations(ABC):
 
     @abstractmethod
     def is_random(self, rows: np.ndarray) -> np.ndarray:
-        """Whether each row leaves open some noise of a movable column."""
+        """Whether each row fails to determine some noise of a movable column."""
 
     @abstractmethod
     def open_uniforms(self) -> np.ndarray:
-        """A mask of the uniform numbers that usually matter."""
+        """A mask of the uniform numbers whose noise a typical row does not determine."""
 
     def observe(self, rows: np.ndarray) -> np.ndarray:
-        """What `abduct` reads of complete rows, with a line for each."""
+        """Complete rows, each followed by whatever else `abduct` needs to know about it."""
         return rows
 
     def complete(self, rows: np.ndarray) -> np.ndarray:
@@ -86,12 +88,16 @@ class StructuralEquations(ABC):
         """
         unseen, rows = self.features.unseen(rows), rows.copy()
         u = np.full((1, self.program.least_block, self.program.uniforms), 0.5)
+        # A row's Markov chains are too expensive to run for padding.
+        size = _ROWS_AT_ONCE if self.program.least_block == 1 else 1
         with float64():
-            for i in np.flatnonzero(unseen.any(axis=1)):
-                block = Block(~unseen[[i]], np.array([-1]), u, np.zeros((1, 2), np.uint32), 0)
-                known = np.where(unseen[[i]], 0, rows[[i]])
-                samples, _ = self.program.draw_block(self.program.prepare(block), known)
-                rows[i, unseen[i]] = np.asarray(samples)[unseen[i], 0, 0, 0]
+            for mask in np.unique(unseen[unseen.any(axis=1)], axis=0):
+                block = Block(~mask[None], np.array([-1]), u, np.zeros((1, 2), np.uint32), 0)
+                state, alike = self.program.prepare(block), (unseen == mask).all(axis=1)
+                for some in batched(np.flatnonzero(alike), size):
+                    known = np.where(mask, 0, rows[np.resize(some, size)])
+                    samples = np.asarray(self.program.draw_block(state, known)[0])
+                    rows[np.ix_(some, mask)] = samples[mask, 0, : len(some), 0].T
         return rows
 
 

@@ -37,14 +37,14 @@ class ReferenceProgram(InterventionSampler):
         notes = {name: np.repeat(note, len(rows), axis=0) for name, note in notes.items()}
         if not self.unseen.any():
             return self.equations.predict(noise, rows), notes
-        # The equations read a stand-in for an unseen cell, and the predictor gets the cell itself.
-        cells, stand_ins, unseen = (
+        # The equations read an imputed value for an unseen cell, and the predictor gets the cell.
+        cells, imputed, unseen = (
             np.moveaxis(table[picked], -1, 0)
             for table in (self.reference, self._complete, self.unseen)
         )
         kept = unseen & ~(present.T[..., None, None] & differs(as_samples(rows), cells))
         if rows.ndim > 2:
-            rows = np.where(kept, stand_ins, rows)
+            rows = np.where(kept, imputed, rows)
         return np.where(kept, cells, self.equations.predict(noise, rows)), notes
 
     def informing(self, present: np.ndarray) -> np.ndarray:
