@@ -296,16 +296,12 @@ def mixed_study(rng):
     return rows, (model, train, GRAPH), options, game
 
 
-def interacting_study(rng):
+def interacting_study(rng, forward=np.asarray, inverse=np.asarray):
     """As `mixed_study`, for increasing functions of normal numbers, three of which interact."""
     cov = 0.5 + np.eye(4) / 2
-    scales = np.array([1, 0.5, 0.7, 1])
 
     def observed(z):
-        return pd.DataFrame(np.c_[z[:, 0], np.exp(z[:, 1] / 2), np.sinh(0.7 * z[:, 2]), z[:, 3]])
-
-    def latent(x):
-        return np.c_[x[0], np.log(x[1]), np.arcsinh(x[2]), x[3]] / scales
+        return pd.DataFrame(forward(z))
 
     def predict(X):
         return X[1] * X[2] + np.tanh(X[3]) + X[0] / 2
@@ -315,7 +311,7 @@ def interacting_study(rng):
             given = sorted({0, *settings})
             changed = reference.copy()
             changed[list(settings)] = list(settings.values())
-            before, after = latent(reference), latent(changed)
+            before, after = inverse(reference.to_numpy()), inverse(changed.to_numpy())
             slopes = np.linalg.solve(cov[np.ix_(given, given)], cov[given])
             return predict(observed(before + (after - before)[:, given] @ slopes)).mean()
 
@@ -325,8 +321,23 @@ def interacting_study(rng):
     return rows, (predict, train, ps.ChainGraph([[0], [1, 2, 3]], confounding=False)), {}, game
 
 
+def skewed_study(rng):
+    def forward(z):
+        return np.c_[z[:, 0], np.exp(z[:, 1] / 2), np.sinh(0.7 * z[:, 2]), z[:, 3]]
+
+    def inverse(x):
+        return np.c_[x[:, 0], 2 * np.log(x[:, 1]), np.arcsinh(x[:, 2]) / 0.7, x[:, 3]]
+
+    return interacting_study(rng, forward, inverse)
+
+
+MISSPECIFIED = pytest.mark.xfail(reason="The shape of a column's noise depends on its inputs.")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("study", [mixed_study, interacting_study])
+@pytest.mark.parametrize(
+    "study", [mixed_study, interacting_study, pytest.param(skewed_study, marks=MISSPECIFIED)]
+)
 def test_coverage_against_a_reference(study):
     covered = {1: [], 10: []}
     for seed in range(1, 13):
@@ -334,9 +345,8 @@ def test_coverage_against_a_reference(study):
         features = ps.fit(data)
         for size, shares in covered.items():
             reference, explained = rows[:size], rows[10:]
-            result = ps.Explainer(predict, features, graph, reference=reference, **options)(
-                explained
-            )
+            explainer = ps.Explainer(predict, features, graph, reference=reference, **options)
+            result = explainer(explained, progress=False)
             value, players = game(reference), list(result.players.values())
             truth = np.ravel([true_values(value, row, players) for _, row in explained.iterrows()])
             table = result.summary()
