@@ -95,7 +95,7 @@ class _Planner:
         self.graph, self.setting = graph, graph.setting
         self.budget = budget = _Budget.of(graph.setting, values)
         self.design, movers = graph.shapley.design(graph.setting), graph.movers()
-        self.movers, joins = movers.sum(), np.count_nonzero(self.design.joining[movers])
+        self.movers, joins = int(movers.sum()), int(np.count_nonzero(self.design.joining[movers]))
 
         fewest, is_linked = joins * budget.least, self.setting.linked
         is_affordable = not self.design.sampled and fewest * _REPLICATES <= budget.centre

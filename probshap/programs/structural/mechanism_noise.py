@@ -109,14 +109,14 @@ class Traversal(NamedTuple):
 
     Attributes
     ----------
-    order, count
-        The first `count` entries of `order` are their places among all members.
+    order, length
+        The first `length` entries of `order` are their places among all members.
     forms
         For each mechanism of the layout, the number of its form among those of its member.
     """
 
     order: jax.Array
-    count: jax.Array
+    length: jax.Array
     forms: jax.Array
 
 
@@ -201,7 +201,7 @@ def infer_noise(
     z = jnp.zeros((len(slots.z) + 1, *shape[:2], slots.z.shape[2]), jnp.float32)
     zeros = jnp.zeros((len(cells), *shape))
     start = registers, InferredNoise(z, cells, zeros, zeros)
-    return lax.fori_loop(0, traversal.count, turn, start)[1]
+    return lax.fori_loop(0, traversal.length, turn, start)[1]
 
 
 def _choice_bounds(

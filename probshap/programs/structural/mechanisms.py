@@ -139,7 +139,8 @@ class MechanismEquations(StructuralEquations):
             places, listed = layout.variants[first : first + len(member.variants)], _forms(member)
             forms[places] = [listed.index(variant.form) for variant in member.variants]
         order = np.resize(np.array(self.drawn, np.int32), width)
-        return jax.device_put((layout, Traversal(order, np.int32(len(self.drawn)), forms), readers))
+        traversal = Traversal(*jax.device_put((order, np.int32(len(self.drawn)), forms)))
+        return jax.device_put((layout, traversal, readers))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_arrays"}
@@ -218,7 +219,7 @@ class _CounterfactualRun(sampler.Run):
         start = self.start()._replace(values=self.per_sample(self.inferred.cells))
         moved = jnp.zeros((readers.shape[2], *start.values.shape[1:]), jnp.uint32)
         moved = lax.fori_loop(0, len(self.cells), mark_set, moved)
-        return lax.fori_loop(0, traversal.count, turn, (start, moved))[0].values
+        return lax.fori_loop(0, traversal.length, turn, (start, moved))[0].values
 
     def per_sample(self, array: jax.Array) -> jax.Array:
         """(..., slots, rows, samples) -> (..., runs, samples of a run)."""
