@@ -111,7 +111,7 @@ def _walked_departures(
 ) -> WeightedSum:
     """Add the players one by one along some orders, with the same random numbers along each.
 
-    The noise of a player's contribution is then as small as the contribution itshapley.
+    The noise of a player's contribution is then as small as the contribution itself.
     """
     live, seed = np.array(setting.pattern.live), [setting.seed, half]
     design = walk_design(shapley.precedence(setting), live, orders, seed)

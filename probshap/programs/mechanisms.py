@@ -62,16 +62,21 @@ class MechanismProgram(ChainProgram):
         return {self.sites[j]: jnp.asarray(x[j]) for j in schema.table_order}
 
     def prepare(self, block: Block) -> tuple[jax.Array, sampler.PreparedSlots, tiled_sampler.Tiles]:
+        needed = self._drawn_columns(block.present)
+        tiles = tiled_sampler.make_tiles(
+            self.mechanism_inputs, block.labels(), block.present, needed
+        )
+        return *self.prepare_slots(block), tiles
+
+    def prepare_slots(self, block: Block) -> tuple[jax.Array, sampler.PreparedSlots]:
+        """The parameters of all draws, and what the block's rows share."""
         layout, parameters = self._layout, self._parameters(block)
         # Spare uniforms keep the shape, and so the compilation, when a refit changes a form.
         u = np.empty((max(self.uniforms, 2 * len(self.sites)), *block.u.shape[:2]))
         u[: self.uniforms], u[self.uniforms :] = np.moveaxis(block.u, -1, 0), 0.5
         run = 1 if self.features.assembly.abilities.variants else block.run
         slots = sampler.prepare(layout, parameters, block.draws + 1, block.present, u, run)
-        tiles = tiled_sampler.make_tiles(
-            self._members, block.labels(), block.present, self._drawn_columns(block.present)
-        )
-        return parameters, slots, jax.device_put(tiles)
+        return parameters, slots
 
     def draw_block(self, state: Any, rows: np.ndarray) -> tuple[jax.Array, Notes]:
         assembly, (parameters, slots, tiles) = self.features.assembly, state
@@ -80,7 +85,7 @@ class MechanismProgram(ChainProgram):
         with TRACING if assembly.abilities.formulas else nullcontext():
             if rows.ndim == 2:
                 return tiled_sampler.sample(*arguments, tiles, self._with_constants(rows)), {}
-            return sampler.sample(*arguments, rows, (0, len(self._members.columns))), {}
+            return sampler.sample(*arguments, rows, (0, len(self.mechanism_inputs.columns))), {}
 
     def _with_constants(self, rows: np.ndarray) -> np.ndarray:
         """The sampler takes the columns that it does not draw from the rows."""
@@ -103,7 +108,7 @@ class MechanismProgram(ChainProgram):
         return ~present | any_linked(~present, self._dependence[1])
 
     @cached_property
-    def _members(self) -> tiled_sampler.Dependence:
+    def mechanism_inputs(self) -> tiled_sampler.Dependence:
         steps = [(c.step, member) for c in self.features.components for member in c.members]
         reads, natural = np.zeros((2, len(steps), len(self.sites)), bool)
         for i, (step, member) in enumerate(steps):
@@ -118,7 +123,7 @@ class MechanismProgram(ChainProgram):
     def _dependence(self) -> tuple[np.ndarray, np.ndarray]:
         """Masks whose entry (j, k) says that j depends on the set or the natural value of k."""
         on_set, on_natural = np.zeros((2, len(self.sites), len(self.sites)), bool)
-        for j, reads, natural in zip(*self._members, strict=True):
+        for j, reads, natural in zip(*self.mechanism_inputs, strict=True):
             on_set[j] = (reads & ~natural) | on_set[reads & natural].any(axis=0)
             on_natural[j] = (reads & natural) | on_natural[reads & natural].any(axis=0)
         return on_set, on_natural

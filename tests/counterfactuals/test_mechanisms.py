@@ -359,3 +359,15 @@ def test_coverage_against_a_reference(study):
     for shares in covered.values():
         assert np.mean(shares) > 0.95 - 3 * stats.sem(shares)
         assert stats.sem(shares) < 0.04
+
+
+@pytest.mark.long
+def test_a_signed_integer_follows_its_parent():
+    z = np.random.default_rng(6).normal(size=(2, 1000))
+    table = pd.DataFrame({"income": z[0], "balance": np.rint(100 * z.sum(axis=0)).astype(int)})
+    explainer = ps.Explainer(
+        lambda X: X["balance"], table, ps.ChainGraph([["income"], ["balance"]])
+    )
+    result = explainer.counterfactual(table[:20], {"income": table["income"][:20] + 1})
+    # The slope's standard error is 3.2.
+    assert result.difference.values.mean() == pytest.approx(100, abs=13)

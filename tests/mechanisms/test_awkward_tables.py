@@ -1,12 +1,15 @@
 """Random tables of awkward columns: every fit must finish, and give samples that are valid."""
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import probshap as ps
 from probshap.families import Step
 from probshap.families.mechanisms import predictive
+from tests.mechanisms.helpers import along
 
 KINDS = {
     "normal": lambda rng, x: x + rng.normal(size=len(x)),
@@ -84,3 +87,51 @@ def test_a_table_of_constant_columns_is_explained(kind, tmp_path):
 def test_a_check_survives_a_fold_in_which_nothing_varies():
     table = pd.DataFrame({"a": 1.0 * (np.arange(100) == 0), "b": 3})
     assert ps.fit(table).check()["rows"].tolist() == [100, 100]
+
+
+def recodings(y):
+    """One column of about unit spread, in the types, signs and units that users' tables have."""
+    found = {name: (15 * y).round().astype(name) for name in ("int8", "int16", "int32", "int64")}
+    found |= {name: (15 * y + 100).round().astype(name) for name in ("uint8", "uint32", "uint64")}
+    found |= {name: y.astype(name) for name in ("float16", "float32", "Float64")}
+    return found | {
+        "Int64": (150 * y).round().astype("Int64"),
+        "clipped int8": (90 * y).round().clip(-128, 127).astype("int8"),
+        "negative integers": (15 * y - 500).round().astype(int),
+        "cents": (1e9 * y).round().astype(int),
+        "hundreds": 100 * (8 * y).round().astype(int),
+        "years": (2000 + 8 * y).round().astype(int),
+        "far from zero": 1e9 + y,
+        "tiny": 1e-12 * y,
+        "share": 1 / (1 + np.exp(-2 * y)),
+        "percentage": (100 / (1 + np.exp(-2 * y))).round().astype(int),
+        "debt": -np.exp(8 + y).round(2),
+        "signed with zeros": y.where(y.abs() > 0.4, 0),
+        "with a code for unknown": (15 * y + 80).round().mask(y > 1.2, -999).astype(int),
+        "days": pd.Timestamp("1969-12-01") + pd.to_timedelta((90 * y).round(), "D"),
+        "seconds": pd.Timestamp("2024-03-01", tz="UTC") + pd.to_timedelta((1e6 * y).round(), "s"),
+    }
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("rows", [150, 2000])
+def test_a_column_follows_its_parent_however_it_is_coded(rows):
+    rng = np.random.default_rng(0)
+    x = pd.Series(rng.normal(size=rows))
+    table = pd.DataFrame({"x": x, **recodings(0.8 * x + 0.6 * rng.normal(size=rows))})
+    graph = ps.ChainGraph.from_graph(nx.DiGraph(("x", name) for name in table.columns[1:]))
+    features = along(table, graph)
+    real, drawn = features.training.matrix, features.schema.read(features.sample(20_000)).matrix
+    parent, failed = features.schema.position["x"], []
+    for name, j in features.schema.position.items():
+        distance = stats.ks_2samp(real[:, j], drawn[:, j]).statistic
+        links = [
+            stats.spearmanr(cells[:, parent], cells[:, j]).statistic for cells in (real, drawn)
+        ]
+        # Both bounds are what sampling error alone passes about once in a thousand times.
+        if not (
+            distance < 2 / rows**0.5
+            and abs(np.diff(links)) < 3.3 * (1 - links[0] ** 2) / rows**0.5 + 1e-9
+        ):
+            failed.append((name, distance, links))
+    assert not failed

@@ -141,7 +141,8 @@ def fit_numeric(
     """The fit, a start for similar ones, and the rank of each row's standardised residual."""
     fit = None if start is None else _Fit(start.transform, cells, inputs, sample, start)
     if fit is None or (start is not None and _EXACT < fit.unexplained < 0.6 * start.unexplained):
-        fit = _best_transform(cells, support, inputs, sample, fit.as_start() if fit else None)
+        warm = fit.as_start() if fit else None
+        fit = _best_transform(cells, support, limits, inputs, sample, warm)
         start = None
     fit.finish()
     if fit.unexplained < DERIVED and len(cells) > 5 * fit.mean.dof:
@@ -169,11 +170,12 @@ def fit_numeric(
 def _best_transform(
     cells: np.ndarray,
     support: Support,
+    limits: tuple[float, float],
     inputs: Sequence[Input],
     sample: Sample,
     start: NumericStart | None,
 ) -> _Fit:
-    identity, *others = candidates(cells, support)
+    identity, *others = candidates(cells, support, limits)
     if not inputs or not others:
         return _Fit(identity, cells, inputs, sample, start)
     kept = np.random.default_rng(0).permutation(len(cells)) < _ROWS_FOR_TRANSFORM

@@ -43,12 +43,12 @@ class Tiles(NamedTuple):
         (members, columns): the line of `places` from which each member reads each column.
     """
 
-    slots: np.ndarray
-    members: np.ndarray
-    firsts: np.ndarray
-    total: np.ndarray
-    places: np.ndarray
-    lines: np.ndarray
+    slots: jax.Array
+    members: jax.Array
+    firsts: jax.Array
+    total: jax.Array
+    places: jax.Array
+    lines: jax.Array
 
 
 def make_tiles(
@@ -65,7 +65,8 @@ def make_tiles(
     firsts = 1 + length * (np.arange(most) - np.searchsorted(members, members))
     lines = np.arange(width) + width * np.resize(dependence.reads_natural, (width, width))
     places = np.vstack([np.where(present.T, 0, places), places])
-    return Tiles(*(np.asarray(a, np.int32) for a in (slots, members, firsts, total, places, lines)))
+    arrays = slots, members, firsts, total, places, lines
+    return Tiles(*jax.device_put([np.asarray(array, np.int32) for array in arrays]))
 
 
 class _PooledRegisters(NamedTuple):

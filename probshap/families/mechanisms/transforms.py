@@ -62,9 +62,12 @@ class Support:
         return self.step / self.per
 
 
-def candidates(cells: np.ndarray, support: Support) -> list[Transform]:
+def candidates(cells: np.ndarray, support: Support, limits: tuple[float, float]) -> list[Transform]:
     """The identity, a logarithm for a column of one sign, and a logit for one between two ends."""
     low, high, half = float(cells.min()), float(cells.max()), support.resolution / 2
+    # The limits of a dtype are no ends of the data, and a logit between them loses all precision.
+    has_bottom = support.low > limits[0] or support.low == low
+    has_top = support.high < limits[1] or support.high == high
     found = [Transform.of(IDENTITY, float(cells.mean()), float(cells.std()) or 1.0, cells)]
     if low == high:
         return found
@@ -73,13 +76,13 @@ def candidates(cells: np.ndarray, support: Support) -> list[Transform]:
         found.append(Transform.of(LOG, 0.0 if low else -margin, high, cells))
     elif high <= 0 and low < 1.2 * high:
         found.append(Transform.of(LOG, 0.0 if high else margin, low, cells))
-    elif low < 0 and np.isfinite(support.low) and not np.isfinite(support.high):
+    elif low < 0 and has_bottom and not has_top:
         found.append(Transform.of(LOG, low - margin, high - low, cells))
     if low >= 0 and 0.5 < high <= 1:
         ends = (0.0 if low else -margin), (1.0 if high < 1 else 1 + margin)
     elif low >= 0 and 80 < high <= 100:
         ends = (0.0 if low else -margin), (100.0 if high < 100 else 100 + margin)
-    elif np.isfinite([support.low, support.high]).all():
+    elif has_bottom and has_top:
         ends = min(low, support.low) - margin, max(high, support.high) + margin
     else:
         return found

@@ -85,7 +85,7 @@ class MechanismEquations(StructuralEquations):
 
     def abduct(self, block: Block, observed: np.ndarray) -> tuple[Any, Notes]:
         abilities, (layout, traversal, _) = self.features.assembly.abilities, self._arrays
-        parameters, slots, *_ = self.program.prepare(block)
+        parameters, slots = self.program.prepare_slots(block)
         noise = infer_noise(abilities, layout, traversal, parameters, slots, observed)
         return (parameters, slots, noise), {}
 
@@ -107,7 +107,7 @@ class MechanismEquations(StructuralEquations):
     @cached_property
     def _moving(self) -> list[Member]:
         """The movable members, and the set ones whose natural values those read."""
-        moving, dependence = self.movable.copy(), self.program._members
+        moving, dependence = self.movable.copy(), self.program.mechanism_inputs
         for j, reads, natural in reversed(list(zip(*dependence, strict=True))):
             if moving[j]:
                 moving |= reads & natural & self.always_set
@@ -131,7 +131,7 @@ class MechanismEquations(StructuralEquations):
         """
         layout, width = self.features.assembly.layout, len(self.features.schema)
         readers = np.zeros((2, width, ceil_div(width, _BITS)), np.uint32)
-        _, reads, natural = self.program._members
+        _, reads, natural = self.program.mechanism_inputs
         for i, j in np.argwhere(reads).tolist():
             readers[int(natural[i, j]), j, i // _BITS] |= np.uint32(1 << i % _BITS)
         forms = np.zeros(len(layout.mechanisms.values), np.int32)
