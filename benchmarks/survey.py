@@ -55,7 +55,7 @@ def run(name, model, predict, table, graph, family=None, rows=10, **options):
     started = time.perf_counter()
     features = ps.fit(table, family) if isinstance(family, str) else family or table
     explainer = ps.Explainer(model, features, graph, **options)
-    explainer(table[:2], progress=False)
+    explainer(table[-min(rows, 10) :], progress=False)
     cold, before = time.perf_counter() - started, len(compilations)
     call = partial(explainer, table[2 : 2 + rows], progress=False)
     warm, result = best_time(call, 5 if rows == 1 else 1)
@@ -145,7 +145,7 @@ def sizes():
 
 
 def features():
-    """Seconds for the first call on 4 rows, the next on 4 others, and then on 40."""
+    """Seconds for successive calls. The first on few rows compiles, and so does that on many."""
     X, y, model = mixed(10, 2000)
     graph = simulated.graph(X, 3).with_confounding(True)
     explainer = ps.Explainer(model, X, graph)
@@ -171,8 +171,8 @@ def features():
             "`cost`": explainer.cost,
         }
         for name, case in cases.items():
-            each = (best_time(partial(case, rows), 1)[0] for rows in (X[:4], X[4:8], X[8:48]))
-            yield name, *(f"{seconds:.2f}" for seconds in each)
+            parts = X[:4], X[4:8], X[8:24], X[24:72]
+            yield name, *(f"{best_time(partial(case, rows), 1)[0]:.2f}" for rows in parts)
 
 
 def refusals():
@@ -198,16 +198,20 @@ def refusals():
         "a category of 20,000 levels": lambda: ps.fit(pd.DataFrame({"code": levels})).sample(1),
     }
     for name, case in cases.items():
+        seconds, refused = best_time(partial(is_refused, case), 1)
         tracemalloc.start()
-        started = time.perf_counter()
-        try:
-            case()
-        except ValueError:
-            seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
-            yield name, f"{seconds:.2f}", f"{peak / 1e6:.0f}"
-        else:
-            yield name, "not refused", ""
+        is_refused(case)
+        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
+        yield name, f"{seconds:.2f}" if refused else "not refused", f"{peak / 1e6:.0f}"
+
+
+def is_refused(case):
+    try:
+        case()
+    except ValueError:
+        return True
+    return False
 
 
 def processes():
@@ -233,7 +237,10 @@ def processes():
 
 
 SECTIONS = {
-    "features": (features, ["10 mixed columns", "first 4 rows, s", "4 rows, s", "40 rows, s"]),
+    "features": (
+        features,
+        ["10 mixed columns", "first 4 rows, s", "4 more", "first 16", "48 more"],
+    ),
     "sizes": (sizes, COLUMNS),
     "families": (families, COLUMNS),
     "predictors": (predictors, COLUMNS),

@@ -12,9 +12,11 @@ import pandas as pd
 from probshap.common.arithmetic import ceil_div
 from probshap.common.checks import require_count, require_flag, require_share
 from probshap.common.precision import with_own_arrays
+from probshap.common.types import Model, TableLike
 from probshap.effects import Effect, find_effect
 from probshap.engine import Cost, Execution
 from probshap.engine.games import SampledGame
+from probshap.engine.workers import Executor
 from probshap.estimands import Problem
 from probshap.estimands.cases import make_cases, make_sampler
 from probshap.estimands.counterfactual import find_counterfactual
@@ -38,6 +40,7 @@ from probshap.graphs import ChainGraph, Players
 from probshap.predictors import wrap
 from probshap.programs import InterventionSampler
 from probshap.results import Counterfactual, Explanation, Sensitivity
+from probshap.results.sampling import PerRow
 from probshap.tables import Training
 
 _PROBE_ROWS = 256
@@ -107,14 +110,14 @@ class Explainer:
 
     def __init__(
         self,
-        model: Any,
-        data: Any,
+        model: Model,
+        data: FeatureModel | TableLike,
         graph: ChainGraph | None = None,
         *,
         kind: str = "causal",
         asymmetric: bool = False,
         groups: Mapping[Any, Iterable[Hashable]] | None = None,
-        reference: Any = None,
+        reference: TableLike | None = None,
         output: Hashable | None = None,
         scale: str | None = None,
         link: str | Callable[[np.ndarray], np.ndarray] | None = None,
@@ -177,7 +180,7 @@ class Explainer:
 
     def __call__(
         self,
-        X: Any,
+        X: TableLike,
         *,
         posterior: bool = True,
         draws: int | None = None,
@@ -187,7 +190,7 @@ class Explainer:
         decompose: bool = False,
         through: Any = None,
         interactions: bool = False,
-        executor: Any = None,
+        executor: Executor | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
     ) -> Explanation:
@@ -239,7 +242,7 @@ class Explainer:
 
     def cost(
         self,
-        X: Any,
+        X: TableLike,
         *,
         posterior: bool = True,
         draws: int | None = None,
@@ -255,7 +258,7 @@ class Explainer:
 
     def sensitivity(
         self,
-        X: Any,
+        X: TableLike,
         *,
         orderings: Iterable[Any] | Mapping[str, Any] = (),
         vary: str | Iterable[str] | None = None,
@@ -282,7 +285,7 @@ class Explainer:
 
     def sensitivity_cost(
         self,
-        X: Any,
+        X: TableLike,
         *,
         orderings: Iterable[Any] | Mapping[str, Any] = (),
         vary: str | Iterable[str] | None = None,
@@ -297,13 +300,13 @@ class Explainer:
 
     def loss_importance(
         self,
-        X: Any,
+        X: TableLike,
         y: Any,
         loss: str | Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
         *,
         prob: float = 0.95,
-        weights: Any = None,
-        clusters: Any = None,
+        weights: PerRow | None = None,
+        clusters: PerRow | None = None,
         population: bool = True,
         posterior: bool = True,
         draws: int | None = None,
@@ -354,7 +357,7 @@ class Explainer:
         feature: Hashable | list[Hashable],
         low: Any,
         high: Any,
-        X: Any = None,
+        X: TableLike | None = None,
         *,
         posterior: bool = True,
         draws: int | None = None,
@@ -388,7 +391,7 @@ class Explainer:
 
     def counterfactual(
         self,
-        X: Any,
+        X: TableLike,
         changes: Mapping[Hashable, Any],
         *,
         posterior: bool = True,

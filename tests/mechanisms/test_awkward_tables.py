@@ -125,13 +125,9 @@ def test_a_column_follows_its_parent_however_it_is_coded(rows):
     parent, failed = features.schema.position["x"], []
     for name, j in features.schema.position.items():
         distance = stats.ks_2samp(real[:, j], drawn[:, j]).statistic
-        links = [
-            stats.spearmanr(cells[:, parent], cells[:, j]).statistic for cells in (real, drawn)
-        ]
-        # Both bounds are what sampling error alone passes about once in a thousand times.
-        if not (
-            distance < 2 / rows**0.5
-            and abs(np.diff(links)) < 3.3 * (1 - links[0] ** 2) / rows**0.5 + 1e-9
-        ):
-            failed.append((name, distance, links))
+        link, fitted = (stats.spearmanr(m[:, parent], m[:, j]).statistic for m in (real, drawn))
+        # Sampling error alone would pass either bound about once in a thousand times.
+        margin = 3.3 * (1 - link**2) / rows**0.5 + 1e-9
+        if not (distance < 2 / rows**0.5 and abs(fitted - link) < margin):
+            failed.append((name, distance, link, fitted))
     assert not failed

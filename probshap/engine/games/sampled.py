@@ -26,7 +26,8 @@ from probshap.programs.handlers import TRACING
 from probshap.programs.mediators import MediatorSampler
 from probshap.programs.sampling import Notes
 
-_NUMBERS_PER_CALL = 2**20
+# Larger blocks need buffers that the allocator maps anew for every call, which is slow.
+_NUMBERS_PER_CALL = 3 * 2**18
 _FEWEST_ROWS = 4
 _WIDE, _ROWS_IF_WIDE = 12, 8
 _RUN = 8

@@ -102,8 +102,7 @@ class Assembly:
             self._add_member(member, done, natural, covariances)
         self.spans.append(range(start, len(self._members)))
         if covariances is not None:
-            members, columns = np.array(self.spans[-1]), np.array(covariances.columns)
-            self._corrections.append(ly.Correction(members, columns, covariances.matrix))
+            self._corrections.append(covariances.correction(self.spans[-1], self.width))
 
     def _add_member(
         self,
@@ -117,7 +116,7 @@ class Assembly:
             places[mechanism], offset = len(self._mechanisms), 0
             if covariances is not None and covariances.applies_to(member, mechanism):
                 draws = partial(covariances.draws, member, mechanism)
-                offset = self._table(len(covariances.columns), draws)
+                offset = self._table(len(covariances.columns) - covariances.parents, draws)
             self._mechanisms.append(self._mechanism(mechanism, offset))
         formula = formula_offset = 0
         if (declared := member.declared) is not None:

@@ -28,6 +28,7 @@ class ScoreCovariances:
     scores: np.ndarray
     matrix: np.ndarray
     sample: Sample
+    parents: int
 
     @classmethod
     def of(cls, fitter: Fitter, component: FittedComponent) -> "ScoreCovariances | None":
@@ -37,13 +38,25 @@ class ScoreCovariances:
         columns = [*component.step.parents, *(member.column for member in component.members)]
         scores = np.vstack([fitter.inputs[j][0].score.at(slice(None)) for j in columns])
         matrix = (scores * fitter.sample.weights) @ scores.T / fitter.sample.size
-        return cls(columns, scores, matrix + _RIDGE * np.eye(len(columns)), fitter.sample)
+        matrix += _RIDGE * np.eye(len(columns))
+        return cls(columns, scores, matrix, fitter.sample, len(component.step.parents))
+
+    def correction(self, members: range, width: int) -> Correction:
+        """The parents are always known, so they are regressed out once."""
+        split, identity = self.parents, np.eye(width)[self.columns]
+        slopes = np.linalg.solve(self.matrix[:split, :split], self.matrix[:split, split:])
+        return Correction(
+            np.array(members),
+            np.array(self.columns),
+            self.matrix[split:, split:] - self.matrix[split:, :split] @ slopes,
+            identity[split:] - slopes.T @ identity[:split],
+        )
 
     def applies_to(self, member: Member, mechanism: Mechanism) -> bool:
         return member.informants != member.watched and mechanism.innovation is not None
 
     def draws(self, member: Member, mechanism: Mechanism, randomness: Randomness) -> np.ndarray:
-        """Each score's covariance with the mechanism's noise, given its inputs."""
+        """The covariance of each member's score with the mechanism's noise, given its inputs."""
         used = np.isin(self.columns, [regressor.column for regressor in mechanism.inputs])
         informing = np.isin(self.columns, member.informants) & ~used
         slopes = np.linalg.solve(
@@ -57,25 +70,25 @@ class ScoreCovariances:
         covariances[:, informing] = (
             weights @ sums / (weights @ (sample.members @ sample.weights))[:, None]
         )
-        return covariances
+        return covariances[:, self.parents :]
 
 
 def regression(
     correction: Correction, present: jax.Array, covariances: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """For one slot, each member's slopes (members, columns) and its residual sd.
+    """For one slot, each member's slopes on the members' residuals, and its residual sd.
 
-    With the set members first, every member's known columns are a leading block of one Cholesky
-    factor. `covariances` is members by columns.
+    With the set members first, every member's known ones are a leading block of one Cholesky
+    factor. `covariances` is members by members.
     """
-    count, width = covariances.shape
-    known = present[correction.columns] | (jnp.arange(width) < width - count)
+    count = len(covariances)
+    known = present[correction.columns[-count:]]
     order = jnp.argsort(~known, stable=True)
     place = jnp.argsort(order)
     matrix = jnp.asarray(correction.covariance, covariances.dtype)[order][:, order]
     root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     whitened = solve_triangular(root, covariances[:, order].T, lower=True)
-    whitened *= jnp.arange(width)[:, None] < jnp.maximum(place[-count:], known.sum())
+    whitened *= jnp.arange(count)[:, None] < jnp.maximum(place, known.sum())
     explained = jnp.square(whitened).sum(axis=0)
     kept = jnp.sqrt(jnp.minimum((1 - _LEAST_VARIANCE) / (explained + 1e-30), 1))
     slopes = solve_triangular(root, whitened * kept, lower=True, trans=1)[place].T

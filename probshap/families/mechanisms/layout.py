@@ -103,12 +103,14 @@ class RegisterRow(NamedTuple):
 class Correction(NamedTuple):
     """An interacting component whose members heed set ones linearly, beyond those they watch.
 
-    `columns` are its parents and then its members, and `covariance` is that of their scores.
+    `columns` are its parents and then its members. `residuals` (members, all columns) maps a
+    row's scores to the members' residuals on the parents, and `covariance` is that of those.
     """
 
     members: Any
     columns: Any
     covariance: Any
+    residuals: Any
 
 
 class Layout(NamedTuple):

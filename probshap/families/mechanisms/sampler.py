@@ -82,14 +82,10 @@ def prepare(
             component.members
         )
         offsets = base + lookup(layout.mechanisms.covariance_offset, mechanisms)
-        covariances = lookup(parameters.ravel(), offsets + jnp.arange(len(component.columns)))
+        covariances = lookup(parameters.ravel(), offsets + jnp.arange(len(component.members)))
         solve = jax.vmap(partial(correction.regression, component), (0, 1), 1)
         found, left = solve(present, covariances)
-        whole = (
-            jnp.zeros((len(found), *present.shape), jnp.float32)
-            .at[..., component.columns]
-            .set(found)
-        )
+        whole = found @ jnp.asarray(component.residuals, jnp.float32)
         slopes, sd = (
             slopes.at[component.members].set(whole),
             sd.at[component.members].set(left[..., None]),
@@ -170,9 +166,9 @@ class Run:
         """Some lines of an array whose second axis is the slots."""
         return lookup(array, index)
 
-    def scores(self, state: State) -> jax.Array:
-        assert state.scores is not None
-        return state.scores
+    def shift(self, i: jax.Array, slopes: jax.Array, scores: jax.Array) -> jax.Array:
+        """The mean of member `i`'s normal number under the linear correction."""
+        return (lookup(slopes, i)[:, None] @ scores)[:, 0]
 
     def cell(self, j: int, natural: bool, state: State) -> jax.Array:
         """Column `j` as a stated mechanism reads it."""
@@ -197,8 +193,8 @@ class Run:
         if self.abilities.variants:
             which = _variant(layout, member, self.of_slots(self.slots.present, member.watched))
         mechanism, shift = row(layout.mechanisms, which), None
-        if self.slots.slopes is not None and self.slots.sd is not None:
-            shift = (self.of_slots(self.slots.slopes, i)[:, None] @ self.scores(state))[:, 0]
+        if self.slots.slopes is not None and self.slots.sd is not None and state.scores is not None:
+            shift = self.shift(i, self.slots.slopes, state.scores)
             sd = self.of_slots(self.slots.sd, i)
 
         def noise(k: jax.Array, last: jax.Array | bool) -> jax.Array:

@@ -16,7 +16,14 @@ from probshap.common.arithmetic import ceil_div
 from probshap.families.mechanisms import layout as ly
 from probshap.families.mechanisms import sampler
 from probshap.families.mechanisms.choices import CHOICES
-from probshap.families.mechanisms.evaluation import Evaluator, Registers, locate, lookup, row
+from probshap.families.mechanisms.evaluation import (
+    Evaluator,
+    Registers,
+    locate,
+    lookup,
+    row,
+    unfused,
+)
 
 TILES_PER_COLUMN = 8
 
@@ -111,9 +118,21 @@ class _TileRun(sampler.Run):
     def of_slots(self, array: jax.Array, index: jax.Array) -> jax.Array:
         return lookup(array, (index[..., None], self.chosen))
 
-    def scores(self, state: sampler.State) -> jax.Array:
-        places = self.of_slots(self.places, self.lines)
-        return lookup(state.scores, (jnp.arange(len(places)), places.T))
+    def shift(self, i: jax.Array, slopes: jax.Array, scores: jax.Array) -> jax.Array:
+        total = jnp.zeros((len(self.chosen), scores.shape[2]), jnp.float32)
+        for component in self.layout.corrections:
+
+            def add(
+                k: jax.Array, total: jax.Array, columns: jax.Array = component.columns
+            ) -> jax.Array:
+                j = lookup(columns, k)
+                places = self.of_slots(self.places, lookup(self.lines, j)) + j * scores.shape[1]
+                slope = unfused(lookup(slopes, (i, self.chosen, j)))
+                return total + slope[:, None] * lookup(lax.collapse(scores, 0, 2), unfused(places))
+
+            count = jnp.where((component.members == i).any(), len(component.columns), 0)
+            total = lax.fori_loop(jnp.int32(0), count.astype(jnp.int32), add, total)
+        return total
 
     def cell(self, j: int, natural: bool, state: sampler.State) -> jax.Array:
         return lookup(state.values, (j, self.of_slots(self.places, self.lines[j])))
