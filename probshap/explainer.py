@@ -131,8 +131,9 @@ class Explainer:
         asymmetric, seed = require_flag("asymmetric", asymmetric), require_count("seed", seed, 0)
         check_kind(kind, data, graph, asymmetric)
         function, name = read_link(link)
-        features = data
-        if not isinstance(data, FeatureModel):
+        if isinstance(data, FeatureModel):
+            features = data
+        else:
             features = TableRows(Training.read(data, argument="data"))
         players, probe = Players.of(features.schema, groups), _probe(features)
         # All arguments are checked before the fit, which can take long.
