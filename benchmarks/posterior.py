@@ -13,6 +13,7 @@ import resource
 import subprocess
 import sys
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -76,8 +77,8 @@ def mixed(rows, seed=0):
 
 
 def figures(call, rows):
-    """Those of a warm call."""
-    call(rows[:1])
+    """Those of a warm call. Calls on few rows are compiled separately."""
+    call(rows[:9])
     seconds, result = timed(lambda: call(rows))
     return {
         "ms a row": 1e3 * seconds / len(rows),
@@ -121,7 +122,8 @@ def bike(warm):
     names = list(train)
     graph = ps.ChainGraph([names[:1], names[1:3], names[3:]], [False, True, False])
     model = xgboost.Booster(model_file=data("bike") / "model.json")
-    call = partial(ps.Explainer(model, train, graph), progress=False)
+    with warnings.catch_warnings(action="ignore"):  # Successive days are alike.
+        call = partial(ps.Explainer(model, train, graph), progress=False)
     return figures(call, rows) if warm else {"mc_error": rms(call(rows).mc_error)}
 
 
@@ -161,14 +163,11 @@ def run(names, baseline, small):
     for name in (name for name in NHANES if name in names):
         for label, tree in trees.items():
             # The baseline takes over half a second a person, so its slowest runs get fewer.
-            rows = people if name in NHANES[:2] and label == "now" else max(people // 5, 2)
+            rows = people if name in NHANES[:2] and label == "now" else min(people, 32)
             found[f"{name}, {label}, {rows} people"] = measure(tree, "on_nhanes", name, rows)
-            if label == "now" and name in NHANES[:2] and baseline:
-                rows = max(people // 5, 2)
-                found[f"{name}, now, {rows} people"] = measure(tree, "on_nhanes", name, rows)
     if "cores" in names:
         for cores in (1, 2):
-            arguments = HERE, "on_nhanes", "confounded", people // 2
+            arguments = HERE, "on_nhanes", "confounded", min(people, 64)
             found[f"confounded, now, {cores} cores"] = measure(*arguments, cores=cores)
     if found:
         report("NHANES", found)
@@ -183,7 +182,7 @@ def run(names, baseline, small):
             found[label] = warm | {"in a new process": bike_floor() / cold["process, s"]}
         report("bike", found)
     if "portfolio" in names:
-        found = measure(HERE, "portfolio", rows := 100 if small else 2000)
+        found = measure(HERE, "portfolio", rows := 100 if small else 1024)
         found["minutes for 100,000"] = found["ms a row"] * 100 / 60
         report("10 mixed columns", {f"{rows:,} of 100,000 rows": found})
 

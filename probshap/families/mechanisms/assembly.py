@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from probshap.common.threads import one_blas_thread
 from probshap.families.mechanisms import layout as ly
 from probshap.families.mechanisms.choices import Choice, Rules
 from probshap.families.mechanisms.column import Mechanism
@@ -70,8 +71,9 @@ class Assembly:
         """The posterior mode and then `count` draws: (count + 1, size)."""
         tables = np.zeros((count + 1, self.size), np.float32)
         randomness = Randomness(self.fitter.sample.groups, count, seed)
-        for write in self._writers:
-            write(tables, randomness)
+        with one_blas_thread():
+            for write in self._writers:
+                write(tables, randomness)
         return tables
 
     def _reserve(self, length: int) -> int:

@@ -15,6 +15,7 @@ import pandas as pd
 from probshap.common.checks import require_count, warn_of
 from probshap.common.precision import float64
 from probshap.common.progress import on_terminal, progress_bar
+from probshap.common.threads import one_blas_thread
 from probshap.families.base import (
     FeatureModel,
     Params,
@@ -113,7 +114,7 @@ class Mechanisms(FeatureModel):
     @cached_property
     def components(self) -> list[FittedComponent]:
         shown = None if on_terminal() else False
-        with _FITTING, progress_bar("Fitting", "mechanisms", shown) as bar:
+        with _FITTING, one_blas_thread(), progress_bar("Fitting", "mechanisms", shown) as bar:
             return [self.fitter.component(step, bar.update) for step in self.steps if step.columns]
 
     @cached_property
