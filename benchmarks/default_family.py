@@ -26,12 +26,12 @@ def fit(table, graph):
     return cpu_time(lambda: ps.Explainer(lambda X: np.zeros(len(X)), table, graph).program)
 
 
-def sample_time(program, slots=64, rows=16, samples=8):
+def sample_time(program, slots=256, rows=16, samples=4):
     """The nanoseconds of one causal sample, under random masks and 8 posterior draws."""
     rng, matrix = np.random.default_rng(0), program.features.training.matrix
     present = rng.random((slots, matrix.shape[1])) < 0.5
     u, keys = rng.random((slots, samples, program.uniforms)), np.zeros((slots, 2), np.uint32)
-    block = Block(present, np.arange(slots) // 8, u, keys, 0, run=8)
+    block = Block(present, np.arange(slots) // 32, u, keys, 0, run=8)
     with jax.enable_x64(True):
         state = program.prepare(block)
         draw = lambda: program.draw_block(state, matrix[:rows])[0].block_until_ready()  # noqa: E731
