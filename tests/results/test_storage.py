@@ -53,7 +53,6 @@ INDEXES = {
     "repeated": pd.Index(["a/b", "a/b", "日本"], name="id"),
     "mixed": pd.Index([1, "1", (2, "x")], tupleize_cols=False),
     "zoned": pd.date_range("2020-10-25", periods=3, freq="h", tz="Europe/Oslo"),
-    "dateutil": pd.date_range("2020-10-25", periods=3, freq="h", tz="dateutil/Europe/Oslo"),
     "utc": pd.date_range("2020-10-25", periods=3, freq="h", tz="UTC"),
     "offset": pd.to_datetime(["2020-01-01T00:00+05:30", None, "2020-01-03T00:00+05:30"]),
     "times": pd.Index(np.array(["2020-01-01", "NaT", "1500-01-03"], "datetime64[us]")),
@@ -64,6 +63,9 @@ INDEXES = {
     "categories": pd.CategoricalIndex(["x", "y", "x"]),
     "flags": pd.Index([True, False, True]),
 }
+if not pd.__version__.startswith("2."):  # pandas 2 cannot make such an index with dateutil 4.
+    zone = "dateutil/Europe/Oslo"
+    INDEXES["dateutil"] = pd.date_range("2020-10-25", periods=3, freq="h", tz=zone)
 
 
 def assert_same(found, expected):
