@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probshap.common.arithmetic import ceil_div
+from probshap.common.arithmetic import any_linked, ceil_div
 from probshap.weights.stage import Stage
 
 _ORDERS_PER_BATCH = 16
@@ -65,7 +65,7 @@ def _gibbs_ranks(before: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     for j in np.argsort(before.sum(axis=0), kind="stable"):
         depth[j] = depth[before[:, j]].max(initial=-1) + 1
     levels = depth.max() + 1
-    direct = before & ~(before.astype(float) @ before > 0)
+    direct = before & ~any_linked(before, before)
     point = (depth + rng.random((_ORDERS_PER_BATCH, len(before)))) / levels
     generations = [np.flatnonzero(depth == level) for level in range(levels)]
     for _ in range(40 + 2 * len(before) + levels**2):
